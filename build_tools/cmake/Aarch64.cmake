@@ -1,0 +1,6 @@
+# A toolchain file for Debian's g++-aarch64-linux-gnu. The runtime takes only
+# headers from its dependencies, so the build machine's packages serve.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
