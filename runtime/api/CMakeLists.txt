@@ -1,0 +1,4 @@
+# For Weir's own tools and tests, which also look behind the handles. Everyone
+# else links the libraries of build_tools/cmake/Sdk.cmake.
+weir_library(weir_api DEPENDS weir_vm weir_drivers)
+target_compile_options(weir_api PRIVATE $<$<CONFIG:Release>:-Oz>)

@@ -1,0 +1,62 @@
+#include "runtime/api/Errors.h"
+
+namespace {
+
+/// What is returned when there is no memory for the error itself.
+weir_error outOfMemory;
+
+} // namespace
+
+namespace weir::api {
+
+weir_error *wrap(Status status) noexcept {
+  if (status.ok())
+    return nullptr;
+  auto *error = new (std::nothrow) weir_error{std::move(status)};
+  return error ? error : &outOfMemory;
+}
+
+Status require(const void *pointer, std::string_view name) {
+  if (pointer)
+    return {};
+  return makeError(ErrorCode::InvalidArgument, "'", name, "' must not be NULL");
+}
+
+} // namespace weir::api
+
+weir_error_code weir_error_get_code(const weir_error *error) {
+  using weir::ErrorCode;
+  if (error == &outOfMemory)
+    return WEIR_ERROR_OUT_OF_MEMORY;
+  switch (error->status.code()) {
+  case ErrorCode::InvalidArgument:
+  case ErrorCode::Damaged:
+    return WEIR_ERROR_INVALID_ARGUMENT;
+  case ErrorCode::NotFound:
+    return WEIR_ERROR_NOT_FOUND;
+  case ErrorCode::Unavailable:
+    return WEIR_ERROR_UNAVAILABLE;
+  case ErrorCode::Unsupported:
+    return WEIR_ERROR_UNSUPPORTED;
+  case ErrorCode::OutOfMemory:
+    return WEIR_ERROR_OUT_OF_MEMORY;
+  case ErrorCode::Timeout:
+    return WEIR_ERROR_TIMEOUT;
+  case ErrorCode::Cancelled:
+    return WEIR_ERROR_CANCELLED;
+  case ErrorCode::System:
+  case ErrorCode::Internal:
+    break;
+  }
+  return WEIR_ERROR_INTERNAL;
+}
+
+const char *weir_error_get_message(const weir_error *error) {
+  return error == &outOfMemory ? "out of host memory"
+                               : error->status.message().c_str();
+}
+
+void weir_error_free(weir_error *error) {
+  if (error != &outOfMemory)
+    delete error;
+}

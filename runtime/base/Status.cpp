@@ -1,0 +1,64 @@
+#include "runtime/base/Status.h"
+
+#include <exception>
+#include <new>
+#include <system_error>
+
+namespace weir {
+
+void Piece::appendTo(std::string &out) const {
+  if (kind == Text)
+    out += text;
+  else if (kind == Signed)
+    out += std::to_string(static_cast<int64_t>(number));
+  else
+    out += std::to_string(number);
+}
+
+std::string concatPieces(std::initializer_list<Piece> pieces) {
+  std::string text;
+  for (const Piece &piece : pieces)
+    piece.appendTo(text);
+  return text;
+}
+
+Status::Status(ErrorCode code, std::string message)
+    : error(std::make_shared<Error>(Error{code, std::move(message)})) {}
+
+const std::string &Status::message() const {
+  static const std::string empty;
+  return error ? error->message : empty;
+}
+
+Status Status::withContext(std::string_view context) const {
+  return ok() ? *this : makeError(code(), context, ": ", message());
+}
+
+Status makeErrorFromPieces(ErrorCode code,
+                           std::initializer_list<Piece> pieces) {
+  return {code, concatPieces(pieces)};
+}
+
+// Made ahead of time, since there may be no memory left to make it with.
+static const Status kOutOfHostMemory(ErrorCode::OutOfMemory,
+                                     "out of host memory");
+
+Status currentException() noexcept {
+  try {
+    try {
+      throw;
+    } catch (const std::bad_alloc &) {
+      return kOutOfHostMemory;
+    } catch (const std::system_error &exception) {
+      return makeError(ErrorCode::System, exception.what());
+    } catch (const std::exception &exception) {
+      return makeError(ErrorCode::Internal, exception.what());
+    } catch (...) {
+      return makeError(ErrorCode::Internal, "unknown exception");
+    }
+  } catch (...) {
+    return kOutOfHostMemory;
+  }
+}
+
+} // namespace weir

@@ -1,0 +1,18 @@
+//===- WriteFile.h - Output that is whole or absent -----------------------===//
+
+#pragma once
+
+#include "runtime/base/Status.h"
+
+#include <cstddef>
+#include <span>
+
+namespace weir {
+
+/// Replaces the file at `path` with `parts`, one after another. On error, an
+/// existing file stays as it was. Links are followed, and permissions kept.
+/// A device, a pipe or standard output (`-`) is simply written to.
+Status writeFile(const std::string &path,
+                 std::span<const std::span<const std::byte>> parts);
+
+} // namespace weir

@@ -1,0 +1,260 @@
+//===- Device.h - Devices, and what they make -----------------------------===//
+// Public methods validate their arguments. Drivers implement the private
+// virtual ones, and trust what they are given. Nothing here orders work: a
+// method returns when it is done, and `Queue` decides when to call it.
+
+#pragma once
+
+#include "runtime/base/Status.h"
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace weir::hal {
+
+class CliqueMaker;
+class Device;
+class NativeQueue;
+
+/// Something that a device made. It keeps that device alive.
+class Resource {
+public:
+  Resource(const Resource &) = delete;
+  Resource &operator=(const Resource &) = delete;
+  virtual ~Resource() = default;
+
+  Device &device() const { return *owner; }
+
+protected:
+  Resource() = default;
+  /// Set by `Device`, once the driver has returned the resource.
+  Ref<Device> owner;
+  friend class Device;
+};
+
+/// Memory of one device, aligned to 64 bytes unless it is borrowed.
+/// Threading: any thread may call any method. Uses of the same bytes must be
+/// ordered by the caller, with timelines, unless all of them only read. No
+/// method waits for work that is queued or running on the device.
+class Buffer : public Resource {
+public:
+  ~Buffer() override;
+
+  uint64_t sizeBytes() const { return size; }
+  /// Where the host can use the bytes coherently, or null if it cannot.
+  std::byte *hostAddress() const { return address; }
+
+  /// These copy from and to the host. A range outside the buffer is an error.
+  Status upload(uint64_t offset, std::span<const std::byte> source);
+  Status download(uint64_t offset, std::span<std::byte> destination) const;
+  /// Declares the contents dead, as before an arena is used again. A device
+  /// under `stress` overwrites them with poison; any other does nothing.
+  Status discard();
+
+protected:
+  Buffer(uint64_t sizeBytes, std::byte *hostAddress)
+      : size(sizeBytes), address(hostAddress) {}
+
+private:
+  virtual Status write(uint64_t offset, std::span<const std::byte> source) = 0;
+  virtual Status read(uint64_t offset,
+                      std::span<std::byte> destination) const = 0;
+  /// Does a `transfer`, if the driver has a better way than `read` and `write`.
+  virtual std::optional<Status> sendTo(uint64_t offset, Buffer &destination,
+                                       uint64_t destinationOffset,
+                                       uint64_t sizeBytes) const {
+    return std::nullopt;
+  }
+  friend Status transfer(const Buffer &, uint64_t, Buffer &, uint64_t,
+                         uint64_t);
+
+  uint64_t size;
+  std::byte *address;
+  /// Null unless the bytes are borrowed.
+  Ref<const void> lender;
+  friend class Device;
+};
+
+/// What `stress` fills dead memory with: NaN in every floating-point type.
+inline constexpr std::byte kPoison{0xFF};
+
+/// Copies bytes between buffers of any two devices, through the host where it
+/// must, under the rules of `Buffer`. Ranges that overlap are an error.
+Status transfer(const Buffer &source, uint64_t sourceOffset,
+                Buffer &destination, uint64_t destinationOffset,
+                uint64_t sizeBytes);
+
+struct Kernel {
+  std::string name;
+  /// The number of workgroups along x, y and z. At most 2^31 in all.
+  std::array<uint32_t, 3> grid = {1, 1, 1};
+  uint32_t bindingCount = 0;
+  /// Private memory for each running workgroup.
+  uint64_t scratchBytes = 0;
+};
+
+/// Kernels that are loaded on one device. Immutable.
+class Executable : public Resource {
+public:
+  std::span<const Kernel> kernels() const { return table; }
+
+private:
+  std::vector<Kernel> table;
+  friend class Device;
+};
+
+/// The buffer in each slot. Slots that the work does not use may be null, or
+/// hold buffers of other devices, so one table can serve a whole call.
+using Bindings = std::vector<Ref<Buffer>>;
+
+/// Bytes of whichever buffer is bound to `slot`.
+struct Range {
+  uint32_t slot = 0;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+/// Fails unless the range's slot holds a buffer, and the range lies inside it.
+Status checkBound(const Bindings &bindings, const Range &range);
+/// Fails unless the ranges have one size, and do not overlap.
+Status checkCopy(const Range &from, const Range &to);
+
+/// Commands between two barriers may run in any order, or at once.
+struct Command {
+  enum class Kind : uint8_t { Dispatch, Copy, Barrier };
+
+  Kind kind = Kind::Barrier;
+  /// For a dispatch: an index into the executable's kernels.
+  uint32_t kernel = 0;
+  /// A dispatch's bindings, or a copy's source and then its destination.
+  std::vector<Range> ranges;
+};
+
+/// When a command or a transfer ran, in nanoseconds of `steady_clock`.
+struct Timing {
+  /// An index into a submission's steps.
+  uint32_t step = 0;
+  /// An index into the commands that were recorded; zero for a transfer.
+  uint32_t command = 0;
+  int64_t beginNs = 0;
+  int64_t endNs = 0;
+};
+
+/// The present, as `Timing` counts it.
+int64_t nowNs();
+
+/// Commands that are recorded once, against slots, and replayed with any
+/// bindings. They start and end with a barrier.
+/// Threading: immutable, so several submissions in flight may share one.
+/// Ownership: it keeps its executable alive.
+class CommandBuffer : public Resource {
+public:
+  /// Fails unless each slot in use holds enough bytes of this device's memory.
+  Status check(const Bindings &bindings) const;
+
+  /// Runs the commands, with bindings that have passed `check`, and returns
+  /// when they are done. With `timings`, appends one for each dispatch and
+  /// copy, which may cost their overlap. Runs on one device take turns.
+  virtual Status run(const Bindings &bindings,
+                     std::vector<Timing> *timings) const = 0;
+  /// Whether a run is so short that handing it to a thread would cost more.
+  virtual bool isTiny() const = 0;
+
+private:
+  Ref<const Executable> executable;
+  /// For each slot in use, the bytes that it must have.
+  std::vector<Range> extents;
+  friend class Device;
+};
+
+/// What all drivers know about a device.
+struct DeviceInfo {
+  /// The driver, which is also the target whose kernels the device runs.
+  std::string driver;
+  /// As the user could name it, such as `cpu:threads=4`.
+  std::string name;
+  /// The most that its buffers may hold together.
+  uint64_t memoryLimitBytes = UINT64_MAX;
+  /// For tests: seeds delays and shuffles, and has dead memory poisoned.
+  std::optional<uint64_t> stressSeed;
+
+  /// Which of the driver's physical devices it is on.
+  uint32_t ordinal = 0;
+  /// The driver fills in the rest. The hardware's name, as its maker gives it.
+  std::string model;
+  /// What it has, in the words of the driver's requirements.
+  std::vector<std::string> capabilities;
+  /// The ordinals of other devices that it can copy to without the host.
+  std::vector<uint32_t> peerOrdinals;
+
+  /// For a stand-in, as in `Remote.h`: the process that has the real device.
+  std::optional<uint32_t> remoteProcess;
+};
+
+/// Sums of `Buffer::sizeBytes`, so a driver's padding is not counted.
+struct MemoryUse {
+  uint64_t currentBytes = 0;
+  uint64_t peakBytes = 0;
+  /// How many buffers have ever been allocated.
+  uint64_t allocationCount = 0;
+};
+
+/// A logical device, which shares no memory with any other.
+/// Threading: any thread may call any method.
+/// Ownership: no argument is kept by pointer. On error nothing is made.
+class Device : public std::enable_shared_from_this<Device> {
+public:
+  virtual ~Device() = default;
+
+  const DeviceInfo &info() const { return description; }
+  bool isRemote() const { return description.remoteProcess.has_value(); }
+  MemoryUse memoryUse() const;
+
+  /// The contents are undefined, and the size may be zero. This can be slow,
+  /// so keep buffers that will be needed again. `OutOfMemory` past the limit.
+  Result<Ref<Buffer>> allocate(uint64_t sizeBytes);
+  /// The host's `bytes` as a buffer that is only to be read, or null if the
+  /// device cannot use them where they are. It holds `lender`, which keeps them
+  /// valid, and does not count against the limit.
+  Ref<Buffer> borrow(std::span<const std::byte> bytes, Ref<const void> lender);
+
+  /// Loads native code, which is trusted. `Unsupported` if the device lacks
+  /// one of `requirements`, which are in the driver's words.
+  Result<Ref<const Executable>> load(std::span<const std::byte> image,
+                                     std::span<const std::string> requirements,
+                                     std::vector<Kernel> kernels);
+
+  /// `executable` must be this device's. It may be null if nothing dispatches.
+  Result<Ref<const CommandBuffer>> record(Ref<const Executable> executable,
+                                          std::span<const Command> commands);
+
+  /// For the device's `Queue`. Null if the driver has none.
+  virtual NativeQueue *nativeQueue() { return nullptr; }
+  /// For `formClique`. Null if the driver has none, or it is turned off.
+  virtual CliqueMaker *cliqueMaker() { return nullptr; }
+
+protected:
+  explicit Device(DeviceInfo info) : description(std::move(info)) {}
+
+private:
+  virtual Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) = 0;
+  virtual Ref<Buffer> makeBorrowedBuffer(std::span<const std::byte> bytes) {
+    return nullptr;
+  }
+  virtual Result<Ref<Executable>>
+  makeExecutable(std::span<const std::byte> image,
+                 std::span<const std::string> requirements,
+                 std::span<const Kernel> kernels) = 0;
+  virtual Result<Ref<CommandBuffer>>
+  makeCommandBuffer(const Executable *executable,
+                    std::span<const Command> commands) = 0;
+
+  DeviceInfo description;
+  std::atomic<uint64_t> currentBytes = 0, peakBytes = 0, allocationCount = 0;
+  friend class Buffer;
+};
+
+} // namespace weir::hal

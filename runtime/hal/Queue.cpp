@@ -1,0 +1,381 @@
+#include "runtime/hal/Queue.h"
+
+#include "runtime/base/System.h"
+#include "runtime/hal/Clique.h"
+#include "runtime/hal/InFlight.h"
+#include "runtime/hal/Random.h"
+#include "runtime/hal/Remote.h"
+
+#include <deque>
+
+#include <pthread.h>
+
+namespace weir::hal {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Long enough for a caller to wake, read a result and submit again.
+constexpr std::chrono::nanoseconds kSpinTime = 100us;
+constexpr size_t kMaxTinySteps = 8;
+constexpr uint64_t kMaxTinyTransferBytes = uint64_t{64} << 10U;
+
+thread_local bool isQueueThread = false;
+
+std::span<const Step> stepsOf(const Submission &submission) {
+  return submission.steps ? *submission.steps : std::span<const Step>();
+}
+
+Status checkStep(const Step &step, const Bindings &bindings,
+                 const Device &device) {
+  if (const auto *copy = std::get_if<Transfer>(&step)) {
+    WEIR_TRY(checkBound(bindings, copy->source));
+    WEIR_TRY(checkBound(bindings, copy->destination));
+    return checkCopy(copy->source, copy->destination);
+  }
+  if (const auto *collective = std::get_if<Ref<const Collective>>(&step)) {
+    for (const Collective::Member &member : (*collective)->members) {
+      WEIR_TRY(checkBound(bindings, member.source));
+      WEIR_TRY(checkBound(bindings, member.destination));
+    }
+    return {};
+  }
+  const auto &commands = std::get<Ref<const CommandBuffer>>(step);
+  if (!commands || &commands->device() != &device)
+    return makeError(ErrorCode::InvalidArgument,
+                     "the commands were not recorded on this queue's device, '",
+                     device.info().name, "'");
+  return commands->check(bindings);
+}
+
+Status checkSubmission(const Submission &submission, const Device &device) {
+  std::span<const Step> steps = stepsOf(submission);
+  if (!steps.empty() && !submission.bindings)
+    return makeError(ErrorCode::InvalidArgument,
+                     "a submission has steps but no bindings");
+  for (const Step &step : steps)
+    if (Status status = checkStep(step, *submission.bindings, device);
+        !status.ok())
+      return status.withContext(concat("step ", &step - steps.data()));
+  return {};
+}
+
+bool isElsewhere(const Transfer &copy, const Bindings &bindings) {
+  return bindings[copy.source.slot]->device().isRemote() &&
+         bindings[copy.destination.slot]->device().isRemote();
+}
+
+bool isTiny(const Step &step, const Bindings &bindings) {
+  if (const auto *copy = std::get_if<Transfer>(&step))
+    return isElsewhere(*copy, bindings) ||
+           (copy->source.size <= kMaxTinyTransferBytes &&
+            bindings[copy->source.slot]->hostAddress() &&
+            bindings[copy->destination.slot]->hostAddress());
+  const auto *commands = std::get_if<Ref<const CommandBuffer>>(&step);
+  return commands && (*commands)->isTiny();
+}
+
+bool isTiny(const Submission &submission) {
+  for (const Step &step : stepsOf(submission))
+    if (!isTiny(step, *submission.bindings))
+      return false;
+  return stepsOf(submission).size() <= kMaxTinySteps;
+}
+
+/// Success if the submission can start, the cause if it must be skipped, or
+/// nothing if that is not yet known. `native` is given if it will run the
+/// steps.
+std::optional<Status> pollStart(const Submission &submission,
+                                const InFlight *native = nullptr) {
+  if (submission.signal.timeline)
+    if (std::optional<Status> own = submission.signal.poll(); own && !own->ok())
+      return own;
+  bool isReady = true;
+  for (const TimePoint &wait : submission.waits) {
+    std::optional<Status> outcome = wait.poll();
+    if (outcome && !outcome->ok())
+      return outcome;
+    isReady &= outcome || (native && native->canAwait(wait));
+  }
+  return isReady ? std::optional(Status()) : std::nullopt;
+}
+
+Status runTransfer(const Transfer &copy, const Bindings &bindings,
+                   uint32_t queueId) {
+  const Ref<Buffer> &from = bindings[copy.source.slot],
+                    &to = bindings[copy.destination.slot];
+  if (from->device().isRemote() || to->device().isRemote())
+    return transferRemotely(from, copy.source.offset, to,
+                            copy.destination.offset, copy.source.size,
+                            Communicator::FirstQueue + queueId);
+  return transfer(*from, copy.source.offset, *to, copy.destination.offset,
+                  copy.source.size);
+}
+
+Status runStep(const Step &step, const Bindings &bindings, uint32_t queueId,
+               std::vector<Timing> *timings) try {
+  if (const auto *commands = std::get_if<Ref<const CommandBuffer>>(&step))
+    return (*commands)->run(bindings, timings);
+  int64_t beginNs = timings ? nowNs() : 0;
+  if (const auto *collective = std::get_if<Ref<const Collective>>(&step))
+    WEIR_TRY((*collective)->clique->run(**collective, bindings));
+  else
+    WEIR_TRY(runTransfer(std::get<Transfer>(step), bindings, queueId));
+  if (timings)
+    timings->push_back({.beginNs = beginNs, .endNs = nowNs()});
+  return {};
+} catch (...) {
+  return currentException();
+}
+
+} // namespace
+
+Status locateFailure(const Status &status, const Device &device,
+                     const Submission &submission) {
+  if (status.ok())
+    return status;
+  return status.withContext(concat("device '", device.info().name,
+                                   submission.label.empty() ? "'" : "', ",
+                                   submission.label));
+}
+
+/// All of a queue but its thread's handle, so that the thread can outlive it.
+class Queue::State : public std::enable_shared_from_this<State> {
+public:
+  State(Ref<Device> device, uint32_t id)
+      : device(std::move(device)), id(id),
+        random(this->device->info().stressSeed.value_or(0)) {
+    if (NativeQueue *native = this->device->nativeQueue())
+      inFlight.emplace(*native, *this->device, finishedSteps);
+    startSettler();
+  }
+  ~State() { stopSettler(); }
+
+  /// Runs the submission now, if that is both allowed and quicker.
+  bool tryToRunHere(const Submission &submission);
+  void enqueue(const Submission &submission);
+  /// The body of the thread.
+  void serve();
+  /// Lets the thread end. Says whether it will do so without further waits.
+  bool close();
+
+  const Ref<Device> device;
+  const uint32_t id;
+  std::atomic<uint64_t> finishedSteps = 0;
+
+private:
+  struct Pending {
+    /// `submission.waits` points here, which survives a move.
+    std::vector<TimePoint> waits;
+    Submission submission;
+  };
+
+  void wake();
+  std::optional<Pending> takeNext();
+  Status awaitStart(const Submission &submission, const InFlight *native);
+  Status runSteps(const Submission &submission) noexcept;
+  void delayAtRandom();
+  void startSettler();
+  void stopSettler();
+
+  /// Present if the driver has a native queue, with the thread that serves it.
+  std::optional<InFlight> inFlight;
+  std::thread settler;
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  /// Guarded by the mutex.
+  std::deque<Pending> pending;
+  /// Submissions in `pending`, and the one that the thread has not yet started.
+  std::atomic<size_t> unstarted = 0;
+  /// Whether some thread has taken a submission, and not yet settled it. It is
+  /// set only under the mutex.
+  std::atomic<bool> isBusy = false;
+  std::atomic<bool> isClosed = false;
+  Random random;
+};
+
+void Queue::State::wake() {
+  { // Orders this after the sleeper's last look at its predicate.
+    std::scoped_lock lock(mutex);
+  }
+  changed.notify_one();
+}
+
+void Queue::State::delayAtRandom() {
+  constexpr uint64_t kMaxDelayUs = 400;
+  if (device->info().stressSeed && random.below(2) == 0)
+    std::this_thread::sleep_for(random.below(kMaxDelayUs) * 1us);
+}
+
+Status Queue::State::runSteps(const Submission &submission) noexcept try {
+  std::span<const Step> steps = stepsOf(submission);
+  std::vector<Timing> *timings = submission.timings.get();
+  for (uint32_t index = 0; index < steps.size(); ++index) {
+    delayAtRandom();
+    size_t timed = timings ? timings->size() : 0;
+    if (Status status =
+            runStep(steps[index], *submission.bindings, id, timings);
+        !status.ok())
+      return locateFailure(status, *device, submission);
+    for (; timings && timed < timings->size(); ++timed)
+      (*timings)[timed].step = index;
+    finishedSteps.fetch_add(1, std::memory_order_relaxed);
+  }
+  return {};
+} catch (...) {
+  return currentException();
+}
+
+bool Queue::State::tryToRunHere(const Submission &submission) {
+  if (device->info().stressSeed || !isTiny(submission))
+    return false;
+  std::unique_lock lock(mutex);
+  if (isBusy || !pending.empty() || (inFlight && !inFlight->isIdle()))
+    return false;
+  std::optional<Status> start = pollStart(submission);
+  if (!start)
+    return false;
+  isBusy.store(true, std::memory_order_relaxed);
+  lock.unlock();
+
+  // Staying busy through the callbacks keeps their submissions from recursing.
+  submission.signal.settle(start->ok() ? runSteps(submission) : *start);
+
+  lock.lock();
+  isBusy.store(false, std::memory_order_relaxed);
+  if (!pending.empty())
+    changed.notify_one();
+  return true;
+}
+
+void Queue::State::enqueue(const Submission &submission) {
+  Pending entry{{submission.waits.begin(), submission.waits.end()}, submission};
+  entry.submission.waits = entry.waits;
+  {
+    std::scoped_lock lock(mutex);
+    pending.push_back(std::move(entry));
+    ++unstarted;
+  }
+  changed.notify_one();
+}
+
+bool Queue::State::close() {
+  isClosed = true;
+  wake();
+  return unstarted == 0;
+}
+
+std::optional<Queue::State::Pending> Queue::State::takeNext() {
+  auto hasNews = [&] { return unstarted > 0 ? !isBusy : isClosed.load(); };
+  spinUntil(hasNews, kSpinTime, /*holdFor=*/0ns);
+  std::unique_lock lock(mutex);
+  changed.wait(lock, hasNews);
+  if (pending.empty())
+    return std::nullopt;
+  Pending next = std::move(pending.front());
+  pending.pop_front();
+  isBusy = true;
+  return next;
+}
+
+Status Queue::State::awaitStart(const Submission &submission,
+                                const InFlight *native) try {
+  std::optional<Status> start;
+  auto isKnown = [&] {
+    return (start = pollStart(submission, native)).has_value();
+  };
+  if (!spinUntil(isKnown, kSpinTime, /*holdFor=*/0ns)) {
+    auto wakeUp = [weak = weak_from_this()](const Status &) {
+      if (Ref<State> state = weak.lock())
+        state->wake();
+    };
+    auto watch = [&](const TimePoint &point) {
+      if (point.timeline)
+        point.timeline->whenSettled(point.value, wakeUp);
+      if (point.timeline && native)
+        point.timeline->whenPromised(point.value, wakeUp);
+    };
+    watch(submission.signal);
+    for (const TimePoint &wait : submission.waits)
+      watch(wait);
+    std::unique_lock lock(mutex);
+    changed.wait(lock, isKnown);
+  }
+  return start.value_or(Status());
+} catch (...) {
+  return currentException();
+}
+
+void Queue::State::serve() {
+  isQueueThread = true;
+  ::pthread_setname_np(::pthread_self(), "weir-queue");
+  while (std::optional<Pending> next = takeNext()) {
+    bool isNative = inFlight && inFlight->accepts(next->submission);
+    Status outcome =
+        awaitStart(next->submission, isNative ? &*inFlight : nullptr);
+    --unstarted;
+    if (isNative && outcome.ok()) {
+      delayAtRandom();
+      outcome = inFlight->start(next->submission);
+    }
+    if (!isNative || !outcome.ok()) {
+      if (inFlight)
+        inFlight->drain();
+      if (outcome.ok())
+        outcome = runSteps(next->submission);
+      TimePoint signal = std::move(next->submission.signal);
+      next.reset();
+      signal.settle(outcome);
+    }
+    isBusy = false;
+  }
+  stopSettler();
+}
+
+void Queue::State::startSettler() {
+  if (inFlight)
+    settler = std::thread([this] {
+      isQueueThread = true;
+      ::pthread_setname_np(::pthread_self(), "weir-settler");
+      inFlight->serve();
+    });
+}
+
+void Queue::State::stopSettler() {
+  if (!settler.joinable())
+    return;
+  inFlight->close();
+  settler.join();
+}
+
+Queue::Queue(Ref<State> state)
+    : state(std::move(state)),
+      thread([state = this->state] { state->serve(); }) {}
+
+Result<Ref<Queue>> Queue::create(Ref<Device> device, uint32_t id) try {
+  return Ref<Queue>(new Queue(std::make_shared<State>(std::move(device), id)));
+} catch (...) {
+  return currentException().withContext("cannot start a queue");
+}
+
+Queue::~Queue() {
+  // Joining from a callback could be a wait for this very thread.
+  if (state->close() && !isQueueThread)
+    thread.join();
+  else
+    thread.detach();
+}
+
+Device &Queue::device() const { return *state->device; }
+
+uint64_t Queue::progress() const { return state->finishedSteps; }
+
+Status Queue::submit(const Submission &submission) {
+  WEIR_TRY(checkSubmission(submission, device()));
+  if (!state->tryToRunHere(submission))
+    state->enqueue(submission);
+  return {};
+}
+
+} // namespace weir::hal

@@ -1,0 +1,48 @@
+//===- File.h - Reading whole files ---------------------------------------===//
+// Any thread may call anything here. Errors name the file.
+
+#pragma once
+
+#include "runtime/base/Status.h"
+
+#include <cstddef>
+#include <span>
+
+namespace weir::io {
+
+/// Read-only bytes that start on a page, and are read when they are touched.
+/// The file must not be cut short while it is mapped.
+class MappedFile {
+public:
+  /// What cannot be mapped, such as a pipe, is read to its end instead.
+  static Result<Ref<const MappedFile>> open(const std::string &path);
+  /// The same interface over a copy of `bytes`.
+  static Result<Ref<const MappedFile>> copyOf(std::span<const std::byte> bytes);
+
+  MappedFile(const MappedFile &) = delete;
+  MappedFile &operator=(const MappedFile &) = delete;
+  ~MappedFile();
+
+  std::span<const std::byte> bytes() const { return contents; }
+  /// Takes `part` of `bytes()` out of resident memory. It stays readable.
+  void release(std::span<const std::byte> part) const;
+
+private:
+  MappedFile() = default;
+
+  std::span<std::byte> contents;
+  bool isBackedByFile = false;
+};
+
+/// What a file given by mistake seems to be, such as "a Git LFS pointer", for
+/// messages of the form "found ..., expected ...".
+std::string describeContents(std::span<const std::byte> bytes);
+
+inline std::string_view asText(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char *>(bytes.data()), bytes.size()};
+}
+inline std::span<const std::byte> asBytes(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+} // namespace weir::io

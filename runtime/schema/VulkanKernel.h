@@ -1,0 +1,84 @@
+//===- VulkanKernel.h - How the Vulkan driver launches a kernel -----------===//
+// A Vulkan image is one `VulkanImageEntry` for each kernel, in the order of the
+// target's kernels, and then their SPIR-V modules, one for each kernel.
+//
+// A module is SPIR-V 1.5 with the GLSL450 memory model and
+// PhysicalStorageBuffer64 addressing. Its one GLCompute entry point has the
+// kernel's name and a fixed LocalSize. It has no descriptors, and a kernel has
+// no scratch. Subgroups may have any size, and need not be full.
+
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace weir::schema {
+
+struct VulkanImageEntry {
+  /// Where the module lies in the image. Both are multiples of 4.
+  uint64_t offset;
+  uint64_t sizeBytes;
+  /// About how many scalar operations and loads one workgroup does in all. The
+  /// driver adds these up, to end each submission before a watchdog fires.
+  uint64_t operationsPerWorkgroup;
+};
+
+/// The push constants of every kernel, which may declare only those it reads.
+struct VulkanPushConstants {
+  /// The device address, aligned to 8, of one 64-bit device address for each of
+  /// the kernel's bindings. Each is that of the first byte of its range.
+  uint64_t bindingTable;
+  /// The driver cuts a grid into boxes, along any axis, when it is too large
+  /// for the device or for one submission. So a workgroup's place in the grid
+  /// is this plus `WorkgroupId`, and a kernel must not read `NumWorkgroups` or
+  /// `GlobalInvocationId`.
+  std::array<uint32_t, 3> firstWorkgroup;
+  /// A zero that the device's compiler cannot see, and so cannot fold wrongly.
+  uint32_t zero = 0;
+};
+static_assert(sizeof(VulkanPushConstants) == 24);
+
+/// A requirement is one of these, or one of the limits below. The driver asks
+/// every device for Vulkan 1.2 and `bufferDeviceAddress`, so they go unsaid.
+inline constexpr auto kVulkanFeatures = std::to_array<std::string_view>({
+    // Features and properties, as Vulkan spells them.
+    "shaderInt8",
+    "shaderInt16",
+    "shaderInt64",
+    "shaderFloat16",
+    "shaderFloat64",
+    "storageBuffer8BitAccess",
+    "storageBuffer16BitAccess",
+    "shaderBufferInt64Atomics",
+    "shaderSubgroupExtendedTypes",
+    "shaderSignedZeroInfNanPreserveFloat16",
+    "shaderSignedZeroInfNanPreserveFloat32",
+    "shaderSignedZeroInfNanPreserveFloat64",
+    "shaderRoundingModeRTEFloat16",
+    "shaderRoundingModeRTEFloat32",
+    "shaderRoundingModeRTEFloat64",
+    "shaderDenormPreserveFloat16",
+    // The bits of `VkSubgroupFeatureFlags`, in compute shaders.
+    "subgroupBasic",
+    "subgroupVote",
+    "subgroupArithmetic",
+    "subgroupBallot",
+    "subgroupShuffle",
+    "subgroupShuffleRelative",
+    "subgroupClustered",
+});
+
+/// A limit is required as `NAME>=N`, as in `maxComputeSharedMemorySize>=32768`.
+inline constexpr auto kVulkanLimits = std::to_array<std::string_view>({
+    "maxComputeSharedMemorySize",
+    "maxComputeWorkGroupInvocations",
+    "maxComputeWorkGroupSize[0]",
+    "maxComputeWorkGroupSize[1]",
+    "maxComputeWorkGroupSize[2]",
+    // Of all loops in one invocation. Vulkan has no such limit, but lavapipe
+    // does.
+    "maxLoopIterations",
+});
+
+} // namespace weir::schema

@@ -1,0 +1,67 @@
+//===- Extract.cpp - A module's kernels, as files for other tools ---------===//
+
+#include "runtime/base/WriteFile.h"
+#include "runtime/schema/VulkanKernel.h"
+#include "runtime/tools/weir-inspect/Views.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+namespace weir::inspect {
+namespace {
+
+using Bytes = std::span<const std::byte>;
+
+struct File {
+  std::string name;
+  Bytes bytes;
+};
+
+Status addShaders(const schema::Target &target, Bytes image,
+                  std::vector<File> &files) {
+  Status damaged = makeError(ErrorCode::Damaged, "the Vulkan image is damaged");
+  schema::VulkanImageEntry entry{};
+  if (target.kernels()->size() > image.size() / sizeof(entry))
+    return damaged;
+  for (uint32_t i = 0; i < target.kernels()->size(); ++i) {
+    std::memcpy(&entry, &image[i * sizeof(entry)], sizeof(entry));
+    if (entry.offset > image.size() ||
+        entry.sizeBytes > image.size() - entry.offset)
+      return damaged;
+    files.push_back({target.kernels()->Get(i)->name()->str() + ".spv",
+                     image.subspan(entry.offset, entry.sizeBytes)});
+  }
+  return {};
+}
+
+} // namespace
+
+Result<std::string> extractKernels(const vm::Module &module,
+                                   const std::string &folder) {
+  std::vector<File> files;
+  for (const schema::Target *target : *module.metadata().targets()) {
+    std::string name = target->name()->str();
+    Bytes image = module.blob(*target->image());
+    if (name == "vulkan")
+      WEIR_TRY(addShaders(*target, image, files));
+    else
+      files.push_back({name + (name == "cuda" ? ".ptx" : ".so"), image});
+  }
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error)
+    return makeError(ErrorCode::System, "cannot make the folder '", folder,
+                     "': ", error.message());
+  std::string listing;
+  for (File &file : files) {
+    // The names come from the module, and must not lead out of the folder.
+    std::ranges::replace(file.name, '/', '_');
+    std::string path = concat(folder, "/", file.name);
+    WEIR_TRY(writeFile(path, {&file.bytes, 1}));
+    listing += path + "\n";
+  }
+  return listing;
+}
+
+} // namespace weir::inspect

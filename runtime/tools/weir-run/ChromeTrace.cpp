@@ -1,0 +1,85 @@
+//===- ChromeTrace.cpp - Writes a profile in the Trace Event Format -------===//
+// A device is a thread. A run of a partition is a slice, with its commands as
+// slices inside it, and a wait is a flow from one run to another.
+
+#include "runtime/tools/weir-run/Profile.h"
+
+#include <nlohmann/json.hpp>
+
+namespace weir::run {
+namespace {
+
+using Json = nlohmann::json;
+
+double toUs(int64_t ns) { return static_cast<double>(ns) / 1e3; }
+
+Json makeEvent(std::string_view phase, std::string_view name, size_t device) {
+  return {{"ph", phase}, {"name", name}, {"pid", 1}, {"tid", device}};
+}
+
+Json makeName(std::string_view kind, size_t device, std::string_view name) {
+  Json event = makeEvent("M", kind, device);
+  event["args"]["name"] = name;
+  return event;
+}
+
+Json makeSlice(std::string_view category, std::string_view name, size_t device,
+               int64_t beginNs, int64_t endNs) {
+  Json event = makeEvent("X", name, device);
+  event["cat"] = category;
+  event["ts"] = toUs(beginNs);
+  event["dur"] = toUs(endNs - beginNs);
+  return event;
+}
+
+Json makeCommand(const Profile::Command &command, size_t device) {
+  Json event =
+      makeSlice(command.category, concat(command.name, " ", command.location),
+                device, command.beginNs, command.endNs);
+  event["args"]["source"] = command.location;
+  if (command.category == "dispatch")
+    event["args"]["kernel"] = command.name;
+  else
+    event["args"]["bytes"] = command.sizeBytes;
+  return event;
+}
+
+Json makeArrowEnd(std::string_view phase, size_t id, size_t device,
+                  int64_t timeNs) {
+  Json event = makeEvent(phase, "wait", device);
+  event["cat"] = "wait";
+  event["id"] = id;
+  event["ts"] = toUs(timeNs);
+  event["bp"] = "e"; // Binds to the slice that encloses this time.
+  return event;
+}
+
+} // namespace
+
+std::string Profile::toChromeTrace() const {
+  // Events are written one at a time, as a tree of them all would be huge.
+  std::string text;
+  auto add = [&](const Json &event) {
+    text += text.empty() ? "{\"traceEvents\": [\n" : ",\n";
+    text += event.dump(-1, ' ', false, Json::error_handler_t::replace);
+  };
+  add(makeName("process_name", 0, function));
+  for (size_t device = 0; device < devices.size(); ++device)
+    add(makeName("thread_name", device, devices[device]));
+
+  size_t arrowCount = 0;
+  for (const Run &run : runs) {
+    add(makeSlice("partition", concat("partition ", run.partition), run.device,
+                  run.beginNs, run.endNs));
+    for (const Command &command : run.commands)
+      add(makeCommand(command, run.device));
+    for (size_t wait : run.waits) {
+      const Run &earlier = runs[wait];
+      add(makeArrowEnd("s", ++arrowCount, earlier.device, earlier.endNs - 1));
+      add(makeArrowEnd("f", arrowCount, run.device, run.beginNs));
+    }
+  }
+  return text + "\n]}\n";
+}
+
+} // namespace weir::run

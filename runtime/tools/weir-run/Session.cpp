@@ -1,0 +1,211 @@
+#include "runtime/tools/weir-run/Session.h"
+
+#include "runtime/io/Npy.h"
+#include "runtime/tools/common/Progress.h"
+#include "runtime/tools/common/Units.h"
+
+namespace weir::run {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Status check(weir_error *error) {
+  ErrorPtr owner(error);
+  return owner ? owner->status : Status();
+}
+
+const char *orNull(const std::optional<std::string> &text) {
+  return text ? text->c_str() : nullptr;
+}
+
+/// On a mismatch, lists the ports that the files are for.
+Status checkFileCount(const weir_function &function, std::string_view flag,
+                      size_t found, std::span<const weir_port *const> ports) {
+  std::string_view kind = flag == "input" ? flag : "output";
+  if (found == ports.size())
+    return {};
+  std::string list;
+  for (const weir_port *port : ports) {
+    WEIR_ASSIGN(io::TensorType type, api::convert(port->type));
+    list += concat("\n  ", port->name, ": ", type.str());
+  }
+  return makeError(ErrorCode::InvalidArgument, "found ", found, " --", flag,
+                   found == 1 ? " file" : " files", ", expected ", ports.size(),
+                   " ", kind, ports.size() == 1 ? "" : "s", " for '",
+                   function.name, list.empty() ? "'" : "':", list);
+}
+
+/// Reads the file that `flag` gave for each of `ports`.
+Result<std::vector<io::HostTensor>>
+readArrays(const weir_function &function, std::string_view flag,
+           std::vector<std::string> paths,
+           std::span<const weir_port *const> ports) {
+  auto isRandom = [&](size_t i) {
+    return flag == "input" && paths[i] == "random";
+  };
+  if (paths.size() == 1 && isRandom(0))
+    paths.assign(ports.size(), "random");
+  WEIR_TRY(checkFileCount(function, flag, paths.size(), ports));
+  std::vector<io::HostTensor> arrays;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    WEIR_ASSIGN(io::TensorType type, api::convert(ports[i]->type));
+    Result<io::HostTensor> array = isRandom(i) ? makeRandom(type, /*seed=*/i)
+                                               : io::readNpy(paths[i], type);
+    WEIR_TRY(array.status().withContext(
+        concat(flag, " ", i, " ('", ports[i]->name, "')")));
+    arrays.push_back(*std::move(array));
+  }
+  return arrays;
+}
+
+} // namespace
+
+Status Session::open(const Options &options) {
+  Clock::time_point start = Clock::now();
+  WEIR_TRY(check(weir_module_load(options.module.c_str(), out(module))));
+  WEIR_TRY(openDevices(options));
+  WEIR_TRY(check(weir_module_find_function(
+      module.get(), orNull(options.function), &signature)));
+  loading = Clock::now() - start;
+
+  WEIR_ASSIGN(hostInputs,
+              readArrays(function(), "input", options.inputs,
+                         {function().inputs, function().input_count}));
+  std::span results(function().outputs, function().output_count);
+  if (!options.outputs.empty())
+    WEIR_TRY(
+        checkFileCount(function(), "output", options.outputs.size(), results));
+  if (!options.expected.empty()) {
+    WEIR_ASSIGN(hostExpected,
+                readArrays(function(), "expect", options.expected, results));
+  }
+  start = Clock::now();
+  WEIR_TRY(instantiate(options));
+  loading += Clock::now() - start;
+
+  inputs.resize(function().input_count);
+  inputHandles.resize(inputs.size());
+  outputs.resize(function().output_count);
+  outputHandles.resize(outputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    WEIR_TRY(upload(i));
+  return {};
+}
+
+Status Session::openDevices(const Options &options) {
+  const char *list = orNull(options.devices);
+  weir_join_options join{.struct_size = sizeof(join),
+                         .timeout_ns =
+                             toNanoseconds(options.timeoutSeconds.value_or(0))};
+  WEIR_TRY(
+      check(options.isDistributed
+                ? weir_devices_join(list, module.get(), &join, out(devices))
+                : weir_devices_open(list, module.get(), out(devices))));
+  // Among processes, the library watches the time, and knows whom to blame.
+  if (options.timeoutSeconds && !devices->set->communicator())
+    timeout = std::chrono::nanoseconds(join.timeout_ns);
+  return {};
+}
+
+Status Session::instantiate(const Options &options) {
+  std::vector<const char *> paths;
+  paths.reserve(options.weights.size());
+  for (const std::string &path : options.weights)
+    paths.push_back(path.c_str());
+  WeightsPtr weights;
+  WEIR_TRY(check(weir_weights_open(paths.data(), paths.size(), out(weights))));
+  Progress progress([&set = *devices->set] {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < set.size(); ++i)
+      if (!set[i].device->isRemote())
+        bytes += set[i].device->memoryUse().currentBytes;
+    return concat("loading: ", bytes >> 20U, " MiB on the devices");
+  });
+  return check(weir_instance_create(module.get(), devices.get(), weights.get(),
+                                    out(instance)));
+}
+
+Status Session::upload(size_t input) {
+  const weir_port &port = *function().inputs[input];
+  const io::HostTensor &host = hostInputs[input];
+  WEIR_TRY(check(
+      port.sharding.device_count > 0
+          ? weir_tensor_create_sharded(devices.get(), &port.type,
+                                       &port.sharding, host.bytes.data(),
+                                       host.bytes.size(), out(inputs[input]))
+          : weir_tensor_create(devices.get(), port.device, &port.type,
+                               host.bytes.data(), host.bytes.size(),
+                               out(inputs[input]))));
+  host.file->release(host.bytes);
+  return {};
+}
+
+Status Session::call(Ref<vm::Trace> trace) {
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inputHandles[i] = inputs[i].get();
+  WEIR_TRY(check(api::callWithTrace(instance.get(), signature, inputHandles,
+                                    outputHandles, std::move(trace))));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i].reset(outputHandles[i]);
+  for (const TensorPtr &output : outputs)
+    WEIR_TRY(
+        explainTimeout(check(weir_tensor_wait(output.get(), timeout.count()))));
+  return {};
+}
+
+Status Session::wait(const hal::TimePoint &point) const {
+  return explainTimeout(point.wait(timeout));
+}
+
+Status Session::explainTimeout(const Status &status) const {
+  if (status.ok() || status.code() != ErrorCode::Timeout)
+    return status;
+  return makeError(ErrorCode::Timeout, "'", function().name, "' ",
+                   status.message(),
+                   " without a result; it may loop for ever, or else raise "
+                   "--timeout");
+}
+
+Status Session::feedBack() {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    TensorPtr output = std::move(outputs[i]);
+    int64_t donor = function().outputs[i]->donation;
+    if (donor < 0)
+      continue;
+    if (api::unwrap(output.get())->type() == hostInputs[donor].type) {
+      inputs[donor] = std::move(output);
+    } else {
+      output = nullptr;
+      WEIR_TRY(upload(donor));
+    }
+  }
+  return {};
+}
+
+Result<std::vector<std::byte>> Session::read(size_t output) const {
+  const weir_type &type = function().outputs[output]->type;
+  std::vector<std::byte> bytes(process() == 0 ? weir_type_get_size_bytes(&type)
+                                              : 0);
+  WEIR_TRY(
+      check(weir_tensor_gather(devices.get(), outputs[output].get(),
+                               /*process=*/0, bytes.size(), bytes.data())));
+  return bytes;
+}
+
+Result<bool> Session::agree(bool wish) const {
+  const Ref<hal::Communicator> &communicator = devices->set->communicator();
+  if (!communicator)
+    return wish;
+  WEIR_ASSIGN(auto wishes, communicator->allGather(wish ? "yes" : "no"));
+  return wishes[0] == "yes";
+}
+
+Status Session::finish(const Status &outcome) const {
+  if (outcome.ok())
+    return check(weir_devices_leave(devices.get()));
+  if (devices)
+    weir_devices_abort(devices.get(), outcome.message().c_str());
+  return outcome;
+}
+
+} // namespace weir::run

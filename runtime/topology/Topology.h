@@ -1,0 +1,54 @@
+//===- Topology.h - Which devices there are, and in which processes -------===//
+
+#pragma once
+
+#include "runtime/hal/Device.h"
+
+namespace weir::topology {
+
+inline constexpr uint32_t kFormatVersion = 1;
+
+/// A local topology.
+struct Process {
+  /// This process, with those devices.
+  static Process describe(std::span<const Ref<hal::Device>> devices);
+
+  std::string host;
+  /// Processes that have the same one run under one kernel, and form a slice.
+  std::string bootId;
+  std::vector<hal::DeviceInfo> devices;
+};
+
+/// Devices are numbered in the order of their processes, and slices in the
+/// order of their first processes. Immutable.
+class Topology {
+public:
+  /// There is at least one process.
+  explicit Topology(std::vector<Process> processes);
+
+  /// `InvalidArgument` says what is wrong, and where. Numbers that follow from
+  /// the list of processes are not read.
+  static Result<Topology> fromJson(std::string_view text);
+  static Result<Topology> load(const std::string &path);
+  std::string toJson() const;
+
+  std::span<const Process> processes() const { return members; }
+  uint32_t sliceOf(uint32_t process) const { return slices[process]; }
+  uint32_t sliceCount() const { return sliceSizes.size(); }
+
+  uint32_t deviceCount() const { return owners.size(); }
+  const hal::DeviceInfo &device(uint32_t id) const;
+  /// For each device.
+  std::span<const uint32_t> processOfDevices() const { return owners; }
+  uint32_t firstDeviceOf(uint32_t process) const;
+
+  /// These give nothing if the numbers are uneven.
+  std::optional<uint32_t> processesPerSlice() const;
+  std::optional<uint32_t> devicesPerProcess() const;
+
+private:
+  std::vector<Process> members;
+  std::vector<uint32_t> slices, sliceSizes, owners;
+};
+
+} // namespace weir::topology

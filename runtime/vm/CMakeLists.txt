@@ -1,0 +1,1 @@
+weir_library(weir_vm DEPENDS weir_collectives weir_hal weir_io weir_schema weir_topology)

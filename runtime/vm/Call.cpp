@@ -1,0 +1,355 @@
+//===- Call.cpp - Runs a call's bytecode ----------------------------------===//
+// An instruction that cannot go on leaves `pc` where it is, and is run again
+// when the call is resumed.
+//
+// The lanes of a sharded module run in lock step. Where they take different
+// paths, those at the lowest instruction go first, so that they meet again
+// after a branch or a loop, and no submission ever waits for a later one.
+
+#include "runtime/vm/Call.h"
+
+#include <algorithm>
+
+namespace weir::vm {
+namespace {
+
+using schema::Opcode;
+
+/// A loop runs at most this many submissions ahead of a device.
+constexpr uint64_t kMaxBacklog = 64;
+
+/// Signals `result` when all of `points` are reached, or fails it with the
+/// first of them that fails.
+void signalAfter(std::span<const hal::TimePoint> points,
+                 Ref<hal::Timeline> result) {
+  if (points.empty())
+    return result->signal(1);
+  struct Join {
+    Ref<hal::Timeline> result;
+    std::atomic<size_t> remaining;
+  };
+  auto join = std::make_shared<Join>();
+  join->result = std::move(result);
+  join->remaining = points.size();
+  for (const hal::TimePoint &point : points)
+    point.timeline->whenSettled(point.value, [join](const Status &outcome) {
+      if (!outcome.ok())
+        join->result->fail(outcome);
+      else if (--join->remaining == 0)
+        join->result->signal(1);
+    });
+}
+
+/// The first of `points` that is not settled, unless one before it has failed.
+Result<Call::Pause> findUnreached(std::span<const hal::TimePoint> points) {
+  for (const hal::TimePoint &point : points) {
+    std::optional<Status> outcome = point.poll();
+    if (!outcome)
+      return point;
+    WEIR_TRY(*outcome);
+  }
+  return Call::Pause();
+}
+
+} // namespace
+
+Call::Pause Call::run() {
+  Result<Pause> pause = interpret();
+  if (!pause.ok()) {
+    fail(pause.status());
+    return Pause();
+  }
+  if (*pause) {
+    publishOutputs(pc);
+    return *std::move(pause);
+  }
+  // Whoever wakes on the last output should find the frame free already, or
+  // its next call would allocate another.
+  Ref<const Instance> programOwner = frame->instance;
+  frame = nullptr;
+  publishOutputs(UINT32_MAX);
+  return Pause();
+}
+
+void Call::fail(const Status &cause) {
+  // The outputs come first, so that no symptom can overtake the cause.
+  for (const std::weak_ptr<hal::Timeline> &output : outputTimelines)
+    if (Ref<hal::Timeline> timeline = output.lock())
+      timeline->fail(cause);
+  for (size_t device = 0; device < latestOnDevice.size(); ++device)
+    timelines[device].fail(cause);
+  frame = nullptr;
+}
+
+hal::Queue &Call::latestQueue() const {
+  return *frame->instance->devices()[latestDevice].queue;
+}
+
+Result<Call::Pause> Call::interpret() {
+  WEIR_TRY(submitCopies());
+  while (true) {
+    const schema::Instruction &instruction = *function.code()->Get(pc);
+    uint32_t a = instruction.a(), next = pc + 1;
+    switch (instruction.opcode()) {
+    case Opcode::Return:
+      lanes.clear();
+      if (!rejoin())
+        return Pause();
+      continue;
+    case Opcode::Submit:
+      WEIR_TRY(submitPartition(a));
+      break;
+    case Opcode::Read:
+      if (Result<Pause> pause = read(instruction); !pause.ok() || *pause)
+        return pause;
+      break;
+    case Opcode::Set:
+      for (uint32_t lane : lanes)
+        registerOf(lane, a) = instruction.value();
+      break;
+    case Opcode::Add: // Wraps around.
+      for (uint32_t lane : lanes)
+        __builtin_add_overflow(registerOf(lane, a), instruction.value(),
+                               &registerOf(lane, a));
+      break;
+    case Opcode::Jump:
+      next = instruction.b();
+      break;
+    case Opcode::JumpIfEqual:
+      next = branch(instruction);
+      break;
+    }
+    if (next <= pc)
+      return jumpBack(next);
+    pc = next;
+    rejoin();
+  }
+}
+
+/// Gives the lower of the places that lanes go to, and parks those that go to
+/// the other.
+uint32_t Call::branch(const schema::Instruction &instruction) {
+  auto getNext = [&](uint32_t lane) {
+    return registerOf(lane, instruction.a()) == instruction.value()
+               ? instruction.b()
+               : pc + 1;
+  };
+  uint32_t lowest = UINT32_MAX;
+  for (uint32_t lane : lanes)
+    lowest = std::min(lowest, getNext(lane));
+  for (uint32_t lane : lanes)
+    if (getNext(lane) != lowest)
+      parked.push_back({getNext(lane), lane});
+  std::erase_if(lanes, [&](uint32_t lane) { return getNext(lane) != lowest; });
+  return lowest;
+}
+
+/// Moves to the lowest instruction that a lane is at. False if all have ended.
+bool Call::rejoin() {
+  if (parked.empty())
+    return !lanes.empty();
+  for (uint32_t lane : lanes)
+    parked.push_back({pc, lane});
+  pc = std::ranges::min(parked, {}, &Parked::pc).pc;
+  lanes.clear();
+  for (auto [at, lane] : parked)
+    if (at == pc)
+      lanes.insert(std::ranges::lower_bound(lanes, lane), lane);
+  std::erase_if(parked, [&](Parked each) { return each.pc == pc; });
+  return true;
+}
+
+Result<Call::Pause> Call::read(const schema::Instruction &instruction) {
+  const schema::Read &read = *function.reads()->Get(instruction.b());
+  const schema::Range &range = *read.range();
+  auto readers =
+      std::span(lanes).first(read.is_per_device() ? lanes.size() : 1);
+  waits.clear();
+  for (uint32_t lane : readers)
+    awaitPartitions(*read.waits(), lane);
+  if (range.space() == schema::Space::Input)
+    awaitInput(range.index());
+  if (Result<Pause> pause = findUnreached(waits); !pause.ok() || *pause)
+    return pause;
+  if (frame->instance->devices().communicator())
+    return readTogether(instruction, readers);
+  // A boolean fills only the low byte.
+  int32_t value = 0;
+  for (uint32_t lane : lanes) {
+    if (lane <= readers.back())
+      WEIR_TRY(frame->bindings[program.slotOf(range, lane)]->download(
+          range.offset(),
+          std::as_writable_bytes(std::span(&value, 1)).first(range.size())));
+    registerOf(lane, instruction.a()) = value;
+  }
+  return Pause();
+}
+
+Result<Call::Pause> Call::readTogether(const schema::Instruction &instruction,
+                                       std::span<const uint32_t> readers) {
+  if (!scalars) {
+    const schema::Range &range =
+        *function.reads()->Get(instruction.b())->range();
+    std::vector<const hal::Buffer *> buffers;
+    for (uint32_t lane : readers)
+      buffers.push_back(frame->bindings[program.slotOf(range, lane)].get());
+    WEIR_ASSIGN(scalars, ScalarExchange::start(
+                             *frame->instance->devices().communicator(),
+                             buffers, range));
+  }
+  if (auto pause = findUnreached(scalars->arrivals()); !pause.ok() || *pause)
+    return pause;
+  for (size_t i = 0; i < lanes.size(); ++i)
+    registerOf(lanes[i], instruction.a()) =
+        (*scalars)[std::min(i, readers.size() - 1)];
+  scalars.reset();
+  return Pause();
+}
+
+Result<Call::Pause> Call::jumpBack(uint32_t target) {
+  if (frame->instance->cancellationCount() != cancellationsAtStart)
+    return makeError(ErrorCode::Cancelled, "the call of '",
+                     function.name()->string_view(), "' was cancelled");
+  // Other processes may want the results, even if nobody here does.
+  if (const auto &communicator = frame->instance->devices().communicator())
+    WEIR_TRY(communicator->status());
+  else if (!hasAudience())
+    return Pause();
+  for (size_t device = 0; device < latestOnDevice.size(); ++device) {
+    uint64_t latest = latestOnDevice[device];
+    if (latest <= kMaxBacklog)
+      continue;
+    std::optional<Status> outcome =
+        timelines[device].poll(latest - kMaxBacklog);
+    if (!outcome) // Waiting for more than one saves a wake-up on every trip.
+      return pointOn(device, latest - kMaxBacklog / 2);
+    WEIR_TRY(*outcome);
+  }
+  pc = target;
+  return hal::TimePoint();
+}
+
+/// Whether anyone could see the results that are still to be submitted.
+bool Call::hasAudience() const {
+  for (size_t i = publishedCount; i < program.settlements.size(); ++i)
+    if (!outputTimelines[program.settlements[i].output].expired())
+      return true;
+  return false;
+}
+
+Status Call::submitCopies() {
+  for (auto &[input, steps] : copies) {
+    waits = std::exchange(inputWaits[input], {});
+    for (uint32_t lane : lanes) {
+      uint32_t device = program.inputs[input].device + lane;
+      WEIR_TRY(submit(device, std::make_shared<const std::vector<hal::Step>>(
+                                  std::move(steps[lane]))));
+      inputWaits[input].push_back(pointOn(device, latestOnDevice[device]));
+    }
+  }
+  copies.clear();
+  return {};
+}
+
+Status Call::checkPeersAreHere(uint32_t partition) const {
+  for (const Phase &phase : program.phases[partition])
+    for (uint32_t lane : lanes)
+      for (uint32_t peer : phase.parts[lane].peers)
+        if (!std::ranges::binary_search(lanes, peer))
+          return makeError(
+              ErrorCode::InvalidArgument, "device ", lane,
+              " reached a collective in ", program.labels[partition],
+              ", but device ", peer,
+              " took another path; the members of a group must take the same "
+              "branches, and repeat loops as often");
+  return {};
+}
+
+Status Call::submitPartition(uint32_t index) {
+  const schema::Partition &partition = *function.partitions()->Get(index);
+  if (lanes.size() < program.laneCount)
+    WEIR_TRY(checkPeersAreHere(index));
+  const std::vector<Phase> &phases = program.phases[index];
+  for (const Phase &phase : phases) {
+    bool isFirst = &phase == &phases.front();
+    if (!isFirst)
+      previousPhase = latestOnDevice;
+    for (uint32_t lane : lanes) {
+      uint32_t device = partition.device() + lane;
+      waits.clear();
+      if (isFirst) {
+        awaitPartitions(*partition.waits(), lane, device);
+        awaitPartitions(*partition.extra_waits(), lane, device);
+        for (uint32_t input : *partition.inputs())
+          awaitInput(input);
+      }
+      for (uint32_t peer : phase.parts[lane].peers)
+        waits.push_back(pointOn(peer, previousPhase[peer]));
+      WEIR_TRY(submit(device, {frame, &phase.parts[lane].steps},
+                      traceTimings({index, device, phase.step}),
+                      program.labels[index]));
+      latestOf(lane, index) = latestOnDevice[device];
+    }
+  }
+  return {};
+}
+
+Status Call::submit(uint32_t device, Ref<const std::vector<hal::Step>> steps,
+                    Ref<std::vector<hal::Timing>> timings,
+                    std::string_view label) {
+  latestDevice = device;
+  return latestQueue().submit(
+      {.waits = waits,
+       .steps = std::move(steps),
+       .bindings = {frame, &frame->bindings},
+       .signal = pointOn(device, ++latestOnDevice[device]),
+       .timings = std::move(timings),
+       .label = label});
+}
+
+Ref<std::vector<hal::Timing>> Call::traceTimings(Trace::Submission submission) {
+  if (!trace)
+    return nullptr;
+  if (trace->submissions.size() == Trace::kMaxSubmissions) {
+    ++trace->droppedCount;
+    return nullptr;
+  }
+  trace->submissions.push_back(std::move(submission));
+  return {trace, &trace->submissions.back().timings};
+}
+
+void Call::publishOutputs(uint32_t reachedPc) {
+  for (; publishedCount < program.settlements.size(); ++publishedCount) {
+    auto [from, index] = program.settlements[publishedCount];
+    if (from > reachedPc)
+      return;
+    Ref<hal::Timeline> ready = outputTimelines[index].lock();
+    if (!ready)
+      continue;
+    waits.clear();
+    for (uint32_t lane = 0; lane < program.laneCount; ++lane)
+      awaitPartitions(*function.outputs()->Get(index)->waits(), lane);
+    if (int32_t donor = program.outputs[index].donation; donor >= 0)
+      awaitInput(donor);
+    signalAfter(waits, std::move(ready));
+  }
+}
+
+void Call::awaitPartitions(const flatbuffers::Vector<uint32_t> &partitions,
+                           uint32_t lane,
+                           std::optional<uint32_t> exceptOnDevice) {
+  for (uint32_t index : partitions) {
+    uint32_t device = function.partitions()->Get(index)->device() + lane;
+    uint64_t value = latestOf(lane, index);
+    if (device != exceptOnDevice && !timelines[device].hasReached(value))
+      waits.push_back(pointOn(device, value));
+  }
+}
+
+void Call::awaitInput(uint32_t index) {
+  for (const hal::TimePoint &point : inputWaits[index])
+    if (!point.timeline->hasReached(point.value))
+      waits.push_back(point);
+}
+
+} // namespace weir::vm

@@ -1,0 +1,198 @@
+//===- CallSetup.cpp - Gives a call its memory and its tensors ------------===//
+
+#include "runtime/vm/Call.h"
+#include "runtime/vm/Scheduler.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace weir::vm {
+namespace {
+
+bool isReached(const hal::TimePoint &point) {
+  return !point.timeline || point.timeline->hasReached(point.value);
+}
+
+} // namespace
+
+Call::Frame::Frame(Ref<const Instance> owner, const Program &program,
+                   hal::TimePoint finished)
+    : instance(std::move(owner)), bindings(program.bindings),
+      finished(std::move(finished)) {
+  instance->devices().scheduler().addFrame();
+}
+
+Call::Frame::~Frame() {
+  // First, so that whoever is woken finds the buffers back in their pools.
+  bindings.clear();
+  instance->devices().scheduler().removeFrame();
+  finished.timeline->signal(finished.value);
+}
+
+Call::Call(const Instance &instance, const Program &program, Ref<Trace> trace)
+    : program(program), function(*program.function),
+      cancellationsAtStart(instance.cancellationCount()),
+      trace(std::move(trace)), inputWaits(program.inputs.size()),
+      outputTimelines(program.outputs.size()), lanes(program.laneCount),
+      registers(lanes.size() * function.register_count()),
+      latestOnDevice(program.arenaBytes.size()),
+      latestOfPartition(lanes.size() * program.phases.size()) {
+  std::iota(lanes.begin(), lanes.end(), 0);
+}
+
+Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
+                      BufferPool::Eviction eviction) {
+  const DeviceSet &devices = instance.devices();
+  size_t deviceCount = program.arenaBytes.size();
+  timelines = std::make_unique<hal::Timeline[]>(deviceCount + 1);
+  auto made = std::make_shared<Frame>(instance.shared_from_this(), program,
+                                      pointOn(deviceCount, 1));
+  auto fill = [&](uint32_t slot, uint32_t device, uint64_t size) -> Status {
+    WEIR_ASSIGN(made->bindings[slot],
+                devices[device].pool->take(size, eviction));
+    return {};
+  };
+  auto fillPort = [&](const Program::Port &port) -> Status {
+    for (uint32_t lane : lanes)
+      WEIR_TRY(
+          fill(program.slotOf(port, lane), port.device + lane, port.sizeBytes));
+    return {};
+  };
+  auto isInPlace = [&](const Tensor &tensor, const Program::Port &port) {
+    if (tensor.tiles != port.sharding &&
+        !(tensor.tiles && port.sharding && *tensor.tiles == *port.sharding))
+      return false;
+    return std::ranges::all_of(lanes, [&](uint32_t lane) {
+      return tensor.shards[lane].device ==
+             devices[port.device + lane].device.get();
+    });
+  };
+  for (uint32_t device = 0; device < deviceCount; ++device)
+    WEIR_TRY(
+        fill(program.arenaSlot(device), device, program.arenaBytes[device]));
+  for (const Program::Port &port : program.outputs)
+    if (port.donation < 0)
+      WEIR_TRY(fillPort(port));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Program::Port &port = program.inputs[i];
+    if (!isInPlace(*inputs[i], port) ||
+        (port.donation >= 0 && inputs[i]->isShared))
+      WEIR_TRY(fillPort(port));
+  }
+  if (devices.communicator())
+    shareFailures(devices.communicator(), timelines, deviceCount);
+  frame = std::move(made);
+  return {};
+}
+
+Result<std::vector<std::unique_ptr<Tensor>>>
+Call::exchange(std::span<Tensor *const> inputs) {
+  for (uint32_t i = 0; i < inputs.size(); ++i)
+    if (Status status = takeInput(inputs, i); !status.ok())
+      return status.withContext(program.describeInput(i));
+  std::vector<std::unique_ptr<Tensor>> outputs(program.outputs.size());
+  for (uint32_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = makeOutput(inputs, i);
+  if (trace)
+    trace->finished = frame->finished;
+
+  // Nothing can fail from here on.
+  for (size_t i = 0; i < inputs.size(); ++i)
+    if (program.inputs[i].donation >= 0) {
+      inputs[i]->isConsumed = true;
+      for (Tensor::Shard &shard : inputs[i]->shards)
+        shard.buffer = nullptr;
+    }
+  return outputs;
+}
+
+Status Call::takeInput(std::span<Tensor *const> inputs, uint32_t index) {
+  const Program::Port &port = program.inputs[index];
+  const Tensor &tensor = *inputs[index];
+  WEIR_TRY(tensor.checkNotConsumed());
+  if (!tensor.users.empty() &&
+      tensor.users.back().finished.timeline == frame->finished.timeline)
+    WEIR_TRY(checkRepeatedInput(inputs, index));
+
+  if (!isReached(tensor.ready))
+    inputWaits[index].push_back(tensor.ready);
+  hal::Bindings &bindings = frame->bindings;
+  bool needsCopy = bindings[port.slot] != nullptr;
+  if (port.donation >= 0 && tensor.isShared && !needsCopy)
+    return makeError(ErrorCode::InvalidArgument,
+                     "another thread made a view of the tensor while it was "
+                     "being donated");
+  if (needsCopy)
+    copies.push_back(planCopy(tensor, index));
+  else
+    for (uint32_t lane : lanes)
+      bindings[program.slotOf(port, lane)] = tensor.shards[lane].buffer;
+  if (port.donation >= 0 && !needsCopy)
+    for (const Tensor::User &user : tensor.users)
+      if (!(user.isLocal && port.isLocal) && !isReached(user.finished))
+        inputWaits[index].push_back(user.finished);
+  tensor.addUser({frame->finished, port.isLocal && !needsCopy});
+  return {};
+}
+
+/// Binds the tensor's buffers to further slots, from which each lane takes its
+/// tile: from its own device where it can.
+Call::Copy Call::planCopy(const Tensor &tensor, uint32_t input) {
+  const Program::Port &port = program.inputs[input];
+  auto whole = collectives::Sharding::whole(port.type->shape.size());
+  const collectives::Sharding &from = tensor.tiles ? *tensor.tiles : whole;
+  const collectives::Sharding &to = port.sharding ? *port.sharding : whole;
+  uint32_t firstSlot = frame->bindings.size();
+  for (const Tensor::Shard &shard : tensor.shards)
+    frame->bindings.push_back(shard.buffer);
+
+  Copy copy{input};
+  for (uint32_t lane : lanes) {
+    std::vector<hal::Step> &steps = copy.steps.emplace_back();
+    for (uint32_t holder : from.findHolders(port.device + lane))
+      (void)collectives::forEachRun(
+          *port.type, {from, from.tileOf[holder]}, {to, to.tileOf[lane]},
+          [&](collectives::Run run) {
+            steps.emplace_back(hal::Transfer{
+                {firstSlot + holder, run.from, run.sizeBytes},
+                {program.slotOf(port, lane), run.to, run.sizeBytes}});
+            return Status();
+          });
+  }
+  return copy;
+}
+
+Status Call::checkRepeatedInput(std::span<Tensor *const> inputs,
+                                uint32_t index) const {
+  size_t first = std::ranges::find(inputs, inputs[index]) - inputs.begin();
+  if (program.inputs[first].donation < 0 && program.inputs[index].donation < 0)
+    return {};
+  return makeError(ErrorCode::InvalidArgument, "the same tensor is also input ",
+                   first, ", but a donated tensor can be passed only once");
+}
+
+std::unique_ptr<Tensor> Call::makeOutput(std::span<Tensor *const> inputs,
+                                         uint32_t index) {
+  const Program::Port &port = program.outputs[index];
+  std::span<const Ref<hal::Buffer>> buffers(&frame->bindings[port.slot], 1);
+  hal::Bindings shards;
+  if (port.sharding) {
+    for (uint32_t lane : lanes)
+      shards.push_back(frame->bindings[program.slotOf(port, lane)]);
+    buffers = shards;
+  }
+  auto ready = std::make_shared<hal::Timeline>();
+  outputTimelines[index] = ready;
+  auto output = std::make_unique<Tensor>(port.type, port.sharding, buffers,
+                                         hal::TimePoint{std::move(ready), 1});
+  // A donor's earlier users, which this call may not wait for, still count.
+  // The last user is this call, which is done with an output once it is ready.
+  if (port.donation >= 0 &&
+      inputs[port.donation]->shards[0].buffer == buffers[0]) {
+    const std::vector<Tensor::User> &users = inputs[port.donation]->users;
+    output->users.assign(users.begin(), users.end() - 1);
+  }
+  return output;
+}
+
+} // namespace weir::vm

@@ -1,0 +1,127 @@
+#include "runtime/vm/DeviceSet.h"
+
+#include "runtime/hal/Remote.h"
+#include "runtime/schema/FileFormat.h"
+#include "runtime/topology/Exchange.h"
+#include "runtime/vm/Scheduler.h"
+
+namespace weir::vm {
+
+Result<Ref<const DeviceSet>>
+DeviceSet::open(std::span<const hal::Driver> drivers, std::string_view names,
+                const Ref<hal::Communicator> &communicator) {
+  if (communicator && names == "none")
+    return join({}, communicator);
+  WEIR_ASSIGN(auto devices, hal::openDevices(drivers, names));
+  return join(devices, communicator);
+}
+
+Result<Ref<const DeviceSet>>
+DeviceSet::openDefault(std::span<const hal::Driver> drivers,
+                       const Module &module,
+                       const Ref<hal::Communicator> &communicator) {
+  uint32_t count = module.metadata().device_count();
+  if (communicator) {
+    uint32_t processes = communicator->processCount();
+    count = (count + processes - 1 - communicator->process()) / processes;
+  }
+  if (count == 0)
+    return join({}, communicator);
+
+  std::string causes;
+  for (const schema::Target *target : *module.metadata().targets()) {
+    // Processes that share a host spread out over its devices.
+    std::string name =
+        concat(target->name()->string_view(), communicator ? ":local" : "");
+    std::string names = name;
+    for (uint32_t i = 1; i < count; ++i)
+      names += concat(",", name);
+    auto devices = hal::openDevices(drivers, names);
+    if (devices.ok())
+      return join(*devices, communicator);
+    causes += concat("\n  ", name, ": ", devices.status().message());
+  }
+  return makeError(ErrorCode::Unavailable,
+                   "none of the module's targets is available:", causes);
+}
+
+Result<Ref<const DeviceSet>>
+DeviceSet::join(std::span<const Ref<hal::Device>> local,
+                const Ref<hal::Communicator> &communicator) {
+  auto own = topology::Process::describe(local);
+  WEIR_ASSIGN(topology::Topology all,
+              communicator ? topology::exchange(*communicator, std::move(own))
+                           : topology::Topology({std::move(own)}));
+  auto set = std::make_shared<DeviceSet>(std::move(all), communicator);
+  // Each queue's transfers have a tag of their own.
+  static_assert(hal::Communicator::FirstQueue + schema::kMaxDeviceCount <=
+                hal::Transport::kMaxTag);
+  if (size_t count = set->topology().deviceCount();
+      count > schema::kMaxDeviceCount)
+    return makeError(ErrorCode::Unsupported, "found ", count,
+                     " devices in all processes, expected at most ",
+                     schema::kMaxDeviceCount);
+  for (uint32_t process : set->topology().processOfDevices()) {
+    uint32_t id = set->size();
+    Ref<hal::Device> device;
+    if (process == set->process()) {
+      device = local[id - set->topology().firstDeviceOf(process)];
+    } else {
+      hal::DeviceInfo info = set->topology().device(id);
+      info.remoteProcess = process;
+      device = hal::makeRemoteDevice(std::move(info), communicator);
+    }
+    WEIR_ASSIGN(Ref<hal::Queue> queue, hal::Queue::create(device, id));
+    set->members.push_back(
+        {device, std::move(queue), std::make_shared<BufferPool>(device)});
+  }
+  set->callOrder = std::make_shared<Scheduler>(set->size());
+  if (communicator)
+    communicator->watchProgress(
+        [&devices = *set] { return devices.countLocalProgress(); });
+  return set;
+}
+
+DeviceSet::~DeviceSet() {
+  if (link)
+    link->watchProgress(nullptr);
+}
+
+/// Allocations are what shows progress while weights are loaded.
+uint64_t DeviceSet::countLocalProgress() const {
+  uint64_t count = 0;
+  for (const Member &member : members)
+    if (!member.device->isRemote())
+      count +=
+          member.queue->progress() + member.device->memoryUse().allocationCount;
+  return count;
+}
+
+Status DeviceSet::checkCount(const Module &module) const {
+  uint32_t needed = module.metadata().device_count();
+  if (needed == 1 || needed == size())
+    return {};
+  std::string names;
+  for (const schema::Function *function : *module.metadata().functions())
+    names += concat(names.empty() ? "'" : ", '",
+                    function->name()->string_view(), "'");
+  std::string shares;
+  if (link)
+    for (const topology::Process &each : layout.processes())
+      shares += concat(shares.empty() ? "" : " + ", each.devices.size());
+  return makeError(ErrorCode::InvalidArgument, "found ", size(),
+                   size() == 1 ? " device" : " devices",
+                   link ? concat(" in all processes (", shares, ")") : "",
+                   ", expected ", needed, " devices to run ", names,
+                   "; a device that is named twice counts twice");
+}
+
+std::string DeviceSet::describe(size_t index) const {
+  const hal::DeviceInfo &info = members[index].device->info();
+  return concat("device ", index, " (", info.name,
+                info.remoteProcess ? concat(" in process ", *info.remoteProcess)
+                                   : "",
+                ")");
+}
+
+} // namespace weir::vm

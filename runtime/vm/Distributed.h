@@ -1,0 +1,44 @@
+//===- Distributed.h - What keeps several processes on one path -----------===//
+// All processes run the same bytecode and submit the same work, which is how
+// their transfers meet: see `hal/Remote.h`.
+
+#pragma once
+
+#include "runtime/hal/Communicator.h"
+#include "runtime/hal/Device.h"
+#include "runtime/vm/Module.h"
+
+namespace weir::vm {
+
+/// Blocks until all processes have called it, and fails unless they all have
+/// the same module.
+Status checkSameModule(hal::Communicator &communicator, const Module &module);
+
+/// Fails the communicator, soon, unless the neighbouring process's next call is
+/// of the same function. Never waits.
+void checkSameCall(const Ref<hal::Communicator> &communicator,
+                   const Module &module, uint32_t function);
+
+/// Gives every process the scalars that each of them has.
+class ScalarExchange {
+public:
+  /// Starts to fetch the same range of each buffer. The local ones are ready.
+  static Result<ScalarExchange>
+  start(hal::Communicator &communicator,
+        std::span<const hal::Buffer *const> buffers,
+        const schema::Range &range);
+
+  /// When these have been reached, `operator[]` gives each buffer's scalar.
+  std::span<const hal::TimePoint> arrivals() const { return points; }
+  int32_t operator[](size_t index) const { return (*values)[index]; }
+
+private:
+  Ref<std::vector<int32_t>> values;
+  std::vector<hal::TimePoint> points;
+};
+
+/// Fails the communicator when one of `timelines` fails.
+void shareFailures(const Ref<hal::Communicator> &communicator,
+                   const Ref<hal::Timeline[]> &timelines, size_t count);
+
+} // namespace weir::vm

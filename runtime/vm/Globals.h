@@ -1,0 +1,50 @@
+//===- Globals.h - Turns weights and constants into device buffers --------===//
+
+#pragma once
+
+#include "runtime/io/TensorType.h"
+#include "runtime/vm/Kernels.h"
+
+namespace weir::vm {
+
+class BufferPool;
+
+/// Makes the globals of one device, one at a time, so that little more than the
+/// finished ones is ever resident, on the device or in mapped files.
+class GlobalLoader {
+public:
+  /// Keeps `module` and `kernels` by reference.
+  GlobalLoader(const Module &module, const Kernels &kernels, uint32_t device);
+
+  /// The most that `run` holds on the device at once.
+  uint64_t peakBytes() const;
+  /// Sets the entry of each weight that `run` reads.
+  void markWeights(std::vector<bool> &isNeeded) const;
+  /// Fills in this device's part of `globals`, and blocks until it is done.
+  /// Those are one lane's. `weights` are the module's, in its order.
+  Status run(std::span<const io::HostTensor> weights, BufferPool &pool,
+             std::span<Ref<hal::Buffer>> globals) const;
+
+private:
+  struct Job {
+    uint32_t global;
+    const schema::Initializer *initializer;
+    /// Its arena and then its sources, or nothing if it has no commands.
+    std::vector<uint64_t> temporaries;
+    uint64_t temporaryBytes = 0;
+  };
+
+  Status upload(const schema::Source &source,
+                std::span<const io::HostTensor> weights,
+                hal::Buffer &buffer) const;
+  Status runJob(const Job &job, std::span<const io::HostTensor> weights,
+                const hal::Bindings &bindings) const;
+
+  const Module &module;
+  const Kernels &kernels;
+  uint32_t device;
+  /// The hungriest first, while the device is still empty.
+  std::vector<Job> jobs;
+};
+
+} // namespace weir::vm

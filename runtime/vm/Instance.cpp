@@ -1,0 +1,165 @@
+#include "runtime/vm/Instance.h"
+
+#include "runtime/vm/Globals.h"
+#include "runtime/vm/Scheduler.h"
+
+namespace weir::vm {
+namespace {
+
+Status checkFit(const DeviceSet &devices, uint32_t device,
+                std::string_view work, uint64_t bytes) {
+  uint64_t limit = devices[device].device->info().memoryLimitBytes;
+  if (bytes <= limit)
+    return {};
+  return makeError(ErrorCode::OutOfMemory, work, " needs ", bytes, " bytes on ",
+                   devices.describe(device), ", which is limited to ", limit,
+                   "; compile with --split, or shard it, to spread the model "
+                   "over more devices, or raise the limit");
+}
+
+/// In the module's order. Those that are not needed are left empty.
+Result<std::vector<io::HostTensor>>
+findWeights(const Module &module, std::span<const io::Checkpoint> checkpoints,
+            const std::vector<bool> &isNeeded) {
+  const auto &declared = *module.metadata().weights();
+  std::vector<io::WantedWeight> wanted;
+  for (uint32_t i = 0; i < declared.size(); ++i)
+    if (isNeeded[i])
+      wanted.push_back({declared[i]->key()->str(),
+                        io::TensorType::from(*declared[i]->type())});
+  WEIR_ASSIGN(auto found, io::findWeights(checkpoints, wanted));
+  std::vector<io::HostTensor> weights(declared.size());
+  for (uint32_t i = 0, next = 0; i < declared.size(); ++i)
+    if (isNeeded[i])
+      weights[i] = std::move(found[next++]);
+  return weights;
+}
+
+Status checkInputs(const Program &program, std::span<Tensor *const> inputs) {
+  if (inputs.size() != program.inputs.size())
+    return makeError(ErrorCode::InvalidArgument, "found ", inputs.size(),
+                     " inputs, expected ", program.inputs.size(), " for '",
+                     program.function->name()->string_view(), "'");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const io::TensorType &expected = *program.inputs[i].type;
+    if (!inputs[i] || inputs[i]->type() != expected)
+      return makeError(ErrorCode::InvalidArgument, program.describeInput(i),
+                       ": found ", inputs[i] ? inputs[i]->type().str() : "NULL",
+                       ", expected ", expected.str());
+  }
+  return {};
+}
+
+} // namespace
+
+Result<Ref<Instance>>
+Instance::create(Ref<const Module> module, Ref<const DeviceSet> devices,
+                 std::span<const io::Checkpoint> checkpoints) {
+  auto instance = std::make_shared<Instance>();
+  instance->loadedModule = std::move(module);
+  instance->deviceSet = std::move(devices);
+  WEIR_TRY(hal::failTogether(instance->devices().communicator(),
+                             [&] { return instance->load(checkpoints); }));
+  return instance;
+}
+
+Status Instance::load(std::span<const io::Checkpoint> checkpoints) {
+  const Ref<hal::Communicator> &communicator = devices().communicator();
+  if (communicator)
+    WEIR_TRY(checkSameModule(*communicator, module()));
+  WEIR_TRY(devices().checkCount(module()));
+  WEIR_TRY(loadKernels());
+  WEIR_TRY(checkCallsFit());
+  WEIR_TRY(loadGlobals(checkpoints));
+  WEIR_TRY(preparePrograms());
+  // So that it is made in all processes, or in none.
+  return communicator ? communicator->allGather("").status() : Status();
+}
+
+Status Instance::loadKernels() {
+  for (uint32_t i = 0; i < module().metadata().device_count(); ++i) {
+    Result<Kernels> loaded = Kernels::load(module(), *devices()[i].device);
+    WEIR_TRY(loaded.status().withContext(devices().describe(i)));
+    kernels.push_back(*std::move(loaded));
+  }
+  return {};
+}
+
+Status Instance::checkCallsFit() const {
+  const auto &functions = *module().metadata().functions();
+  for (uint32_t index = 0; index < functions.size(); ++index) {
+    std::string work = concat("'", functions[index]->name()->c_str(), "'");
+    for (const schema::Target *each : *module().metadata().targets()) {
+      std::vector<uint64_t> peaks = module().peakBytes(index, each);
+      for (uint32_t device = 0; device < peaks.size(); ++device)
+        if (each == &target(device))
+          WEIR_TRY(checkFit(devices(), device, work, peaks[device]));
+    }
+  }
+  return {};
+}
+
+Status Instance::loadGlobals(std::span<const io::Checkpoint> checkpoints) {
+  std::vector<GlobalLoader> loaders;
+  std::vector<bool> isNeeded(module().metadata().weights()->size(),
+                             !devices().communicator());
+  for (uint32_t device = 0; device < kernels.size(); ++device) {
+    loaders.emplace_back(module(), kernels[device], device);
+    WEIR_TRY(checkFit(devices(), device, "repacking the weights at load",
+                      loaders.back().peakBytes()));
+    if (!devices()[device].device->isRemote())
+      loaders.back().markWeights(isNeeded);
+  }
+  WEIR_ASSIGN(auto weights, findWeights(module(), checkpoints, isNeeded));
+  size_t count = module().metadata().globals()->size();
+  globals.resize(count * countLanes(module().metadata()));
+  size_t stride = module().metadata().is_sharded() ? count : 0;
+  for (uint32_t device = 0; device < kernels.size(); ++device)
+    WEIR_TRY(loaders[device]
+                 .run(weights, *devices()[device].pool,
+                      std::span(globals).subspan(device * stride, count))
+                 .withContext("loading the weights"));
+  return {};
+}
+
+Status Instance::preparePrograms() {
+  // Each call in flight has a set of buffers, and the caller holds one more.
+  size_t sets = devices().scheduler().maxFrameCount() + 1;
+  auto reserve = [&](uint32_t device, uint64_t sizeBytes) {
+    reservations.emplace_back(devices()[device].pool, sizeBytes, sets);
+  };
+  Cliques cliques(devices());
+  for (uint32_t i = 0; i < module().metadata().functions()->size(); ++i) {
+    WEIR_ASSIGN(Program program,
+                Program::create(module(), i, kernels, cliques, globals));
+    for (uint32_t device = 0; device < kernels.size(); ++device)
+      reserve(device, program.arenaBytes[device]);
+    for (const auto *ports : {&program.inputs, &program.outputs})
+      for (const Program::Port &port : *ports)
+        for (uint32_t lane = 0; lane < program.laneCount; ++lane)
+          reserve(port.device + lane, port.sizeBytes);
+    programs.push_back(std::move(program));
+  }
+  return {};
+}
+
+Result<std::vector<std::unique_ptr<Tensor>>>
+Instance::call(uint32_t function, std::span<Tensor *const> inputs,
+               Ref<Trace> trace) {
+  const Program &program = programs[function];
+  const Ref<hal::Communicator> &communicator = devices().communicator();
+  std::vector<std::unique_ptr<Tensor>> outputs;
+  WEIR_TRY(hal::failTogether(communicator, [&]() -> Status {
+    WEIR_TRY(checkInputs(program, inputs));
+    if (communicator) {
+      WEIR_TRY(communicator->status());
+      checkSameCall(communicator, module(), function);
+    }
+    WEIR_ASSIGN(outputs, devices().scheduler().start(*this, program, inputs,
+                                                     std::move(trace)));
+    return {};
+  }));
+  return outputs;
+}
+
+} // namespace weir::vm

@@ -1,0 +1,59 @@
+//===- Instance.h - A module on its devices -------------------------------===//
+
+#pragma once
+
+#include "runtime/io/Safetensors.h"
+#include "runtime/vm/DeviceSet.h"
+#include "runtime/vm/Program.h"
+#include "runtime/vm/Tensor.h"
+#include "runtime/vm/Trace.h"
+
+namespace weir::vm {
+
+/// Kernels, recorded commands, and one copy of the globals for all functions.
+/// Threading: any thread may call any method.
+/// Ownership: it keeps its module and devices alive, and calls keep it alive.
+class Instance : public std::enable_shared_from_this<Instance> {
+public:
+  /// Checks the number of devices, their targets, their memory and the weights,
+  /// in that order. Then it makes the globals, and blocks until they are done.
+  static Result<Ref<Instance>>
+  create(Ref<const Module> module, Ref<const DeviceSet> devices,
+         std::span<const io::Checkpoint> checkpoints);
+
+  const Module &module() const { return *loadedModule; }
+  const DeviceSet &devices() const { return *deviceSet; }
+  /// The target that a logical device runs.
+  const schema::Target &target(uint32_t device) const {
+    return *kernels[device].target;
+  }
+
+  /// Starts a call of the module's function at `function`, as
+  /// `Scheduler::start` does. On error nothing was queued or consumed.
+  Result<std::vector<std::unique_ptr<Tensor>>>
+  call(uint32_t function, std::span<Tensor *const> inputs,
+       Ref<Trace> trace = nullptr);
+
+  /// Stops the calls that have started, at their next back edge.
+  void cancel() { ++cancellations; }
+  uint64_t cancellationCount() const { return cancellations; }
+
+private:
+  Status load(std::span<const io::Checkpoint> checkpoints);
+  Status loadKernels();
+  Status checkCallsFit() const;
+  Status loadGlobals(std::span<const io::Checkpoint> checkpoints);
+  Status preparePrograms();
+
+  Ref<const Module> loadedModule;
+  Ref<const DeviceSet> deviceSet;
+  /// For each logical device.
+  std::vector<Kernels> kernels;
+  /// Those of each lane in turn.
+  hal::Bindings globals;
+  std::vector<Program> programs;
+  std::vector<BufferPool::Reservation> reservations;
+  std::atomic<uint64_t> cancellations = 0;
+};
+
+} // namespace weir::vm

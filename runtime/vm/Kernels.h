@@ -1,0 +1,33 @@
+//===- Kernels.h - A module's target, loaded on one device ----------------===//
+
+#pragma once
+
+#include "runtime/hal/Device.h"
+#include "runtime/vm/Module.h"
+
+#include <functional>
+
+namespace weir::vm {
+
+/// The slot of a binding table that holds the buffer which a range names.
+using SlotOf = std::function<uint32_t(const schema::Range &)>;
+
+inline hal::Range toSlot(const schema::Range &range, const SlotOf &slotOf) {
+  return {slotOf(range), range.offset(), range.size()};
+}
+
+/// Ownership: `target` points into the module, which must outlive this.
+struct Kernels {
+  /// `Unsupported` if the module has no target for the device's driver, or the
+  /// device lacks something that the target requires.
+  static Result<Kernels> load(const Module &module, hal::Device &device);
+
+  /// The commands keep their indices, so a timing can be traced to its source.
+  Result<Ref<const hal::CommandBuffer>> record(const schema::CommandList &list,
+                                               const SlotOf &slotOf) const;
+
+  const schema::Target *target = nullptr;
+  Ref<const hal::Executable> executable;
+};
+
+} // namespace weir::vm

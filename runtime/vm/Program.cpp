@@ -1,0 +1,137 @@
+#include "runtime/vm/Program.h"
+
+#include <algorithm>
+
+namespace weir::vm {
+namespace {
+
+using schema::Opcode;
+
+template <typename Declaration>
+Program::Port makePort(const schema::Module &module, const Declaration &port,
+                       uint32_t slot) {
+  return {.type = std::make_shared<const io::TensorType>(
+              io::TensorType::from(*port.type())),
+          .sharding = port.sharding()
+                          ? std::make_shared<const collectives::Sharding>(
+                                getSharding(module, *port.sharding()))
+                          : nullptr,
+          .sizeBytes = sizeBytes(*port.type(), port.sharding()),
+          .device = port.device(),
+          .slot = slot};
+}
+
+void addPorts(const schema::Module &module, Program &program) {
+  uint32_t slot = countNamedDevices(module);
+  for (const schema::Input *input : *program.function->inputs())
+    program.inputs.push_back(makePort(module, *input, slot++));
+  for (const schema::Output *output : *program.function->outputs()) {
+    Program::Port port = makePort(module, *output, slot++);
+    if (output->donor() >= 0) {
+      Program::Port &donor = program.inputs[output->donor()];
+      donor.donation = static_cast<int32_t>(program.outputs.size());
+      port.donation = output->donor();
+      port.slot = donor.slot;
+    }
+    program.outputs.push_back(std::move(port));
+  }
+  program.firstGlobalSlot = slot;
+  program.slotsPerLane = slot + module.globals()->size();
+}
+
+/// A collective does not count: its device waits for all who read from it.
+void findRemoteUses(Program &program, const schema::Partition &partition) {
+  for (const schema::Step *step : *partition.steps()) {
+    const schema::Transfer *transfer = step->transfer();
+    if (!transfer)
+      continue;
+    for (const auto *range : {transfer->source(), transfer->destination()})
+      if (range->space() == schema::Space::Input) {
+        Program::Port &input = program.inputs[range->index()];
+        input.isLocal &= input.device == partition.device();
+      }
+  }
+}
+
+/// For each partition, the first instruction past all of its submissions that
+/// no later instruction jumps back across.
+std::vector<uint32_t> findPartitionEnds(const schema::Function &function) {
+  const auto &code = *function.code();
+  std::vector<uint32_t> ends(function.partitions()->size());
+  uint32_t cut = code.size(), lowestTarget = code.size();
+  for (uint32_t pc = code.size(); pc-- > 0;) {
+    const schema::Instruction &instruction = *code[pc];
+    Opcode opcode = instruction.opcode();
+    if (opcode == Opcode::Submit)
+      ends[instruction.a()] = std::max(ends[instruction.a()], cut);
+    if (opcode == Opcode::Jump || opcode == Opcode::JumpIfEqual)
+      lowestTarget = std::min(lowestTarget, instruction.b());
+    if (lowestTarget >= pc)
+      cut = pc;
+  }
+  return ends;
+}
+
+void addSettlements(Program &program) {
+  std::vector<uint32_t> ends = findPartitionEnds(*program.function);
+  for (uint32_t index = 0; index < program.outputs.size(); ++index) {
+    uint32_t from = 0;
+    for (uint32_t wait : *program.function->outputs()->Get(index)->waits())
+      from = std::max(from, ends[wait]);
+    program.settlements.push_back({from, index});
+  }
+  std::ranges::sort(program.settlements, {}, &Program::Settlement::from);
+}
+
+} // namespace
+
+Result<Program> Program::create(const Module &module, uint32_t index,
+                                std::span<const Kernels> kernels,
+                                Cliques &cliques,
+                                const hal::Bindings &globals) {
+  const schema::Module &metadata = module.metadata();
+  Program program;
+  program.function = metadata.functions()->Get(index);
+  program.index = index;
+  program.laneCount = countLanes(metadata);
+  for (uint32_t device = 0; device < kernels.size(); ++device)
+    program.arenaBytes.push_back(
+        kernels[device].target->functions()->Get(index)->arena_bytes()->Get(
+            metadata.is_sharded() ? 0 : device));
+  addPorts(metadata, program);
+  addSettlements(program);
+
+  auto global = globals.begin();
+  for (uint32_t lane = 0; lane < program.laneCount; ++lane) {
+    program.bindings.resize(program.bindings.size() + program.firstGlobalSlot);
+    while (program.bindings.size() < size_t{lane + 1} * program.slotsPerLane)
+      program.bindings.emplace_back(Ref<void>(), (global++)->get());
+  }
+  for (const schema::Partition *partition : *program.function->partitions()) {
+    findRemoteUses(program, *partition);
+    program.labels.push_back(
+        concat("partition ", program.phases.size(), " of '",
+               program.function->name()->string_view(), "'"));
+    WEIR_ASSIGN(auto phases,
+                makePhases(module, program, *partition, kernels, cliques));
+    program.phases.push_back(std::move(phases));
+  }
+  return program;
+}
+
+uint32_t Program::slotOf(const schema::Range &range, uint32_t lane) const {
+  if (range.space() == schema::Space::Input)
+    return slotOf(inputs[range.index()], lane);
+  if (range.space() == schema::Space::Output)
+    return slotOf(outputs[range.index()], lane);
+  return lane * slotsPerLane + range.index() +
+         (range.space() == schema::Space::Global ? firstGlobalSlot : 0);
+}
+
+std::string Program::describeInput(size_t index) const {
+  return concat("input ", index, " ('",
+                function->inputs()->Get(index)->name()->string_view(),
+                "') of '", function->name()->string_view(), "'");
+}
+
+} // namespace weir::vm

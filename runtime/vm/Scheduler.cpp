@@ -1,0 +1,108 @@
+#include "runtime/vm/Scheduler.h"
+
+namespace weir::vm {
+
+Result<std::vector<std::unique_ptr<Tensor>>>
+Scheduler::start(Instance &instance, const Program &program,
+                 std::span<Tensor *const> inputs, Ref<Trace> trace) {
+  // Made apart, so that joining `calls` cannot fail once inputs are consumed.
+  std::list<Call> entry;
+  Call &call = entry.emplace_back(instance, program, std::move(trace));
+  std::vector<std::unique_ptr<Tensor>> outputs;
+  bool isOldest = false;
+  {
+    std::scoped_lock admitting(admission);
+    WEIR_TRY(allocateFrame(call, instance, inputs));
+    // Calls must be ordered as they took their tensors, on all schedulers.
+    std::scoped_lock taking(Tensor::mutex());
+    WEIR_ASSIGN(outputs, call.exchange(inputs));
+    std::scoped_lock lock(mutex);
+    isOldest = calls.empty();
+    calls.splice(calls.end(), entry);
+  }
+  if (isOldest)
+    advance(&call);
+  return outputs;
+}
+
+Status Scheduler::allocateFrame(Call &call, Instance &instance,
+                                std::span<Tensor *const> inputs) {
+  for (size_t limit = maxFrames;;) {
+    size_t inFlight = waitForFewerFramesThan(limit);
+    // Waiting for a frame's buffers is better than freeing idle ones, which
+    // the next call would only allocate again.
+    Status status = call.allocate(instance, inputs,
+                                  inFlight ? BufferPool::Eviction::Forbidden
+                                           : BufferPool::Eviction::Allowed);
+    if (status.ok() || status.code() != ErrorCode::OutOfMemory || !inFlight)
+      return status;
+    limit = inFlight;
+  }
+}
+
+size_t Scheduler::waitForFewerFramesThan(size_t limit) {
+  if (frameCount >= limit) {
+    std::unique_lock lock(mutex);
+    frameRemoved.wait(lock, [&] { return frameCount < limit; });
+  }
+  return frameCount;
+}
+
+void Scheduler::removeFrame() {
+  std::scoped_lock lock(mutex);
+  --frameCount;
+  frameRemoved.notify_one();
+}
+
+void Scheduler::advance(Call *oldest) {
+  // Tiny work runs on this thread, which a long loop must not keep for itself.
+  constexpr int kMaxTurns = 64;
+  for (int turn = 0; oldest; ++turn) {
+    try {
+      if (turn == kMaxTurns)
+        return resumeOnQueue(*oldest);
+      Call::Pause pause = oldest->run();
+      if (pause && !pause->poll())
+        return resumeAfter(*pause, *oldest);
+      if (pause)
+        continue;
+    } catch (...) {
+      oldest->fail(currentException());
+      turn = 0;
+    }
+    oldest = removeOldest();
+  }
+}
+
+Call *Scheduler::removeOldest() {
+  std::list<Call> finished; // Destroyed after the lock is released.
+  std::scoped_lock lock(mutex);
+  finished.splice(finished.end(), calls, calls.begin());
+  return calls.empty() ? nullptr : &calls.front();
+}
+
+void Scheduler::resumeAfter(const hal::TimePoint &point, Call &oldest) {
+  // If the wait failed, the call finds that out as it looks again.
+  point.timeline->whenSettled(
+      point.value, [self = shared_from_this(), &oldest](const Status &) {
+        self->advance(&oldest);
+      });
+}
+
+void Scheduler::resumeOnQueue(Call &oldest) {
+  // A submission that cannot start at once is left to the queue's thread.
+  hal::TimePoint gate{std::make_shared<hal::Timeline>(), 1};
+  hal::TimePoint turn{std::make_shared<hal::Timeline>(), 1};
+  Status status =
+      oldest.latestQueue().submit({.waits = {&gate, 1}, .signal = turn});
+  assert(status.ok() && "a submission without steps is always valid");
+  try {
+    resumeAfter(turn, oldest);
+  } catch (...) {
+    gate.timeline->signal(gate.value);
+    throw;
+  }
+  gate.timeline->signal(gate.value);
+}
+
+} // namespace weir::vm

@@ -1,0 +1,60 @@
+//===- Scheduler.h - Puts the calls on a set of devices in one order ------===//
+// A queue runs its submissions in order, so one that waited for a later one
+// would wait for ever. Here a call submits nothing until every earlier call on
+// these devices has submitted all that it will, and it waits only for earlier
+// calls. The devices still overlap, since submitting runs far ahead of them.
+//
+// The scheduler has no thread. The oldest call is advanced by whichever thread
+// started it, or ended the wait that it was suspended on.
+
+#pragma once
+
+#include "runtime/vm/Call.h"
+
+#include <condition_variable>
+#include <list>
+
+namespace weir::vm {
+
+/// Threading: any thread may call any method.
+class Scheduler : public std::enable_shared_from_this<Scheduler> {
+public:
+  /// Enough frames for every stage of a pipeline to have its next call ready.
+  explicit Scheduler(size_t deviceCount) : maxFrames(2 * deviceCount + 1) {}
+
+  size_t maxFrameCount() const { return maxFrames; }
+
+  /// Queues a call whose inputs have the right types, and returns its outputs.
+  /// Blocks while earlier calls hold all the frames, or the memory for one.
+  Result<std::vector<std::unique_ptr<Tensor>>>
+  start(Instance &instance, const Program &program,
+        std::span<Tensor *const> inputs, Ref<Trace> trace);
+
+  /// Each `Frame` calls these, as it is made and as it is destroyed.
+  void addFrame() { ++frameCount; }
+  void removeFrame();
+
+private:
+  Status allocateFrame(Call &call, Instance &instance,
+                       std::span<Tensor *const> inputs);
+  size_t waitForFewerFramesThan(size_t limit);
+
+  /// Only one thread at a time is in these: the one that found `calls` empty,
+  /// or that it has passed the turn to.
+  void advance(Call *oldest);
+  Call *removeOldest();
+  void resumeAfter(const hal::TimePoint &point, Call &oldest);
+  void resumeOnQueue(Call &oldest);
+
+  const size_t maxFrames;
+  /// Held while a call gets its frame, so that the count can only fall.
+  std::mutex admission;
+  std::atomic<size_t> frameCount = 0;
+
+  std::mutex mutex;
+  std::condition_variable frameRemoved;
+  /// Those that have more to submit, oldest first. Guarded by `mutex`.
+  std::list<Call> calls;
+};
+
+} // namespace weir::vm

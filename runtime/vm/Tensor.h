@@ -1,0 +1,116 @@
+//===- Tensor.h - An array on a device, ready at some point in time -------===//
+
+#pragma once
+
+#include "runtime/collectives/Sharding.h"
+#include "runtime/hal/Communicator.h"
+#include "runtime/io/TensorType.h"
+#include "runtime/vm/BufferPool.h"
+
+namespace weir::vm {
+
+class DeviceSet;
+
+/// Fails unless an array of `type` has `found` bytes.
+Status checkSize(const io::TensorType &type, uint64_t found);
+
+/// Its contents never change, until a call that it is donated to consumes it.
+/// Threading: any thread may call the public methods.
+/// Ownership: it keeps its devices alive, and nothing else. Calls share its
+/// buffers, so it may be destroyed while they are in flight.
+class Tensor {
+public:
+  /// `bytes` must have the size of `type`.
+  static Result<std::unique_ptr<Tensor>>
+  create(BufferPool &pool, io::TensorType type,
+         std::span<const std::byte> bytes);
+
+  /// The same without a copy, or null if the device cannot use `bytes` where
+  /// they are. `lender` keeps them valid.
+  static Result<std::unique_ptr<Tensor>>
+  borrow(hal::Device &device, io::TensorType type,
+         std::span<const std::byte> bytes, Ref<const void> lender);
+
+  /// Puts a device's shard in its buffer.
+  using Fill =
+      std::function<Status(const Tensor &, uint32_t device, hal::Buffer &)>;
+  /// A tensor with a shard on each of `devices`.
+  static Result<std::unique_ptr<Tensor>>
+  createSharded(const DeviceSet &devices, io::TensorType type,
+                collectives::Sharding sharding, const Fill &fill);
+
+  /// Without a sharding, there is one buffer.
+  Tensor(Ref<const io::TensorType> type,
+         Ref<const collectives::Sharding> sharding,
+         std::span<const Ref<hal::Buffer>> buffers, hal::TimePoint ready);
+
+  const io::TensorType &type() const { return *tensorType; }
+  /// Null if it is all on one device.
+  const collectives::Sharding *sharding() const { return tiles.get(); }
+  /// Success once it has been computed, or the cause of its failure.
+  Status wait(std::chrono::nanoseconds timeout = hal::kForever) const;
+  /// Waits, then copies it out. `bytes` must have the size of its type.
+  Status read(std::span<std::byte> bytes) const;
+  /// The same from wherever it lies, by all processes together. `bytes` are
+  /// used only in `receiver`, which may be `hal::kEveryProcess`.
+  Status gather(hal::Communicator &communicator, uint32_t receiver,
+                std::span<std::byte> bytes) const;
+  /// As `read`, for one device's tile, padding included.
+  Status readShard(size_t device, std::span<std::byte> bytes) const;
+  /// Waits, then gives all of its bytes where they lie, or null if the host
+  /// cannot read them there, or they are sharded. They never change while the
+  /// result is held.
+  Result<Ref<const std::byte>> share() const;
+  /// Calls `callback` as `Timeline::whenSettled` does, even if the tensor is
+  /// gone by then.
+  Status whenSettled(hal::Timeline::Callback callback) const;
+
+private:
+  friend class Call;
+  friend class Scheduler;
+
+  /// A call, or a read by the host, that may still be touching the buffer.
+  struct User {
+    /// Reached when it is over, whether it failed or not.
+    hal::TimePoint finished;
+    /// Whether it touches the buffer only from the queue of the buffer's own
+    /// device, where later work is in order without waiting.
+    bool isLocal = false;
+  };
+
+  struct Shard {
+    /// Only to compare with: a consumed tensor lets its device go.
+    const hal::Device *device;
+    Ref<hal::Buffer> buffer;
+  };
+
+  /// Waits, then keeps calls from overwriting the buffers while `use` runs.
+  Status
+  withShards(const std::function<Status(std::span<const Shard>)> &use) const;
+
+  using Download =
+      std::function<Status(const hal::Buffer &, std::span<std::byte>)>;
+  /// Downloads each tile from the first device that has it from `start` on, and
+  /// puts it in its place, unless `bytes` is empty.
+  Status assemble(uint32_t start, const Download &download,
+                  std::span<std::byte> bytes) const;
+
+  /// Guards the buffers and `users` of every tensor. With just one, a call
+  /// takes all its inputs at once, and two calls can never wait for each other.
+  static std::mutex &mutex();
+  /// Also forgets those that have finished. Needs the mutex.
+  void addUser(User user) const;
+  Status checkNotConsumed() const;
+
+  const Ref<const io::TensorType> tensorType;
+  const Ref<const collectives::Sharding> tiles;
+  const hal::TimePoint ready;
+  std::atomic<bool> isConsumed = false;
+  /// The host may be reading the buffer, so a donation must copy it.
+  mutable std::atomic<bool> isShared = false;
+  std::vector<Shard> shards;
+  uint32_t firstLocalShard = 0;
+  mutable std::vector<User> users;
+};
+
+} // namespace weir::vm

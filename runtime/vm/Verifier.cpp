@@ -1,0 +1,533 @@
+#include "runtime/vm/Verifier.h"
+
+#include "runtime/io/TensorType.h"
+#include "runtime/schema/FileFormat.h"
+#include "runtime/vm/Module.h"
+
+#include <algorithm>
+#include <array>
+
+namespace weir::vm {
+namespace {
+
+using namespace schema;
+using Indices = flatbuffers::Vector<uint32_t>;
+
+template <typename... Parts>
+Status invalid(const Parts &...parts) {
+  return makeError(ErrorCode::Damaged, parts...);
+}
+
+Status checkIndex(std::string_view what, uint64_t index, uint64_t count) {
+  if (index < count)
+    return {};
+  return invalid("found ", what, " ", index, ", expected one below ", count);
+}
+
+Status checkIndices(std::string_view what, const Indices &indices,
+                    uint64_t count) {
+  for (uint32_t index : indices)
+    WEIR_TRY(checkIndex(what, index, count));
+  return {};
+}
+
+Status checkCount(std::string_view what, uint64_t found, uint64_t expected) {
+  if (found == expected)
+    return {};
+  return invalid("found ", found, " ", what, ", expected ", expected);
+}
+
+Status checkLimit(std::string_view what, uint64_t found, uint64_t limit) {
+  if (found <= limit)
+    return {};
+  return invalid("found ", found, " ", what, ", expected at most ", limit);
+}
+
+Status checkExtent(uint64_t offset, uint64_t size, uint64_t available) {
+  if (offset <= available && size <= available - offset)
+    return {};
+  return invalid("found ", size, " bytes at offset ", offset,
+                 ", expected them to lie within ", available, " bytes");
+}
+
+/// FlatBuffers' own verifier aligns a list only as its 4-byte length needs.
+template <typename T>
+Status checkAligned(std::string_view what, const flatbuffers::Vector<T> *list) {
+  if (!list || list->size() == 0 ||
+      reinterpret_cast<uintptr_t>(list->Data()) % 8 == 0)
+    return {};
+  return invalid("found ", what, " at an odd place, expected 8-byte alignment");
+}
+
+Status checkType(const TensorType &type) {
+  WEIR_TRY(checkAligned("a shape", type.shape()));
+  WEIR_TRY(checkLimit("dimensions", type.shape()->size(), kMaxRank));
+  WEIR_ASSIGN(uint64_t size, io::TensorType::from(type).sizeBytes());
+  return checkLimit("bytes", size, kMaxBufferBytes);
+}
+
+Status checkDeviceList(const schema::Module &module, uint32_t index) {
+  const auto *lists = module.device_lists();
+  WEIR_TRY(checkIndex("device list", index, lists ? lists->size() : 0));
+  return checkCount("entries in a device list",
+                    getDeviceList(module, index).size(), module.device_count());
+}
+
+Status checkSharding(const schema::Module &module, const TensorType &type,
+                     const Sharding *sharding) {
+  WEIR_TRY(checkCount("shardings", sharding != nullptr, module.is_sharded()));
+  if (!sharding)
+    return {};
+  WEIR_TRY(checkAligned("tiles", sharding->tiles()));
+  WEIR_TRY(checkDeviceList(module, sharding->tile_of()));
+  return getSharding(module, *sharding).check(type.shape()->size());
+}
+
+/// Checks all but where the ranges lie, and the combiner.
+Status checkExchange(const schema::Module &module,
+                     const Collective &collective) {
+  using enum CollectiveKind;
+  CollectiveKind kind = collective.kind();
+  if (!module.is_sharded() || kind > MAX ||
+      collective.reduction() > Reduction::MAX ||
+      collective.element() > ElementType::MAX ||
+      (kind <= ReduceScatter) == (collective.reduction() == Reduction::None))
+    return invalid("found a collective of no known kind");
+  WEIR_TRY(checkIndex("location", collective.location(),
+                      module.locations()->size()));
+  WEIR_TRY(checkDeviceList(module, collective.devices()));
+  uint64_t count = module.device_count(), members = collective.group_size();
+  std::vector<bool> isSeen(count);
+  for (int16_t device : getDeviceList(module, collective.devices())) {
+    if (kind == Permute && device == -1)
+      continue;
+    WEIR_TRY(checkIndex("device", device, count));
+    if (kind != Permute && isSeen[device])
+      return invalid("device ", device, " is in two groups");
+    isSeen[device] = true;
+  }
+  uint64_t pieces = collective.pieces();
+  if (pieces == 0 || pieces > members || count % members != 0 ||
+      (pieces != members && kind != AllReduce))
+    return invalid("found ", pieces, " pieces for groups of ", members);
+  uint64_t from = collective.source()->size(),
+           to = collective.destination()->size();
+  if (kind == Permute)
+    return checkCount("bytes of destination", to, from);
+  uint64_t piece = kind == AllGather ? from : from / pieces;
+  WEIR_TRY(checkCount("bytes of source", from,
+                      kind == AllGather ? piece : piece * pieces));
+  WEIR_TRY(checkCount("bytes of destination", to,
+                      kind == ReduceScatter ? piece : piece * pieces));
+  return checkCount("bytes of scratch", collective.scratch()->size(),
+                    kind == AllReduce       ? piece
+                    : kind == ReduceScatter ? piece + from
+                                            : 0);
+}
+
+Status inItem(const Status &status, std::string_view what, uint32_t index) {
+  return status.withContext(concat(what, " ", index));
+}
+
+/// Calls `check(item, index)` on each, and names the one that fails.
+template <typename Items, typename Check>
+Status checkEach(std::string_view what, const Items &items, Check check) {
+  for (uint32_t index = 0; index < items.size(); ++index)
+    if (Status status = check(*items.Get(index), index); !status.ok())
+      return inItem(status, what, index);
+  return {};
+}
+
+enum class Access : uint8_t { Absent, Read, Write };
+
+/// What a range may name.
+struct Memory {
+  uint64_t sizeBytes = 0;
+  uint32_t device = 0;
+  Access access = Access::Absent;
+};
+
+/// Checks one target's view of the module.
+class TargetVerifier {
+public:
+  TargetVerifier(const schema::Module &module, const Target &target,
+                 uint64_t blobBytes)
+      : module(module), target(target), blobBytes(blobBytes) {}
+
+  Status check();
+
+private:
+  Status checkKernel(const Kernel &kernel) const;
+  Status checkInitializer(const Initializer &initializer, uint32_t index);
+  Status checkSource(const Source &source) const;
+  Status checkFunction(const Function &function, const FunctionCode &code);
+  Status checkPartition(const Partition &partition, const FunctionCode &code);
+  Status checkTransfer(const Transfer &transfer, uint32_t device) const;
+  Status checkCollective(const Collective &collective,
+                         const FunctionCode &code) const;
+  Status checkCommands(const CommandList &list, uint32_t device) const;
+  Status checkCommand(const Command &command, uint32_t device) const;
+  Status checkCopy(const Range &source, uint32_t from, const Range &destination,
+                   uint32_t to) const;
+  Status checkRange(const Range &range, uint32_t device, Access access) const;
+
+  std::vector<Memory> &memoryIn(Space space) {
+    return memory[static_cast<size_t>(space)];
+  }
+
+  const schema::Module &module;
+  const Target &target;
+  uint64_t blobBytes;
+  /// By space and index, for the initializer or function being checked.
+  std::array<std::vector<Memory>, static_cast<size_t>(Space::MAX) + 1> memory;
+  /// While a partition is being checked, the inputs that it waits for.
+  const Indices *awaitedInputs = nullptr;
+};
+
+Status TargetVerifier::check() {
+  WEIR_TRY(
+      checkExtent(target.image()->offset(), target.image()->size(), blobBytes)
+          .withContext("image"));
+  WEIR_TRY(checkEach("kernel", *target.kernels(), [&](auto &kernel, uint32_t) {
+    return checkKernel(kernel);
+  }));
+  WEIR_TRY(checkCount("initializers", target.initializers()->size(),
+                      module.globals()->size()));
+  WEIR_TRY(checkCount("functions", target.functions()->size(),
+                      module.functions()->size()));
+
+  memoryIn(Space::Global).resize(module.globals()->size());
+  WEIR_TRY(checkEach("initializer", *target.initializers(),
+                     [&](auto &initializer, uint32_t index) {
+                       return checkInitializer(initializer, index);
+                     }));
+  for (Memory &global : memoryIn(Space::Global))
+    global.access = Access::Read;
+  return checkEach(
+      "function", *module.functions(), [&](auto &function, uint32_t index) {
+        return checkFunction(function, *target.functions()->Get(index));
+      });
+}
+
+Status TargetVerifier::checkKernel(const Kernel &kernel) const {
+  WEIR_TRY(checkCount("grid dimensions", kernel.grid()->size(), 3));
+  uint64_t workgroups = 1;
+  for (uint32_t extent : *kernel.grid()) {
+    workgroups *= extent;
+    WEIR_TRY(checkLimit("workgroups", workgroups, uint64_t{1} << 31));
+  }
+  WEIR_TRY(
+      checkLimit("results", kernel.result_count(), kernel.binding_count()));
+  return checkLimit("bytes of scratch", kernel.scratch_bytes(),
+                    kMaxBufferBytes);
+}
+
+Status TargetVerifier::checkInitializer(const Initializer &initializer,
+                                        uint32_t index) {
+  uint32_t device = module.globals()->Get(index)->device();
+  uint64_t size = initializer.size_bytes();
+  WEIR_TRY(checkLimit("bytes", std::max(size, initializer.arena_bytes()),
+                      kMaxBufferBytes));
+  std::vector<Memory> &sources = memoryIn(Space::Input);
+  sources.clear();
+  for (const Source *source : *initializer.sources()) {
+    WEIR_TRY(checkSource(*source));
+    sources.push_back({sourceBytes(module, *source), device, Access::Write});
+  }
+
+  // No initializer sees another's global, so they can run in any order.
+  Memory &global = memoryIn(Space::Global)[index];
+  global = {size, device, Access::Write};
+  if (hasCommands(initializer)) {
+    memoryIn(Space::Arena)
+        .assign(countNamedDevices(module),
+                {initializer.arena_bytes(), device, Access::Write});
+    WEIR_TRY(checkCommands(*initializer.commands(), device));
+  } else {
+    WEIR_TRY(checkCount("sources", sources.size(), 1));
+    WEIR_TRY(checkCount("bytes in its source", sources[0].sizeBytes, size));
+  }
+  global.access = Access::Absent;
+  return {};
+}
+
+Status TargetVerifier::checkSource(const Source &source) const {
+  if (source.is_per_device() && (source.weight() >= 0 || !module.is_sharded()))
+    return invalid("only a sharded module's constants may differ by device");
+  if (source.weight() >= 0) {
+    WEIR_TRY(checkIndex("weight", source.weight(), module.weights()->size()));
+    return checkSharding(module,
+                         *module.weights()->Get(source.weight())->type(),
+                         source.sharding());
+  }
+  const Blob *constant = source.constant();
+  if (!constant || source.sharding())
+    return invalid("found an empty source, expected a weight or a constant");
+  return checkExtent(constant->offset(), constant->size(), blobBytes);
+}
+
+Status TargetVerifier::checkFunction(const Function &function,
+                                     const FunctionCode &code) {
+  WEIR_TRY(checkAligned("arenas", code.arena_bytes()));
+  WEIR_TRY(checkCount("arenas", code.arena_bytes()->size(),
+                      countNamedDevices(module)));
+  for (Space space : {Space::Arena, Space::Input, Space::Output})
+    memoryIn(space).clear();
+  for (uint32_t device = 0; device < countNamedDevices(module); ++device) {
+    uint64_t size = code.arena_bytes()->Get(device);
+    WEIR_TRY(checkLimit("bytes of arena", size, kMaxBufferBytes));
+    memoryIn(Space::Arena).push_back({size, device, Access::Write});
+  }
+  for (const Input *input : *function.inputs())
+    memoryIn(Space::Input)
+        .push_back({sizeBytes(*input->type(), input->sharding()),
+                    input->device(), Access::Read});
+  for (const Output *output : *function.outputs()) {
+    bool hasDonor = output->donor() >= 0;
+    if (hasDonor)
+      memoryIn(Space::Input)[output->donor()].access = Access::Write;
+    memoryIn(Space::Output)
+        .push_back({sizeBytes(*output->type(), output->sharding()),
+                    output->device(),
+                    hasDonor ? Access::Absent : Access::Write});
+  }
+
+  WEIR_TRY(checkEach("partition", *function.partitions(),
+                     [&](auto &partition, uint32_t) {
+                       return checkPartition(partition, code);
+                     }));
+  return checkEach("read", *function.reads(), [&](auto &read, uint32_t) {
+    return checkRange(*read.range(), read.device(), Access::Read);
+  });
+}
+
+Status TargetVerifier::checkPartition(const Partition &partition,
+                                      const FunctionCode &code) {
+  awaitedInputs = partition.inputs();
+  Status status = checkEach(
+      "step", *partition.steps(), [&](const Step &step, uint32_t) -> Status {
+        if (step.collective())
+          return checkCollective(*step.collective(), code);
+        if (step.transfer())
+          return checkTransfer(*step.transfer(), partition.device());
+        WEIR_TRY(
+            checkIndex("segment", step.segment(), code.segments()->size()));
+        return checkCommands(*code.segments()->Get(step.segment()),
+                             partition.device());
+      });
+  awaitedInputs = nullptr;
+  return status;
+}
+
+Status TargetVerifier::checkTransfer(const Transfer &transfer,
+                                     uint32_t device) const {
+  if (device != transfer.from() && device != transfer.to())
+    return invalid("found a transfer run by device ", device, ", expected ",
+                   transfer.from(), " or ", transfer.to());
+  WEIR_TRY(
+      checkIndex("location", transfer.location(), module.locations()->size()));
+  return checkCopy(*transfer.source(), transfer.from(), *transfer.destination(),
+                   transfer.to());
+}
+
+Status TargetVerifier::checkCollective(const Collective &collective,
+                                       const FunctionCode &code) const {
+  WEIR_TRY(checkExchange(module, collective));
+  WEIR_TRY(checkRange(*collective.source(), 0, Access::Read));
+  WEIR_TRY(checkRange(*collective.destination(), 0, Access::Write));
+  if (collective.reduction() == Reduction::None)
+    return {};
+  WEIR_TRY(checkRange(*collective.scratch(), 0, Access::Write));
+  const Indices *combiners = code.combiners();
+  WEIR_TRY(checkIndex("combiner", collective.combiner(),
+                      combiners ? combiners->size() : 0));
+  uint32_t kernel = combiners->Get(collective.combiner());
+  WEIR_TRY(checkIndex("kernel", kernel, target.kernels()->size()));
+  return checkCount("bindings of a combiner",
+                    target.kernels()->Get(kernel)->binding_count(), 3);
+}
+
+Status TargetVerifier::checkCommands(const CommandList &list,
+                                     uint32_t device) const {
+  return checkEach("command", *list.commands(), [&](auto &command, uint32_t) {
+    return checkCommand(command, device);
+  });
+}
+
+Status TargetVerifier::checkCommand(const Command &command,
+                                    uint32_t device) const {
+  const auto *ranges = command.ranges();
+  WEIR_TRY(checkAligned("ranges", ranges));
+  uint32_t rangeCount = ranges ? ranges->size() : 0;
+  WEIR_TRY(checkIndex("command kind", static_cast<uint64_t>(command.kind()),
+                      static_cast<uint64_t>(CommandKind::MAX) + 1));
+  if (command.kind() == CommandKind::Barrier)
+    return checkCount("ranges", rangeCount, 0);
+  WEIR_TRY(
+      checkIndex("location", command.location(), module.locations()->size()));
+  if (command.kind() == CommandKind::Copy) {
+    WEIR_TRY(checkCount("ranges", rangeCount, 2));
+    return checkCopy(*ranges->Get(0), device, *ranges->Get(1), device);
+  }
+  WEIR_TRY(checkIndex("kernel", command.kernel(), target.kernels()->size()));
+  const Kernel &kernel = *target.kernels()->Get(command.kernel());
+  WEIR_TRY(checkCount("ranges", rangeCount, kernel.binding_count()));
+  for (uint32_t i = 0; i < rangeCount; ++i) {
+    bool isResult = rangeCount - i <= kernel.result_count();
+    WEIR_TRY(checkRange(*ranges->Get(i), device,
+                        isResult ? Access::Write : Access::Read));
+  }
+  return {};
+}
+
+Status TargetVerifier::checkCopy(const Range &source, uint32_t from,
+                                 const Range &destination, uint32_t to) const {
+  WEIR_TRY(checkRange(source, from, Access::Read));
+  WEIR_TRY(checkRange(destination, to, Access::Write));
+  return checkCount("bytes of destination", destination.size(), source.size());
+}
+
+Status TargetVerifier::checkRange(const Range &range, uint32_t device,
+                                  Access access) const {
+  auto space = static_cast<size_t>(range.space());
+  WEIR_TRY(checkIndex("space", space, memory.size()));
+  std::string_view name = EnumNameSpace(range.space());
+  WEIR_TRY(checkIndex(name, range.index(), memory[space].size()));
+  const Memory &found = memory[space][range.index()];
+  if (found.access < access)
+    return invalid(name, " ", range.index(), " cannot be ",
+                   access == Access::Write ? "written" : "used", " here");
+  if (found.device != device)
+    return invalid("found ", name, " ", range.index(), " on device ",
+                   found.device, ", expected device ", device);
+  if (range.space() == Space::Input && awaitedInputs &&
+      std::find(awaitedInputs->begin(), awaitedInputs->end(), range.index()) ==
+          awaitedInputs->end())
+    return invalid("input ", range.index(), " is used, but not waited for");
+  return checkExtent(range.offset(), range.size(), found.sizeBytes);
+}
+
+// What all targets share.
+
+Status checkDonor(const Function &function, const Output &output,
+                  std::vector<bool> &isDonated) {
+  WEIR_TRY(checkIndex("donor", output.donor(), function.inputs()->size()));
+  if (isDonated[output.donor()])
+    return invalid("input ", output.donor(), " is donated twice");
+  isDonated[output.donor()] = true;
+  const Input &donor = *function.inputs()->Get(output.donor());
+  if (donor.device() != output.device())
+    return invalid("found its donor on device ", donor.device(),
+                   ", expected device ", output.device());
+  return checkCount("bytes in its donor",
+                    sizeBytes(*donor.type(), donor.sharding()),
+                    sizeBytes(*output.type(), output.sharding()));
+}
+
+Status checkSignature(const schema::Module &module, const Function &function) {
+  auto checkPort = [&](auto &port, uint32_t) -> Status {
+    WEIR_TRY(checkIndex("device", port.device(), countNamedDevices(module)));
+    WEIR_TRY(checkType(*port.type()));
+    return checkSharding(module, *port.type(), port.sharding());
+  };
+  WEIR_TRY(checkEach("input", *function.inputs(), checkPort));
+  std::vector<bool> isDonated(function.inputs()->size());
+  return checkEach("output", *function.outputs(),
+                   [&](const Output &output, uint32_t index) -> Status {
+                     WEIR_TRY(checkPort(output, index));
+                     if (output.donor() >= 0)
+                       WEIR_TRY(checkDonor(function, output, isDonated));
+                     return checkIndices("partition", *output.waits(),
+                                         function.partitions()->size());
+                   });
+}
+
+Status checkSchedule(const Function &function, uint32_t deviceCount) {
+  uint32_t count = function.partitions()->size();
+  WEIR_TRY(checkEach(
+      "partition", *function.partitions(),
+      [&](const Partition &partition, uint32_t) -> Status {
+        WEIR_TRY(checkIndex("device", partition.device(), deviceCount));
+        WEIR_TRY(checkIndices("partition", *partition.waits(), count));
+        WEIR_TRY(checkIndices("partition", *partition.extra_waits(), count));
+        return checkIndices("input", *partition.inputs(),
+                            function.inputs()->size());
+      }));
+  return checkEach(
+      "read", *function.reads(), [&](const Read &read, uint32_t) -> Status {
+        uint64_t size = read.range()->size();
+        if (size != 1 && size != 4)
+          return invalid("found ", size, " bytes, expected 1 or 4");
+        return checkIndices("partition", *read.waits(), count);
+      });
+}
+
+Status checkInstruction(const Function &function, const Instruction &current) {
+  auto checkRegister = [&] {
+    return checkIndex("register", current.a(), function.register_count());
+  };
+  switch (current.opcode()) {
+  case Opcode::Return:
+    return {};
+  case Opcode::Submit:
+    return checkIndex("partition", current.a(), function.partitions()->size());
+  case Opcode::Read:
+    WEIR_TRY(checkRegister());
+    return checkIndex("read", current.b(), function.reads()->size());
+  case Opcode::Set:
+  case Opcode::Add:
+    return checkRegister();
+  case Opcode::JumpIfEqual:
+    WEIR_TRY(checkRegister());
+    [[fallthrough]];
+  case Opcode::Jump:
+    return checkIndex("jump target", current.b(), function.code()->size());
+  }
+  return checkIndex("opcode", static_cast<uint64_t>(current.opcode()),
+                    static_cast<uint64_t>(Opcode::MAX) + 1);
+}
+
+Status checkCode(const Function &function) {
+  WEIR_TRY(
+      checkLimit("registers", function.register_count(), kMaxRegisterCount));
+  const auto &code = *function.code();
+  WEIR_TRY(checkAligned("bytecode", &code));
+  WEIR_TRY(checkEach("instruction", code, [&](auto &current, uint32_t) {
+    return checkInstruction(function, current);
+  }));
+  if (code.size() > 0) {
+    Opcode last = code.Get(code.size() - 1)->opcode();
+    if (last == Opcode::Return || last == Opcode::Jump)
+      return {};
+  }
+  return invalid("the code runs past its end");
+}
+
+} // namespace
+
+Status verify(const schema::Module &module, uint64_t blobBytes) {
+  uint32_t deviceCount = module.device_count();
+  WEIR_TRY(checkLimit("devices", deviceCount, schema::kMaxDeviceCount));
+  if (deviceCount == 0 || module.targets()->size() == 0)
+    return invalid("found ", deviceCount, " devices and ",
+                   module.targets()->size(),
+                   " targets, expected at least one of each");
+  WEIR_TRY(checkEach("weight", *module.weights(), [](auto &weight, uint32_t) {
+    return checkType(*weight.type());
+  }));
+  WEIR_TRY(checkEach("global", *module.globals(), [&](auto &global, uint32_t) {
+    return checkIndex("device", global.device(), countNamedDevices(module));
+  }));
+  WEIR_TRY(checkEach("function", *module.functions(),
+                     [&](const Function &function, uint32_t) -> Status {
+                       WEIR_TRY(checkSignature(module, function));
+                       WEIR_TRY(
+                           checkSchedule(function, countNamedDevices(module)));
+                       return checkCode(function);
+                     }));
+  return checkEach("target", *module.targets(), [&](auto &target, uint32_t) {
+    return TargetVerifier(module, target, blobBytes).check();
+  });
+}
+
+} // namespace weir::vm
