@@ -1,0 +1,13 @@
+weir_keep_runtime_small()
+
+add_subdirectory(cpu)
+weir_library(weir_drivers DEPENDS weir_hal weir_cpu_driver)
+if(WEIR_BUILD_VULKAN)
+  add_subdirectory(vulkan)
+endif()
+if(WEIR_BUILD_MPI)
+  add_subdirectory(mpi)
+endif()
+if(WEIR_BUILD_CUDA)
+  add_subdirectory(cuda)
+endif()

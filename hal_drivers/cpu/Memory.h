@@ -1,0 +1,25 @@
+//===- Memory.h - Aligned memory for buffers and scratch ------------------===//
+
+#pragma once
+
+#include "runtime/base/Status.h"
+
+#include <cstddef>
+
+namespace weir::hal::cpu {
+
+inline constexpr size_t kCacheLineBytes = 64;
+
+struct MemoryDeleter {
+  /// Zero if the memory came from the heap.
+  size_t mappedBytes = 0;
+  void operator()(std::byte *start) const;
+};
+
+using Memory = std::unique_ptr<std::byte, MemoryDeleter>;
+
+/// Whole cache lines, and at least one. Large blocks get huge pages where the
+/// system has them, and go back to it when they are freed.
+Result<Memory> allocateMemory(uint64_t sizeBytes);
+
+} // namespace weir::hal::cpu

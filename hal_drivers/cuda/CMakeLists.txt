@@ -1,0 +1,21 @@
+# libcuda is opened at run time, so only the toolkit's headers are needed here.
+find_path(WEIR_CUDA_INCLUDE_DIR cudaTypedefs.h
+  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
+if(NOT WEIR_CUDA_INCLUDE_DIR)
+  message(STATUS "Leaving out the CUDA driver, since the toolkit's headers were not found")
+  return()
+endif()
+
+weir_library(weir_cuda_driver DEPENDS weir_hal ${CMAKE_DL_LIBS})
+target_include_directories(weir_cuda_driver SYSTEM PUBLIC ${WEIR_CUDA_INCLUDE_DIR})
+target_compile_definitions(weir_cuda_driver INTERFACE WEIR_HAS_CUDA)
+
+# So is libnccl.
+find_path(WEIR_NCCL_INCLUDE_DIR nccl.h HINTS ${WEIR_CUDA_INCLUDE_DIR})
+if(WEIR_NCCL_INCLUDE_DIR)
+  target_include_directories(weir_cuda_driver SYSTEM PUBLIC ${WEIR_NCCL_INCLUDE_DIR})
+  target_compile_definitions(weir_cuda_driver PUBLIC WEIR_HAS_NCCL)
+else()
+  set_source_files_properties(Nccl.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()
+target_link_libraries(weir_drivers PUBLIC weir_cuda_driver)

@@ -1,0 +1,169 @@
+#include "hal_drivers/cuda/CudaCommandBuffer.h"
+
+#include "hal_drivers/cuda/CudaBuffer.h"
+
+namespace weir::hal::cuda {
+
+CudaCommandBuffer::CudaCommandBuffer(ComputeStream &stream,
+                                     const CudaExecutable *executable,
+                                     std::span<const Command> commands)
+    : stream(stream) {
+  bool followsBarrier = false;
+  for (uint32_t index = 0; index < commands.size(); ++index) {
+    const Command &command = commands[index];
+    if (command.kind == Command::Kind::Barrier) {
+      followsBarrier = true;
+      continue;
+    }
+    // CUDA refuses an empty grid, and an empty copy in a graph.
+    CUDA_KERNEL_NODE_PARAMS_v1 launch{};
+    if (command.kind == Command::Kind::Dispatch)
+      launch = executable->launchOf(command.kernel);
+    if (launch.func ? !launch.gridDimX || !launch.gridDimY || !launch.gridDimZ
+                    : command.ranges[0].size == 0)
+      continue;
+    Node &node = nodes.emplace_back(Node{
+        index, std::exchange(followsBarrier, false), command.ranges, launch});
+    node.addresses.resize(node.ranges.size());
+    for (CUdeviceptr &address : node.addresses)
+      node.parameters.push_back(&address);
+    node.launch.kernelParams = node.parameters.data();
+  }
+}
+
+void CudaCommandBuffer::Node::bind(const Bindings &bindings) {
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const auto &buffer = static_cast<CudaBuffer &>(*bindings[ranges[i].slot]);
+    CUdeviceptr address = buffer.address() + ranges[i].offset;
+    isStale |= std::exchange(addresses[i], address) != address;
+  }
+}
+
+CUDA_MEMCPY3D CudaCommandBuffer::Node::describeCopy() const {
+  return {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+          .srcDevice = addresses[0],
+          .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+          .dstDevice = addresses[1],
+          .WidthInBytes = ranges[0].size,
+          .Height = 1,
+          .Depth = 1};
+}
+
+Status CudaCommandBuffer::launch(const Node &node) const {
+  const CUDA_KERNEL_NODE_PARAMS_v1 &it = node.launch;
+  if (!it.func)
+    return WEIR_CU(MemcpyDtoDAsync, node.addresses[1], node.addresses[0],
+                   node.ranges[0].size, stream.handle());
+  return WEIR_CU(LaunchKernel, it.func, it.gridDimX, it.gridDimY, it.gridDimZ,
+                 it.blockDimX, it.blockDimY, it.blockDimZ, it.sharedMemBytes,
+                 stream.handle(), it.kernelParams, nullptr);
+}
+
+Status CudaCommandBuffer::buildGraph() const {
+  CUgraph made = nullptr;
+  WEIR_TRY(WEIR_CU(GraphCreate, &made, 0));
+  graph = {stream.context(), made};
+  // Each node depends on the one node that ends the wave before its own.
+  std::vector<CUgraphNode> before, wave;
+  for (Node &node : nodes) {
+    if (node.followsBarrier) {
+      before = std::exchange(wave, {});
+      if (before.size() > 1) {
+        CUgraphNode join = nullptr;
+        WEIR_TRY(WEIR_CU(GraphAddEmptyNode, &join, made, before.data(),
+                         before.size()));
+        before = {join};
+      }
+    }
+    const CUgraphNode *dependency = before.empty() ? nullptr : before.data();
+    if (node.launch.func) {
+      WEIR_TRY(WEIR_CU(GraphAddKernelNode, &node.handle, made, dependency,
+                       before.size(), &node.launch));
+    } else {
+      CUDA_MEMCPY3D copy = node.describeCopy();
+      WEIR_TRY(WEIR_CU(GraphAddMemcpyNode, &node.handle, made, dependency,
+                       before.size(), &copy, stream.context()->handle()));
+    }
+    node.isStale = false;
+    wave.push_back(node.handle);
+  }
+  CUgraphExec instantiated = nullptr;
+  WEIR_TRY(WEIR_CU(GraphInstantiateWithFlags, &instantiated, made, 0));
+  instance = {stream.context(), instantiated};
+  return {};
+}
+
+/// Launches that are already queued keep the addresses that they had.
+Status CudaCommandBuffer::patchGraph() const {
+  for (Node &node : nodes) {
+    if (!node.isStale)
+      continue;
+    if (node.launch.func) {
+      WEIR_TRY(WEIR_CU(GraphExecKernelNodeSetParams, instance.get(),
+                       node.handle, &node.launch));
+    } else {
+      // CUDA refuses to patch a copy whose memory is mapped in another way.
+      CUDA_MEMCPY3D copy = node.describeCopy();
+      if (api().GraphExecMemcpyNodeSetParams(instance.get(), node.handle, &copy,
+                                             stream.context()->handle()) !=
+          CUDA_SUCCESS) {
+        instance = {};
+        return buildGraph();
+      }
+    }
+    node.isStale = false;
+  }
+  return {};
+}
+
+Status CudaCommandBuffer::start(const Bindings &bindings) const {
+  if (nodes.empty())
+    return {};
+  std::scoped_lock lock(mutex);
+  for (Node &node : nodes)
+    node.bind(bindings);
+  return stream.context()->with([&] {
+    if (nodes.size() == 1)
+      return launch(nodes[0]);
+    WEIR_TRY(instance ? patchGraph() : buildGraph());
+    return WEIR_CU(GraphLaunch, instance.get(), stream.handle());
+  });
+}
+
+Status CudaCommandBuffer::runTimed(const Bindings &bindings,
+                                   std::vector<Timing> &timings) const {
+  std::vector<Event> events;
+  for (size_t i = 0; i <= nodes.size(); ++i) {
+    WEIR_ASSIGN(Event event, makeEvent(stream.context(), /*isTimed=*/true));
+    events.push_back(std::move(event));
+  }
+  // The stream is idle, so the first event ties the GPU's clock to the host's.
+  int64_t originNs = nowNs(), beginNs = originNs;
+  WEIR_TRY(WEIR_CU(EventRecord, events[0].get(), stream.handle()));
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    nodes[i].bind(bindings);
+    WEIR_TRY(launch(nodes[i]));
+    WEIR_TRY(WEIR_CU(EventRecord, events[i + 1].get(), stream.handle()));
+  }
+  WEIR_TRY(waitFor(events.back()));
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    float milliseconds = 0;
+    WEIR_TRY(WEIR_CU(EventElapsedTime, &milliseconds, events[0].get(),
+                     events[i + 1].get()));
+    int64_t endNs = originNs + static_cast<int64_t>(milliseconds * 1e6);
+    timings.push_back({0, nodes[i].command, beginNs, endNs});
+    beginNs = endNs;
+  }
+  return {};
+}
+
+Status CudaCommandBuffer::run(const Bindings &bindings,
+                              std::vector<Timing> *timings) const {
+  if (!timings)
+    return stream.finish(start(bindings));
+  std::scoped_lock lock(mutex);
+  return stream.finish(
+      stream.context()->with([&] { return runTimed(bindings, *timings); }));
+}
+
+} // namespace weir::hal::cuda

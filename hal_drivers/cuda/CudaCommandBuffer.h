@@ -1,0 +1,56 @@
+//===- CudaCommandBuffer.h - Commands, replayed as a CUDA graph -----------===//
+// The graph is built at the first run, when there are addresses to put in it.
+// Later runs patch only the nodes whose addresses have changed.
+
+#pragma once
+
+#include "hal_drivers/cuda/ComputeStream.h"
+#include "hal_drivers/cuda/CudaExecutable.h"
+
+namespace weir::hal::cuda {
+
+class CudaCommandBuffer final : public CommandBuffer {
+public:
+  CudaCommandBuffer(ComputeStream &stream, const CudaExecutable *executable,
+                    std::span<const Command> commands);
+
+  /// Queues the commands on the device's stream, without waiting for them.
+  Status start(const Bindings &bindings) const;
+
+  Status run(const Bindings &bindings,
+             std::vector<Timing> *timings) const override;
+  bool isTiny() const override { return false; }
+
+private:
+  /// A dispatch or a copy that is not empty.
+  struct Node {
+    uint32_t command;
+    bool followsBarrier;
+    std::vector<Range> ranges;
+    /// Its `func` is null for a copy.
+    CUDA_KERNEL_NODE_PARAMS_v1 launch{};
+    /// The address of each range, and where `launch` finds each address.
+    std::vector<CUdeviceptr> addresses;
+    std::vector<void *> parameters;
+    CUgraphNode handle = nullptr;
+    /// Whether the graph's instance has other addresses than `addresses`.
+    bool isStale = false;
+
+    void bind(const Bindings &bindings);
+    CUDA_MEMCPY3D describeCopy() const;
+  };
+
+  Status launch(const Node &node) const;
+  Status buildGraph() const;
+  Status patchGraph() const;
+  Status runTimed(const Bindings &bindings, std::vector<Timing> &timings) const;
+
+  ComputeStream &stream;
+  /// Guards all below, which is a cache of the last bindings.
+  mutable std::mutex mutex;
+  mutable std::vector<Node> nodes;
+  mutable Owned<CUgraph, &Api::GraphDestroy> graph;
+  mutable Owned<CUgraphExec, &Api::GraphExecDestroy> instance;
+};
+
+} // namespace weir::hal::cuda

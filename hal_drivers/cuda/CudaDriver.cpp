@@ -1,0 +1,111 @@
+#include "hal_drivers/cuda/CudaDriver.h"
+
+#include "hal_drivers/cuda/CudaBuffer.h"
+#include "hal_drivers/cuda/CudaCommandBuffer.h"
+#include "hal_drivers/cuda/Nccl.h"
+
+#include <algorithm>
+
+namespace weir::hal::cuda {
+namespace {
+
+constexpr std::array<std::string_view, 2> kOptionKeys = {"peer", "nccl"};
+/// The pool keeps at most this share of the device's memory idle.
+constexpr uint64_t kIdleShare = 32;
+
+class CudaDevice final : public Device {
+public:
+  CudaDevice(DeviceInfo description, const Ref<const Context> &context,
+             Stream stream, [[maybe_unused]] bool allowNccl)
+      : Device(std::move(description)),
+        memory{context,
+               MemoryPool(context, info().memoryLimitBytes / kIdleShare),
+               CopyStream(context)},
+        compute(context, std::move(stream)) {
+#ifdef WEIR_HAS_NCCL
+    if (allowNccl)
+      nccl = makeNcclMaker(context);
+#endif
+  }
+
+  NativeQueue *nativeQueue() override { return &compute; }
+  CliqueMaker *cliqueMaker() override { return nccl.get(); }
+
+private:
+  Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) override {
+    Result<Allocation> taken = memory.pool.take(sizeBytes);
+    if (!taken.ok())
+      return taken.status().withContext(concat(
+          "device '", info().name, "' cannot allocate ", sizeBytes, " bytes"));
+    return std::make_shared<CudaBuffer>(memory, *std::move(taken), sizeBytes);
+  }
+
+  Result<Ref<Executable>>
+  makeExecutable(std::span<const std::byte> image,
+                 std::span<const std::string> requirements,
+                 std::span<const Kernel> kernels) override {
+    return CudaExecutable::load(memory.context, image, requirements, kernels);
+  }
+
+  Result<Ref<CommandBuffer>>
+  makeCommandBuffer(const Executable *executable,
+                    std::span<const Command> commands) override {
+    return std::make_shared<CudaCommandBuffer>(
+        compute, static_cast<const CudaExecutable *>(executable), commands);
+  }
+
+  Memory memory;
+  ComputeStream compute;
+  std::unique_ptr<CliqueMaker> nccl;
+};
+
+Result<uint32_t> countDevices() {
+  WEIR_TRY(loadApi());
+  int count = 0;
+  WEIR_TRY(WEIR_CU(DeviceGetCount, &count));
+  return count;
+}
+
+Status describe(const Context &context, bool allowPeers, DeviceInfo &info) {
+  size_t totalBytes = 0;
+  WEIR_TRY(WEIR_CU(DeviceTotalMem, &totalBytes, context.device()));
+  info.memoryLimitBytes = std::min<uint64_t>(info.memoryLimitBytes, totalBytes);
+  std::array<char, 256> model{};
+  WEIR_TRY(
+      WEIR_CU(DeviceGetName, model.data(), model.size() - 1, context.device()));
+  info.model = model.data();
+  WEIR_ASSIGN(int architecture, getArchitecture(context));
+  info.capabilities = {concat("sm_", architecture)};
+
+  WEIR_ASSIGN(uint32_t count, countDevices());
+  for (uint32_t ordinal = 0; allowPeers && ordinal < count; ++ordinal) {
+    CUdevice other = 0;
+    WEIR_TRY(WEIR_CU(DeviceGet, &other, static_cast<int>(ordinal)));
+    if (canLink(context.device(), other))
+      info.peerOrdinals.push_back(ordinal);
+  }
+  return {};
+}
+
+Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
+                         std::span<const DeviceOption> options) {
+  bool allowPeers = true, allowNccl = true;
+  for (const DeviceOption &option : options) {
+    bool &isAllowed = option.key == "peer" ? allowPeers : allowNccl;
+    WEIR_ASSIGN(isAllowed, option.asInteger(0, 1));
+  }
+  CUdevice gpu = 0;
+  WEIR_TRY(WEIR_CU(DeviceGet, &gpu, static_cast<int>(ordinal)));
+  WEIR_ASSIGN(Ref<const Context> context, Context::open(gpu, allowPeers));
+  WEIR_TRY(describe(*context, allowPeers, info));
+  WEIR_ASSIGN(Stream stream,
+              context->with([&] { return makeStream(context); }));
+  return std::make_shared<CudaDevice>(std::move(info), context,
+                                      std::move(stream), allowNccl);
+}
+
+} // namespace
+
+Driver driver() { return {"cuda", kOptionKeys, countDevices, open}; }
+
+} // namespace weir::hal::cuda

@@ -1,0 +1,102 @@
+#include "hal_drivers/cuda/CudaExecutable.h"
+
+#include "runtime/base/System.h"
+
+namespace weir::hal::cuda {
+
+Result<int> getArchitecture(const Context &context) {
+  WEIR_ASSIGN(int major,
+              context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
+  WEIR_ASSIGN(int minor,
+              context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  return major * 10 + minor;
+}
+
+static Status checkRequirement(const Context &context,
+                               std::string_view requirement) {
+  WEIR_ASSIGN(uint64_t found, getArchitecture(context));
+  std::optional<uint64_t> needed = requirement.starts_with("sm_")
+                                       ? parseUnsigned(requirement.substr(3))
+                                       : std::nullopt;
+  if (needed && *needed <= found)
+    return {};
+  return makeError(ErrorCode::Unsupported, "the CUDA kernels need ",
+                   requirement, ", but this GPU is sm_", found,
+                   "; compile with --cuda-arch sm_", found);
+}
+
+Status CudaExecutable::compile(const Ref<const Context> &context,
+                               std::span<const std::byte> image) {
+  // PTX is passed as a C string.
+  std::string text(reinterpret_cast<const char *>(image.data()), image.size());
+  std::array<char, 2048> log{};
+  std::array options = {CU_JIT_ERROR_LOG_BUFFER,
+                        CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): how CUDA takes a number.
+  auto *logSize = reinterpret_cast<void *>(log.size() - 1);
+  std::array<void *, 2> values = {log.data(), logSize};
+  CUmodule loaded = nullptr;
+  Status status = WEIR_CU(ModuleLoadDataEx, &loaded, text.c_str(),
+                          options.size(), options.data(), values.data());
+  if (!status.ok())
+    return makeError(status.code(),
+                     "cannot load the CUDA kernels: ", status.message(),
+                     log[0] ? "\n" : "", log.data());
+  module = {context, loaded};
+  return {};
+}
+
+Status CudaExecutable::addKernel(const Context &context, const Kernel &kernel) {
+  CUfunction function = nullptr;
+  CUresult found =
+      api().ModuleGetFunction(&function, module.get(), kernel.name.c_str());
+  if (found == CUDA_ERROR_NOT_FOUND)
+    return makeError(ErrorCode::Damaged, "the CUDA image has no kernel '",
+                     kernel.name, "'");
+  WEIR_TRY(check(found, "cuModuleGetFunction"));
+
+  WEIR_ASSIGN(
+      uint64_t maxScratch,
+      context.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+  if (kernel.scratchBytes > maxScratch)
+    return makeError(ErrorCode::Unsupported, "kernel '", kernel.name,
+                     "' needs ", kernel.scratchBytes,
+                     " bytes of shared memory, but this GPU has ", maxScratch);
+  auto scratch = static_cast<unsigned>(kernel.scratchBytes);
+  if (scratch > 0)
+    WEIR_TRY(WEIR_CU(FuncSetAttribute, function,
+                     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, scratch));
+  int threads = 0;
+  WEIR_TRY(WEIR_CU(FuncGetAttribute, &threads,
+                   CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
+  launches.push_back({.func = function,
+                      .gridDimX = kernel.grid[0],
+                      .gridDimY = kernel.grid[1],
+                      .gridDimZ = kernel.grid[2],
+                      .blockDimX = static_cast<unsigned>(threads),
+                      .blockDimY = 1,
+                      .blockDimZ = 1,
+                      .sharedMemBytes = scratch});
+  return {};
+}
+
+Result<Ref<Executable>>
+CudaExecutable::load(const Ref<const Context> &context,
+                     std::span<const std::byte> image,
+                     std::span<const std::string> requirements,
+                     std::span<const Kernel> kernels) {
+  for (const std::string &requirement : requirements)
+    WEIR_TRY(checkRequirement(*context, requirement));
+  auto self = std::make_shared<CudaExecutable>();
+  if (kernels.empty())
+    return self;
+  WEIR_TRY(context->with([&] {
+    WEIR_TRY(self->compile(context, image));
+    for (const Kernel &kernel : kernels)
+      WEIR_TRY(self->addKernel(*context, kernel));
+    return Status();
+  }));
+  return self;
+}
+
+} // namespace weir::hal::cuda

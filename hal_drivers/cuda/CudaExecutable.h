@@ -1,0 +1,37 @@
+//===- CudaExecutable.h - PTX, compiled by the driver at load -------------===//
+// A kernel takes the address of each binding as a parameter. Its `.maxntid` is
+// its block size, and its scratch is dynamic shared memory.
+
+#pragma once
+
+#include "hal_drivers/cuda/Context.h"
+#include "runtime/hal/Device.h"
+
+namespace weir::hal::cuda {
+
+class CudaExecutable final : public Executable {
+public:
+  /// A requirement is the least architecture, as in `sm_80`.
+  static Result<Ref<Executable>> load(const Ref<const Context> &context,
+                                      std::span<const std::byte> image,
+                                      std::span<const std::string> requirements,
+                                      std::span<const Kernel> kernels);
+
+  /// All of a launch but its `kernelParams`.
+  const CUDA_KERNEL_NODE_PARAMS_v1 &launchOf(uint32_t kernel) const {
+    return launches[kernel];
+  }
+
+private:
+  Status compile(const Ref<const Context> &context,
+                 std::span<const std::byte> image);
+  Status addKernel(const Context &context, const Kernel &kernel);
+
+  Owned<CUmodule, &Api::ModuleUnload> module;
+  std::vector<CUDA_KERNEL_NODE_PARAMS_v1> launches;
+};
+
+/// The compute capability as one number, such as 86.
+Result<int> getArchitecture(const Context &context);
+
+} // namespace weir::hal::cuda

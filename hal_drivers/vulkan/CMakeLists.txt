@@ -1,0 +1,18 @@
+# The loader is opened at run time, so only the headers are needed here.
+find_path(WEIR_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h)
+find_program(WEIR_GLSLANG glslangValidator)
+if(NOT WEIR_VULKAN_INCLUDE_DIR OR NOT WEIR_GLSLANG)
+  message(STATUS "Leaving out the Vulkan driver, since its headers or glslang were not found")
+  return()
+endif()
+
+weir_library(weir_vulkan_driver DEPENDS weir_hal ${CMAKE_DL_LIBS})
+target_include_directories(weir_vulkan_driver SYSTEM PUBLIC ${WEIR_VULKAN_INCLUDE_DIR})
+target_compile_definitions(weir_vulkan_driver INTERFACE WEIR_HAS_VULKAN)
+target_link_libraries(weir_drivers PUBLIC weir_vulkan_driver)
+
+add_custom_command(OUTPUT Copy.inc
+  COMMAND ${WEIR_GLSLANG} --quiet --target-env vulkan1.2 -g0 -x -e copy
+          --source-entrypoint main -o Copy.inc ${CMAKE_CURRENT_SOURCE_DIR}/Copy.comp
+  DEPENDS Copy.comp)
+target_sources(weir_vulkan_driver PRIVATE Copy.inc)

@@ -1,0 +1,93 @@
+//===- Heap.h - Memory of one kind, cut from large blocks -----------------===//
+// A device may allow as few as 4,096 allocations, and each is slow.
+
+#pragma once
+
+#include "hal_drivers/vulkan/Context.h"
+
+#include <list>
+#include <map>
+
+namespace weir::hal::vulkan {
+
+enum class MemoryKind : uint8_t {
+  /// The device's own, which the host does not touch.
+  Local,
+  /// The device's own, which the host uses as it does any other memory.
+  Unified,
+  /// For staging, and not assumed to be coherent. The host only writes the
+  /// first, and only reads the second.
+  Upload,
+  Download,
+};
+
+/// The best memory type of that kind among `allowedTypes`, a bit for each.
+std::optional<uint32_t> findMemoryType(const PhysicalDevice &device,
+                                       MemoryKind kind,
+                                       uint32_t allowedTypes = ~0U);
+
+class Heap;
+
+/// One allocation of Vulkan's, with a buffer over all of it.
+struct Block {
+  Heap *heap = nullptr;
+  uint64_t sizeBytes = 0;
+  Owned<VkDeviceMemory> memory;
+  Owned<VkBuffer> buffer;
+  VkDeviceAddress deviceAddress = 0;
+  std::byte *hostAddress = nullptr;
+  /// The size of each unused range, by its offset. No two of them touch.
+  std::map<uint64_t, uint64_t> gaps;
+};
+
+/// Owns part of a block, or nothing. It must not outlive its heap.
+class Allocation {
+public:
+  Allocation() = default;
+  Allocation(Block &block, uint64_t offset, uint64_t sizeBytes)
+      : block(&block, {offset, sizeBytes}) {}
+
+  VkBuffer buffer() const { return block->buffer.get(); }
+  uint64_t offset() const { return block.get_deleter().offset; }
+  VkDeviceAddress deviceAddress() const {
+    return block->deviceAddress + offset();
+  }
+  /// Null for `Local` memory.
+  std::byte *hostAddress() const {
+    return block->hostAddress ? block->hostAddress + offset() : nullptr;
+  }
+
+  /// For staging memory: after the host has written its first bytes, and before
+  /// the host reads them.
+  Status flush(uint64_t sizeBytes) const;
+  Status invalidate(uint64_t sizeBytes) const;
+
+private:
+  struct Release {
+    uint64_t offset, sizeBytes;
+    void operator()(Block *block) const;
+  };
+  VkMappedMemoryRange firstBytes(uint64_t sizeBytes) const;
+
+  std::unique_ptr<Block, Release> block;
+};
+
+/// Threading: any thread may allocate and release.
+class Heap {
+public:
+  Heap(Context &context, MemoryKind kind) : context(context), kind(kind) {}
+
+  Result<Allocation> allocate(uint64_t sizeBytes);
+
+private:
+  Result<Block> makeBlock(uint64_t sizeBytes);
+  void release(Block &block, uint64_t offset, uint64_t sizeBytes);
+
+  Context &context;
+  const MemoryKind kind;
+  std::mutex mutex;
+  std::list<Block> blocks;
+  friend class Allocation;
+};
+
+} // namespace weir::hal::vulkan

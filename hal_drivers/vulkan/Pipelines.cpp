@@ -1,0 +1,195 @@
+#include "hal_drivers/vulkan/Pipelines.h"
+
+#include "runtime/base/WriteFile.h"
+#include "runtime/schema/VulkanKernel.h"
+
+#include <cstring>
+#include <fstream>
+#include <future>
+#include <sstream>
+
+namespace weir::hal::vulkan {
+namespace {
+
+constexpr uint32_t kCopyCode[] = {
+#include "hal_drivers/vulkan/Copy.inc"
+};
+
+/// Vulkan does not check this, and a driver may crash if it is not so.
+bool hasEntryPoint(std::span<const uint32_t> code, const std::string &name) {
+  constexpr uint32_t kMagic = 0x07230203, kOpEntryPoint = 15;
+  constexpr size_t kHeaderWords = 5, kWordsBeforeName = 3;
+  if (code.size() < kHeaderWords || code[0] != kMagic)
+    return false;
+  for (code = code.subspan(kHeaderWords); !code.empty();) {
+    size_t length = code[0] >> 16U;
+    if (length == 0 || length > code.size())
+      return false;
+    if ((code[0] & 0xFFFFU) == kOpEntryPoint &&
+        length > kWordsBeforeName + name.size() / sizeof(uint32_t) &&
+        !std::memcmp(&code[kWordsBeforeName], name.c_str(), name.size() + 1))
+      return true;
+    code = code.subspan(length);
+  }
+  return false;
+}
+
+// A cache file is a hash and then Vulkan's data. A driver checks that the data
+// is its own, but trusts it to be whole.
+
+std::string hashOf(std::string_view data) {
+  size_t hash = std::hash<std::string_view>()(data);
+  return {reinterpret_cast<const char *>(&hash), sizeof(hash)};
+}
+
+std::string readCache(const std::filesystem::path &file) {
+  std::ostringstream stream;
+  stream << std::ifstream(file, std::ios::binary).rdbuf();
+  std::string contents = std::move(stream).str();
+  std::string data = contents.substr(std::min(contents.size(), sizeof(size_t)));
+  return contents.starts_with(hashOf(data)) ? data : "";
+}
+
+/// Other processes may be reading or replacing the file.
+Status writeCache(const std::filesystem::path &file, const std::string &data) {
+  std::error_code ignored; // It shows when the file is made.
+  std::filesystem::create_directories(file.parent_path(), ignored);
+  std::string contents = hashOf(data) + data;
+  return writeFile(file, std::array{std::as_bytes(std::span(contents))})
+      .withContext("the pipeline cache");
+}
+
+} // namespace
+
+Result<std::unique_ptr<Pipelines>>
+Pipelines::create(Context &context, const std::filesystem::path &cacheFolder) {
+  const Api &api = context.api;
+  std::unique_ptr<Pipelines> self(new Pipelines(context));
+  VkPushConstantRange constants{VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                sizeof(schema::VulkanPushConstants)};
+  WEIR_ASSIGN(
+      self->commonLayout,
+      context.create(api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout,
+                     {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                      .pushConstantRangeCount = 1,
+                      .pPushConstantRanges = &constants},
+                     "make a pipeline layout"));
+
+  std::string data;
+  if (!cacheFolder.empty()) {
+    const VkPhysicalDeviceProperties &device = context.physical.properties;
+    self->cacheFile =
+        cacheFolder / concat("vulkan-", device.vendorID, "-", device.deviceID,
+                             "-", device.driverVersion, ".cache");
+    data = readCache(self->cacheFile);
+    self->savedBytes = data.size();
+  }
+  WEIR_ASSIGN(
+      self->cache,
+      context.create(api.vkCreatePipelineCache, api.vkDestroyPipelineCache,
+                     {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                      .initialDataSize = data.size(),
+                      .pInitialData = data.data()},
+                     "make a pipeline cache"));
+  return self;
+}
+
+Result<Owned<VkPipeline>> Pipelines::compile(std::span<const uint32_t> code,
+                                             const std::string &name) const {
+  const Api &api = context.api;
+  std::string action = concat("compile kernel '", name, "'");
+  WEIR_ASSIGN(
+      Owned<VkShaderModule> module,
+      context.create(api.vkCreateShaderModule, api.vkDestroyShaderModule,
+                     {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                      .codeSize = code.size_bytes(),
+                      .pCode = code.data()},
+                     action));
+  VkComputePipelineCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = module.get(),
+                .pName = name.c_str()},
+      .layout = layout()};
+  VkPipeline pipeline = nullptr;
+  WEIR_TRY(check(api.vkCreateComputePipelines(context.device, cache.get(), 1,
+                                              &info, nullptr, &pipeline),
+                 action));
+  return Owned<VkPipeline>(context.device, pipeline, api.vkDestroyPipeline);
+}
+
+Result<Pipeline> Pipelines::loadOne(std::span<const std::byte> image,
+                                    size_t index,
+                                    const std::string &name) const {
+  schema::VulkanImageEntry entry{};
+  std::vector<uint32_t> code;
+  if (index < image.size() / sizeof(entry))
+    std::memcpy(&entry, &image[index * sizeof(entry)], sizeof(entry));
+  if (entry.offset < image.size() && entry.sizeBytes >= sizeof(uint32_t) &&
+      entry.sizeBytes <= image.size() - entry.offset) {
+    code.resize(entry.sizeBytes / sizeof(uint32_t));
+    std::memcpy(code.data(), &image[entry.offset],
+                std::span(code).size_bytes());
+  }
+  if (!hasEntryPoint(code, name))
+    return makeError(ErrorCode::Damaged,
+                     "cannot load the Vulkan image: it has no kernel '", name,
+                     "' at index ", index);
+  WEIR_ASSIGN(Owned<VkPipeline> handle, compile(code, name));
+  return Pipeline{std::move(handle), entry.operationsPerWorkgroup};
+}
+
+Result<std::vector<Pipeline>> Pipelines::load(std::span<const std::byte> image,
+                                              std::span<const Kernel> kernels) {
+  // A driver compiles on the calling thread, for tens of milliseconds a kernel.
+  std::vector<Pipeline> pipelines(kernels.size());
+  std::atomic<size_t> next = 0;
+  auto work = [&]() -> Status {
+    for (size_t i = next++; i < kernels.size(); i = next++) {
+      WEIR_ASSIGN(pipelines[i], loadOne(image, i, kernels[i].name));
+    }
+    return {};
+  };
+  std::vector<std::future<Status>> helpers;
+  while (helpers.size() + 1 <
+         std::min<size_t>(kernels.size(), std::thread::hardware_concurrency()))
+    helpers.push_back(std::async(std::launch::async, work));
+  WEIR_TRY(work());
+  for (std::future<Status> &helper : helpers)
+    WEIR_TRY(helper.get());
+  WEIR_TRY(saveCache());
+  return pipelines;
+}
+
+Status Pipelines::saveCache() {
+  if (cacheFile.empty())
+    return {};
+  std::scoped_lock lock(mutex);
+  size_t size = 0;
+  auto query = [&](void *data) {
+    return check(context.api.vkGetPipelineCacheData(context.device, cache.get(),
+                                                    &size, data),
+                 "read the pipeline cache");
+  };
+  WEIR_TRY(query(nullptr));
+  if (size == savedBytes)
+    return {};
+  std::string data(size, '\0');
+  WEIR_TRY(query(data.data()));
+  data.resize(size);
+  WEIR_TRY(writeCache(cacheFile, data));
+  savedBytes = size;
+  return {};
+}
+
+Result<const Pipeline *> Pipelines::copyKernel() {
+  std::scoped_lock lock(mutex);
+  if (!copy.handle.get()) {
+    WEIR_ASSIGN(copy.handle, compile(kCopyCode, "copy"));
+    copy.operationsPerWorkgroup = kCopyBytesPerWorkgroup;
+  }
+  return &copy;
+}
+
+} // namespace weir::hal::vulkan

@@ -1,0 +1,59 @@
+//===- Pipelines.h - From SPIR-V to pipelines, through a cache ------------===//
+
+#pragma once
+
+#include "hal_drivers/vulkan/Context.h"
+#include "runtime/hal/Device.h"
+
+#include <filesystem>
+
+namespace weir::hal::vulkan {
+
+struct Pipeline {
+  Owned<VkPipeline> handle;
+  uint64_t operationsPerWorkgroup = 0;
+};
+
+/// Threading: any thread may call any method.
+class Pipelines {
+public:
+  /// What one workgroup of the copy kernel covers of its destination, counted
+  /// from a multiple of `kCopyAlignment`.
+  static constexpr uint64_t kCopyBytesPerWorkgroup = 16384, kCopyAlignment = 16;
+
+  /// The cache is kept in `cacheFolder` between processes, unless that is
+  /// empty. What is there may be missing, stale or damaged.
+  static Result<std::unique_ptr<Pipelines>>
+  create(Context &context, const std::filesystem::path &cacheFolder);
+
+  /// All pipelines have this layout.
+  VkPipelineLayout layout() const { return commonLayout.get(); }
+
+  /// Gives one for each kernel. `Damaged` if the image is not theirs.
+  Result<std::vector<Pipeline>> load(std::span<const std::byte> image,
+                                     std::span<const Kernel> kernels);
+
+  /// The kernel of `Copy.comp`. It stands in for `vkCmdCopyBuffer`, which would
+  /// tie a recording to its buffers.
+  Result<const Pipeline *> copyKernel();
+
+private:
+  explicit Pipelines(Context &context) : context(context) {}
+
+  Result<Owned<VkPipeline>> compile(std::span<const uint32_t> code,
+                                    const std::string &name) const;
+  Result<Pipeline> loadOne(std::span<const std::byte> image, size_t index,
+                           const std::string &name) const;
+  Status saveCache();
+
+  Context &context;
+  Owned<VkPipelineLayout> commonLayout;
+  Owned<VkPipelineCache> cache;
+  std::filesystem::path cacheFile;
+
+  std::mutex mutex;
+  size_t savedBytes = 0;
+  Pipeline copy;
+};
+
+} // namespace weir::hal::vulkan

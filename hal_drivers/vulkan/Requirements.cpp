@@ -1,0 +1,149 @@
+#include "hal_drivers/vulkan/Requirements.h"
+
+#include "runtime/base/System.h"
+#include "runtime/schema/VulkanKernel.h"
+
+#include <algorithm>
+
+namespace weir::hal::vulkan {
+namespace {
+
+struct Capability {
+  std::string_view name;
+  uint32_t value;
+};
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it names a member.
+#define WEIR_MEMBER(owner, name)                                               \
+  Capability { #name, device.owner.name }
+
+auto featuresOf(const PhysicalDevice &device) {
+  bool inCompute = (device.properties11.subgroupSupportedStages &
+                    VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+  VkFlags subgroup =
+      inCompute ? device.properties11.subgroupSupportedOperations : 0;
+  std::array features = {
+      WEIR_MEMBER(features12, shaderInt8),
+      WEIR_MEMBER(features, shaderInt16),
+      WEIR_MEMBER(features, shaderInt64),
+      WEIR_MEMBER(features12, shaderFloat16),
+      WEIR_MEMBER(features, shaderFloat64),
+      WEIR_MEMBER(features12, storageBuffer8BitAccess),
+      WEIR_MEMBER(features11, storageBuffer16BitAccess),
+      WEIR_MEMBER(features12, shaderBufferInt64Atomics),
+      WEIR_MEMBER(features12, shaderSubgroupExtendedTypes),
+      WEIR_MEMBER(properties12, shaderSignedZeroInfNanPreserveFloat16),
+      WEIR_MEMBER(properties12, shaderSignedZeroInfNanPreserveFloat32),
+      WEIR_MEMBER(properties12, shaderSignedZeroInfNanPreserveFloat64),
+      WEIR_MEMBER(properties12, shaderRoundingModeRTEFloat16),
+      WEIR_MEMBER(properties12, shaderRoundingModeRTEFloat32),
+      WEIR_MEMBER(properties12, shaderRoundingModeRTEFloat64),
+      WEIR_MEMBER(properties12, shaderDenormPreserveFloat16),
+      Capability{"subgroupBasic", subgroup & VK_SUBGROUP_FEATURE_BASIC_BIT},
+      Capability{"subgroupVote", subgroup & VK_SUBGROUP_FEATURE_VOTE_BIT},
+      Capability{"subgroupArithmetic",
+                 subgroup & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT},
+      Capability{"subgroupBallot", subgroup & VK_SUBGROUP_FEATURE_BALLOT_BIT},
+      Capability{"subgroupShuffle", subgroup & VK_SUBGROUP_FEATURE_SHUFFLE_BIT},
+      Capability{"subgroupShuffleRelative",
+                 subgroup & VK_SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT},
+      Capability{"subgroupClustered",
+                 subgroup & VK_SUBGROUP_FEATURE_CLUSTERED_BIT}};
+  static_assert(features.size() == schema::kVulkanFeatures.size());
+  return features;
+}
+
+auto limitsOf(const PhysicalDevice &device) {
+  // Beyond this, older versions of lavapipe silently leave each loop.
+  bool countsLoops =
+      device.properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE &&
+      VK_API_VERSION_MAJOR(device.properties.driverVersion) < 26;
+  std::array limits = {
+      WEIR_MEMBER(properties.limits, maxComputeSharedMemorySize),
+      WEIR_MEMBER(properties.limits, maxComputeWorkGroupInvocations),
+      WEIR_MEMBER(properties.limits, maxComputeWorkGroupSize[0]),
+      WEIR_MEMBER(properties.limits, maxComputeWorkGroupSize[1]),
+      WEIR_MEMBER(properties.limits, maxComputeWorkGroupSize[2]),
+      Capability{"maxLoopIterations", countsLoops ? 65535 : UINT32_MAX}};
+  static_assert(limits.size() == schema::kVulkanLimits.size());
+  return limits;
+}
+
+#undef WEIR_MEMBER
+
+/// How the device falls short of the requirement, if it does.
+std::optional<std::string> findLack(const PhysicalDevice &device,
+                                    std::string_view requirement) {
+  for (auto [name, isPresent] : featuresOf(device))
+    if (name == requirement)
+      return isPresent ? std::nullopt : std::optional(std::string(name));
+  for (auto [name, limit] : limitsOf(device)) {
+    if (!requirement.starts_with(concat(name, ">=")))
+      continue;
+    auto needed = parseUnsigned(requirement.substr(name.size() + 2));
+    if (needed && *needed <= limit)
+      return std::nullopt;
+    return concat(requirement, " (it has ", limit, ")");
+  }
+  return concat(requirement, " (unknown to this runtime)");
+}
+
+} // namespace
+
+std::vector<std::string> capabilitiesOf(const PhysicalDevice &device) {
+  std::vector<std::string> capabilities;
+  for (auto [name, isPresent] : featuresOf(device))
+    if (isPresent)
+      capabilities.emplace_back(name);
+  for (auto [name, limit] : limitsOf(device))
+    capabilities.push_back(concat(name, "=", limit));
+  return capabilities;
+}
+
+Status checkRequirements(const PhysicalDevice &device,
+                         std::span<const std::string> requirements) {
+  std::string lacks;
+  for (const std::string &requirement : requirements)
+    if (std::optional<std::string> lack = findLack(device, requirement))
+      lacks += concat(lacks.empty() ? "" : ", ", *lack);
+  if (lacks.empty())
+    return {};
+  return makeError(ErrorCode::Unsupported, "the module needs what '",
+                   device.properties.deviceName, "' lacks: ", lacks);
+}
+
+Result<VkDevice>
+createWithFeatures(const PhysicalDevice &device,
+                   std::span<const VkDeviceQueueCreateInfo> queues) {
+  // Others stay off: some, such as robust buffer access, slow every kernel.
+  const VkPhysicalDeviceVulkan12Features &has = device.features12;
+  VkPhysicalDeviceVulkan12Features features12{
+      .sType = has.sType,
+      .storageBuffer8BitAccess = has.storageBuffer8BitAccess,
+      .shaderBufferInt64Atomics = has.shaderBufferInt64Atomics,
+      .shaderFloat16 = has.shaderFloat16,
+      .shaderInt8 = has.shaderInt8,
+      .shaderSubgroupExtendedTypes = has.shaderSubgroupExtendedTypes,
+      .bufferDeviceAddress = VK_TRUE};
+  VkPhysicalDeviceVulkan11Features features11{
+      .sType = device.features11.sType,
+      .pNext = &features12,
+      .storageBuffer16BitAccess = device.features11.storageBuffer16BitAccess};
+  VkPhysicalDeviceFeatures features{.shaderFloat64 =
+                                        device.features.shaderFloat64,
+                                    .shaderInt64 = device.features.shaderInt64,
+                                    .shaderInt16 = device.features.shaderInt16};
+  VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                          .pNext = &features11,
+                          .queueCreateInfoCount =
+                              static_cast<uint32_t>(queues.size()),
+                          .pQueueCreateInfos = queues.data(),
+                          .pEnabledFeatures = &features};
+  VkDevice handle = nullptr;
+  WEIR_TRY(
+      check(device.api.vkCreateDevice(device.handle, &info, nullptr, &handle),
+            "open the device"));
+  return handle;
+}
+
+} // namespace weir::hal::vulkan

@@ -1,0 +1,22 @@
+//===- Requirements.h - Features and limits, by name ----------------------===//
+
+#pragma once
+
+#include "hal_drivers/vulkan/Loader.h"
+
+namespace weir::hal::vulkan {
+
+/// The features of `VulkanKernel.h` that the device has, and its limits, each
+/// as `NAME=N`.
+std::vector<std::string> capabilitiesOf(const PhysicalDevice &device);
+
+/// `Unsupported`, naming all that the device lacks.
+Status checkRequirements(const PhysicalDevice &device,
+                         std::span<const std::string> requirements);
+
+/// Creates the device with each feature that it has and a kernel may need.
+Result<VkDevice>
+createWithFeatures(const PhysicalDevice &device,
+                   std::span<const VkDeviceQueueCreateInfo> queues);
+
+} // namespace weir::hal::vulkan

@@ -1,0 +1,253 @@
+#include "hal_drivers/vulkan/VulkanDriver.h"
+
+#include "hal_drivers/vulkan/Recording.h"
+#include "hal_drivers/vulkan/Requirements.h"
+#include "hal_drivers/vulkan/Staging.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace weir::hal::vulkan {
+namespace {
+
+constexpr std::array<std::string_view, 2> kOptionKeys = {"cache", "discrete"};
+
+/// What a device shares with the things that it makes.
+struct Services {
+  Services(std::unique_ptr<Context> opened, MemoryKind kind)
+      : context(std::move(opened)), heap(*context, kind),
+        stagedTables(*context, MemoryKind::Upload), staging(*context) {}
+
+  std::unique_ptr<Context> context;
+  Heap heap, stagedTables;
+  Staging staging;
+  std::unique_ptr<Pipelines> pipelines;
+  /// Held during a run, which uses `feeder`.
+  std::mutex runMutex;
+  std::optional<Feeder> feeder;
+};
+
+class VulkanBuffer final : public Buffer {
+public:
+  VulkanBuffer(Allocation memory, uint64_t sizeBytes, Staging &staging)
+      : Buffer(sizeBytes, memory.hostAddress()), memory(std::move(memory)),
+        staging(staging) {}
+
+  VkDeviceAddress deviceAddress() const { return memory.deviceAddress(); }
+
+private:
+  Status write(uint64_t offset, std::span<const std::byte> source) override {
+    if (!hostAddress())
+      return staging.upload(memory, offset, source);
+    std::memcpy(hostAddress() + offset, source.data(), source.size());
+    return {};
+  }
+  Status read(uint64_t offset,
+              std::span<std::byte> destination) const override {
+    if (!hostAddress())
+      return staging.download(memory, offset, destination);
+    std::memcpy(destination.data(), hostAddress() + offset, destination.size());
+    return {};
+  }
+
+  Allocation memory;
+  Staging &staging;
+};
+
+struct VulkanExecutable final : Executable {
+  std::vector<Pipeline> pipelines;
+};
+
+class VulkanCommandBuffer final : public CommandBuffer {
+public:
+  explicit VulkanCommandBuffer(Services &services) : services(services) {}
+
+  Status record(const VulkanExecutable *kernels,
+                std::span<const Command> commands);
+  Status run(const Bindings &bindings,
+             std::vector<Timing> *timings) const override;
+  /// Any submission takes tens of microseconds, and may wait behind a transfer.
+  bool isTiny() const override { return false; }
+
+private:
+  /// An address in the buffer of a slot or, without a slot, a number.
+  struct Entry {
+    std::optional<uint32_t> slot;
+    uint64_t offset;
+  };
+
+  Result<Launch> planLaunch(const VulkanExecutable *kernels,
+                            const Command &command);
+  Result<Recording> makeRecording(bool isTimed) const {
+    return Recording::create(*services.context, services.pipelines->layout(),
+                             table, launches, isTimed);
+  }
+  Status fillTable(const Bindings &bindings) const;
+
+  Services &services;
+  std::vector<Launch> launches;
+  std::vector<Entry> entries;
+  BindingTable table;
+  std::optional<Recording> plain;
+  /// Made on first use, under the run mutex.
+  mutable std::optional<Recording> timed;
+};
+
+Result<Launch> VulkanCommandBuffer::planLaunch(const VulkanExecutable *kernels,
+                                               const Command &command) {
+  size_t firstEntry = entries.size();
+  for (const Range &range : command.ranges)
+    entries.push_back({range.slot, range.offset});
+  if (command.kind == Command::Kind::Dispatch)
+    return Launch{&kernels->pipelines[command.kernel],
+                  kernels->kernels()[command.kernel].grid, firstEntry};
+
+  const Range &to = command.ranges[1];
+  entries.push_back({std::nullopt, to.size});
+  uint64_t span = to.offset % Pipelines::kCopyAlignment + to.size;
+  uint32_t count =
+      to.size == 0 ? 0 : (span - 1) / Pipelines::kCopyBytesPerWorkgroup + 1;
+  WEIR_ASSIGN(const Pipeline *copy, services.pipelines->copyKernel());
+  return Launch{copy, {count, 1, 1}, firstEntry};
+}
+
+Status VulkanCommandBuffer::record(const VulkanExecutable *kernels,
+                                   std::span<const Command> commands) {
+  bool followsBarrier = false;
+  for (uint32_t i = 0; i < commands.size(); ++i) {
+    if (commands[i].kind == Command::Kind::Barrier) {
+      followsBarrier = true;
+      continue;
+    }
+    WEIR_ASSIGN(Launch launch, planLaunch(kernels, commands[i]));
+    if (std::ranges::min(launch.grid) == 0)
+      continue;
+    launch.command = i;
+    launch.followsBarrier = std::exchange(followsBarrier, false);
+    launches.push_back(launch);
+  }
+  if (launches.empty())
+    return {};
+
+  table.sizeBytes = std::max<size_t>(entries.size(), 1) * sizeof(uint64_t);
+  WEIR_ASSIGN(table.onDevice, services.heap.allocate(table.sizeBytes));
+  if (!table.onDevice.hostAddress()) {
+    WEIR_ASSIGN(table.staged, services.stagedTables.allocate(table.sizeBytes));
+  }
+  WEIR_ASSIGN(plain, makeRecording(/*isTimed=*/false));
+  return {};
+}
+
+Status VulkanCommandBuffer::fillTable(const Bindings &bindings) const {
+  auto *next = reinterpret_cast<uint64_t *>(
+      (table.staged ? *table.staged : table.onDevice).hostAddress());
+  for (auto [slot, offset] : entries)
+    *next++ = slot ? static_cast<const VulkanBuffer &>(*bindings[*slot])
+                             .deviceAddress() +
+                         offset
+                   : offset;
+  return table.staged ? table.staged->flush(table.sizeBytes) : Status();
+}
+
+Status VulkanCommandBuffer::run(const Bindings &bindings,
+                                std::vector<Timing> *timings) const {
+  if (launches.empty())
+    return {};
+  std::scoped_lock lock(services.runMutex);
+  WEIR_TRY(fillTable(bindings));
+  if (!timings)
+    return plain->run(*services.feeder);
+  if (!timed) {
+    WEIR_ASSIGN(timed, makeRecording(/*isTimed=*/true));
+  }
+  int64_t beginNs = nowNs();
+  WEIR_TRY(timed->run(*services.feeder));
+  return timed->readTimings(launches, beginNs, nowNs(), *timings);
+}
+
+class VulkanDevice final : public Device {
+public:
+  VulkanDevice(DeviceInfo info, std::unique_ptr<Services> services)
+      : Device(std::move(info)), services(std::move(services)) {}
+
+private:
+  Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) override {
+    Result<Allocation> memory = services->heap.allocate(sizeBytes);
+    if (!memory.ok())
+      return memory.status().withContext(concat("device '", info().name, "'"));
+    return std::make_shared<VulkanBuffer>(*std::move(memory), sizeBytes,
+                                          services->staging);
+  }
+
+  Result<Ref<Executable>>
+  makeExecutable(std::span<const std::byte> image,
+                 std::span<const std::string> requirements,
+                 std::span<const Kernel> kernels) override {
+    WEIR_TRY(checkRequirements(services->context->physical, requirements));
+    auto executable = std::make_shared<VulkanExecutable>();
+    WEIR_ASSIGN(executable->pipelines,
+                services->pipelines->load(image, kernels));
+    return executable;
+  }
+
+  Result<Ref<CommandBuffer>>
+  makeCommandBuffer(const Executable *executable,
+                    std::span<const Command> commands) override {
+    auto recorded = std::make_shared<VulkanCommandBuffer>(*services);
+    WEIR_TRY(recorded->record(static_cast<const VulkanExecutable *>(executable),
+                              commands));
+    return recorded;
+  }
+
+  std::unique_ptr<Services> services;
+};
+
+Result<uint32_t> countDevices() {
+  WEIR_ASSIGN(auto devices, physicalDevices());
+  return devices.size();
+}
+
+Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
+                         std::span<const DeviceOption> options) {
+  WEIR_ASSIGN(auto devices, physicalDevices());
+  return openDevice(devices[ordinal], std::move(info), options);
+}
+
+} // namespace
+
+Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
+                               std::span<const DeviceOption> options) {
+  uint64_t isForcedDiscrete = 0;
+  std::string_view cacheFolder;
+  for (const DeviceOption &option : options) {
+    if (option.key == "cache") {
+      cacheFolder = option.value;
+    } else {
+      WEIR_ASSIGN(isForcedDiscrete, option.asInteger(0, 1));
+    }
+  }
+  WEIR_ASSIGN(std::unique_ptr<Context> opened, Context::open(physical));
+
+  bool isUnified =
+      !isForcedDiscrete && findMemoryType(physical, MemoryKind::Unified) &&
+      physical.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  MemoryKind kind = isUnified ? MemoryKind::Unified : MemoryKind::Local;
+  auto services = std::make_unique<Services>(std::move(opened), kind);
+  Context &context = *services->context;
+  WEIR_ASSIGN(services->pipelines, Pipelines::create(context, cacheFolder));
+  WEIR_ASSIGN(services->feeder,
+              Feeder::create(context, context.computeQueue()));
+
+  // Vulkan promises that there is local memory.
+  const VkMemoryType &type =
+      physical.memory.memoryTypes[*findMemoryType(physical, kind)];
+  info.memoryLimitBytes = std::min<uint64_t>(
+      info.memoryLimitBytes, physical.memory.memoryHeaps[type.heapIndex].size);
+  info.model = physical.properties.deviceName;
+  info.capabilities = capabilitiesOf(physical);
+  return std::make_shared<VulkanDevice>(std::move(info), std::move(services));
+}
+
+Driver driver() { return {"vulkan", kOptionKeys, countDevices, open}; }
+
+} // namespace weir::hal::vulkan
