@@ -1,0 +1,346 @@
+//===- BuildModule.cpp - Plans and kernels in the words of the schema -----===//
+
+#include "compiler/Bytecode/Instructions.h"
+#include "compiler/Bytecode/Module.h"
+#include "compiler/Fusion/Devices.h"
+#include "compiler/Import/BoundaryTypes.h"
+#include "compiler/Import/Locations.h"
+#include "compiler/Import/SpmdOps.h"
+#include "compiler/Import/StablehloOps.h"
+
+#include <map>
+#include <set>
+
+namespace weir::bytecode {
+namespace {
+
+using commands::Home;
+using commands::Plan;
+using schema::Space;
+
+template <typename T>
+T &append(std::vector<std::unique_ptr<T>> &tables) {
+  return *tables.emplace_back(std::make_unique<T>());
+}
+
+template <typename T>
+std::unique_ptr<T> box(T value) {
+  return std::make_unique<T>(std::move(value));
+}
+
+/// The type that callers see, given the attributes of an argument, a result or
+/// a weight.
+std::unique_ptr<schema::TensorTypeT> getType(Value value,
+                                             DictionaryAttr attributes) {
+  Type declared = value.getType();
+  for (StringRef name : {spmd::kWholeTypeAttr, kTypeAttr})
+    if (auto found = attributes.getAs<TypeAttr>(name))
+      declared = found.getValue();
+  io::TensorType seen = getRuntimeType(cast<RankedTensorType>(declared));
+  auto type = std::make_unique<schema::TensorTypeT>();
+  type->element = seen.element;
+  type->shape = seen.shape;
+  return type;
+}
+
+schema::Range getRange(const Plan &plan, const commands::Slice &slice) {
+  const commands::Buffer &buffer = plan.buffers[slice.buffer];
+  auto make = [&](Space space, int64_t index) {
+    return schema::Range(space, index, buffer.offset + slice.offset,
+                         slice.sizeBytes);
+  };
+  switch (buffer.home) {
+  case Home::Arena:
+    return make(Space::Arena, buffer.device);
+  case Home::Input:
+    return make(Space::Input, buffer.index);
+  case Home::Output:
+    return make(Space::Output, buffer.index);
+  case Home::Global:
+    return make(Space::Global, buffer.index);
+  }
+  llvm_unreachable("unknown home");
+}
+
+std::vector<uint32_t> getTouchedInputs(const Plan &plan,
+                                       const commands::Partition &partition) {
+  std::set<uint32_t> inputs;
+  forEachCommand(partition, [&](const commands::Command &command) {
+    for (const commands::Slice &slice :
+         llvm::concat<const commands::Slice>(command.reads, command.writes))
+      if (plan.buffers[slice.buffer].home == Home::Input)
+        inputs.insert(plan.buffers[slice.buffer].index);
+  });
+  return {inputs.begin(), inputs.end()};
+}
+
+/// The name that the user gave an argument or a result, if any.
+std::string getName(StringAttr name) { return name ? name.str() : ""; }
+
+class ModuleBuilder {
+public:
+  ModuleBuilder(ArrayRef<CompiledTarget> targets, Module &module)
+      : targets(targets), metadata(module.metadata), blobs(module.blobs) {}
+
+  void build(ArrayRef<Plan> plans) {
+    ModuleOp program = *targets.front().program;
+    metadata.is_sharded = spmd::getMeshSize(program) > 1;
+    metadata.device_count =
+        spmd::getMeshSize(program) *
+        program->getAttrOfType<IntegerAttr>(kDeviceCountAttr).getInt();
+    for (auto global : program.getOps<fusion::GlobalOp>())
+      append(metadata.globals).device = getDevice(global);
+    for (const CompiledTarget &target : targets)
+      addTarget(target);
+    for (auto [function, plan] :
+         llvm::zip_equal(program.getOps<func::FuncOp>(), plans))
+      addFunction(function, plan);
+  }
+
+private:
+  uint32_t getLocationIndex(Location location) {
+    auto [entry, isNew] = locationIndices.try_emplace(
+        describeLocation(location), metadata.locations.size());
+    if (isNew)
+      metadata.locations.push_back(entry->first().str());
+    return entry->second;
+  }
+
+  uint32_t getListIndex(ArrayRef<int64_t> list) {
+    auto [entry, isNew] =
+        listIndices.try_emplace(list.vec(), metadata.device_lists.size());
+    if (isNew)
+      append(metadata.device_lists).entries.assign(list.begin(), list.end());
+    return entry->second;
+  }
+
+  /// Null unless the module is sharded. The parts of a complex number, which
+  /// `type` does not count as a dimension, always stay together.
+  std::unique_ptr<schema::ShardingT>
+  getSharding(DictionaryAttr attributes, const schema::TensorTypeT &type) {
+    auto tiling = attributes.getAs<spmd::TilingAttr>(spmd::kTilingAttr);
+    if (!tiling)
+      return nullptr;
+    auto sharding = std::make_unique<schema::ShardingT>();
+    sharding->tiles = tiling.getTiles().take_front(type.shape.size()).vec();
+    sharding->tile_of = getListIndex(tiling.getTileOf());
+    return sharding;
+  }
+
+  int32_t getWeightIndex(WeightOp weight) {
+    auto [entry, isNew] =
+        weightIndices.try_emplace(weight.getKeyAttr(), metadata.weights.size());
+    if (isNew) {
+      schema::WeightT &added = append(metadata.weights);
+      added.key = weight.getKey();
+      added.type = getType(weight, weight->getAttrDictionary());
+    }
+    return entry->second;
+  }
+
+  void addCommands(const Plan &plan, const commands::CommandList &commands,
+                   const CompiledTarget &target, schema::CommandListT &list) {
+    for (const commands::Command &command : commands) {
+      uint32_t location = getLocationIndex(command.location);
+      if (command.startsWave && !list.commands.empty()) {
+        schema::CommandT &barrier = append(list.commands);
+        barrier.kind = schema::CommandKind::Barrier;
+        barrier.location = location;
+      }
+      schema::CommandT &added = append(list.commands);
+      added.location = location;
+      if (command.isCopy())
+        added.kind = schema::CommandKind::Copy;
+      else
+        added.kernel = target.executable.kernelOf.at(command.dispatch);
+      for (const commands::Slice &slice : llvm::concat<const commands::Slice>(
+               command.getOperands(), command.writes))
+        added.ranges.push_back(getRange(plan, slice));
+    }
+  }
+
+  // What each target adds.
+
+  void addTarget(const CompiledTarget &target) {
+    schema::TargetT &added = append(metadata.targets);
+    const codegen::Executable &executable = target.executable;
+    added.name = target.name;
+    added.requirements = executable.requirements;
+    added.image = box(blobs.add(executable.image));
+    for (const codegen::Kernel &kernel : executable.kernels) {
+      schema::KernelT &entry = append(added.kernels);
+      entry.name = kernel.name;
+      entry.grid.assign(kernel.grid.begin(), kernel.grid.end());
+      entry.scratch_bytes = kernel.scratchBytes;
+    }
+    for (auto [dispatch, index] : executable.kernelOf) {
+      schema::KernelT &entry = *added.kernels[index];
+      entry.result_count = dispatch->getNumResults();
+      entry.binding_count = dispatch->getNumOperands() + entry.result_count;
+    }
+    ModuleOp program = *target.program;
+    for (auto global : program.getOps<fusion::GlobalOp>())
+      addInitializer(global, target, added);
+  }
+
+  void addInitializer(fusion::GlobalOp global, const CompiledTarget &target,
+                      schema::TargetT &owner) {
+    uint32_t index = owner.initializers.size();
+    schema::InitializerT &added = append(owner.initializers);
+    added.size_bytes = fusion::getSizeBytes(global.getValue().getType());
+    for (Operation *op : commands::getSources(global)) {
+      schema::SourceT &source = append(added.sources);
+      if (auto weight = dyn_cast<WeightOp>(op)) {
+        source.weight = getWeightIndex(weight);
+        source.sharding = getSharding(op->getAttrDictionary(),
+                                      *metadata.weights[source.weight]->type);
+      } else if (auto scalars = dyn_cast<spmd::PerDeviceOp>(op)) {
+        source.constant = box(blobs.add(scalars.getValues()));
+        source.is_per_device = true;
+      } else {
+        source.constant =
+            box(blobs.add(cast<stablehlo::ConstantOp>(op).getValue()));
+      }
+    }
+    if (global.getBody().getOps<fusion::DispatchOp>().empty())
+      return;
+
+    Plan plan = commands::planGlobal(global, index);
+    added.arena_bytes = plan.arenas[getDevice(global)].sizeBytes;
+    added.commands = std::make_unique<schema::CommandListT>();
+    addCommands(plan, plan.partitions[0].steps[0].commands[0], target,
+                *added.commands);
+  }
+
+  // Functions.
+
+  void addFunction(func::FuncOp function, const Plan &plan) {
+    schema::FunctionT &added = append(metadata.functions);
+    added.name = function.getName();
+    addSignature(function, plan, added);
+    for (auto &target : metadata.targets) {
+      schema::FunctionCodeT &code = append(target->functions);
+      for (const commands::Arena &arena : plan.arenas)
+        code.arena_bytes.push_back(arena.sizeBytes);
+    }
+    for (const commands::Partition &partition : plan.partitions)
+      addPartition(plan, partition, append(added.partitions));
+    for (const commands::BasicBlock &block : plan.blocks) {
+      if (!block.selector)
+        continue;
+      schema::ReadT &read = append(added.reads);
+      read.device = plan.buffers[block.selector->buffer].device;
+      read.range = box(getRange(plan, *block.selector));
+      read.waits = ArrayRef(block.selectorWaits).vec();
+      read.is_per_device = block.diverges;
+    }
+    emitInstructions(plan, added);
+  }
+
+  void addSignature(func::FuncOp function, const Plan &plan,
+                    schema::FunctionT &added) {
+    for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
+      schema::InputT &input = append(added.inputs);
+      input.name =
+          getName(function.getArgAttrOfType<StringAttr>(index, kNameAttr));
+      DictionaryAttr attributes = function.getArgAttrDict(index);
+      input.type = getType(argument, attributes);
+      input.sharding = getSharding(attributes, *input.type);
+      input.device = getDevice(argument);
+    }
+    for (auto [index, value, planned] :
+         llvm::enumerate(function.front().back().getOperands(), plan.outputs)) {
+      const commands::Buffer &buffer = plan.buffers[planned.buffer];
+      schema::OutputT &output = append(added.outputs);
+      output.name =
+          getName(function.getResultAttrOfType<StringAttr>(index, kNameAttr));
+      DictionaryAttr attributes = function.getResultAttrDict(index);
+      output.type = getType(value, attributes);
+      output.sharding = getSharding(attributes, *output.type);
+      output.device = buffer.device;
+      if (buffer.home == Home::Input)
+        output.donor = static_cast<int32_t>(buffer.index);
+      output.waits = ArrayRef(planned.waits).vec();
+    }
+  }
+
+  void addPartition(const Plan &plan, const commands::Partition &partition,
+                    schema::PartitionT &added) {
+    added.device = partition.device;
+    added.waits = ArrayRef(partition.waits).vec();
+    added.extra_waits = ArrayRef(partition.extraWaits).vec();
+    added.inputs = getTouchedInputs(plan, partition);
+    for (const commands::Step &step : partition.steps) {
+      schema::StepT &entry = append(added.steps);
+      if (step.isCollective()) {
+        entry.collective = box(getCollective(plan, step));
+        continue;
+      }
+      if (step.isTransfer) {
+        entry.transfer = box(getTransfer(plan, step.commands[0][0]));
+        continue;
+      }
+      for (auto [commands, target, owner] :
+           llvm::zip_equal(step.commands, targets, metadata.targets)) {
+        auto &segments = owner->functions.back()->segments;
+        entry.segment = segments.size();
+        addCommands(plan, commands, target, append(segments));
+      }
+    }
+  }
+
+  schema::CollectiveT getCollective(const Plan &plan,
+                                    const commands::Step &step) {
+    const commands::Command &command = step.commands[0][0];
+    auto op = cast<spmd::CollectiveOp>(command.collective);
+    schema::CollectiveT collective;
+    collective.kind = static_cast<schema::CollectiveKind>(op.getKind());
+    collective.reduction = static_cast<schema::Reduction>(op.getReduction());
+    collective.element = getRuntimeType(op.getType()).element;
+    collective.source = box(getRange(plan, command.reads[0]));
+    collective.destination = box(getRange(plan, command.writes[0]));
+    collective.scratch = box(
+        command.dispatch ? getRange(plan, command.writes[1]) : schema::Range());
+    collective.devices = getListIndex(op.getDevices());
+    collective.group_size = op.getGroupSize();
+    collective.pieces = op.getPieces();
+    collective.location = getLocationIndex(command.location);
+    collective.reason = op.getReason();
+    if (!command.dispatch)
+      return collective;
+    for (auto [commands, target, owner] :
+         llvm::zip_equal(step.commands, targets, metadata.targets)) {
+      std::vector<uint32_t> &combiners = owner->functions.back()->combiners;
+      collective.combiner = combiners.size();
+      combiners.push_back(target.executable.kernelOf.at(commands[0].dispatch));
+    }
+    return collective;
+  }
+
+  schema::TransferT getTransfer(const Plan &plan,
+                                const commands::Command &copy) {
+    schema::TransferT transfer;
+    transfer.from = plan.buffers[copy.reads[0].buffer].device;
+    transfer.to = plan.buffers[copy.writes[0].buffer].device;
+    transfer.source = box(getRange(plan, copy.reads[0]));
+    transfer.destination = box(getRange(plan, copy.writes[0]));
+    transfer.location = getLocationIndex(copy.location);
+    return transfer;
+  }
+
+  ArrayRef<CompiledTarget> targets;
+  schema::ModuleT &metadata;
+  Blobs &blobs;
+  llvm::StringMap<uint32_t> locationIndices;
+  DenseMap<StringAttr, int32_t> weightIndices;
+  std::map<std::vector<int64_t>, uint32_t> listIndices;
+};
+
+} // namespace
+
+void buildModule(ArrayRef<CompiledTarget> targets, ArrayRef<Plan> plans,
+                 Module &module) {
+  ModuleBuilder(targets, module).build(plans);
+}
+
+} // namespace weir::bytecode

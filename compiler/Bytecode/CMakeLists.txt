@@ -1,0 +1,1 @@
+weir_stage(weir_bytecode DEPENDS weir_base weir_commands weir_schema)

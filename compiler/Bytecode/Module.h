@@ -1,0 +1,38 @@
+//===- Module.h - From compiled targets to a module file ------------------===//
+
+#pragma once
+
+#include "compiler/Bytecode/Blobs.h"
+#include "compiler/Codegen/Target.h"
+#include "compiler/Commands/Plan.h"
+#include "runtime/base/Status.h"
+
+namespace weir::bytecode {
+
+/// A target's own copy of the partitioned program, and its kernels for it.
+struct CompiledTarget {
+  std::string name;
+  OwningOpRef<ModuleOp> program;
+  codegen::Executable executable;
+};
+
+/// All that a module file holds.
+struct Module {
+  schema::ModuleT metadata;
+  Blobs blobs;
+};
+
+/// `plans` has one plan for each function.
+void buildModule(ArrayRef<CompiledTarget> targets,
+                 ArrayRef<commands::Plan> plans, Module &module);
+
+/// Fails, at `location`, if two commands or transfers that may run at once
+/// touch the same bytes and one of them writes; if bytes are read before they
+/// are written; or if something read-only is written. It trusts nothing that
+/// the planner found.
+LogicalResult verifyHazards(const schema::ModuleT &module, Location location);
+
+/// Writes the module's file, as `writeFile` does.
+Status writeModule(const Module &module, const std::string &path);
+
+} // namespace weir::bytecode

@@ -1,0 +1,5 @@
+add_subdirectory(Common)
+add_subdirectory(Cpu)
+add_subdirectory(Gpu)
+add_subdirectory(Spirv)
+add_subdirectory(Ptx)

@@ -1,0 +1,74 @@
+//===- Access.h - Where in memory an operand's elements lie ---------------===//
+
+#pragma once
+
+#include "compiler/Fusion/OpKinds.h"
+
+namespace weir::codegen {
+
+/// An element of one of a dispatch's inputs.
+struct Access {
+  BlockArgument input;
+  Point point;
+};
+
+/// Where a dynamic slice starts, given the index op and how many starts fit.
+using GetStart = function_ref<Index(Value, int64_t)>;
+
+/// Follows the element at `point` of `value` back through views, dynamic slices
+/// and one conversion. Gives nothing if any other op makes it.
+std::optional<Access> traceAccess(Value value, Point point, GetStart getStart);
+
+/// The same, where any start is possible.
+std::optional<Access> traceAccess(Value value, Point point, IndexPool &pool);
+
+/// Where a dynamic slice, or update, of `sizes` has `point` in `whole`.
+Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
+                 ArrayRef<int64_t> whole, GetStart getStart);
+
+/// One operand of a dot, as a batch of matrices.
+struct DotOperand {
+  DotOperand(stablehlo::DotGeneralOp op, unsigned number);
+
+  SmallVector<int64_t, 4> getShape(ArrayRef<int64_t> dims) const {
+    return pick(shapeOf(value), dims);
+  }
+  /// `free` is a row of the left operand, or a column of the right one.
+  Point getPoint(const Index &batch, const Index &step,
+                 const Index &free) const;
+
+  Value value;
+  ArrayRef<int64_t> batchDims, depthDims;
+  SmallVector<int64_t> freeDims;
+};
+
+/// The point of a convolution's input, or of its padding, that is multiplied by
+/// the kernel's element at `kernel` for the result's at `result`.
+Point getInputPoint(stablehlo::ConvolutionOp op, ArrayRef<Index> result,
+                    ArrayRef<Index> kernel);
+
+/// The dimension numbers that a gather and a scatter have in common. The
+/// `packed` tensor is the gather's result or the scatter's updates.
+struct Indexing {
+  explicit Indexing(stablehlo::GatherOp op);
+  explicit Indexing(stablehlo::ScatterOp op);
+
+  /// The point of `indices` that gives a start along `startDims[component]`.
+  Point getIndexPoint(ArrayRef<Index> packed, int64_t component) const;
+  /// The point of the operand, in a window that has this `start`.
+  Point getWindowPoint(ArrayRef<Index> packed, ArrayRef<Index> start) const;
+
+  Value indices;
+  int64_t indexVectorDim;
+  ArrayRef<int64_t> startDims, operandBatchDims, indexBatchDims;
+  /// The window's dimensions in the packed tensor and in the operand.
+  ArrayRef<int64_t> packedWindowDims;
+  SmallVector<int64_t> operandWindowDims;
+  /// The window's size along every dimension of the operand.
+  SmallVector<int64_t> windowShape;
+
+private:
+  Point getBatchPoint(ArrayRef<Index> packed) const;
+};
+
+} // namespace weir::codegen

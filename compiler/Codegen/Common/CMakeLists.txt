@@ -1,0 +1,1 @@
+weir_stage(weir_codegen_common DEPENDS weir_fusion)

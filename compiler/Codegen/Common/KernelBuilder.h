@@ -1,0 +1,160 @@
+//===- KernelBuilder.h - Loops, indices and memory for kernels ------------===//
+// Kernels are written with symbolic indices. An index that holds a lane stands
+// for a vector, and the builder picks the cheapest access that reaches it.
+
+#pragma once
+
+#include "compiler/Fusion/Index.h"
+#include "mlir/IR/Builders.h"
+
+namespace weir::codegen {
+
+using Values = SmallVector<Value, 2>;
+
+/// Elements of one scalar type in memory.
+struct Buffer {
+  Value pointer;
+  Type type;
+  int64_t size;
+  /// Nothing writes it while the kernel runs.
+  bool isConstant = false;
+};
+
+/// A stretch of a dimension whose length is one of a few known at compile time.
+struct Span {
+  Span(int64_t length) : lengths({length}) {}
+  Span(Index begin, Value length, ArrayRef<int64_t> lengths)
+      : begin(std::move(begin)), length(length), lengths(lengths) {}
+
+  int64_t getMaxLength() const { return *llvm::max_element(lengths); }
+
+  Index begin;
+  /// Null if there is only one length that it can have.
+  Value length;
+  SmallVector<int64_t, 3> lengths;
+};
+
+class KernelBuilder : public ImplicitLocOpBuilder {
+public:
+  /// `vectorBytes` is the size of the target's vector registers.
+  KernelBuilder(Location loc, Block *block, Value scratch, int64_t vectorBytes);
+  virtual ~KernelBuilder() = default;
+
+  // Indices and values.
+
+  IndexPool &getPool() { return pool; }
+  Index lane(int64_t lanes) { return pool.getLane(lanes); }
+  /// How many elements of `type` fill a register.
+  int64_t getWidth(Type type) const;
+
+  /// The integer type of constants, of loops and of indices that have no lanes.
+  Type getOffsetType() const { return offsetType; }
+  Value constant(int64_t value);
+  Value zero(Type type);
+  /// An integer, or a vector of integers if `index` has lanes.
+  Value materialize(const Index &index);
+  /// The integers `value`, clamped to [0, size).
+  Index clamp(Value value, bool isUnsigned, int64_t size);
+  /// Whether `index` is in [0, size), for each lane. Null if it always is.
+  Value isInside(const Index &index, int64_t size);
+  /// The conjunction of two conditions, either of which may be null for true.
+  Value both(Value left, Value right);
+
+  /// `value` as a vector of `lanes`, if it is a scalar and there are several.
+  Value splat(Value value, int64_t lanes);
+  /// Splats those of `values` that are scalars, if any is a vector.
+  Values splatAlike(ValueRange values);
+  /// `count` lanes of `value`, every `stride` from `first`; a scalar if one.
+  Value takeLanes(Value value, int64_t first, int64_t count,
+                  int64_t stride = 1);
+  /// `value` made `lanes` long with copies of the scalar `filler`.
+  Value widen(Value value, int64_t lanes, Value filler);
+
+  // Memory.
+
+  /// Private to the workgroup.
+  Buffer allocate(Type type, int64_t size);
+  int64_t getScratchBytes() const { return scratchBytes; }
+  /// A guarded load may be given any offset. Lanes outside are then
+  /// unspecified.
+  virtual Value load(const Buffer &buffer, const Index &offset,
+                     bool guarded = false);
+  virtual void store(const Buffer &buffer, const Index &offset, Value value);
+  /// Asks for a cache line that will be needed later. Any offset will do.
+  void prefetch(const Buffer &buffer, const Index &offset,
+                bool forWriting = false);
+
+  // Control flow.
+
+  using Step = function_ref<Values(Index, ValueRange)>;
+  /// Runs `step` for each index of `span`, on the values that it last gave.
+  Values fold(const Span &span, ValueRange inits, Step step);
+  /// The same for every point of `shape`.
+  Values foldPoints(ArrayRef<int64_t> shape, ValueRange inits,
+                    function_ref<Values(Point, ValueRange)> step);
+  void forEach(const Span &span, function_ref<void(Index)> body);
+  /// Covers `span` with chunks of `width` and then a shorter one. The body gets
+  /// a chunk's first index and its length.
+  void forEachChunk(const Span &span, int64_t width,
+                    function_ref<void(Index, int64_t)> body);
+  /// Piece `number` of `span`, when that is cut every `size`.
+  Span cut(const Span &span, int64_t size, const Index &number);
+  void forEachPiece(const Span &span, int64_t size,
+                    function_ref<void(Span)> body);
+  /// Runs while `test` gives true for the values that `step` last gave.
+  Values repeatWhile(ValueRange inits, function_ref<Value(ValueRange)> test,
+                     function_ref<Values(ValueRange)> step);
+
+  /// A null condition is true.
+  void when(Value condition, function_ref<void()> body);
+  Values choose(Value condition, function_ref<Values()> onTrue,
+                function_ref<Values()> onFalse);
+
+  /// What is emitted in a scope can be used for as long as that is open.
+  unsigned getScope() const { return scopes.back(); }
+  bool isOpen(unsigned scope) const {
+    return llvm::is_contained(scopes, scope);
+  }
+
+  // Choosing between ways to emit the same thing.
+
+  /// Roughly the cycles that the code of `emit` takes. None of it is kept.
+  double estimate(function_ref<void()> emit);
+
+  template <typename Options, typename Emit>
+  auto findCheapest(const Options &options, Emit emit) {
+    if (std::size(options) == 1)
+      return *std::begin(options);
+    auto costs = llvm::map_to_vector(options, [&](const auto &option) {
+      return estimate([&] { emit(option); });
+    });
+    return std::begin(options)[llvm::min_element(costs) - costs.begin()];
+  }
+
+protected:
+  Type offsetType;
+
+private:
+  Value materialize(const Atom &atom, Type type);
+  Value getAddress(const Buffer &buffer, Value offset);
+  Value getAddresses(const Buffer &buffer, const Index &offset, bool guarded);
+  Value loadRun(const Buffer &buffer, const Index &first, int64_t count,
+                bool guarded);
+  Value getLength(const Span &span);
+  Span countPieces(const Span &span, int64_t size, bool countPartial);
+  void emitInto(Block *block, function_ref<void()> emit);
+
+  IndexPool pool;
+  Value scratch;
+  int64_t scratchBytes = 0;
+  int64_t vectorBytes;
+  SmallVector<unsigned> scopes = {0};
+  unsigned lastScope = 0;
+  /// How often the body of each loop runs, at most.
+  DenseMap<Operation *, int64_t> trips;
+};
+
+/// The number of lanes of a vector, or 1 for a scalar.
+int64_t getLanes(Value value);
+
+} // namespace weir::codegen

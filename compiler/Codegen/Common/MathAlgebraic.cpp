@@ -1,0 +1,103 @@
+//===- MathAlgebraic.cpp - Math functions that need no fitted table -------===//
+
+#include "compiler/Codegen/Common/Math.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
+
+namespace weir::codegen {
+namespace {
+
+/// One step of long division, which takes `quotientBits` or more off the
+/// exponent of `rest`, or leaves it below `divisor`. Exact.
+Expr reduceRemainder(const Expr &rest, const Expr &divisor, int quotientBits) {
+  int mantissaBits = rest.format().mantissaBits;
+  Expr gap = (rest.bits() >> mantissaBits) - (divisor.bits() >> mantissaBits);
+  Expr shift = atLeast(gap - quotientBits, 0);
+  Expr scaled = (divisor.bits() + (shift << mantissaBits)).asFloat();
+  // The quotient may round up to a whole number. The sign bit of what is left
+  // shows that, even when it has been flushed.
+  Expr quotient = emit<math::TruncOp>(rest / scaled);
+  Expr overshot = exactFma(-quotient, scaled, rest).bits() < 0;
+  quotient = select(overshot, quotient - 1, quotient);
+  return select(rest < divisor, rest, exactFma(-quotient, scaled, rest));
+}
+
+/// The value in every lane of `x`, if it is a constant other than NaN.
+std::optional<APFloat> getConstantBound(const Expr &x) {
+  Value value = x.value();
+  if (auto broadcast = value.getDefiningOp<vector::BroadcastOp>())
+    value = broadcast.getSource();
+  APFloat constant(0.0);
+  if (!matchPattern(value, m_ConstantFloat(&constant)) || constant.isNaN())
+    return std::nullopt;
+  return constant;
+}
+
+/// arith.maximumf takes twice as many instructions on x86. There a compare and
+/// select is one instruction, which gives its second operand on a tie or NaN.
+Expr extremum(const Expr &x, const Expr &y, bool isMaximum) {
+  auto bound = isMaximum ? atLeast : atMost;
+  for (auto [value, limit] : {std::pair(x, y), std::pair(y, x)}) {
+    std::optional<APFloat> constant = getConstantBound(limit);
+    if (!constant)
+      continue;
+    bool winsTies = constant->isZero() && constant->isNegative() != isMaximum;
+    if (!winsTies)
+      return bound(value, limit);
+    return select(isMaximum ? value <= limit : value >= limit, limit, value);
+  }
+  // The two orders differ only for NaN, whose bits survive an `or`, and zeros.
+  Expr first = bound(x, y).bits(), second = bound(y, x).bits();
+  Expr result = first | second;
+  if (isMaximum)
+    result = result ^ ((first ^ second) & llvm::minIntN(x.width()));
+  return result.asFloat();
+}
+
+} // namespace
+
+Expr cbrt(const Expr &x) {
+  FloatFormat format = x.format();
+  Expr a = abs(x);
+  // A float's bits are nearly its logarithm, so this is within 4%. The top 32
+  // of them are enough, and are quicker to divide.
+  int lowBits = format.width - 32;
+  auto offset = static_cast<int64_t>(
+      std::ldexp(format.bias * 2.0 / 3 - 0.034, format.mantissaBits - lowBits));
+  Expr guess = (a.bits() >> lowBits).resize(32) / 3 + offset;
+  Expr root = (guess.resize(format.width) << lowBits).asFloat();
+  // Each of Newton's steps doubles the bits that are right.
+  for (int rightBits = 5; rightBits < format.mantissaBits; rightBits *= 2)
+    root = fma(a / (root * root) - root, 1.0 / 3, root);
+  return select((a >= format.minNormal) & (a < kInfinity), copysign(root, x),
+                x);
+}
+
+Expr fmod(const Expr &x, const Expr &y) {
+  FloatFormat format = x.format();
+  Expr dividend = abs(x), divisor = abs(y);
+  int quotientBits = format.mantissaBits - 1;
+  Expr isLong = anyLane(dividend * std::ldexp(1.0, -quotientBits) > divisor);
+  Expr steps = isLong.resize(32) * (2 * format.bias / quotientBits) + 1;
+  Expr rest = repeat(steps, {dividend}, [&](const Exprs &state) {
+    return Exprs{reduceRemainder(state[0], divisor, quotientBits)};
+  })[0];
+  return select(divisor >= format.minNormal, copysign(rest, x), kNan);
+}
+
+Expr round(const Expr &x) {
+  // A whole half would carry the number just below one half up to 1.
+  double almostHalf = 0.5 - std::ldexp(0.25, -x.format().mantissaBits);
+  return emit<math::TruncOp>(x + copysign(almostHalf, x));
+}
+
+Expr maximum(const Expr &x, const Expr &y) {
+  return extremum(x, y, /*isMaximum=*/true);
+}
+
+Expr minimum(const Expr &x, const Expr &y) {
+  return extremum(x, y, /*isMaximum=*/false);
+}
+
+} // namespace weir::codegen

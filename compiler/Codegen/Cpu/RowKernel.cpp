@@ -1,0 +1,144 @@
+//===- RowKernel.cpp - Reductions of rows, with what follows from them ----===//
+// A softmax or a norm makes several passes over a row. Doing them all before
+// the next row keeps it in the nearest cache.
+
+#include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Cpu/Kernels.h"
+
+namespace weir::codegen::cpu {
+namespace {
+
+using namespace stablehlo;
+
+constexpr int64_t kLongestKeptRow = 1 << 17;
+/// A pass over a short row is one chain of dependent steps, so it is made over
+/// several rows before the next, for as many as stay in the nearest cache.
+constexpr int64_t kGroupRows = 16, kGroupElements = 2048;
+
+bool isCostly(Operation *op) {
+  return isa<ExpOp, Expm1Op, LogOp, Log1pOp, LogisticOp, TanhOp, PowOp, SineOp,
+             CosineOp, chlo::ErfOp, chlo::ErfcOp>(op);
+}
+
+/// The costly values that several passes need, and so are worth keeping.
+DenseSet<Value> findKeptValues(const RowProgram &program) {
+  DenseSet<Value> kept;
+  auto reduce = llvm::find_if(program.ops, llvm::IsaPred<ReduceOp>);
+  int64_t elements = fusion::countElements((*reduce)->getOperand(0));
+  int64_t rowSize = product(program.rowShape);
+  if (rowSize == 1 || rowSize > kLongestKeptRow)
+    return kept;
+
+  // The one pass that computes each value, or null if there are several.
+  DenseMap<Value, const void *> passOf;
+  auto need = [&](ValueRange values, const void *pass) {
+    for (Value value : values)
+      if (fusion::countElements(value) == elements &&
+          passOf.try_emplace(value, pass).first->second != pass)
+        passOf[value] = nullptr;
+  };
+  need(program.outputs, &program);
+  for (Operation *op : llvm::reverse(program.ops)) {
+    auto found = passOf.find(op->getResult(0));
+    if (isa<ReduceOp>(op)) {
+      need(op->getOperands(), op);
+    } else if (found != passOf.end() &&
+               (fusion::isElementwise(op) || isa<ReshapeOp>(op))) {
+      bool keeps = !found->second && isCostly(op);
+      if (keeps)
+        kept.insert(op->getResult(0));
+      need(op->getOperands(), keeps ? op : found->second);
+    }
+  }
+  return kept;
+}
+
+} // namespace
+
+void RowProgram::run(Evaluator &evaluator, const Span &rows,
+                     function_ref<void(Index)> finish) const {
+  KernelBuilder &b = evaluator.getBuilder();
+  int64_t rowSize = product(rowShape);
+  DenseSet<Value> kept = findKeptValues(*this);
+  int64_t together =
+      std::clamp<int64_t>(kGroupElements / rowSize, 1, kGroupRows);
+  b.forEachPiece(rows, together, [&](const Span &group) {
+    // Where earlier passes have left their values.
+    SmallVector<std::pair<Value, Matrix>> stored;
+    auto makePass = [&](function_ref<void(Index)> visit) {
+      b.forEach(group, [&](const Index &row) {
+        if (enter)
+          enter(row);
+        for (const auto &[value, matrix] : stored) {
+          // Fusion lets a row use no reduction but its own.
+          Value total = kept.contains(value) ? nullptr : matrix.load(b, row, 0);
+          evaluator.define(value, [=, &b](ArrayRef<Index> point) {
+            return total ? total
+                         : matrix.load(b, row,
+                                       linearize(point, shapeOf(value)) %
+                                           rowSize);
+          });
+        }
+        visit(row);
+      });
+    };
+    for (Operation *op : ops) {
+      bool isKept = kept.contains(op->getResult(0));
+      if (!isKept && !isa<ReduceOp>(op))
+        continue;
+      ArrayRef<int64_t> shape = isKept ? rowShape : ArrayRef<int64_t>();
+      auto matrices = llvm::map_to_vector(op->getResults(), [&](Value value) {
+        Type type = getComputeType(typeOf(value).getElementType());
+        return std::pair(value,
+                         Matrix::allocate(b, type, group, product(shape)));
+      });
+      makePass([&](const Index &row) {
+        sweep(b, shape, [&](const Point &inner) {
+          for (auto &[value, matrix] : matrices)
+            matrix.store(b, row, linearize(inner, shape),
+                         evaluator.get(value, locate(value, row, inner)));
+        });
+      });
+      stored.append(matrices);
+    }
+    makePass(finish);
+  });
+}
+
+void emitRows(Evaluator &evaluator, Grid &grid, ReduceOp first) {
+  KernelBuilder &b = evaluator.getBuilder();
+  ArrayRef<int64_t> inputShape = shapeOf(first.getOperand(0));
+  ArrayRef<int64_t> outerShape = shapeOf(first.getResult(0));
+  SmallVector<int64_t, 4> rowShape =
+      pick(inputShape, getOtherDims(std::ssize(inputShape),
+                                    getOtherDims(std::ssize(inputShape),
+                                                 first.getDimensions())));
+  SmallVector<int64_t> shape(outerShape);
+  llvm::append_range(shape, rowShape);
+  auto join = [&](const Index &row, ArrayRef<Index> inner) {
+    Point point = delinearize(row, outerShape);
+    llvm::append_range(point, inner);
+    return point;
+  };
+  RowProgram program{
+      llvm::to_vector(
+          llvm::make_pointer_range(first->getBlock()->without_terminator())),
+      evaluator.getOutputs(), rowShape,
+      [&](Value value, const Index &row, ArrayRef<Index> inner) {
+        return reshapePoint(join(row, inner),
+                            inner.empty() ? outerShape : ArrayRef(shape),
+                            shapeOf(value));
+      }};
+
+  double cycles = 20 + 0.05 * product(rowShape) * program.ops.size();
+  Span rows = grid.share(b, product(outerShape), cycles);
+  program.run(evaluator, rows, [&](const Index &row) {
+    evaluator.storeResults(join(row, {}), outerShape);
+    if (product(rowShape) > 1)
+      sweep(b, rowShape, [&](const Point &inner) {
+        evaluator.storeResults(join(row, inner), shape);
+      });
+  });
+}
+
+} // namespace weir::codegen::cpu

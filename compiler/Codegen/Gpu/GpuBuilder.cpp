@@ -1,0 +1,206 @@
+//===- GpuBuilder.cpp - Threads, shared memory and barriers for kernels ---===//
+
+#include "compiler/Codegen/Gpu/GpuBuilder.h"
+
+#include "compiler/Codegen/Gpu/Backend.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <numeric>
+
+namespace weir::codegen::gpu {
+namespace {
+
+/// The least that any GPU runs at once.
+constexpr int64_t kFewestThreads = 32;
+
+Expr toInteger(GpuBuilder &b, Value index) {
+  return {b, arith::IndexCastUIOp::create(b, b.getI32Type(), index)};
+}
+
+} // namespace
+
+int64_t getDividingLanes(int64_t count) { return std::gcd(count, kLanes); }
+
+GpuBuilder::GpuBuilder(LLVM::LLVMFuncOp function, Type offsetType)
+    : KernelBuilder(function.getLoc(), &function.front(), nullptr,
+                    kAccessBytes),
+      function(function) {
+  this->offsetType = offsetType;
+}
+
+Index GpuBuilder::getThread(int64_t count) {
+  threads = count;
+  return toIndex(toInteger(*this, mlir::gpu::ThreadIdOp::create(
+                                      *this, mlir::gpu::Dimension::x)),
+                 count);
+}
+
+Point GpuBuilder::getWorkgroup(ArrayRef<int64_t> shape) {
+  workgroups = product(shape);
+  Expr number = toInteger(
+      *this, mlir::gpu::BlockIdOp::create(*this, mlir::gpu::Dimension::x));
+  return delinearize(toIndex(number, workgroups), shape);
+}
+
+void GpuBuilder::forEachThread(int64_t count, function_ref<void(Index)> body) {
+  int64_t each = std::clamp<int64_t>(llvm::PowerOf2Ceil(count), kFewestThreads,
+                                     kWorkgroupThreads);
+  Index first = getWorkgroup(llvm::divideCeilSigned(count, each))[0] * each;
+  whenInside(first + getThread(each), count, body);
+}
+
+Index GpuBuilder::limit(const Index &index, int64_t size) {
+  if (index.getMin() >= 0 && index.getMax() < size)
+    return index;
+  // An aligned vector is inside or outside as a whole.
+  int64_t lanes = index.getLanes();
+  if (lanes > 1 && size % lanes == 0 && (index / lanes).getLanes() == 1)
+    return limit(index / lanes, size / lanes) * lanes + index % lanes;
+  return clamp(materialize(index), /*isUnsigned=*/true, size);
+}
+
+void GpuBuilder::whenInside(const Index &index, int64_t size,
+                            function_ref<void(Index)> body) {
+  Value inside = isInside(index, size);
+  when(inside, [&] { body(inside ? toIndex(toExpr(index), size) : index); });
+}
+
+Value GpuBuilder::join(ValueRange scalars) {
+  if (scalars.size() == 1)
+    return scalars.front();
+  auto type = VectorType::get({std::ssize(scalars)}, scalars.front().getType());
+  return vector::FromElementsOp::create(*this, type, scalars);
+}
+
+Values GpuBuilder::repeatAtMost(int64_t most, ValueRange inits,
+                                function_ref<Value(ValueRange)> test,
+                                function_ref<Values(ValueRange)> step) {
+  Values results = repeatWhile(inits, test, step);
+  results.front().getDefiningOp()->setAttr(kTripsAttr, getI64IntegerAttr(most));
+  return results;
+}
+
+Buffer GpuBuilder::allocateShared(Type type, int64_t size) {
+  OpBuilder outside(function);
+  auto array = LLVM::GlobalOp::create(
+      outside, getLoc(), LLVM::LLVMArrayType::get(type, size),
+      /*isConstant=*/false, LLVM::Linkage::Internal,
+      (function.getName() + "_shared" + Twine(sharedBytes)).str(), Attribute(),
+      kAccessBytes, kSharedSpace);
+  sharedBytes += llvm::alignTo(size * getElementBytes(type), kAccessBytes);
+  // At the start, so that the buffer can be used in any scope.
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(&function.front());
+  return {LLVM::AddressOfOp::create(*this, array), type, size};
+}
+
+void GpuBuilder::barrier() { mlir::gpu::BarrierOp::create(*this); }
+
+int64_t GpuBuilder::getAlignment(const Buffer &buffer, const Index &offset) {
+  int64_t alignment = kAccessBytes;
+  if (auto binding = dyn_cast<BlockArgument>(buffer.pointer))
+    alignment =
+        function
+            .getArgAttrOfType<IntegerAttr>(
+                binding.getArgNumber(), LLVM::LLVMDialect::getAlignAttrName())
+            .getInt();
+  int64_t unit = offset.getConstant();
+  for (const Index::Term &term : offset.getTerms())
+    unit = std::gcd(unit, term.second);
+  return std::gcd(alignment, unit * getElementBytes(buffer.type));
+}
+
+Value GpuBuilder::getAddress(const Buffer &buffer, Value offset) {
+  return LLVM::GEPOp::create(*this, buffer.pointer.getType(), buffer.type,
+                             buffer.pointer, ValueRange(offset));
+}
+
+Value GpuBuilder::getAddress(const Buffer &buffer, const Index &offset) {
+  return getAddress(buffer, materialize(offset));
+}
+
+Value GpuBuilder::load(const Buffer &buffer, const Index &offset,
+                       bool guarded) {
+  Index at = guarded ? limit(offset, buffer.size) : offset;
+  int64_t lanes = at.getLanes();
+  auto emit = [&](Type type, Value address, int64_t alignment) -> Value {
+    auto load = LLVM::LoadOp::create(*this, type, address, alignment);
+    load.setInvariant(buffer.isConstant);
+    return load;
+  };
+  if (lanes == 1 || at.getStride(lane(lanes)) == 1) {
+    Index first = at - lane(lanes);
+    return emit(lanes == 1 ? buffer.type
+                           : VectorType::get({lanes}, buffer.type),
+                getAddress(buffer, first), getAlignment(buffer, first));
+  }
+  Value offsets = materialize(at);
+  return join(llvm::map_to_vector(llvm::seq(lanes), [&](int64_t i) {
+    return emit(buffer.type, getAddress(buffer, takeLanes(offsets, i, 1)),
+                getElementBytes(buffer.type));
+  }));
+}
+
+void GpuBuilder::store(const Buffer &buffer, const Index &offset, Value value) {
+  int64_t lanes = offset.getLanes();
+  value = splat(value, lanes);
+  if (lanes == 1 || offset.getStride(lane(lanes)) == 1) {
+    Index first = offset - lane(lanes);
+    LLVM::StoreOp::create(*this, value, getAddress(buffer, first),
+                          getAlignment(buffer, first));
+    return;
+  }
+  Value offsets = materialize(offset);
+  for (int64_t i : llvm::seq(lanes)) {
+    Value address = getAddress(buffer, takeLanes(offsets, i, 1));
+    LLVM::StoreOp::create(*this, takeLanes(value, i, 1), address,
+                          getElementBytes(buffer.type));
+  }
+}
+
+Type GpuBuilder::getWordType(Type type) {
+  type = getElementTypeOrSelf(type);
+  return type.getIntOrFloatBitWidth() < 32
+             ? IntegerType::get(type.getContext(), 32)
+             : type;
+}
+
+Value GpuBuilder::loadWord(const Buffer &buffer, const Index &offset,
+                           Type type) {
+  return Expr(*this, splat(load(buffer, offset), offset.getLanes()))
+      .to<arith::TruncIOp>(getElementTypeOrSelf(type))
+      .value();
+}
+
+void GpuBuilder::storeWord(const Buffer &buffer, const Index &offset,
+                           Value value) {
+  store(buffer, offset,
+        Expr(*this, value).to<arith::ExtUIOp>(buffer.type).value());
+}
+
+Expr GpuBuilder::getSubgroupSize() {
+  return toInteger(*this, mlir::gpu::SubgroupSizeOp::create(
+                              *this, getIndexType(), IntegerAttr()));
+}
+
+Value GpuBuilder::shuffle(Value value, const Expr &mask) {
+  if (int64_t lanes = codegen::getLanes(value); lanes > 1)
+    return join(llvm::map_to_vector(llvm::seq(lanes), [&](int64_t i) {
+      return shuffle(takeLanes(value, i, 1), mask);
+    }));
+  Expr whole(*this, value);
+  auto move = [&](const Expr &bits) {
+    Value word = bits.resize(32).value();
+    auto moved = mlir::gpu::ShuffleOp::create(*this, word, mask.value(),
+                                              getSubgroupSize().value(),
+                                              mlir::gpu::ShuffleMode::XOR);
+    return Expr(*this, moved.getShuffleResult()).resize(whole.width());
+  };
+  Expr bits = move(whole.bits());
+  if (whole.width() == 64)
+    bits = bits | move(whole.bits() >> 32) << 32;
+  return bits.to<arith::BitcastOp>(whole.elementType()).value();
+}
+
+} // namespace weir::codegen::gpu

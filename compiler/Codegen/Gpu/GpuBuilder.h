@@ -1,0 +1,99 @@
+//===- GpuBuilder.h - Threads, shared memory and barriers for kernels -----===//
+
+#pragma once
+
+#include "compiler/Codegen/Common/Expr.h"
+#include "compiler/Codegen/Common/KernelBuilder.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace weir::codegen::gpu {
+
+/// The widest access to memory.
+inline constexpr int64_t kAccessBytes = 16;
+/// The elements that a thread takes at a time, where the shape allows.
+inline constexpr int64_t kLanes = 4;
+inline constexpr int64_t kWorkgroupThreads = 256;
+/// About how many threads keep a large GPU busy.
+inline constexpr int64_t kEnoughThreads = 1 << 15;
+
+/// Writes the code of one thread. Indices are i32 unless a tensor is too large.
+class GpuBuilder : public KernelBuilder {
+public:
+  /// The alignment of a binding is its argument's `llvm.align`.
+  GpuBuilder(LLVM::LLVMFuncOp function, Type offsetType);
+
+  // The launch. A kernel calls the first two once each, or else the third.
+
+  /// Gives each workgroup `count` threads, and returns this one's number.
+  Index getThread(int64_t count);
+  /// Has a workgroup for each point of `shape`, and returns this one's.
+  Point getWorkgroup(ArrayRef<int64_t> shape);
+  /// Has a thread run `body` for each index below `count`.
+  void forEachThread(int64_t count, function_ref<void(Index)> body);
+
+  int64_t getThreadCount() const { return threads; }
+  int64_t getWorkgroupCount() const { return workgroups; }
+
+  // Indices.
+
+  /// `index` where it is in [0, size), and elsewhere another index that is.
+  Index limit(const Index &index, int64_t size);
+  /// Runs `body` if `index`, which has no lanes, is in [0, size).
+  void whenInside(const Index &index, int64_t size,
+                  function_ref<void(Index)> body);
+  /// To and from a value, which is known to be in [0, size).
+  Expr toExpr(const Index &index) { return {*this, materialize(index)}; }
+  Index toIndex(const Expr &value, int64_t size) {
+    return getPool().getVariable(size, value.value());
+  }
+  /// A vector of these scalars, or the only one.
+  Value join(ValueRange scalars);
+
+  /// `repeatWhile`, for a loop that runs no more than `most` times.
+  Values repeatAtMost(int64_t most, ValueRange inits,
+                      function_ref<Value(ValueRange)> test,
+                      function_ref<Values(ValueRange)> step);
+
+  // Memory.
+
+  /// Memory of the workgroup, aligned to `kAccessBytes`.
+  Buffer allocateShared(Type type, int64_t size);
+  int64_t getSharedBytes() const { return sharedBytes; }
+  /// Waits for the workgroup, and for its stores to shared memory.
+  void barrier();
+
+  /// The greatest power of two, up to `kAccessBytes`, known to divide the
+  /// address of the element at `offset`.
+  int64_t getAlignment(const Buffer &buffer, const Index &offset);
+  Value getAddress(const Buffer &buffer, const Index &offset);
+  Value load(const Buffer &buffer, const Index &offset,
+             bool guarded = false) override;
+  void store(const Buffer &buffer, const Index &offset, Value value) override;
+
+  /// Values in compute types are set aside in buffers of `getWordType`, since
+  /// not every GPU can share narrower integers.
+  static Type getWordType(Type type);
+  Value loadWord(const Buffer &buffer, const Index &offset, Type type);
+  void storeWord(const Buffer &buffer, const Index &offset, Value value);
+
+  // Subgroups.
+
+  Expr getSubgroupSize();
+  /// The `value` of the thread whose number differs from this one's by the bits
+  /// of `mask`, which is less than the size of a subgroup.
+  Value shuffle(Value value, const Expr &mask);
+
+private:
+  Value getAddress(const Buffer &buffer, Value offset);
+
+  LLVM::LLVMFuncOp function;
+  int64_t threads = 1, workgroups = 1, sharedBytes = 0;
+};
+
+/// On a loop whose bounds do not show it: how often its body can run.
+inline constexpr StringLiteral kTripsAttr = "weir.trips";
+
+/// The most lanes, up to `kLanes`, that divide `count`.
+int64_t getDividingLanes(int64_t count);
+
+} // namespace weir::codegen::gpu

@@ -1,0 +1,1 @@
+weir_stage(weir_codegen_ptx DEPENDS weir_codegen_gpu)

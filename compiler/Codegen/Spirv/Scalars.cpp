@@ -1,0 +1,182 @@
+//===- Scalars.cpp - A kernel's arithmetic in SPIR-V, one lane at a time --===//
+
+#include "compiler/Codegen/Spirv/Scalars.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace weir::codegen::spirv {
+namespace {
+
+using spv::Op;
+
+// The ops that are one instruction for each lane.
+
+const llvm::StringMap<Op> kInstructions = {
+    {"arith.addf", Op::OpFAdd},
+    {"arith.subf", Op::OpFSub},
+    {"arith.mulf", Op::OpFMul},
+    {"arith.divf", Op::OpFDiv},
+    {"arith.negf", Op::OpFNegate},
+    {"arith.addi", Op::OpIAdd},
+    {"arith.subi", Op::OpISub},
+    {"arith.muli", Op::OpIMul},
+    {"arith.divsi", Op::OpSDiv},
+    {"arith.divui", Op::OpUDiv},
+    {"arith.remui", Op::OpUMod},
+    {"arith.andi", Op::OpBitwiseAnd},
+    {"arith.ori", Op::OpBitwiseOr},
+    {"arith.xori", Op::OpBitwiseXor},
+    {"arith.shli", Op::OpShiftLeftLogical},
+    {"arith.shrui", Op::OpShiftRightLogical},
+    {"arith.shrsi", Op::OpShiftRightArithmetic},
+    {"arith.select", Op::OpSelect},
+    {"arith.sitofp", Op::OpConvertSToF},
+    {"arith.uitofp", Op::OpConvertUToF},
+    {"arith.fptosi", Op::OpConvertFToS},
+    {"arith.fptoui", Op::OpConvertFToU},
+    {"arith.extf", Op::OpFConvert},
+    {"arith.truncf", Op::OpFConvert},
+    {"arith.bitcast", Op::OpBitcast},
+    {"math.ctpop", Op::OpBitCount}};
+
+const llvm::StringMap<Op> kLogicalInstructions = {
+    {"arith.andi", Op::OpLogicalAnd},
+    {"arith.ori", Op::OpLogicalOr},
+    {"arith.xori", Op::OpLogicalNotEqual},
+    {"arith.select", Op::OpSelect}};
+
+const llvm::StringMap<GLSLstd450> kFunctions = {
+    {"arith.maxsi", GLSLstd450SMax}, {"arith.maxui", GLSLstd450UMax},
+    {"arith.minsi", GLSLstd450SMin}, {"arith.minui", GLSLstd450UMin},
+    {"math.absf", GLSLstd450FAbs},   {"math.ceil", GLSLstd450Ceil},
+    {"math.floor", GLSLstd450Floor}, {"math.trunc", GLSLstd450Trunc},
+    {"math.fma", GLSLstd450Fma},     {"math.roundeven", GLSLstd450RoundEven},
+    {"math.sqrt", GLSLstd450Sqrt}};
+
+/// In the order of `arith::CmpIPredicate`.
+constexpr std::array kIntegerComparisons = {
+    Op::OpIEqual,           Op::OpINotEqual,      Op::OpSLessThan,
+    Op::OpSLessThanEqual,   Op::OpSGreaterThan,   Op::OpSGreaterThanEqual,
+    Op::OpULessThan,        Op::OpULessThanEqual, Op::OpUGreaterThan,
+    Op::OpUGreaterThanEqual};
+
+const llvm::StringMap<Op> kFloatComparisons = {
+    {"oeq", Op::OpFOrdEqual},       {"one", Op::OpFOrdNotEqual},
+    {"ogt", Op::OpFOrdGreaterThan}, {"oge", Op::OpFOrdGreaterThanEqual},
+    {"olt", Op::OpFOrdLessThan},    {"ole", Op::OpFOrdLessThanEqual},
+    {"une", Op::OpFUnordNotEqual}};
+
+Id compareFloats(Writer &w, arith::CmpFOp op, Operands operands) {
+  Id type = w.getBool();
+  if (op.getPredicate() == arith::CmpFPredicate::UNO)
+    return w.compute(Op::OpLogicalOr, type,
+                     {w.compute(Op::OpIsNan, type, operands[0]),
+                      w.compute(Op::OpIsNan, type, operands[1])});
+  auto found = kFloatComparisons.find(stringifyEnum(op.getPredicate()));
+  return found == kFloatComparisons.end()
+             ? 0
+             : w.compute(found->second, type, operands);
+}
+
+} // namespace
+
+unsigned getWidth(Type type) {
+  type = getElementTypeOrSelf(type);
+  return type.isIndex() ? 32 : type.getIntOrFloatBitWidth();
+}
+
+Id Scalars::getType(Type type) {
+  unsigned width = getWidth(type);
+  if (width == 1)
+    return w.getBool();
+  if (isa<FloatType>(getElementTypeOrSelf(type)) && width >= 32)
+    return w.getFloat(width);
+  return width == 64 ? u64 : u32;
+}
+
+Id Scalars::getConstant(TypedAttr element) {
+  auto real = dyn_cast<FloatAttr>(element);
+  APInt bits = real ? real.getValue().bitcastToAPInt()
+                    : cast<IntegerAttr>(element).getValue();
+  if (bits.getBitWidth() == 1)
+    return w.getConstant(bits.isOne());
+  return w.getConstant(getType(element.getType()), bits.getBitWidth(),
+                       bits.getZExtValue());
+}
+
+Id Scalars::resize(Id value, unsigned from, unsigned to, bool isSigned) {
+  if (from == 1)
+    value = w.compute(Op::OpSelect, u32, {value, w.getU32(1), w.getU32(0)});
+  if (from == 64)
+    value = w.compute(Op::OpUConvert, u32, {value});
+  if (from < 32 && isSigned)
+    value = w.compute(Op::OpBitFieldSExtract, u32,
+                      {value, w.getU32(0), w.getU32(from)});
+  if (to < 32)
+    value =
+        w.compute(Op::OpBitwiseAnd, u32, {value, w.getU32(llvm::maxUIntN(to))});
+  // Mesa 22 takes the result of OpSConvert for unsigned in some comparisons.
+  if (to == 64 && isSigned) {
+    Id high = w.compute(Op::OpShiftRightArithmetic, u32, {value, w.getU32(31)});
+    Id pair =
+        w.compute(Op::OpCompositeConstruct, w.getVector(u32, 2), {value, high});
+    return w.compute(Op::OpBitcast, u64, {pair});
+  }
+  if (to == 64)
+    return w.compute(Op::OpUConvert, u64, {value});
+  return to == 1 ? w.compute(Op::OpINotEqual, w.getBool(), {value, w.getU32(0)})
+                 : value;
+}
+
+Id Scalars::translateLane(Operation *op, Operands operands) {
+  Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
+  Id type = getType(to), first = operands.front().value;
+  if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
+          arith::IndexCastUIOp>(op))
+    return resize(first, getWidth(from), getWidth(to), isa<arith::ExtSIOp>(op));
+  if (isa<arith::BitcastOp>(op) && getType(from) == type)
+    return first;
+  if (auto comparison = dyn_cast<arith::CmpFOp>(op))
+    return compareFloats(w, comparison, operands);
+  if (auto comparison = dyn_cast<arith::CmpIOp>(op))
+    return w.compute(
+        kIntegerComparisons[static_cast<size_t>(comparison.getPredicate())],
+        type, operands);
+  if (isa<arith::ExtFOp>(op) && getWidth(from) == 16) {
+    Id pair = w.call(GLSLstd450UnpackHalf2x16, w.getVector(type, 2), {first});
+    return w.compute(Op::OpCompositeExtract, type, {pair, 0});
+  }
+  if (isa<math::CountLeadingZerosOp>(op))
+    return w.compute(Op::OpISub, u32,
+                     {w.getU32(31), w.call(GLSLstd450FindUMsb, u32, {first})});
+  // Vulkan leaves OpSRem undefined for negative operands.
+  if (isa<arith::RemSIOp>(op)) {
+    Id quotient = w.compute(Op::OpSDiv, type, operands);
+    return w.compute(
+        Op::OpISub, type,
+        {first, w.compute(Op::OpIMul, type, {quotient, operands[1]})});
+  }
+
+  StringRef name = op->getName().getStringRef();
+  if (auto found = kFunctions.find(name); found != kFunctions.end())
+    return w.call(found->second, type, operands);
+  const auto &table = getWidth(to) == 1 ? kLogicalInstructions : kInstructions;
+  auto found = table.find(name);
+  if (found == table.end())
+    return 0;
+  if (!isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(op))
+    return w.compute(found->second, type, operands);
+  // Whatever the execution mode, lavapipe takes x * 0 for 0 and x + 0 for x.
+  SmallVector<Word, 2> hidden(operands);
+  for (Word &operand : hidden)
+    if (operand == w.getConstant(type, getWidth(to), 0))
+      operand = w.compute(Op::OpConvertUToF, type, {hiddenZero});
+  Id result = w.compute(found->second, type, hidden);
+  w.decorate(result, {spv::Decoration::NoContraction});
+  return result;
+}
+
+} // namespace weir::codegen::spirv

@@ -1,0 +1,30 @@
+//===- Scalars.h - A kernel's arithmetic in SPIR-V, one lane at a time ----===//
+// A narrow integer, or the bits of an f16, is held in 32 bits whose upper ones
+// are zero.
+
+#pragma once
+
+#include "compiler/Codegen/Spirv/Writer.h"
+#include "compiler/Import/WeirOps.h"
+
+namespace weir::codegen::spirv {
+
+/// Of each lane. An index has 32 bits.
+unsigned getWidth(Type type);
+
+class Scalars {
+protected:
+  /// The type of each lane.
+  Id getType(Type type);
+  Id getConstant(TypedAttr element);
+  /// One lane of an elementwise op, or zero if the op is unknown.
+  Id translateLane(Operation *op, Operands operands);
+  Id resize(Id value, unsigned from, unsigned to, bool isSigned);
+
+  Writer w;
+  Id u32 = w.getInteger(32), u64 = w.getInteger(64);
+  /// Holds zero, but is not a constant.
+  Id hiddenZero = 0;
+};
+
+} // namespace weir::codegen::spirv

@@ -1,0 +1,21 @@
+//===- Spirv.h - From a GPU kernel to SPIR-V ------------------------------===//
+
+#pragma once
+
+#include "compiler/Codegen/Gpu/Backend.h"
+#include "compiler/Codegen/Spirv/Writer.h"
+
+namespace weir::codegen::spirv {
+
+/// Has aligned vectors loaded and stored as integers of up to 64 bits.
+void packAccesses(ModuleOp kernel);
+
+/// Rewrites the arithmetic that Vulkan lacks, or does too loosely. Afterwards
+/// an integer narrower than 32 bits is only moved, selected, resized and used
+/// in bitwise ops, and an f16 is only made from its bits and extended.
+void legalize(ModuleOp kernel);
+
+/// Translates a legal kernel, in the form of `runtime/schema/VulkanKernel.h`.
+FailureOr<Shader> translate(const gpu::KernelCode &kernel);
+
+} // namespace weir::codegen::spirv

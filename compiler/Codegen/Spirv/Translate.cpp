@@ -1,0 +1,419 @@
+//===- Translate.cpp - From a legal kernel to SPIR-V ----------------------===//
+// A GPU's threads are scalar, so a vector becomes an id for each lane, and is
+// put together only to be loaded or stored. A pointer into a buffer is its
+// 64-bit device address.
+
+#include "compiler/Codegen/Spirv/Scalars.h"
+#include "compiler/Codegen/Spirv/Spirv.h"
+#include "compiler/Fusion/Index.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "runtime/schema/VulkanKernel.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace weir::codegen::spirv {
+namespace {
+
+using spv::Op;
+using spv::StorageClass;
+using Ids = SmallVector<Id, 4>;
+
+unsigned countLanes(Type type) {
+  auto vector = dyn_cast<VectorType>(type);
+  return vector ? vector.getNumElements() : 1;
+}
+
+bool isShared(Value pointer) {
+  return cast<LLVM::LLVMPointerType>(pointer.getType()).getAddressSpace() ==
+         gpu::kSharedSpace;
+}
+
+class Translator : Scalars {
+public:
+  explicit Translator(const gpu::KernelCode &kernel)
+      : kernel(kernel),
+        function(*kernel.module.get().getOps<LLVM::LLVMFuncOp>().begin()) {}
+
+  FailureOr<Shader> run() &&;
+
+private:
+  Id getOne(Value scalar) { return ids.at(scalar).front(); }
+  /// The lanes of all the values in a row.
+  Ids flatten(ValueRange values);
+  Ids flattenTypes(ValueRange values);
+  void define(ValueRange values, ArrayRef<Id> lanes);
+
+  void readLaunch();
+  Id readBuiltIn(spv::BuiltIn builtIn, unsigned lanes = 1);
+
+  /// Returns the operands of the block's terminator.
+  Ids translate(Block &block);
+  Ids translate(Operation *op);
+
+  Ids translate(LLVM::GEPOp op);
+  Ids translate(LLVM::LoadOp op);
+  void translate(LLVM::StoreOp op);
+  Id getSharedElement(Value pointer, Type type, unsigned lane);
+  Id toPointer(Id address, Id pointee);
+  /// The type of each lane in memory.
+  Id getStoredType(Type type);
+
+  Ids translate(scf::IfOp op);
+  /// `test` gives the condition, and `step` the next values.
+  void translateLoop(ArrayRef<Id> inits, ValueRange arguments,
+                     function_ref<Id()> test, function_ref<Ids()> step);
+  Ids translate(scf::ForOp op);
+  Ids translate(scf::WhileOp op);
+
+  const gpu::KernelCode &kernel;
+  LLVM::LLVMFuncOp function;
+  Id thread = 0, workgroup = 0, subgroupSize = 0;
+  /// A pointer into shared memory is its variable, and then an index.
+  DenseMap<Value, Ids> ids;
+  Operation *unsupported = nullptr;
+};
+
+Ids Translator::flatten(ValueRange values) {
+  Ids lanes;
+  for (Value value : values)
+    lanes.append(ids.at(value));
+  return lanes;
+}
+
+Ids Translator::flattenTypes(ValueRange values) {
+  Ids types;
+  for (Type type : values.getTypes())
+    types.append(countLanes(type), getType(type));
+  return types;
+}
+
+void Translator::define(ValueRange values, ArrayRef<Id> lanes) {
+  for (Value value : values) {
+    ids[value].assign(lanes.take_front(countLanes(value.getType())));
+    lanes = lanes.drop_front(countLanes(value.getType()));
+  }
+}
+
+// The launch.
+
+Id Translator::readBuiltIn(spv::BuiltIn builtIn, unsigned lanes) {
+  Id type = w.getVector(u32, lanes);
+  Id variable = w.addVariable(StorageClass::Input, type);
+  w.decorate(variable, {spv::Decoration::BuiltIn, builtIn});
+  Id value = w.compute(Op::OpLoad, type, {variable});
+  return lanes == 1 ? value
+                    : w.compute(Op::OpCompositeExtract, u32, {value, 0});
+}
+
+void Translator::readLaunch() {
+  using schema::VulkanPushConstants;
+  Id block = w.getType(Op::OpTypeStruct, {u64, u32, u32});
+  w.decorate(block, {spv::Decoration::Block});
+  w.decorateMember(
+      block, 0,
+      {spv::Decoration::Offset, offsetof(VulkanPushConstants, bindingTable)});
+  w.decorateMember(
+      block, 1,
+      {spv::Decoration::Offset, offsetof(VulkanPushConstants, firstWorkgroup)});
+  w.decorateMember(
+      block, 2, {spv::Decoration::Offset, offsetof(VulkanPushConstants, zero)});
+  Id constants = w.addVariable(StorageClass::PushConstant, block);
+  auto readConstant = [&](unsigned member, Id type) {
+    Id pointer = w.compute(Op::OpAccessChain,
+                           w.getPointer(StorageClass::PushConstant, type),
+                           {constants, w.getU32(member)});
+    return w.compute(Op::OpLoad, type, {pointer});
+  };
+
+  hiddenZero = readConstant(2, u32);
+  Id table = readConstant(0, u64);
+  for (BlockArgument binding : function.getArguments()) {
+    if (binding.use_empty())
+      continue;
+    Id offset = w.getConstant(u64, 64, 8ULL * binding.getArgNumber());
+    Id entry = toPointer(w.compute(Op::OpIAdd, u64, {table, offset}), u64);
+    ids[binding] = {
+        w.compute(Op::OpLoad, u64, {entry, spv::MemoryAccessMask::Aligned, 8})};
+  }
+  workgroup = w.compute(
+      Op::OpIAdd, u32,
+      {readBuiltIn(spv::BuiltIn::WorkgroupId, 3), readConstant(1, u32)});
+  thread = readBuiltIn(spv::BuiltIn::LocalInvocationId, 3);
+
+  auto stop = [](mlir::gpu::SubgroupSizeOp) { return WalkResult::interrupt(); };
+  if (!function.walk(stop).wasInterrupted())
+    return;
+  // Vulkan does not say which threads share a subgroup, so they are numbered by
+  // their subgroups. If those are not full, each thread counts as one.
+  w.require(spv::Capability::GroupNonUniform, "subgroupBasic");
+  Id size = readBuiltIn(spv::BuiltIn::SubgroupSize);
+  Id room = w.compute(Op::OpIMul, u32,
+                      {readBuiltIn(spv::BuiltIn::NumSubgroups), size});
+  Id areFull =
+      w.compute(Op::OpIEqual, w.getBool(), {room, w.getU32(kernel.threads)});
+  Id first =
+      w.compute(Op::OpIMul, u32, {readBuiltIn(spv::BuiltIn::SubgroupId), size});
+  Id number =
+      w.compute(Op::OpIAdd, u32,
+                {first, readBuiltIn(spv::BuiltIn::SubgroupLocalInvocationId)});
+  thread = w.compute(Op::OpSelect, u32, {areFull, number, thread});
+  subgroupSize = w.compute(Op::OpSelect, u32, {areFull, size, w.getU32(1)});
+}
+
+// Memory.
+
+Id Translator::toPointer(Id address, Id pointee) {
+  return w.compute(Op::OpConvertUToPtr,
+                   w.getPointer(StorageClass::PhysicalStorageBuffer, pointee),
+                   {address});
+}
+
+Id Translator::getStoredType(Type type) {
+  return getWidth(type) < 32 ? w.getInteger(getWidth(type)) : getType(type);
+}
+
+Id Translator::getSharedElement(Value pointer, Type type, unsigned lane) {
+  Id variable = ids.at(pointer)[0], index = ids.at(pointer)[1];
+  if (lane != 0)
+    index = w.compute(Op::OpIAdd, u32, {index, w.getU32(lane)});
+  return w.compute(Op::OpAccessChain,
+                   w.getPointer(StorageClass::Workgroup, getType(type)),
+                   {variable, index});
+}
+
+Ids Translator::translate(LLVM::GEPOp op) {
+  Value offset = op.getDynamicIndices().front();
+  bool isWide = getWidth(offset.getType()) == 64;
+  Id base = getOne(op.getBase()), index = getOne(offset);
+  if (isShared(op))
+    return {base, isWide ? resize(index, 64, 32, false) : index};
+  if (!isWide)
+    index = w.compute(Op::OpSConvert, u64, {index});
+  Id shift = w.getU32(llvm::Log2_32(getWidth(op.getElemType()) / 8));
+  Id bytes = w.compute(Op::OpShiftLeftLogical, u64, {index, shift});
+  return {w.compute(Op::OpIAdd, u64, {base, bytes})};
+}
+
+Ids Translator::translate(LLVM::LoadOp op) {
+  Id element = getType(op.getType());
+  unsigned lanes = countLanes(op.getType());
+  if (isShared(op.getAddr()))
+    return llvm::map_to_vector<4>(llvm::seq(lanes), [&](unsigned lane) {
+      return w.compute(Op::OpLoad, element,
+                       {getSharedElement(op.getAddr(), op.getType(), lane)});
+    });
+  Id stored = w.getVector(getStoredType(op.getType()), lanes);
+  Id whole = w.compute(Op::OpLoad, stored,
+                       {toPointer(getOne(op.getAddr()), stored),
+                        spv::MemoryAccessMask::Aligned, *op.getAlignment()});
+  if (getWidth(op.getType()) < 32)
+    whole = w.compute(Op::OpUConvert, w.getVector(element, lanes), {whole});
+  return llvm::map_to_vector<4>(llvm::seq(lanes), [&](unsigned lane) {
+    return lanes == 1
+               ? whole
+               : w.compute(Op::OpCompositeExtract, element, {whole, lane});
+  });
+}
+
+void Translator::translate(LLVM::StoreOp op) {
+  Type type = op.getValue().getType();
+  SmallVector<Word> lanes(ArrayRef(ids.at(op.getValue())));
+  if (isShared(op.getAddr())) {
+    for (auto [lane, value] : llvm::enumerate(lanes))
+      w.run(Op::OpStore, {getSharedElement(op.getAddr(), type, lane), value});
+    return;
+  }
+  Id whole = lanes.size() == 1
+                 ? lanes.front().value
+                 : w.compute(Op::OpCompositeConstruct,
+                             w.getVector(getType(type), lanes.size()), lanes);
+  Id stored = w.getVector(getStoredType(type), lanes.size());
+  if (getWidth(type) < 32)
+    whole = w.compute(Op::OpUConvert, stored, {whole});
+  w.run(Op::OpStore, {toPointer(getOne(op.getAddr()), stored), whole,
+                      spv::MemoryAccessMask::Aligned, *op.getAlignment()});
+}
+
+// Control flow.
+
+Ids Translator::translate(scf::IfOp op) {
+  std::array<Id, 2> blocks = {w.newId(), w.newId()};
+  Id merge = w.newId();
+  w.run(Op::OpSelectionMerge, {merge, spv::SelectionControlMask::MaskNone});
+  w.run(Op::OpBranchConditional,
+        {getOne(op.getCondition()), blocks[0], blocks[1]});
+  std::array<Ids, 2> values;
+  for (unsigned side : {0, 1}) {
+    w.startBlock(blocks[side]);
+    if (!op->getRegion(side).empty())
+      values[side] = translate(op->getRegion(side).front());
+    blocks[side] = w.getBlock();
+    w.run(Op::OpBranch, {merge});
+  }
+  w.startBlock(merge);
+  Ids results;
+  for (auto [type, first, second] :
+       llvm::zip_equal(flattenTypes(op.getResults()), values[0], values[1]))
+    results.push_back(
+        w.compute(Op::OpPhi, type, {first, blocks[0], second, blocks[1]}));
+  return results;
+}
+
+void Translator::translateLoop(ArrayRef<Id> inits, ValueRange arguments,
+                               function_ref<Id()> test,
+                               function_ref<Ids()> step) {
+  Id before = w.getBlock(), header = w.newId(), check = w.newId();
+  Id body = w.newId(), latch = w.newId(), merge = w.newId();
+  w.run(Op::OpBranch, {header});
+  w.startBlock(header);
+  SmallVector<Writer::Phi> phis;
+  for (auto [type, init] : llvm::zip_equal(flattenTypes(arguments), inits))
+    phis.push_back(w.openPhi(type, init, before, latch));
+  define(arguments,
+         llvm::map_to_vector(phis, std::mem_fn(&Writer::Phi::result)));
+  w.run(Op::OpLoopMerge, {merge, latch, spv::LoopControlMask::MaskNone});
+  w.run(Op::OpBranch, {check});
+  w.startBlock(check);
+  w.run(Op::OpBranchConditional, {test(), body, merge});
+  w.startBlock(body);
+  for (auto [phi, next] : llvm::zip_equal(phis, step()))
+    w.closePhi(phi, next);
+  w.run(Op::OpBranch, {latch});
+  w.startBlock(latch);
+  w.run(Op::OpBranch, {header});
+  w.startBlock(merge);
+}
+
+Ids Translator::translate(scf::ForOp op) {
+  Value counter = op.getInductionVar();
+  Ids inits = flatten(op.getInitArgs());
+  inits.insert(inits.begin(), getOne(op.getLowerBound()));
+  auto test = [&] {
+    return w.compute(Op::OpSLessThan, w.getBool(),
+                     {getOne(counter), getOne(op.getUpperBound())});
+  };
+  translateLoop(inits, op.getBody()->getArguments(), test, [&] {
+    Ids next = translate(*op.getBody());
+    next.insert(next.begin(),
+                w.compute(Op::OpIAdd, getType(counter.getType()),
+                          {getOne(counter), getOne(op.getStep())}));
+    return next;
+  });
+  return flatten(op.getRegionIterArgs());
+}
+
+Ids Translator::translate(scf::WhileOp op) {
+  auto test = [&] {
+    Ids operands = translate(*op.getBeforeBody());
+    define(op.getAfterArguments(), ArrayRef(operands).drop_front());
+    return operands.front();
+  };
+  translateLoop(flatten(op.getInits()), op.getBeforeArguments(), test,
+                [&] { return translate(*op.getAfterBody()); });
+  return flatten(op.getAfterArguments());
+}
+
+/// Returns the lanes of all the op's results.
+Ids Translator::translate(Operation *op) {
+  auto getOperands = [&] { return flatten(op->getOperands()); };
+  return TypeSwitch<Operation *, Ids>(op)
+      .Case<scf::IfOp, scf::ForOp, scf::WhileOp, LLVM::GEPOp, LLVM::LoadOp>(
+          [&](auto op) { return translate(op); })
+      .Case([&](LLVM::StoreOp op) {
+        translate(op);
+        return Ids();
+      })
+      .Case([&](LLVM::AddressOfOp op) -> Ids {
+        SymbolTableCollection symbols;
+        auto array = cast<LLVM::LLVMArrayType>(op.getGlobal(symbols).getType());
+        Id type =
+            w.getType(Op::OpTypeArray, {getType(array.getElementType()),
+                                        w.getU32(array.getNumElements())});
+        return {w.addVariable(StorageClass::Workgroup, type)};
+      })
+      .Case([&](arith::ConstantOp op) -> Ids {
+        auto dense = dyn_cast<DenseElementsAttr>(op.getValue());
+        if (!dense)
+          return {getConstant(op.getValue())};
+        return llvm::map_to_vector<4>(
+            dense.getValues<TypedAttr>(),
+            [&](TypedAttr element) { return getConstant(element); });
+      })
+      .Case([&](vector::BroadcastOp op) {
+        return Ids(countLanes(op.getType()), getOne(op.getSource()));
+      })
+      .Case([&](vector::FromElementsOp) { return getOperands(); })
+      .Case([&](vector::ExtractOp op) -> Ids {
+        return {getOperands()[op.getStaticPosition().front()]};
+      })
+      .Case([&](vector::ShuffleOp op) {
+        return pick(getOperands(), op.getMask());
+      })
+      .Case([&](vector::ReductionOp op) -> Ids {
+        Id any = w.getConstant(false);
+        for (Id lane : getOperands())
+          any = w.compute(Op::OpLogicalOr, w.getBool(), {any, lane});
+        return {any};
+      })
+      .Case([&](mlir::gpu::ThreadIdOp) { return Ids{thread}; })
+      .Case([&](mlir::gpu::BlockIdOp) { return Ids{workgroup}; })
+      .Case([&](mlir::gpu::SubgroupSizeOp) { return Ids{subgroupSize}; })
+      .Case([&](mlir::gpu::BarrierOp) {
+        Id scope = w.getU32(Word(spv::Scope::Workgroup).value);
+        Word semantics = spv::MemorySemanticsMask::AcquireRelease |
+                         spv::MemorySemanticsMask::WorkgroupMemory;
+        w.run(Op::OpControlBarrier, {scope, scope, w.getU32(semantics.value)});
+        return Ids();
+      })
+      .Case([&](mlir::gpu::ShuffleOp op) -> Ids {
+        w.require(spv::Capability::GroupNonUniformShuffle, "subgroupShuffle");
+        return {w.compute(Op::OpGroupNonUniformShuffleXor, u32,
+                          {w.getU32(Word(spv::Scope::Subgroup).value),
+                           getOne(op.getValue()), getOne(op.getOffset())}),
+                w.getConstant(true)};
+      })
+      .Default([&](Operation *) {
+        Ids results(flattenTypes(op->getResults()).size(), 0);
+        if (op->hasTrait<OpTrait::Elementwise>())
+          for (auto [lane, result] : llvm::enumerate(results)) {
+            SmallVector<Word> operands;
+            for (Value operand : op->getOperands())
+              operands.push_back(
+                  ids.at(operand)[lane % ids.at(operand).size()]);
+            result = translateLane(op, operands);
+          }
+        if (results.empty() || results.front() == 0)
+          unsupported = op;
+        return results;
+      });
+}
+
+Ids Translator::translate(Block &block) {
+  for (Operation &op : block.without_terminator()) {
+    Ids lanes = translate(&op);
+    if (op.getNumResults() == 1)
+      ids[op.getResult(0)] = lanes;
+    else
+      define(op.getResults(), lanes);
+  }
+  return flatten(block.getTerminator()->getOperands());
+}
+
+FailureOr<Shader> Translator::run() && {
+  readLaunch();
+  translate(function.front());
+  if (unsupported)
+    return unsupported->emitOpError("has no translation to SPIR-V");
+  return std::move(w).finish(function.getName(), kernel.threads);
+}
+
+} // namespace
+
+FailureOr<Shader> translate(const gpu::KernelCode &kernel) {
+  return Translator(kernel).run();
+}
+
+} // namespace weir::codegen::spirv

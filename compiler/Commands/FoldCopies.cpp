@@ -1,0 +1,67 @@
+//===- FoldCopies.cpp - Avoid partitions that only copy -------------------===//
+// The copies that end a block join their device's last partition in it, unless
+// that one would then wait for more than it does.
+// Ensures: every step and every partition has work.
+
+#include "compiler/Commands/BlockOrder.h"
+#include "compiler/Commands/Passes.h"
+
+namespace weir::commands {
+namespace {
+
+bool isEmpty(const Step &step) {
+  return llvm::all_of(step.commands, std::mem_fn(&CommandList::empty));
+}
+
+void foldCopies(Plan &plan, const BasicBlock &block) {
+  BlockOrder order(plan, block);
+  for (PartitionId id = block.begin; id < block.end; ++id) {
+    Partition &copies = plan.partitions[id];
+    ArrayRef<PartitionId> queue = order.getQueue(copies.device);
+    if (!copies.onlyCopies || copies.steps.empty() || queue.size() < 2)
+      continue;
+    PartitionId hostId = queue.drop_back().back();
+    Partition &host = plan.partitions[hostId];
+    auto isAwaitedAnyway = [&](PartitionId other) {
+      return plan.partitions[other].device == host.device ||
+             llvm::binary_search(host.waits, other) ||
+             (other >= block.begin && order.precedes(other, hostId));
+    };
+    if (!llvm::all_of(copies.waits, isAwaitedAnyway) ||
+        !llvm::all_of(copies.extraWaits, isAwaitedAnyway))
+      continue;
+
+    if (host.steps.empty() || host.steps.back().isTransfer ||
+        host.steps.back().isCollective())
+      host.steps.emplace_back().commands.resize(plan.targetCount);
+    for (auto [commands, added] :
+         llvm::zip_equal(host.steps.back().commands, copies.steps[0].commands))
+      llvm::append_range(commands, added);
+    copies.steps.clear();
+  }
+}
+
+void dropEmptyPartitions(Plan &plan) {
+  std::vector<Partition> kept;
+  for (BasicBlock &block : plan.blocks) {
+    PartitionId begin = kept.size();
+    for (PartitionId id = block.begin; id < block.end; ++id)
+      if (!plan.partitions[id].steps.empty())
+        kept.push_back(std::move(plan.partitions[id]));
+    block.begin = begin;
+    block.end = kept.size();
+  }
+  plan.partitions = std::move(kept);
+}
+
+} // namespace
+
+void foldCopies(Plan &plan) {
+  for (Partition &partition : plan.partitions)
+    llvm::erase_if(partition.steps, isEmpty);
+  for (const BasicBlock &block : plan.blocks)
+    foldCopies(plan, block);
+  dropEmptyPartitions(plan);
+}
+
+} // namespace weir::commands

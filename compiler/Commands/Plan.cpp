@@ -1,0 +1,52 @@
+//===- Plan.cpp - The order of the steps that make a plan -----------------===//
+
+#include "compiler/Commands/Plan.h"
+
+#include "compiler/Commands/Passes.h"
+#include "compiler/Import/SpmdOps.h"
+#include "compiler/Import/StablehloOps.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace weir::commands {
+
+static Plan finish(Plan plan) {
+  orderReadersFirst(plan);
+  findWaits(plan);
+  coalesceBuffers(plan);
+  findWaits(plan);
+  foldCopies(plan);
+  findWaits(plan);
+  formWaves(plan);
+  layOutArenas(plan);
+  return plan;
+}
+
+std::vector<Plan> planFunctions(ArrayRef<ModuleOp> versions) {
+  llvm::MapVector<StringRef, SmallVector<func::FuncOp>> functions;
+  for (ModuleOp version : versions)
+    for (auto function : version.getOps<func::FuncOp>())
+      functions[function.getName()].push_back(function);
+  std::vector<Plan> plans;
+  for (auto &[name, copies] : functions)
+    plans.push_back(finish(lowerFunction(copies)));
+  return plans;
+}
+
+Plan planGlobal(fusion::GlobalOp global, unsigned index) {
+  Plan plan = finish(lowerGlobal(global));
+  Buffer &output = plan.buffers[plan.outputs.front().buffer];
+  output.home = Home::Global;
+  output.index = index;
+  return plan;
+}
+
+SmallVector<Operation *> getSources(fusion::GlobalOp global) {
+  SmallVector<Operation *> sources;
+  for (Operation &op : global.getBody().front())
+    if (isa<WeightOp, stablehlo::ConstantOp, spmd::PerDeviceOp>(op) &&
+        !op.use_empty())
+      sources.push_back(&op);
+  return sources;
+}
+
+} // namespace weir::commands

@@ -1,0 +1,143 @@
+//===- Waits.cpp - Which partitions wait for which ------------------------===//
+// A partition waits for those that touch one of its buffers before it does,
+// along any path that the host can take, unless both only read. Buffers that
+// merely share bytes of an arena need no wait: `Arena.cpp` keeps them apart.
+
+#include "compiler/Commands/Passes.h"
+
+namespace weir::commands {
+namespace {
+
+using Partitions = SmallVector<PartitionId>;
+
+void sortUnique(Partitions &partitions) {
+  llvm::sort(partitions);
+  partitions.erase(llvm::unique(partitions), partitions.end());
+}
+
+/// The part of `sorted` that is at least `begin` and less than `end`.
+ArrayRef<PartitionId> between(ArrayRef<PartitionId> sorted, PartitionId begin,
+                              PartitionId end) {
+  return {llvm::lower_bound(sorted, begin), llvm::lower_bound(sorted, end)};
+}
+
+class WaitFinder {
+public:
+  explicit WaitFinder(Plan &plan)
+      : plan(plan), users(plan.buffers.size()),
+        predecessors(plan.blocks.size()) {
+    for (auto [index, block] : llvm::enumerate(plan.blocks))
+      for (unsigned successor : block.successors)
+        predecessors[successor].push_back(index);
+    for (PartitionId id = 0; id < plan.partitions.size(); ++id)
+      forEachCommand(plan.partitions[id], [&](const Command &command) {
+        for (const Slice &slice : command.reads)
+          noteUse(slice.buffer, id, users[slice.buffer].readers);
+        for (const Slice &slice : command.writes)
+          noteUse(slice.buffer, id, users[slice.buffer].writers);
+      });
+  }
+
+  void run() {
+    for (auto [index, block] : llvm::enumerate(plan.blocks)) {
+      for (PartitionId id = block.begin; id < block.end; ++id)
+        findWaits(index, id);
+      if (block.selector)
+        block.selectorWaits =
+            findLast(Who::Writers, block.selector->buffer, index, block.end);
+    }
+    // The caller may overwrite an output, so its readers must be done too.
+    for (Output &output : plan.outputs)
+      output.waits = findLast(Who::WritersAndReaders, output.buffer,
+                              plan.blocks.size() - 1, plan.partitions.size());
+  }
+
+private:
+  enum class Who : uint8_t { Writers, WritersAndReaders };
+
+  struct Users {
+    Partitions readers;
+    Partitions writers;
+    /// Whether a partition of another device is among them.
+    bool someRemote = false;
+  };
+
+  void noteUse(BufferId buffer, PartitionId id, Partitions &list) {
+    if (list.empty() || list.back() != id)
+      list.push_back(id);
+    if (plan.partitions[id].device != plan.buffers[buffer].device)
+      users[buffer].someRemote = true;
+  }
+
+  /// The partitions that may be the last to write `buffer` before `end`, which
+  /// is in or ends `startBlock`, and perhaps those that may have read it since.
+  Partitions findLast(Who who, BufferId buffer, unsigned startBlock,
+                      PartitionId end) const {
+    const Users &all = users[buffer];
+    Partitions last;
+    if (who == Who::Writers && all.writers.empty())
+      return last;
+    SmallVector<std::pair<unsigned, PartitionId>> work = {{startBlock, end}};
+    llvm::SmallDenseSet<unsigned> seen;
+    while (!work.empty()) {
+      auto [block, before] = work.pop_back_val();
+      PartitionId since = plan.blocks[block].begin;
+      if (auto writers = between(all.writers, since, before);
+          !writers.empty()) {
+        since = writers.back();
+        last.push_back(since);
+      } else {
+        for (unsigned predecessor : predecessors[block])
+          if (seen.insert(predecessor).second)
+            work.emplace_back(predecessor, plan.blocks[predecessor].end);
+      }
+      if (who == Who::WritersAndReaders)
+        llvm::append_range(last, between(all.readers, since, before));
+    }
+    sortUnique(last);
+    return last;
+  }
+
+  void findWaits(unsigned block, PartitionId id) {
+    Partition &partition = plan.partitions[id];
+    DenseSet<BufferId> needed, overwritten;
+    for (unsigned target = 0; target < plan.targetCount; ++target) {
+      DenseSet<BufferId> written;
+      forEachCommand(partition, target, [&](const Command &command) {
+        for (const Slice &slice : command.reads)
+          if (!written.contains(slice.buffer))
+            needed.insert(slice.buffer);
+        for (const Slice &slice : command.writes)
+          written.insert(slice.buffer);
+      });
+      overwritten.insert_range(written);
+    }
+
+    Partitions waits, extraWaits;
+    for (BufferId buffer : needed)
+      for (PartitionId writer : findLast(Who::Writers, buffer, block, id))
+        (writer < id ? waits : extraWaits).push_back(writer);
+    for (BufferId buffer : overwritten)
+      if (users[buffer].someRemote)
+        extraWaits.append(findLast(Who::WritersAndReaders, buffer, block, id));
+    sortUnique(waits);
+    sortUnique(extraWaits);
+    llvm::erase_if(extraWaits, [&](PartitionId other) {
+      return plan.partitions[other].device == partition.device ||
+             llvm::binary_search(waits, other);
+    });
+    partition.waits = std::move(waits);
+    partition.extraWaits = std::move(extraWaits);
+  }
+
+  Plan &plan;
+  /// For each buffer, in ascending order.
+  std::vector<Users> users;
+  std::vector<SmallVector<unsigned, 2>> predecessors;
+};
+
+} // namespace
+
+void findWaits(Plan &plan) { WaitFinder(plan).run(); }
+
+} // namespace weir::commands

@@ -1,0 +1,24 @@
+//===- Devices.h - Where placement put each value -------------------------===//
+
+#pragma once
+
+#include "compiler/Import/WeirOps.h"
+
+namespace weir {
+
+/// The logical device of a function's argument or result, of a global, and of
+/// the results of every op in a function but control flow and terminators.
+inline constexpr StringLiteral kDeviceAttr = "weir.device";
+/// On a loop or a branch: an array with the device of each result. A loop's
+/// block arguments are on the devices of its results.
+inline constexpr StringLiteral kDevicesAttr = "weir.devices";
+/// On the module: how many logical devices it needs.
+inline constexpr StringLiteral kDeviceCountAttr = "weir.device_count";
+
+/// Both expect placement to have run.
+int64_t getDevice(Value value);
+int64_t getDevice(Operation *op);
+
+void setDevice(Operation *op, int64_t device);
+
+} // namespace weir

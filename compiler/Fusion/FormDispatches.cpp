@@ -1,0 +1,262 @@
+//===- FormDispatches.cpp - Turn groups of ops into dispatches ------------===//
+// Expects: placed core ops, with weights and constants in globals.
+// Ensures: every computation is in a dispatch, which stands about where the
+// last of its ops stood, so that values live as briefly as the user had them.
+
+#include "compiler/Fusion/Devices.h"
+#include "compiler/Fusion/Grouping.h"
+#include "compiler/Fusion/Passes.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Iterators.h"
+
+#include <queue>
+
+namespace weir::fusion {
+namespace {
+
+/// A `fusion.view` equal to `value`, if that is a range of another's bytes.
+/// A global owns all of its bytes, so for one the range must be the whole.
+Value createView(Value value, bool isGlobal) {
+  IndexPool pool;
+  Point point = pool.getPoint(shapeOf(value));
+  Index position = linearize(point, shapeOf(value));
+  Value source = value;
+  Operation *op = nullptr;
+  while ((op = source.getDefiningOp()) && isView(op)) {
+    point = getOperandPoint(op, point);
+    source = op->getOperand(0);
+  }
+  Index offset = linearize(point, shapeOf(source)) - position;
+  if (source == value || !offset.isConstant() || (op && isFree(op)) ||
+      (isGlobal && countElements(value) != countElements(source)))
+    return nullptr;
+  OpBuilder builder(value.getDefiningOp());
+  auto view = ViewOp::create(
+      builder, value.getLoc(), value.getType(), source,
+      offset.getConstant() * getElementBytes(typeOf(value).getElementType()));
+  setDevice(view, getDevice(value));
+  return view;
+}
+
+Value createEmpty(Value value) {
+  OpBuilder builder(value.getDefiningOp());
+  auto empty = EmptyOp::create(builder, value.getLoc(), value.getType());
+  setDevice(empty, getDevice(value));
+  return empty;
+}
+
+/// Gives a view to each operand that must lie in memory, where one will do.
+/// Returns the ops that make the others.
+DenseSet<Operation *> findStoredOps(Region &body) {
+  SmallVector<OpOperand *> uses;
+  body.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    size_t count =
+        isComputation(op) ? getTiedOperands(op).size() : op->getNumOperands();
+    for (OpOperand &use : op->getOpOperands().take_front(count))
+      uses.push_back(&use);
+    return isComputation(op) ? WalkResult::skip() : WalkResult::advance();
+  });
+
+  DenseSet<Operation *> stored;
+  DenseMap<Value, Value> standIns;
+  for (OpOperand *use : uses) {
+    Value value = use->get();
+    if (!value.getDefiningOp() || !isComputation(value.getDefiningOp()))
+      continue;
+    Value &standIn = standIns[value];
+    if (!standIn)
+      standIn = countElements(value)
+                    ? createView(value, isa<YieldOp>(use->getOwner()))
+                    : createEmpty(value);
+    if (standIn)
+      use->set(standIn);
+    auto view = use->get().getDefiningOp<ViewOp>();
+    stored.insert((view ? view.getSource() : use->get()).getDefiningOp());
+  }
+  return stored;
+}
+
+/// Erases computations that nothing uses, such as views with a stand-in.
+void eraseDeadOps(Region &body) {
+  body.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (isComputation(op) && op->use_empty())
+      op->erase();
+  });
+}
+
+/// What one dispatch holds and reads.
+struct Contents {
+  /// Each after the ops that it uses.
+  llvm::SetVector<Operation *> ops;
+  llvm::SetVector<Value> inputs;
+};
+
+Contents collectContents(Group &group, const Grouping &grouping) {
+  Contents contents;
+  llvm::sort(group.ops, [](Operation *left, Operation *right) {
+    return left->isBeforeInBlock(right);
+  });
+  std::function<void(Operation *)> add = [&](Operation *op) {
+    for (Value operand :
+         op->getOperands().drop_front(getTiedOperands(op).size())) {
+      if (contents.ops.contains(operand.getDefiningOp()))
+        continue;
+      if (grouping.isInlined(operand))
+        add(operand.getDefiningOp());
+      else
+        contents.inputs.insert(operand);
+    }
+    contents.ops.insert(op);
+  };
+  llvm::for_each(group.ops, add);
+  return contents;
+}
+
+/// Whether the kernel reads each element of `value` only at its own position.
+bool isReadInStep(Value value, DenseMap<Value, bool> &known) {
+  if (auto found = known.find(value); found != known.end())
+    return found->second;
+  bool inStep = llvm::all_of(value.getUsers(), [&](Operation *user) {
+    // A row is reduced before any of it is written.
+    if (auto reduce = dyn_cast<stablehlo::ReduceOp>(user))
+      return getRowSize(reduce) > 1 && countElements(value) > 1;
+    if (isElementwise(user) || isa<stablehlo::ReshapeOp>(user))
+      return isReadInStep(user->getResult(0), known);
+    return isa<YieldOp>(user);
+  });
+  return known[value] = inStep;
+}
+
+void markReusableOperands(DispatchOp dispatch, const Group &group) {
+  if (group.kind == Group::Closed)
+    return;
+  SmallVector<int64_t> pairs;
+  DenseMap<Value, bool> known;
+  for (BlockArgument input : dispatch.getBody().getArguments()) {
+    // A global is never overwritten, and a target may give it another size.
+    if (dispatch.getOperand(input.getArgNumber()).getDefiningOp<LoadOp>() ||
+        countElements(input) != group.elements || !isReadInStep(input, known))
+      continue;
+    for (OpResult result : dispatch.getResults())
+      if (countElements(result) == group.elements &&
+          getSizeBytes(result.getType()) == getSizeBytes(input.getType()))
+        pairs.append({result.getResultNumber(), input.getArgNumber()});
+  }
+  dispatch.setReusable(pairs);
+}
+
+DispatchOp createDispatch(const Group &group, const Contents &contents,
+                          ValueRange outputs) {
+  Operation *last = group.ops.back();
+  auto dominant = llvm::find_if(group.ops, isDominant);
+  Location loc = (dominant == group.ops.end() ? last : *dominant)->getLoc();
+
+  // An operand that is updated in place has an argument that nothing else uses.
+  OperandRange tied = getTiedOperands(last);
+  SmallVector<Value> inputs(tied);
+  llvm::append_range(inputs, contents.inputs);
+  OpBuilder builder(last);
+  auto dispatch = DispatchOp::create(
+      builder, loc, outputs.getTypes(), inputs,
+      llvm::to_vector(llvm::seq<int64_t>(tied.size())), ArrayRef<int64_t>());
+  setDevice(dispatch, getDevice(last));
+
+  Block *body = builder.createBlock(&dispatch.getBody(), {},
+                                    ValueRange(inputs).getTypes(),
+                                    SmallVector<Location>(inputs.size(), loc));
+  IRMapping mapping;
+  mapping.map(contents.inputs, body->getArguments().drop_front(tied.size()));
+  for (Operation *op : contents.ops)
+    builder.clone(*op, mapping)->removeAttr(kDeviceAttr);
+  body->back().setOperands(0, tied.size(),
+                           body->getArguments().take_front(tied.size()));
+  YieldOp::create(builder, loc, llvm::map_to_vector(outputs, [&](Value output) {
+                    return mapping.lookup(output);
+                  }));
+  markReusableOperands(dispatch, group);
+  return dispatch;
+}
+
+/// Moves each op after those that it uses, and otherwise keeps their order.
+void restoreDominance(Block &block) {
+  auto ops =
+      llvm::to_vector(llvm::make_pointer_range(block.without_terminator()));
+  DenseMap<Operation *, SmallVector<size_t, 2>> users;
+  SmallVector<size_t> waiting(ops.size());
+  std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    ops[i]->walk([&](Operation *nested) {
+      for (Value operand : nested->getOperands())
+        if (operand.getDefiningOp() && operand.getParentBlock() == &block) {
+          users[operand.getDefiningOp()].push_back(i);
+          ++waiting[i];
+        }
+    });
+    if (waiting[i] == 0)
+      ready.push(i);
+  }
+  while (!ready.empty()) {
+    Operation *op = ops[ready.top()];
+    ready.pop();
+    op->moveBefore(block.getTerminator());
+    for (size_t user : users.lookup(op))
+      if (--waiting[user] == 0)
+        ready.push(user);
+  }
+}
+
+void formDispatchesIn(Region &body) {
+  DenseSet<Operation *> stored = findStoredOps(body);
+  eraseDeadOps(body);
+  Grouping grouping(body, stored);
+
+  SmallVector<Operation *> computations;
+  SmallVector<Block *> blocks = {&body.front()};
+  DenseSet<Value> needed;
+  body.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isComputation(op)) {
+      computations.push_back(op);
+      needed.insert_range(getTiedOperands(op));
+      return WalkResult::skip();
+    }
+    needed.insert_range(op->getOperands());
+    for (Region &region : op->getRegions())
+      blocks.push_back(&region.front());
+    return WalkResult::advance();
+  });
+  SmallVector<std::pair<Group *, Contents>, 0> plans;
+  for (Group &group : grouping.getGroups())
+    if (!group.ops.empty()) {
+      plans.emplace_back(&group, collectContents(group, grouping));
+      needed.insert_range(plans.back().second.inputs);
+    }
+
+  SmallVector<std::pair<Value, Value>> replacements;
+  for (auto &[group, contents] : plans) {
+    SmallVector<Value> outputs;
+    for (Operation *op : group->ops)
+      for (Value result : op->getResults())
+        if (needed.contains(result) || !getTiedOperands(op).empty())
+          outputs.push_back(result);
+    DispatchOp dispatch = createDispatch(*group, contents, outputs);
+    for (auto [output, result] :
+         llvm::zip_equal(outputs, dispatch.getResults()))
+      replacements.emplace_back(output, result);
+  }
+  for (auto [output, result] : replacements)
+    output.replaceAllUsesWith(result);
+  for (Operation *op : llvm::reverse(computations))
+    op->erase();
+  for (Block *block : blocks)
+    restoreDominance(*block);
+}
+
+} // namespace
+
+LogicalResult formDispatches(ModuleOp module) {
+  for (Operation &op : *module.getBody())
+    formDispatchesIn(op.getRegion(0));
+  return success();
+}
+
+} // namespace weir::fusion

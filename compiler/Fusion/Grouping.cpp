@@ -1,0 +1,313 @@
+//===- Grouping.cpp - Which ops share a dispatch --------------------------===//
+// Going forwards, an op joins the latest group that it depends on, if it fits
+// that group's loops. It then depends on nothing later than the group, so no
+// cycle can form. Going backwards, a plain loop whose elements are each read
+// once, by one group, becomes part of that group.
+
+#include "compiler/Fusion/Grouping.h"
+
+#include "llvm/ADT/BitVector.h"
+
+namespace weir::fusion {
+namespace {
+
+using namespace stablehlo;
+
+/// These bound the size of a kernel, and so the time to compile it.
+constexpr int64_t kMostInlinedOps = 24;
+constexpr size_t kMostGroupOps = 192;
+
+/// Arithmetic on one integer, as around the start of a dynamic slice, is not
+/// worth a dispatch of its own.
+bool isIndexArithmetic(Operation *op) {
+  return isa<AddOp, SubtractOp, MulOp, MaxOp, MinOp, CompareOp, SelectOp,
+             ConvertOp>(op) &&
+         countElements(op->getResult(0)) == 1 &&
+         isa<IntegerType>(typeOf(op->getOperands().back()).getElementType());
+}
+
+/// Where an op stands among the others of its block.
+struct Standing {
+  /// The ops of the block whose results it uses, directly or in its regions.
+  SmallVector<Operation *, 2> producers;
+  /// The most costly ops on any chain that ends with it.
+  int64_t level = 0;
+  /// The transfers and barriers before and after it.
+  llvm::BitVector waits, feeds;
+};
+
+DenseMap<Operation *, Standing> getStandings(Block &block) {
+  DenseMap<Operation *, Standing> standings;
+  DenseMap<Operation *, unsigned> marks;
+  for (Operation &op : block) {
+    standings.try_emplace(&op);
+    if (isa<TransferOp, BarrierOp>(op))
+      marks.try_emplace(&op, marks.size());
+  }
+  auto extend = [&](llvm::BitVector &set, const llvm::BitVector &more,
+                    Operation *neighbour) {
+    set |= more;
+    if (auto mark = marks.find(neighbour); mark != marks.end()) {
+      set.resize(marks.size());
+      set.set(mark->second);
+    }
+  };
+  for (Operation &op : block) {
+    Standing &standing = standings[&op];
+    op.walk([&](Operation *nested) {
+      for (Value operand : nested->getOperands())
+        if (operand.getDefiningOp() && operand.getParentBlock() == &block)
+          standing.producers.push_back(operand.getDefiningOp());
+    });
+    for (Operation *producer : standing.producers) {
+      standing.level = std::max(standing.level, standings[producer].level);
+      extend(standing.waits, standings[producer].waits, producer);
+    }
+    standing.level += isDominant(&op) || !isComputation(&op);
+  }
+  for (Operation &op : llvm::reverse(block))
+    for (Operation *producer : standings[&op].producers)
+      extend(standings[producer].feeds, standings[&op].feeds, &op);
+  return standings;
+}
+
+Group startGroup(Operation *op, unsigned rank) {
+  Group group{Group::Loop, countElements(op->getResult(0)), 1, rank, {}};
+  if (auto reduce = dyn_cast<ReduceOp>(op); reduce && getRowSize(reduce)) {
+    group.kind = Group::Rows;
+    group.elements = countElements(op->getOperand(0));
+  } else if (isa<ReduceOp, ReduceWindowOp, DotGeneralOp, ConvolutionOp>(op)) {
+    group.kind = Group::Anchored;
+  } else if (isDominant(op)) {
+    group.kind = Group::Closed;
+  }
+  return group;
+}
+
+/// Whether `use` is read at most once for each element, in one pass.
+bool isReadOnce(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (isa<DynamicUpdateSliceOp>(user))
+    return use.getOperandNumber() == 1;
+  if (auto scatter = dyn_cast<ScatterOp>(user))
+    return use.getOperandNumber() > scatter.getNumResults();
+  if (isa<ReduceOp>(user))
+    return use.getOperandNumber() < user->getNumResults();
+  if (auto gather = dyn_cast<GatherOp>(user))
+    return countElements(gather) <= countElements(use.get());
+  if (isa<PadOp, DynamicSliceOp>(user))
+    return use.getOperandNumber() == 0;
+  if (isa<BroadcastInDimOp>(user))
+    return countElements(user->getResult(0)) == countElements(use.get());
+  return isElementwise(user) || isView(user) ||
+         isa<ConcatenateOp, SortOp>(user);
+}
+
+} // namespace
+
+Grouping::Grouping(Region &body, const DenseSet<Operation *> &stored) {
+  SmallVector<Block *> blocks;
+  body.walk<WalkOrder::PreOrder>([&](Block *block) {
+    if (!isComputation(block->getParentOp()))
+      blocks.push_back(block);
+  });
+  for (Block *block : blocks)
+    findInlinedOps(*block, stored);
+  for (Block *block : blocks)
+    formGroups(*block);
+  for (Group &group : llvm::reverse(groups))
+    mergeIntoConsumer(group);
+}
+
+bool Grouping::reads(ValueRange values,
+                     function_ref<bool(Value)> isSought) const {
+  return llvm::any_of(values, [&](Value value) {
+    return isInlined(value)
+               ? reads(value.getDefiningOp()->getOperands(), isSought)
+               : isSought(value);
+  });
+}
+
+bool Grouping::reads(ValueRange values, const Group &group) const {
+  return reads(values, [&](Value source) {
+    return groupOf.lookup(source.getDefiningOp()) == &group;
+  });
+}
+
+void Grouping::findInlinedOps(Block &block,
+                              const DenseSet<Operation *> &stored) {
+  for (Operation &op : block) {
+    // An update may not read what it overwrites.
+    for (Value tied : getTiedOperands(&op))
+      for (Value operand : op.getOperands().drop_front(op.getNumResults()))
+        if (reads(operand, [&](Value source) { return source == tied; }))
+          inlinedSizes.erase(operand.getDefiningOp());
+    if (!isComputation(&op) || !(isFree(&op) || isIndexArithmetic(&op)))
+      continue;
+    int64_t size = 1;
+    for (Value operand : op.getOperands())
+      size += inlinedSizes.lookup(operand.getDefiningOp());
+    if (size <= kMostInlinedOps && !stored.contains(&op))
+      inlinedSizes[&op] = size;
+  }
+}
+
+/// `point` of `value` is read at `position` of an op with `elements` elements.
+bool Grouping::isAligned(Value value, ArrayRef<Index> point,
+                         const Index &position, int64_t elements,
+                         const Group &group) {
+  Operation *op = value.getDefiningOp();
+  if (!isInlined(value)) {
+    if (groupOf.lookup(op) != &group)
+      return true;
+    Index found = linearize(point, shapeOf(value));
+    if (countElements(value) == elements)
+      return found == position;
+    return elements == group.elements && found == position / group.rowSize;
+  }
+  if (isView(op))
+    return countElements(value) == 0 ||
+           isAligned(op->getOperand(0), getOperandPoint(op, point), position,
+                     elements, group);
+  if (!isElementwise(op))
+    return !reads(op->getOperands(), group);
+  return llvm::all_of(op->getOperands(), [&](Value operand) {
+    return isAligned(operand, point, position, elements, group);
+  });
+}
+
+bool Grouping::canJoin(Operation *op, Group &group) {
+  if (group.kind == Group::Closed || group.ops.size() >= kMostGroupOps)
+    return false;
+  auto reduce = dyn_cast<ReduceOp>(op);
+  if (!reduce && !isElementwise(op))
+    return false;
+  ArrayRef<int64_t> shape = shapeOf(op->getOperand(0));
+  int64_t elements = product(shape);
+  if (reduce) {
+    int64_t rowSize = getRowSize(reduce);
+    bool fits = group.kind == Group::Loop ||
+                (group.kind == Group::Rows && group.rowSize == rowSize);
+    if (!fits || rowSize == 0 || elements != group.elements ||
+        reads(reduce.getInitValues(), group))
+      return false;
+  } else if (elements != group.elements &&
+             elements * group.rowSize != group.elements) {
+    return false;
+  }
+
+  IndexPool pool;
+  Point point = pool.getPoint(shape);
+  Index position = linearize(point, shape);
+  OperandRange inputs = reduce ? reduce.getInputs() : op->getOperands();
+  return llvm::all_of(inputs, [&](Value input) {
+    return isAligned(input, point, position, elements, group);
+  });
+}
+
+void Grouping::formGroups(Block &block) {
+  // By level, so that the small ops which a product's consumers also need come
+  // before the product, and do not keep those consumers from joining it.
+  DenseMap<Operation *, Standing> standings = getStandings(block);
+  auto ops = llvm::to_vector(llvm::make_pointer_range(block));
+  llvm::sort(ops, [&](Operation *left, Operation *right) {
+    int64_t lead = standings[right].level - standings[left].level;
+    return lead == 0 ? left->isBeforeInBlock(right) : lead > 0;
+  });
+
+  // The op of highest rank that each op is, or reads through inlined ones.
+  struct Latest {
+    unsigned rank = 0;
+    Group *group = nullptr;
+  };
+  DenseMap<Operation *, Latest> latestOf;
+  unsigned rank = 0;
+  for (Operation *op : ops) {
+    const Standing &standing = standings[op];
+    Latest latest;
+    for (Operation *producer : standing.producers)
+      if (latestOf[producer].rank > latest.rank)
+        latest = latestOf[producer];
+    if (inlinedSizes.contains(op)) {
+      latestOf[op] = latest;
+      continue;
+    }
+    if (!isComputation(op)) {
+      latestOf[op] = {
+          standing.producers.empty() && op->getNumRegions() == 0 ? 0 : ++rank};
+      continue;
+    }
+
+    // A merge must not make one transfer wait for another.
+    Group *group = latest.group;
+    const Standing *first = group ? &standings[group->ops.front()] : nullptr;
+    if (!group || first->waits != standing.waits ||
+        first->feeds != standing.feeds || !canJoin(op, *group))
+      group = &groups.emplace_back(startGroup(op, ++rank));
+    if (auto reduce = dyn_cast<ReduceOp>(op); reduce && getRowSize(reduce)) {
+      group->kind = Group::Rows;
+      group->rowSize = getRowSize(reduce);
+    }
+    group->ops.push_back(op);
+    groupOf[op] = group;
+    latestOf[op] = {group->rank, group};
+  }
+}
+
+bool Grouping::readsTiedOperand(const Group &producer, const Group &consumer) {
+  OperandRange tied = getTiedOperands(consumer.ops.front());
+  auto isTied = [&](Value value) { return llvm::is_contained(tied, value); };
+  return llvm::any_of(producer.ops, [&](Operation *op) {
+    return reads(op->getOperands(), isTied);
+  });
+}
+
+void Grouping::mergeIntoConsumer(Group &producer) {
+  if (producer.kind != Group::Loop)
+    return;
+  // Follows the one way out of the group, through any inlined ops. Elementwise
+  // users from one group read the same element, so they count as one way.
+  auto wayOut = [&](Operation *user) -> const void * {
+    if (!groupOf.contains(user) ||
+        !(isElementwise(user) || isa<ReduceOp>(user)))
+      return user;
+    return originOf.lookup_or(user, groupOf.lookup(user));
+  };
+  SmallVector<OpOperand *> uses;
+  for (Operation *op : producer.ops)
+    for (OpOperand &use : op->getUses())
+      uses.push_back(&use);
+  OpOperand *exit = nullptr;
+  DenseSet<Operation *> followed;
+  for (size_t i = 0; i < uses.size(); ++i) {
+    OpOperand &use = *uses[i];
+    Operation *user = use.getOwner();
+    if (groupOf.lookup(user) == &producer)
+      continue;
+    if (!isReadOnce(use) ||
+        user->getBlock() != producer.ops.front()->getBlock())
+      return;
+    if (inlinedSizes.contains(user)) {
+      if (followed.insert(user).second)
+        llvm::append_range(uses, llvm::make_pointer_range(user->getUses()));
+    } else if (exit && (exit->get() != use.get() ||
+                        wayOut(exit->getOwner()) != wayOut(user))) {
+      return;
+    } else {
+      exit = &use;
+    }
+  }
+
+  Group *consumer = exit ? groupOf.lookup(exit->getOwner()) : nullptr;
+  if (!consumer || consumer->ops.size() + producer.ops.size() > kMostGroupOps ||
+      readsTiedOperand(producer, *consumer))
+    return;
+  for (Operation *op : producer.ops) {
+    groupOf[op] = consumer;
+    originOf[op] = &producer;
+    consumer->ops.push_back(op);
+  }
+  producer.ops.clear();
+}
+
+} // namespace weir::fusion

@@ -1,0 +1,71 @@
+//===- Grouping.h - Which ops share a dispatch ----------------------------===//
+
+#pragma once
+
+#include "compiler/Fusion/OpKinds.h"
+
+#include <deque>
+
+namespace weir::fusion {
+
+/// Ops that will be one kernel. It visits each of `elements` positions once, in
+/// the row-major order of any of its values, and an op that uses another op of
+/// the group uses only the element at the position visited.
+struct Group {
+  enum Kind : uint8_t {
+    /// Elementwise ops and data movement.
+    Loop,
+    /// Those and reductions of rows. A value has an element for each position,
+    /// or one for each row, which the whole row may use.
+    Rows,
+    /// One costly op, and elementwise ops on its result.
+    Anchored,
+    /// An op that finds its own way through its results, such as a sort.
+    Closed,
+  };
+
+  Kind kind;
+  int64_t elements;
+  int64_t rowSize = 1;
+  /// A group depends only on what has a lower rank.
+  unsigned rank;
+  /// Empty once the group has become part of another.
+  SmallVector<Operation *> ops;
+};
+
+/// Divides the computations of a function or a global into those that are
+/// inlined, and so repeated in each dispatch that uses them, and groups.
+class Grouping {
+public:
+  /// `stored` are ops that must not be inlined, as their results are needed in
+  /// memory.
+  Grouping(Region &body, const DenseSet<Operation *> &stored);
+
+  std::deque<Group> &getGroups() { return groups; }
+
+  bool isInlined(Value value) const {
+    return inlinedSizes.contains(value.getDefiningOp());
+  }
+
+private:
+  void findInlinedOps(Block &block, const DenseSet<Operation *> &stored);
+  void formGroups(Block &block);
+  bool canJoin(Operation *op, Group &group);
+  bool isAligned(Value value, ArrayRef<Index> point, const Index &position,
+                 int64_t elements, const Group &group);
+  void mergeIntoConsumer(Group &producer);
+  bool readsTiedOperand(const Group &producer, const Group &consumer);
+
+  /// Whether `values`, looking through inlined ops, include a sought one.
+  bool reads(ValueRange values, function_ref<bool(Value)> isSought) const;
+  bool reads(ValueRange values, const Group &group) const;
+
+  /// How many ops each inlined op brings along.
+  DenseMap<Operation *, int64_t> inlinedSizes;
+  std::deque<Group> groups;
+  DenseMap<Operation *, Group *> groupOf;
+  /// Ops that have moved to their consumer's group, by the one that they left.
+  DenseMap<Operation *, Group *> originOf;
+};
+
+} // namespace weir::fusion

@@ -1,0 +1,109 @@
+//===- SimplifyViews.cpp - Shorten chains of views ------------------------===//
+
+#include "compiler/Fusion/Patterns.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+namespace weir::fusion {
+namespace {
+
+using namespace stablehlo;
+
+LogicalResult foldView(Operation *op, PatternRewriter &rewriter) {
+  if (!isView(op))
+    return failure();
+  Value source = op->getOperand(0), result = op->getResult(0);
+  if (TypedAttr element = getSplatElement(source)) {
+    rewriter.replaceOp(
+        op, createSplat(rewriter, op->getLoc(), typeOf(result), element));
+    return success();
+  }
+  if (countElements(source) != countElements(result) ||
+      countElements(result) == 0)
+    return failure();
+  if (source.getType() != result.getType() && isa<ReshapeOp>(op))
+    return failure();
+
+  // Any view that keeps the order of the elements is a reshape.
+  IndexPool pool;
+  Point point = pool.getPoint(shapeOf(result));
+  if (linearize(point, shapeOf(result)) !=
+      linearize(getOperandPoint(op, point), shapeOf(source)))
+    return failure();
+  if (source.getType() == result.getType())
+    rewriter.replaceOp(op, source);
+  else
+    rewriter.replaceOpWithNewOp<ReshapeOp>(op, result.getType(), source);
+  return success();
+}
+
+LogicalResult mergeReshapes(ReshapeOp op, PatternRewriter &rewriter) {
+  auto inner = op.getOperand().getDefiningOp<ReshapeOp>();
+  if (!inner)
+    return failure();
+  rewriter.replaceOpWithNewOp<ReshapeOp>(op, op.getType(), inner.getOperand());
+  return success();
+}
+
+LogicalResult mergeTransposes(TransposeOp op, PatternRewriter &rewriter) {
+  auto inner = op.getOperand().getDefiningOp<TransposeOp>();
+  if (!inner)
+    return failure();
+  rewriter.replaceOpWithNewOp<TransposeOp>(
+      op, inner.getOperand(),
+      pick(inner.getPermutation(), op.getPermutation()));
+  return success();
+}
+
+LogicalResult mergeBroadcasts(BroadcastInDimOp op, PatternRewriter &rewriter) {
+  auto inner = op.getOperand().getDefiningOp<BroadcastInDimOp>();
+  if (!inner)
+    return failure();
+  rewriter.replaceOpWithNewOp<BroadcastInDimOp>(
+      op, op.getType(), inner.getOperand(),
+      pick(op.getBroadcastDimensions(), inner.getBroadcastDimensions()));
+  return success();
+}
+
+LogicalResult foldTransposedBroadcast(TransposeOp op,
+                                      PatternRewriter &rewriter) {
+  auto inner = op.getOperand().getDefiningOp<BroadcastInDimOp>();
+  if (!inner)
+    return failure();
+  rewriter.replaceOpWithNewOp<BroadcastInDimOp>(
+      op, op.getType(), inner.getOperand(),
+      pick(invertPermutationVector(op.getPermutation()),
+           inner.getBroadcastDimensions()));
+  return success();
+}
+
+/// A reduction that may take its elements in any order takes them as they lie.
+LogicalResult reduceBeforeTranspose(ReduceOp op, PatternRewriter &rewriter) {
+  auto transpose = op.getOperand(0).getDefiningOp<TransposeOp>();
+  if (!transpose || !getIdentity(op.getBody()))
+    return failure();
+  ArrayRef<int64_t> order = transpose.getPermutation();
+  auto dims = pick(order, op.getDimensions());
+  llvm::sort(dims);
+  auto reduce = ReduceOp::create(rewriter, op.getLoc(), transpose.getOperand(),
+                                 op.getInitValues(), dims);
+  reduce.getBody().takeBody(op.getBody());
+  auto kept = pick(order, getOtherDims(std::ssize(order), op.getDimensions()));
+  auto ranks = llvm::map_to_vector(kept, [&](int64_t dim) -> int64_t {
+    return llvm::count_if(kept, [&](int64_t other) { return other < dim; });
+  });
+  rewriter.replaceOpWithNewOp<TransposeOp>(op, reduce.getResult(0), ranks);
+  return success();
+}
+
+} // namespace
+
+void addViewPatterns(RewritePatternSet &patterns) {
+  addForAnyOp(patterns, {foldView});
+  patterns.add(mergeReshapes)
+      .add(mergeTransposes)
+      .add(mergeBroadcasts)
+      .add(foldTransposedBroadcast)
+      .add(reduceBeforeTranspose);
+}
+
+} // namespace weir::fusion

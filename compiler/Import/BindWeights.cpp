@@ -1,0 +1,217 @@
+//===- BindWeights.cpp - Turn arguments into weights ----------------------===//
+// JAX names an argument by its path, as in `params['h'][0]['w']`. Without its
+// root, and joined by dots, that is its key in a safetensors file: `h.0.w`.
+// Expects: arguments have `weir.name`. Ensures: each argument under a bound
+// root is a `weir.weight` that some file holds with the same type.
+
+#include "compiler/Import/BoundaryTypes.h"
+#include "compiler/Import/Names.h"
+#include "compiler/Import/Steps.h"
+#include "runtime/io/Safetensors.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace weir::importer {
+namespace {
+
+/// The key of the argument `name`, or nothing if it is not under `root`.
+std::string getKey(StringRef name, StringRef root, StringRef prefix) {
+  std::string dotted = llvm::join(splitName(name), ".");
+  StringRef key = dotted;
+  if (!key.consume_front(llvm::join(splitName(root), ".") + "."))
+    return "";
+  return (prefix + key).str();
+}
+
+StringRef getName(func::FuncOp function, unsigned index) {
+  return function.getArgAttrOfType<StringAttr>(index, kNameAttr);
+}
+
+/// The roots of the arguments that have a key, in order.
+SmallVector<StringRef> getRoots(func::FuncOp function) {
+  SmallVector<StringRef> roots;
+  for (unsigned i = 0; i < function.getNumArguments(); ++i) {
+    SmallVector<StringRef> path = splitName(getName(function, i));
+    if (path.size() > 1 && !llvm::is_contained(roots, path.front()))
+      roots.push_back(path.front());
+  }
+  return roots;
+}
+
+/// The arguments that are weights, and their keys.
+using Keys = DenseMap<Value, std::string>;
+
+Keys getKeys(func::FuncOp function, StringRef root, StringRef prefix) {
+  Keys keys;
+  for (BlockArgument argument : function.getArguments()) {
+    StringRef name = getName(function, argument.getArgNumber());
+    std::string key = getKey(name, root, prefix);
+    if (!key.empty() && isa<RankedTensorType>(argument.getType()))
+      keys[argument] = std::move(key);
+  }
+  return keys;
+}
+
+bool holdsAny(const io::Checkpoint &checkpoint, const Keys &keys) {
+  return llvm::any_of(llvm::make_second_range(keys),
+                      [&](const std::string &key) {
+                        return checkpoint.tensors.contains(key) ||
+                               checkpoint.unsupported.contains(key);
+                      });
+}
+
+/// For keys that are whole names, such as `w` or `state.mean`: the arguments
+/// under each root that has one.
+Keys matchWholeNames(func::FuncOp function, StringRef prefix,
+                     const io::Checkpoint &checkpoint) {
+  llvm::StringMap<Keys> byRoot;
+  for (BlockArgument argument : function.getArguments()) {
+    SmallVector<StringRef> path =
+        splitName(getName(function, argument.getArgNumber()));
+    if (!path.empty() && isa<RankedTensorType>(argument.getType()))
+      byRoot[path.front()][argument] = prefix.str() + llvm::join(path, ".");
+  }
+  Keys keys;
+  for (const auto &root : byRoot)
+    if (holdsAny(checkpoint, root.second))
+      keys.insert_range(root.second);
+  return keys;
+}
+
+/// The arguments under the root that `file` binds in `function`, if any.
+Keys matchRoot(func::FuncOp function, const WeightsFile &file,
+               const io::Checkpoint &checkpoint) {
+  for (StringRef root : file.root.empty() ? getRoots(function)
+                                          : SmallVector<StringRef>{file.root}) {
+    Keys keys = getKeys(function, root, file.prefix);
+    if (holdsAny(checkpoint, keys))
+      return keys;
+  }
+  return file.root.empty() ? matchWholeNames(function, file.prefix, checkpoint)
+                           : Keys();
+}
+
+/// Says how to bind `function` if the keys of `checkpoint` have a prefix that
+/// those of the arguments under `root` lack, or the other way round.
+void adviseOnPrefix(InFlightDiagnostic &error, func::FuncOp function,
+                    StringRef root, const io::Checkpoint &checkpoint) {
+  Keys keys = getKeys(function, root, "");
+  for (Value argument : function.getArguments()) {
+    std::string wanted = keys.lookup(argument);
+    for (StringRef found : llvm::make_first_range(checkpoint.tensors)) {
+      StringRef extra = found, lacking = wanted;
+      bool isLonger = extra.consume_back("." + wanted);
+      if (wanted.empty() ||
+          (!isLonger && !lacking.consume_back("." + found.str())))
+        continue;
+      Diagnostic &note = error.attachNote();
+      note << "found '" << found.str() << "', expected '" << wanted
+           << "', which differs by a prefix; pass ";
+      if (isLonger)
+        note << "--weights-prefix " << extra.str() << ".";
+      else
+        note << "--weights " << root.str() << "." << lacking.str() << "="
+             << checkpoint.path;
+      return;
+    }
+  }
+}
+
+LogicalResult reportNoMatch(ModuleOp module, const WeightsFile &file,
+                            const io::Checkpoint &checkpoint) {
+  InFlightDiagnostic error =
+      emitError(FileLineColLoc::get(module.getContext(), file.path, 0, 0));
+  error << "no argument ";
+  if (!file.root.empty())
+    error << "under the root '" << file.root << "' ";
+  error << "matches a key in this file";
+
+  for (auto function : module.getOps<func::FuncOp>()) {
+    SmallVector<StringRef> roots = getRoots(function);
+    if (roots.empty())
+      continue;
+    error.attachNote() << "the roots in @" << function.getName() << " are "
+                       << llvm::join(roots, ", ");
+    Keys keys = getKeys(function, file.root.empty() ? roots.front() : file.root,
+                        file.prefix);
+    auto *first = llvm::find_if(function.getArguments(), [&](Value argument) {
+      return keys.contains(argument);
+    });
+    if (first != function.getArguments().end() && !checkpoint.tensors.empty())
+      error.attachNote() << "found keys such as '"
+                         << checkpoint.tensors.begin()->first
+                         << "', expected some such as '" << keys[*first] << "'";
+    for (StringRef root : roots)
+      adviseOnPrefix(error, function, root, checkpoint);
+    return error;
+  }
+  error.attachNote()
+      << "expected an argument such as w or params['w'] for a key 'w'; "
+         "jax.export gives arguments their names, and so does "
+         "lower(...).as_text(debug_info=True)";
+  return error;
+}
+
+void replaceArguments(func::FuncOp function, const Keys &keys) {
+  auto builder = OpBuilder::atBlockBegin(&function.front());
+  BitVector bound(function.getNumArguments());
+  for (BlockArgument argument : function.getArguments()) {
+    auto key = keys.find(argument);
+    if (key == keys.end())
+      continue;
+    argument.replaceAllUsesWith(WeightOp::create(
+        builder, argument.getLoc(), argument.getType(), key->second));
+    bound.set(argument.getArgNumber());
+  }
+  (void)function.eraseArguments(bound);
+}
+
+/// Each weight once. Functions share them, so they must agree on the types.
+FailureOr<std::vector<io::WantedWeight>> listWeights(ModuleOp module) {
+  std::vector<io::WantedWeight> wanted;
+  llvm::StringMap<Type> types;
+  WalkResult walk = module.walk([&](WeightOp op) -> WalkResult {
+    auto [known, isNew] = types.try_emplace(op.getKey(), op.getType());
+    if (isNew)
+      wanted.push_back({op.getKey().str(), getRuntimeType(op.getType())});
+    if (known->second == op.getType())
+      return success();
+    return op.emitError() << "weight '" << op.getKey() << "' is "
+                          << op.getType() << " in @"
+                          << op->getParentOfType<func::FuncOp>().getName()
+                          << ", but " << known->second << " before";
+  });
+  if (walk.wasInterrupted())
+    return failure();
+  return wanted;
+}
+
+} // namespace
+
+LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files) {
+  std::vector<io::Checkpoint> checkpoints;
+  Keys keys;
+  for (const WeightsFile &file : files) {
+    Result<io::Checkpoint> checkpoint = io::Checkpoint::open(file.path);
+    if (!checkpoint.ok())
+      return module.emitError(checkpoint.status().message());
+    bool matches = false;
+    for (auto function : module.getOps<func::FuncOp>()) {
+      Keys found = matchRoot(function, file, *checkpoint);
+      matches |= !found.empty();
+      keys.insert(found.begin(), found.end());
+    }
+    if (!matches)
+      return reportNoMatch(module, file, *checkpoint);
+    checkpoints.push_back(*std::move(checkpoint));
+  }
+  for (auto function : module.getOps<func::FuncOp>())
+    replaceArguments(function, keys);
+
+  FailureOr<std::vector<io::WantedWeight>> wanted = listWeights(module);
+  if (failed(wanted) || files.empty())
+    return wanted;
+  Status status = io::findWeights(checkpoints, *wanted).status();
+  return status.ok() ? success() : module.emitError(status.message());
+}
+
+} // namespace weir::importer

@@ -1,0 +1,1 @@
+weir_stage(weir_spmd DEPENDS weir_import)

@@ -1,0 +1,166 @@
+//===- Mesh.cpp - The one form in which the compiler sees shardings -------===//
+
+#include "compiler/Spmd/Mesh.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <map>
+
+namespace weir::spmd {
+
+Axes getUsedAxes(ArrayRef<Axes> sharding) {
+  Axes used;
+  for (const Axes &axes : sharding)
+    used.append(axes);
+  return used;
+}
+
+Mesh::Mesh(MLIRContext *context, ArrayRef<int64_t> sizes, Shape devices)
+    : context(context), devices(std::move(devices)) {
+  int64_t stride = getDeviceCount();
+  for (int64_t size : sizes)
+    axes.push_back({stride /= size, size});
+}
+
+static Shape factorize(int64_t number) {
+  Shape primes;
+  for (int64_t prime = 2; number > 1; ++prime)
+    for (; number % prime == 0; number /= prime)
+      primes.push_back(prime);
+  return primes;
+}
+
+Mesh Mesh::infer(ModuleOp module) {
+  // A manual region that the mesh does not express is sharded no further.
+  constexpr int64_t kManualWeight = 1 << 20;
+  llvm::MapVector<TilingAttr, int64_t> weights;
+  module.walk([&](Operation *op) {
+    if (isa<ConstrainOp, EnterOp, LeaveOp>(op))
+      ++weights[op->getAttrOfType<TilingAttr>("tiling")];
+    if (isa<EnterOp, LeaveOp>(op))
+      weights[op->getAttrOfType<TilingAttr>("tiling")] += kManualWeight;
+  });
+  std::multimap<int64_t, TilingAttr, std::greater<>> tilings;
+  for (auto [tiling, weight] : weights)
+    tilings.emplace(weight, tiling);
+
+  // If the tilings come from one mesh, sorting the devices by their tiles gives
+  // that mesh, up to the order of its axes.
+  Shape plain = llvm::to_vector(llvm::seq(getMeshSize(module))), sorted = plain;
+  llvm::sort(sorted, [&](int64_t a, int64_t b) {
+    for (TilingAttr tiling : llvm::make_second_range(tilings))
+      if (tiling.getTileOf()[a] != tiling.getTileOf()[b])
+        return tiling.getTileOf()[a] < tiling.getTileOf()[b];
+    return a < b;
+  });
+
+  Shape sizes = factorize(std::ssize(plain));
+  Mesh best(module.getContext(), sizes, plain);
+  int64_t leastMissed = std::numeric_limits<int64_t>::max();
+  for (const Shape &devices : {plain, sorted}) {
+    do {
+      Mesh mesh(module.getContext(), sizes, devices);
+      int64_t missed = 0;
+      for (auto [weight, tiling] : tilings)
+        missed += mesh.expresses(tiling) ? 0 : weight;
+      if (missed == 0)
+        return mesh;
+      if (missed < leastMissed)
+        std::tie(best, leastMissed) = std::pair(mesh, missed);
+    } while (std::ranges::next_permutation(sizes).found);
+  }
+  return best;
+}
+
+int64_t Mesh::countTiles(ArrayRef<Axis> used) const {
+  int64_t count = 1;
+  for (Axis axis : used)
+    count *= axes[axis].size;
+  return count;
+}
+
+Shape Mesh::getTiles(const Sharding &sharding) const {
+  Shape tiles;
+  for (const Axes &used : sharding)
+    tiles.push_back(countTiles(used));
+  return tiles;
+}
+
+int64_t Mesh::getTileSize(int64_t size, ArrayRef<Axis> used) const {
+  return llvm::divideCeilSigned(size, countTiles(used));
+}
+
+RankedTensorType Mesh::getTileType(RankedTensorType whole,
+                                   const Sharding &sharding) const {
+  Shape shape;
+  for (auto [size, used] : llvm::zip_equal(whole.getShape(), sharding))
+    shape.push_back(getTileSize(size, used));
+  return whole.clone(shape);
+}
+
+Shape Mesh::getIndices(ArrayRef<Axis> used) const {
+  Shape indices(devices.size());
+  for (Axis axis : used)
+    for (auto [position, device] : llvm::enumerate(devices))
+      indices[device] =
+          indices[device] * axes[axis].size +
+          static_cast<int64_t>(position) / axes[axis].stride % axes[axis].size;
+  return indices;
+}
+
+Exchange Mesh::getGroups(ArrayRef<Axis> used, const Twine &reason) const {
+  Axes order;
+  for (Axis axis = 0; axis < axes.size(); ++axis)
+    if (!llvm::is_contained(used, axis))
+      order.push_back(axis);
+  llvm::append_range(order, used);
+  Exchange exchange{Shape(devices.size()), countTiles(used), reason.str()};
+  for (int64_t device = 0; int64_t index : getIndices(order))
+    exchange.devices[index] = device++;
+  return exchange;
+}
+
+TilingAttr Mesh::getTiling(const Sharding &sharding) const {
+  return TilingAttr::get(context, getTiles(sharding),
+                         getIndices(getUsedAxes(sharding)), {});
+}
+
+std::optional<Sharding> Mesh::match(TilingAttr tiling) const {
+  auto [entry, isNew] = matches.try_emplace(tiling);
+  if (!isNew)
+    return entry->second;
+  // One step along an axis says which digit of a tile's number it is.
+  auto getStep = [&](Axis axis) {
+    return tiling.getTileOf()[devices[axes[axis].stride]];
+  };
+  auto digits = llvm::to_vector(llvm::seq<Axis>(axes.size()));
+  llvm::erase_if(digits, [&](Axis axis) { return getStep(axis) == 0; });
+  llvm::sort(digits, [&](Axis a, Axis b) { return getStep(a) < getStep(b); });
+  Sharding sharding;
+  for (int64_t tiles : tiling.getTiles()) {
+    Axes &used = sharding.emplace_back();
+    while (countTiles(used) < tiles && !digits.empty())
+      used.push_back(digits.pop_back_val());
+  }
+  TilingAttr found = getTiling(sharding);
+  if (found.getTiles() == tiling.getTiles() &&
+      found.getTileOf() == tiling.getTileOf())
+    entry->second = sharding;
+  return entry->second;
+}
+
+Sharding Mesh::getSharding(TilingAttr tiling) const {
+  if (std::optional<Sharding> exact = match(tiling))
+    return *exact;
+  Sharding sharding;
+  for (int64_t tiles : tiling.getTiles()) {
+    Axes taken = getUsedAxes(sharding), &used = sharding.emplace_back();
+    for (auto [axis, found] : llvm::enumerate(axes))
+      if (!llvm::is_contained(taken, axis) &&
+          tiles % (countTiles(used) * found.size) == 0)
+        used.push_back(axis);
+  }
+  return sharding;
+}
+
+} // namespace weir::spmd

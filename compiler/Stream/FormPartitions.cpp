@@ -1,0 +1,123 @@
+//===- FormPartitions.cpp - Cut each block into partitions ----------------===//
+// Devices work at the same time only as far as their waits allow, and every
+// wait costs the host a little. Rules P1 to P6 in `docs/devices.md` strike the
+// balance: as few partitions as there can be without a false wait.
+//
+// Expects: functions of dispatches, views, loads, empty tensors, transfers,
+// barriers and control flow, all placed on devices.
+// Ensures: `stream.async` transfers and barriers; every dispatch and transfer
+// is in a partition, with incoming transfers first and outgoing ones last; and
+// partitions are in run order. Views and barriers stay with what they name.
+
+#include "compiler/Fusion/Devices.h"
+#include "compiler/Stream/Grouping.h"
+#include "compiler/Stream/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace weir::stream {
+namespace {
+
+Operation *lowerTransfer(OpBuilder &builder, weir::TransferOp transfer) {
+  Value source = transfer.getSource();
+  if (typeOf(source).getNumElements() == 0)
+    return fusion::EmptyOp::create(builder, transfer.getLoc(), typeOf(source));
+  auto producer = getAliased(source).getDefiningOp<fusion::DispatchOp>();
+  bool isOutgoing = producer && producer->getBlock() == transfer->getBlock();
+  int64_t from = getDevice(source), to = transfer.getDevice();
+  return TransferOp::create(builder, transfer.getLoc(), source, from, to,
+                            isOutgoing ? from : to);
+}
+
+void lowerTransfersAndBarriers(func::FuncOp function) {
+  function.walk([](Operation *op) {
+    OpBuilder builder(op);
+    Operation *lowered = nullptr;
+    if (auto transfer = dyn_cast<weir::TransferOp>(op))
+      lowered = lowerTransfer(builder, transfer);
+    else if (isa<weir::BarrierOp>(op))
+      lowered = BarrierOp::create(builder, op->getLoc(), op->getOperand(0));
+    else
+      return;
+    setDevice(lowered, getDevice(op));
+    op->replaceAllUsesWith(lowered);
+    op->erase();
+  });
+}
+
+/// The ops of a partition, in the order in which they run.
+SmallVector<Operation *> listOps(const WorkGraph &graph, const Group &group) {
+  SmallVector<Operation *> incoming, local, outgoing;
+  for (unsigned index : group) {
+    const Work &work = graph[index];
+    for (Operation *op : work.ops) {
+      if (work.kind == Work::IncomingTransfer)
+        incoming.push_back(op);
+      else
+        (getDevice(op) == work.device ? local : outgoing).push_back(op);
+    }
+  }
+  incoming.append(local);
+  incoming.append(outgoing);
+  return incoming;
+}
+
+void wrapInPartition(OpBuilder builder, ArrayRef<Operation *> ops,
+                     int64_t device) {
+  auto body = std::make_unique<Block>();
+  for (Operation *op : ops)
+    op->moveBefore(body.get(), body->end());
+  auto isOutside = [inside = body.get()](OpOperand &use) {
+    return use.getOwner()->getBlock() != inside;
+  };
+  SmallVector<Value> results;
+  SmallVector<int64_t> devices;
+  for (Operation *op : ops)
+    for (Value result : op->getResults())
+      if (llvm::any_of(result.getUses(), isOutside)) {
+        results.push_back(result);
+        devices.push_back(getDevice(op));
+      }
+
+  Location location = ops.back()->getLoc();
+  auto partition = PartitionOp::create(builder, location, TypeRange(results));
+  setDevice(partition, device);
+  partition->setAttr(kDevicesAttr, builder.getDenseI64ArrayAttr(devices));
+  for (auto [inner, outer] : llvm::zip(results, partition.getResults()))
+    inner.replaceUsesWithIf(outer, isOutside);
+  builder.setInsertionPointToEnd(body.get());
+  fusion::YieldOp::create(builder, location, results);
+  partition.getBody().push_back(body.release());
+}
+
+void partitionBlock(Block &block) {
+  WorkGraph graph = buildWorkGraph(block);
+  llvm::IntEqClasses classes(graph.size());
+  joinDispatches(graph, classes);
+  joinIncomingTransfers(graph, classes);
+
+  // Ops that are no part of any work are left behind, at the top of the block.
+  for (const Group &group : putInRunOrder(graph, std::move(classes))) {
+    const Work &first = graph[group.front()];
+    if (first.kind != Work::ControlFlow) {
+      wrapInPartition(OpBuilder::atBlockTerminator(&block),
+                      listOps(graph, group), first.device);
+      continue;
+    }
+    for (Operation *op : first.ops)
+      op->moveBefore(block.getTerminator());
+    for (Region &region : first.ops.front()->getRegions())
+      partitionBlock(region.front());
+  }
+}
+
+} // namespace
+
+LogicalResult formPartitions(ModuleOp module) {
+  for (auto function : module.getOps<func::FuncOp>()) {
+    lowerTransfersAndBarriers(function);
+    partitionBlock(function.front());
+  }
+  return success();
+}
+
+} // namespace weir::stream

@@ -1,0 +1,182 @@
+//===- JoinTransfers.cpp - Find partitions for incoming transfers ---------===//
+// P5 lets a transfer wait for more than it needs, so unlike a dispatch it may
+// fit in many partitions, and P6 says that it must join one if it can. Most
+// feed a single partition. The others are tried against each in turn.
+
+#include "compiler/Stream/Grouping.h"
+
+#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/SetVector.h"
+
+namespace weir::stream {
+namespace {
+
+/// Tracks what each group waits for while groups merge. Groups are named by
+/// their place in a topological order of the moment of construction.
+class Merger {
+public:
+  Merger(const WorkGraph &graph, llvm::IntEqClasses &classes);
+
+  void mergeTransfers();
+
+private:
+  struct Node {
+    unsigned firstWork;
+    int64_t device;
+    /// `IncomingTransfer` only while it holds nothing else.
+    Work::Kind kind = Work::IncomingTransfer;
+    bool isSent = false;
+    SmallVector<Work::Edge> users;
+    /// What it holds and what it waits for, directly or not.
+    BitVector closure;
+  };
+
+  bool mustPrecede(unsigned first, unsigned second) const;
+  bool mayWaitFor(unsigned waiter, unsigned awaited) const;
+  void mergeIfAllowed(unsigned transfers, unsigned other);
+  void addWaits(unsigned waiter, const BitVector &awaited);
+
+  llvm::IntEqClasses &classes;
+  std::vector<Node> nodes;
+  /// The leader of a merged node stands for it.
+  llvm::IntEqClasses merged;
+  /// The nodes that anything may wait for, and those that a device may.
+  BitVector transfersOnly;
+  DenseMap<int64_t, BitVector> harmless;
+};
+
+Merger::Merger(const WorkGraph &graph, llvm::IntEqClasses &classes)
+    : classes(classes) {
+  std::vector<Group> groups = putInRunOrder(graph, classes);
+  std::vector<unsigned> nodeOf(graph.size());
+  merged.grow(groups.size());
+  transfersOnly.resize(groups.size());
+  for (auto [index, group] : llvm::enumerate(groups)) {
+    Node &node = nodes.emplace_back(group[0], graph[group[0]].device);
+    node.closure.resize(groups.size());
+    node.closure.set(index);
+    for (unsigned member : group) {
+      const Work &work = graph[member];
+      nodeOf[member] = index;
+      node.isSent |= work.isSent;
+      if (work.kind != Work::IncomingTransfer)
+        node.kind = work.kind;
+      for (Work::Edge edge : work.needs) {
+        nodes[nodeOf[edge.work]].users.push_back({nodeOf[member], edge.apart});
+        node.closure |= nodes[nodeOf[edge.work]].closure;
+      }
+    }
+    transfersOnly[index] = node.kind == Work::IncomingTransfer;
+  }
+  for (auto [index, node] : llvm::enumerate(nodes))
+    if (node.device != kSeveralDevices)
+      harmless.try_emplace(node.device, transfersOnly).first->second.set(index);
+}
+
+/// Whether a barrier, a transfer or a third node lies between the two.
+bool Merger::mustPrecede(unsigned first, unsigned second) const {
+  const BitVector &awaited = nodes[second].closure;
+  return awaited.test(first) &&
+         llvm::any_of(nodes[first].users, [&](Work::Edge edge) {
+           unsigned user = merged.findLeader(edge.work);
+           return user == second ? edge.apart
+                                 : user != first && awaited.test(user);
+         });
+}
+
+/// Whether P5 would hold if `waiter`, and so all after it, waited for
+/// `awaited`.
+bool Merger::mayWaitFor(unsigned waiter, unsigned awaited) const {
+  llvm::SmallSetVector<unsigned, 8> reached;
+  reached.insert(waiter);
+  for (unsigned next = 0; next < reached.size(); ++next) {
+    const Node &node = nodes[reached[next]];
+    if (node.closure.test(awaited))
+      continue;
+    if (node.kind != Work::IncomingTransfer) {
+      bool isStrict = node.isSent || node.device == kSeveralDevices;
+      BitVector added = nodes[awaited].closure;
+      if (added.reset(node.closure)
+              .test(isStrict ? transfersOnly : harmless.at(node.device)))
+        return false;
+    }
+    for (Work::Edge edge : node.users)
+      reached.insert(merged.findLeader(edge.work));
+  }
+  return true;
+}
+
+void Merger::addWaits(unsigned waiter, const BitVector &awaited) {
+  SmallVector<unsigned> worklist = {waiter};
+  while (!worklist.empty()) {
+    Node &node = nodes[merged.findLeader(worklist.pop_back_val())];
+    if (!awaited.test(node.closure))
+      continue;
+    node.closure |= awaited;
+    for (Work::Edge edge : node.users)
+      worklist.push_back(edge.work);
+  }
+}
+
+void Merger::mergeIfAllowed(unsigned transfers, unsigned other) {
+  transfers = merged.findLeader(transfers);
+  other = merged.findLeader(other);
+  Node &a = nodes[transfers], &b = nodes[other];
+  if (transfers == other || a.device != b.device ||
+      b.kind == Work::ControlFlow || (a.isSent && b.kind == Work::Dispatch) ||
+      !mayWaitFor(transfers, other) || !mayWaitFor(other, transfers) ||
+      mustPrecede(transfers, other) || mustPrecede(other, transfers))
+    return;
+
+  BitVector closure = a.closure;
+  closure |= b.closure;
+  addWaits(transfers, closure);
+  addWaits(other, closure);
+  classes.join(a.firstWork, b.firstWork);
+  Node &kept = nodes[merged.join(transfers, other)];
+  kept.users.append((&kept == &a ? b : a).users);
+  kept.kind = b.kind;
+  kept.isSent = a.isSent || b.isSent;
+}
+
+void Merger::mergeTransfers() {
+  for (unsigned transfers : transfersOnly.set_bits()) {
+    // The best partition is one that is held up by the transfer in any case.
+    SmallVector<unsigned> candidates;
+    for (Work::Edge edge : nodes[transfers].users)
+      candidates.push_back(edge.work);
+    llvm::append_range(candidates, llvm::seq(nodes.size()));
+    for (unsigned candidate : candidates)
+      if (nodes[merged.findLeader(transfers)].kind == Work::IncomingTransfer)
+        mergeIfAllowed(transfers, candidate);
+  }
+}
+
+} // namespace
+
+void joinIncomingTransfers(const WorkGraph &graph,
+                           llvm::IntEqClasses &classes) {
+  // For each piece of work, the one class that uses it, if it may join that.
+  constexpr int64_t kNoUser = -1, kNoChoice = -2;
+  std::vector<int64_t> users(graph.size(), kNoUser);
+  for (auto [index, work] : llvm::enumerate(graph))
+    for (Work::Edge edge : work.needs) {
+      int64_t &user = users[edge.work], leader = classes.findLeader(index);
+      bool isOnly = user == kNoUser || user == leader;
+      user = isOnly && !edge.apart ? leader : kNoChoice;
+    }
+
+  bool anyLeft = false;
+  for (auto [index, work] : llvm::enumerate(graph)) {
+    if (work.kind != Work::IncomingTransfer)
+      continue;
+    if (users[index] >= 0)
+      classes.join(index, users[index]);
+    else
+      anyLeft = true;
+  }
+  if (anyLeft)
+    Merger(graph, classes).mergeTransfers();
+}
+
+} // namespace weir::stream

@@ -1,0 +1,325 @@
+//===- VerifyPartitions.cpp - Check rules P1 to P6 ------------------------===//
+// A second opinion on `formPartitions`, with which it shares no code. It takes
+// the rules in `docs/devices.md` literally: it lists all that each dispatch
+// depends on and all that each partition waits for, and tries every pair of
+// partitions for a merge. That takes quadratic time and memory.
+//
+// Expects: partitioned functions. Ensures: nothing changes.
+
+#include "compiler/Fusion/ControlFlow.h"
+#include "compiler/Fusion/Devices.h"
+#include "compiler/Import/SpmdOps.h"
+#include "compiler/Stream/Passes.h"
+#include "compiler/Stream/StreamOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/BitVector.h"
+
+namespace weir::stream {
+namespace {
+
+/// The op that wrote a value's bytes, or null for a block's argument.
+struct Origin {
+  Operation *op = nullptr;
+  bool isBehindBarrier = false;
+};
+
+Origin trace(Value value) {
+  Origin origin;
+  while ((origin.op = value.getDefiningOp())) {
+    origin.isBehindBarrier |= isa<BarrierOp>(origin.op);
+    if (auto partition = dyn_cast<PartitionOp>(origin.op))
+      value = partition.getBody().front().back().getOperand(
+          cast<OpResult>(value).getResultNumber());
+    else if (isa<BarrierOp, fusion::ViewOp>(origin.op))
+      value = origin.op->getOperand(0);
+    else
+      break;
+  }
+  return origin;
+}
+
+InFlightDiagnostic broken(Operation *op, StringRef rule) {
+  return emitError(op->getLoc()) << "the schedule breaks " << rule << ": ";
+}
+
+//===----------------------------------------------------------------------===//
+// P1 to P4, which concern one partition at a time
+//===----------------------------------------------------------------------===//
+
+LogicalResult verifyDispatch(Operation *dispatch, int64_t device) {
+  if (getDevice(dispatch) != device)
+    return broken(dispatch, "P1")
+           << "a dispatch for device " << getDevice(dispatch)
+           << " is in a partition of device " << device;
+  for (Value input : dispatch->getOperands()) {
+    if (getDevice(input) != device)
+      return broken(dispatch, "P1") << "a dispatch on device " << device
+                                    << " reads device " << getDevice(input);
+    Origin origin = trace(input);
+    if (origin.isBehindBarrier && origin.op &&
+        origin.op->getBlock() == dispatch->getBlock())
+      return broken(dispatch, "P2")
+             << "a dispatch uses a barrier in the partition that it ends";
+  }
+  return success();
+}
+
+LogicalResult verifyTransfer(TransferOp transfer, PartitionOp partition) {
+  int64_t from = transfer.getFrom(), to = transfer.getTo(),
+          runner = transfer.getRunner();
+  if (from != getDevice(transfer.getSource()) ||
+      to != getDevice(transfer.getResult()) || runner != getDevice(partition))
+    return broken(transfer, "P1") << "a transfer's devices are not those of "
+                                     "its source, result and partition";
+  Operation *producer = trace(transfer.getSource()).op;
+  bool isLocal = producer && producer->getParentOp() == partition;
+  if (isa_and_present<fusion::DispatchOp>(producer) &&
+      producer->getParentOp()->getBlock() == partition->getBlock()) {
+    if (!isLocal)
+      return broken(transfer, "P3")
+             << "a computed value is sent outside its producer's partition";
+    if (llvm::any_of(llvm::make_range(transfer->getIterator(),
+                                      transfer->getBlock()->end()),
+                     llvm::IsaPred<fusion::DispatchOp>))
+      return broken(transfer, "P3")
+             << "a dispatch follows an outgoing transfer";
+  } else if (runner != to || isLocal) {
+    return broken(transfer, "P4")
+           << "an incoming value is not fetched by its destination's partition";
+  }
+  return success();
+}
+
+LogicalResult verifyContents(PartitionOp partition) {
+  Block &body = partition.getBody().front();
+  for (Operation &op : body.without_terminator()) {
+    if (isa<fusion::DispatchOp, spmd::CollectiveOp, CombinerOp>(op)) {
+      if (failed(verifyDispatch(&op, getDevice(partition))))
+        return failure();
+    } else if (auto transfer = dyn_cast<TransferOp>(op)) {
+      if (failed(verifyTransfer(transfer, partition)))
+        return failure();
+    } else if (!isa<BarrierOp, fusion::ViewOp>(op) ||
+               op.getOperand(0).getParentBlock() != &body) {
+      return broken(&op, "P1")
+             << op.getName() << " is no part of this partition's work";
+    }
+  }
+  for (auto [result, yielded] :
+       llvm::zip(partition.getResults(), body.back().getOperands()))
+    if (getDevice(result) != getDevice(yielded))
+      return broken(partition, "P1")
+             << "a result on device " << getDevice(yielded)
+             << " is said to be on device " << getDevice(result);
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// P5 and P6, which concern a whole block
+//===----------------------------------------------------------------------===//
+
+/// The one device on which all values in a loop or a branch are, if so.
+std::optional<int64_t> getOnlyDevice(Operation *controlFlow) {
+  SetVector<int64_t> devices;
+  controlFlow->walk([&](Operation *op) {
+    if (!op->getParentOfType<fusion::DispatchOp>())
+      for (Value operand : op->getOperands())
+        devices.insert(getDevice(operand));
+  });
+  return devices.size() == 1 ? std::optional(devices.front()) : std::nullopt;
+}
+
+class BlockVerifier {
+public:
+  explicit BlockVerifier(Block &block);
+
+  LogicalResult verify() {
+    return success(succeeded(findDependences()) &&
+                   succeeded(verifyNoFalseWaits()) &&
+                   succeeded(verifyNoMerges()));
+  }
+
+private:
+  /// A dispatch or a transfer; or control flow, which counts as one dispatch.
+  struct Step {
+    Operation *op;
+    unsigned unit;
+    std::optional<int64_t> device;
+    bool isSent = false;
+    /// The dispatches that it depends on, itself included.
+    BitVector needed;
+  };
+  /// A partition, or control flow.
+  struct Unit {
+    Operation *op;
+    SmallVector<unsigned> steps;
+    SetVector<unsigned> sources;
+    /// The units that it waits for, and those of them that it may not join.
+    BitVector earlier, separate;
+    /// The dispatches that it holds or waits for, and those that it could
+    /// without a false wait here or later.
+    BitVector awaited, tolerated;
+    bool hasDispatch = false, hasRelay = false;
+  };
+
+  LogicalResult findDependences();
+  LogicalResult addDependence(Step &step, Value used);
+  LogicalResult verifyNoFalseWaits();
+  LogicalResult verifyNoMerges();
+
+  std::vector<Step> steps;
+  std::vector<Unit> units;
+  DenseMap<Operation *, unsigned> stepOf;
+};
+
+BlockVerifier::BlockVerifier(Block &block) {
+  auto addStep = [&](Operation *op, std::optional<int64_t> device) {
+    stepOf[op] = steps.size();
+    units.back().steps.push_back(steps.size());
+    steps.push_back({op, unsigned(units.size() - 1), device});
+  };
+  for (Operation &op : block) {
+    if (isControlFlow(&op)) {
+      units.push_back({&op});
+      addStep(&op, getOnlyDevice(&op));
+    } else if (auto partition = dyn_cast<PartitionOp>(op)) {
+      units.push_back({&op});
+      for (Operation &inner : partition.getBody().front())
+        if (isa<fusion::DispatchOp, spmd::CollectiveOp, TransferOp>(inner))
+          addStep(&inner, getDevice(partition));
+    }
+  }
+}
+
+LogicalResult BlockVerifier::addDependence(Step &step, Value used) {
+  Origin origin = trace(used);
+  auto found = stepOf.find(origin.op);
+  if (found == stepOf.end())
+    return success();
+  Step &source = steps[found->second];
+  if (&source >= &step)
+    return broken(step.op, "P6") << "work waits for work that comes after it";
+  bool isTransfer = isa<TransferOp>(step.op);
+  step.needed |= source.needed;
+  source.isSent |= isTransfer;
+  if (source.unit == step.unit)
+    return success();
+
+  Unit &unit = units[step.unit], &other = units[source.unit];
+  if (unit.sources.insert(source.unit)) {
+    unit.awaited |= other.awaited;
+    unit.earlier |= other.earlier;
+    unit.earlier.set(source.unit);
+    unit.separate |= other.earlier;
+  }
+  if (isTransfer || origin.isBehindBarrier)
+    unit.separate.set(source.unit);
+  auto relay = dyn_cast<TransferOp>(source.op);
+  other.hasRelay |= isTransfer && relay && relay.getRunner() == relay.getTo();
+  return success();
+}
+
+LogicalResult BlockVerifier::findDependences() {
+  for (Unit &unit : units) {
+    unit.earlier = unit.separate = BitVector(units.size());
+    unit.awaited.resize(steps.size());
+    unit.tolerated.resize(steps.size(), true);
+  }
+  for (auto [index, step] : llvm::enumerate(steps)) {
+    step.needed.resize(steps.size());
+    if (!isa<TransferOp>(step.op)) {
+      step.needed.set(index);
+      units[step.unit].awaited.set(index);
+      units[step.unit].hasDispatch = true;
+    }
+    for (Value used : getUsedValues(step.op))
+      if (failed(addDependence(step, used)))
+        return failure();
+  }
+  return success();
+}
+
+LogicalResult BlockVerifier::verifyNoFalseWaits() {
+  DenseMap<int64_t, BitVector> onDevice;
+  for (auto [index, step] : llvm::enumerate(steps))
+    if (step.device)
+      onDevice.try_emplace(*step.device, steps.size()).first->second.set(index);
+
+  for (Step &step : steps) {
+    Unit &unit = units[step.unit];
+    if (isa<TransferOp>(step.op))
+      continue;
+    if (unit.hasRelay)
+      return broken(step.op, "P5") << "a value that passes through to another "
+                                      "device shares a dispatch's partition";
+    BitVector tolerated = step.needed, excess = unit.awaited;
+    if (step.device && !step.isSent)
+      tolerated |= onDevice[*step.device];
+    unit.tolerated &= tolerated;
+    if (int needless = excess.reset(tolerated).find_first(); needless >= 0) {
+      InFlightDiagnostic error = broken(step.op, "P5");
+      error << (step.isSent ? "work whose result another device needs" : "work")
+            << " waits for a dispatch that it does not depend on";
+      error.attachNote(steps[needless].op->getLoc()) << "the dispatch is here";
+      return error;
+    }
+  }
+  return success();
+}
+
+LogicalResult BlockVerifier::verifyNoMerges() {
+  for (Unit &unit : llvm::reverse(units))
+    for (unsigned source : unit.sources)
+      units[source].tolerated &= unit.tolerated;
+  auto canJoin = [](const Unit &guest, const Unit &host) {
+    return !(guest.hasRelay && host.hasDispatch) &&
+           !guest.awaited.test(host.tolerated);
+  };
+
+  DenseMap<int64_t, SmallVector<unsigned>> partitions;
+  for (auto [index, second] : llvm::enumerate(units)) {
+    if (!isa<PartitionOp>(second.op))
+      continue;
+    SmallVector<unsigned> &earlier = partitions[getDevice(second.op)];
+    for (unsigned other : earlier) {
+      const Unit &first = units[other];
+      if (second.separate.test(other) || !canJoin(first, second) ||
+          !canJoin(second, first))
+        continue;
+      InFlightDiagnostic error = broken(second.op, "P6");
+      error << "this partition could be merged with another";
+      error.attachNote(first.op->getLoc()) << "the other is here";
+      return error;
+    }
+    earlier.push_back(index);
+  }
+  return success();
+}
+
+LogicalResult verifyBlock(Block &block) {
+  for (Operation &op : block.without_terminator()) {
+    if (auto partition = dyn_cast<PartitionOp>(op)) {
+      if (failed(verifyContents(partition)))
+        return failure();
+    } else if (isControlFlow(&op)) {
+      for (Region &region : op.getRegions())
+        if (failed(verifyBlock(region.front())))
+          return failure();
+    } else if (!isa<BarrierOp, fusion::ViewOp, fusion::LoadOp, fusion::EmptyOp>(
+                   op)) {
+      return broken(&op, "P1") << op.getName() << " is in no partition";
+    }
+  }
+  return BlockVerifier(block).verify();
+}
+
+} // namespace
+
+LogicalResult verifyPartitions(ModuleOp module) {
+  for (auto function : module.getOps<func::FuncOp>())
+    if (failed(verifyBlock(function.front())))
+      return failure();
+  return success();
+}
+
+} // namespace weir::stream

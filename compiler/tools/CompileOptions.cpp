@@ -1,0 +1,164 @@
+//===- CompileOptions.cpp - The command line of weir-compile --------------===//
+
+#include "compiler/tools/CompileOptions.h"
+
+#include "runtime/tools/common/CommandLine.h"
+
+#include <cmath>
+#include <filesystem>
+
+namespace weir {
+namespace {
+
+constexpr int kMaxDevices = 1024;
+
+constexpr const char *kExamples = R"(Examples:
+  weir-compile model.mlir --weights model.safetensors -o model.weir
+  weir-compile prefill=a.mlir decode=b.mlir --weights w.safetensors \
+      --split 2 -o model.weir
+  weir-compile model.mlir --mesh data=4 --shard 'images=data,_,_,_' -o model.weir
+  weir-compile model.mlir --emit commands)";
+
+std::vector<NamedPath> splitNames(const std::vector<std::string> &arguments) {
+  std::vector<NamedPath> result;
+  for (const std::string &argument : arguments) {
+    // A path may hold `=` too, as in `runs/lr=0.1/model.mlir`.
+    size_t cut = argument.find_first_of("=/");
+    std::error_code ignored;
+    if (cut == std::string::npos || argument[cut] != '=' ||
+        std::filesystem::exists(argument, ignored))
+      result.push_back({"", argument});
+    else
+      result.push_back({argument.substr(0, cut), argument.substr(cut + 1)});
+  }
+  return result;
+}
+
+/// Turns a lone count into that many equal shares.
+void expandSplit(std::vector<double> &shares) {
+  for (double share : shares)
+    if (!std::isfinite(share) || share <= 0)
+      throw CLI::ValidationError("--split",
+                                 "expected positive numbers, found " +
+                                     CLI::detail::to_string(share));
+  double count = shares.size() == 1 ? shares.front() : shares.size();
+  if (count != std::floor(count) || count > kMaxDevices)
+    throw CLI::ValidationError("--split",
+                               "expected a whole number of devices up to " +
+                                   std::to_string(kMaxDevices) + ", found " +
+                                   CLI::detail::to_string(count));
+  if (shares.size() == 1)
+    shares.assign(static_cast<size_t>(count), 1);
+}
+
+void checkOutputIsNew(const CompileOptions &options) {
+  std::error_code absent;
+  for (const auto *files : {&options.inputs, &options.weights})
+    for (const auto &[name, path] : *files)
+      if (std::filesystem::is_regular_file(path, absent) &&
+          std::filesystem::equivalent(path, options.output, absent))
+        throw CLI::ValidationError(
+            "-o", "'" + path + "' is also an input, and would be lost");
+}
+
+} // namespace
+
+std::optional<int> parseCompileOptions(int argc, char **argv,
+                                       const std::vector<std::string> &stages,
+                                       CompileOptions &options) {
+  CLI::App app("Compiles StableHLO programs into one module file.",
+               "weir-compile");
+  app.footer(kExamples);
+  std::vector<std::string> inputs, weights;
+  app.add_option("inputs", inputs,
+                 "StableHLO text, or - for standard input. Each becomes the "
+                 "function NAME, by default main")
+      ->type_name("[NAME=]FILE")
+      ->required();
+  CLI::Option *output =
+      app.add_option("-o,--output", options.output, "The module to write")
+          ->type_name("FILE");
+  // Without `allow_extra_args(false)`, a list would swallow the inputs after
+  // it.
+  app.add_option("--weights", weights,
+                 "A safetensors file with the arguments under ROOT, by default "
+                 "the first root that matches. May be repeated")
+      ->type_name("[ROOT=]FILE")
+      ->allow_extra_args(false);
+  app.add_option("--weights-prefix", options.weightsPrefix,
+                 "What the keys in the weights files have before the "
+                 "arguments' names, such as transformer.")
+      ->type_name("TEXT");
+  app.add_option("--target", options.targets,
+                 "The kinds of device to make kernels for; by default cpu")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option("--cpu", options.cpu,
+                 "The CPU to tune for, such as x86-64-v3; by default native")
+      ->type_name("NAME");
+  app.add_option(
+         "--cuda-arch", options.cudaArch,
+         "The oldest NVIDIA GPU to run on, from sm_75; by default sm_80")
+      ->type_name("NAME");
+  app.add_option("--topology", options.topology,
+                 "Compile for the devices that weir-topology --json saved, and "
+                 "refuse a module that they cannot run")
+      ->type_name("FILE");
+  app.add_option("--split", options.split,
+                 "Spread the model over N devices, or over one for each share "
+                 "of the weights, as in 3,1. `auto` follows the memory of the "
+                 "devices of --topology")
+      ->type_name("N")
+      ->transform([&](const std::string &word) {
+        options.splitsByMemory |= word == "auto";
+        if (double share = 0;
+            word != "auto" && !CLI::detail::lexical_cast(word, share))
+          throw CLI::ValidationError(
+              "found '" + word +
+              "', expected a count, shares such as 3,1, or auto");
+        return word == "auto" ? "1" : word;
+      })
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  CLI::Option *mesh =
+      app.add_option(
+             "--mesh", options.mesh,
+             "Shard a program for one device over a mesh, as in data=2,model=4")
+          ->type_name("AXIS=N,...")
+          ->excludes("--split");
+  app.add_option(
+         "--shard", options.shard,
+         "Cut the arguments whose names match GLOB along these axes of the "
+         "mesh, one entry for each dimension, as in '*.weight=_,model'. Join "
+         "axes with +. May be repeated; the first match counts")
+      ->type_name("GLOB=SPEC")
+      ->allow_extra_args(false)
+      ->needs(mesh);
+  app.add_option(
+         "--emit", options.emit,
+         "Stop after this stage, and write text instead of a module, by "
+         "default to standard output. One of: " +
+             CLI::detail::join(stages, ", "))
+      ->type_name("STAGE")
+      ->check(CLI::IsMember(stages).description(""));
+
+  try {
+    parseCommandLine(app, argc, argv);
+    if (options.emit.empty() && output->empty())
+      throw CLI::RequiredError("-o");
+    if (options.splitsByMemory &&
+        (options.topology.empty() || options.split.size() != 1))
+      throw CLI::ValidationError("--split",
+                                 "`auto` stands alone, and needs --topology");
+    expandSplit(options.split);
+    options.inputs = splitNames(inputs);
+    options.weights = splitNames(weights);
+    checkOutputIsNew(options);
+  } catch (const CLI::ParseError &error) {
+    return reportUsage(app, error);
+  }
+  return std::nullopt;
+}
+
+} // namespace weir

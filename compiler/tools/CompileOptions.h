@@ -1,0 +1,44 @@
+//===- CompileOptions.h - The command line of weir-compile ----------------===//
+// Kept apart from MLIR, since CLI11 needs exceptions and MLIR has none.
+
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace weir {
+
+/// An argument of the form `[NAME=]PATH`.
+struct NamedPath {
+  std::string name;
+  std::string path;
+};
+
+struct CompileOptions {
+  std::vector<NamedPath> inputs;
+  std::vector<NamedPath> weights;
+  std::string weightsPrefix;
+  std::string output = "-";
+  /// The file that `weir-topology` saved, if any.
+  std::string topology;
+  /// These three are empty until they are chosen.
+  std::vector<std::string> targets;
+  std::string cpu, cudaArch;
+  /// Each device's share of the weights, or empty to keep the program whole.
+  std::vector<double> split;
+  bool splitsByMemory = false;
+  /// The text of `--mesh`, and of each `--shard`.
+  std::string mesh;
+  std::vector<std::string> shard;
+  /// The stage to print instead of writing a module, if any.
+  std::string emit;
+};
+
+/// Fills in `options`, or gives the status to exit with, having printed the
+/// help or the mistake. `stages` are what `--emit` accepts.
+std::optional<int> parseCompileOptions(int argc, char **argv,
+                                       const std::vector<std::string> &stages,
+                                       CompileOptions &options);
+
+} // namespace weir

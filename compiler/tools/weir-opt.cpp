@@ -1,0 +1,66 @@
+//===- weir-opt.cpp - Runs single passes on MLIR text, for tests ----------===//
+
+#include "compiler/Commands/Plan.h"
+#include "compiler/Pipeline.h"
+#include "compiler/Stream/Passes.h"
+
+#include "mlir/Pass/Pass.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/CommandLine.h"
+
+using namespace mlir;
+
+namespace {
+
+/// Offers one entry of the pipeline to MLIR's pass manager.
+class PassAdapter : public PassWrapper<PassAdapter, OperationPass<ModuleOp>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PassAdapter)
+
+  explicit PassAdapter(const weir::PipelinePass &pass)
+      : run(pass.run), flag(("weir-" + pass.name).str()) {}
+
+  StringRef getArgument() const override { return flag; }
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    weir::registerPipelineDialects(registry);
+  }
+
+  void runOnOperation() override {
+    if (failed(run(getOperation())))
+      signalPassFailure();
+  }
+
+private:
+  std::function<LogicalResult(ModuleOp)> run;
+  std::string flag;
+};
+
+/// Modules nested in `module` stand for several targets' copies of a program.
+LogicalResult printPlans(ModuleOp module) {
+  auto versions = llvm::to_vector(module.getOps<ModuleOp>());
+  if (versions.empty())
+    versions.push_back(module);
+  for (const auto &plan : weir::commands::planFunctions(versions))
+    printPlan(plan, llvm::outs());
+  return success();
+}
+
+} // namespace
+
+int main(int argc, char **argv) {
+  weir::PipelineOptions options;
+  llvm::cl::list<double, std::vector<double>> split(
+      "split", llvm::cl::desc("Each device's share of the weights, as in 3,1"),
+      llvm::cl::CommaSeparated, llvm::cl::location(options.split));
+  std::vector<weir::PipelinePass> passes = weir::getPipeline(options);
+  passes.push_back({"verify-partitions", weir::stream::verifyPartitions});
+  passes.push_back({"print-plans", printPlans});
+  for (const weir::PipelinePass &pass : passes)
+    registerPass([pass] { return std::make_unique<PassAdapter>(pass); });
+
+  DialectRegistry registry;
+  weir::registerPipelineDialects(registry);
+  return asMainReturnCode(
+      MlirOptMain(argc, argv, "Runs Weir's passes on MLIR text\n", registry));
+}
