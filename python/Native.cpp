@@ -1,0 +1,374 @@
+//===- Native.cpp - The C API, for the Python package ---------------------===//
+// Only what Python cannot do itself: handles, and waits that let go of the GIL
+// and notice Ctrl-C. weir/_native.pyi has the types.
+
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <weir/weir.hpp>
+
+#include <algorithm>
+#include <condition_variable>
+#include <future>
+#include <thread>
+
+namespace nb = nanobind;
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Bytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using ConstBytes =
+    nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+/// How long a wait may keep a signal's handler from running.
+constexpr std::chrono::nanoseconds kSlice = std::chrono::milliseconds(50);
+
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+void check(weir_error *error) {
+  if (weir::ErrorPtr owner{error})
+    throw Error(weir_error_get_message(error));
+}
+
+template <typename Work>
+auto withoutGil(Work work) {
+  nb::gil_scoped_release release;
+  return work();
+}
+
+/// Repeats `waitBriefly` until it says that it is done, or a signal's handler
+/// raises. Then `instance`, if there is one, is cancelled.
+template <typename Wait>
+void waitInterruptibly(weir_instance *instance, Wait waitBriefly) {
+  while (!withoutGil(waitBriefly)) {
+    if (PyErr_CheckSignals() == 0)
+      continue;
+    if (instance)
+      weir_instance_cancel(instance);
+    throw nb::python_error();
+  }
+}
+
+nb::tuple describe(const weir_type &type) {
+  std::vector<int64_t> shape(type.shape, type.shape + type.rank);
+  return nb::make_tuple(static_cast<int>(type.element),
+                        nb::tuple(nb::cast(shape)));
+}
+
+nb::list describe(const weir_port *const *ports, size_t count) {
+  nb::list list;
+  for (size_t i = 0; i < count; ++i)
+    list.append(nb::make_tuple(ports[i]->name, describe(ports[i]->type),
+                               ports[i]->device, ports[i]->donation >= 0));
+  return list;
+}
+
+struct Module {
+  std::shared_ptr<weir_module> handle;
+
+  static Module load(const std::string &path) {
+    weir::ModulePtr module;
+    check(weir_module_load(path.c_str(), weir::out(module)));
+    return {std::move(module)};
+  }
+
+  static Module parse(const nb::bytes &data) {
+    weir::ModulePtr module;
+    check(weir_module_load_memory(data.data(), data.size(), weir::out(module)));
+    return {std::move(module)};
+  }
+
+  nb::tuple findFunction(const std::optional<std::string> &name) const {
+    const weir_function *function = nullptr;
+    check(weir_module_find_function(handle.get(),
+                                    name ? name->c_str() : nullptr, &function));
+    return nb::make_tuple(function - weir_module_get_function(handle.get(), 0),
+                          function->name,
+                          describe(function->inputs, function->input_count),
+                          describe(function->outputs, function->output_count));
+  }
+
+  std::vector<std::string> listFunctions() const {
+    std::vector<std::string> names;
+    while (auto *each = weir_module_get_function(handle.get(), names.size()))
+      names.emplace_back(each->name);
+    return names;
+  }
+};
+
+struct Tensor {
+  weir::TensorPtr handle;
+  /// What Ctrl-C cancels, until the tensor is known to be ready.
+  std::shared_ptr<weir_instance> maker;
+
+  /// Whether it became ready in time.
+  bool wait(std::optional<double> seconds) {
+    Clock::time_point start = Clock::now();
+    bool isReady = false;
+    std::shared_ptr<weir_instance> instance = maker;
+    waitInterruptibly(instance.get(), [&] {
+      std::chrono::duration<double, std::nano> left = kSlice;
+      if (seconds)
+        left = std::chrono::duration<double>(*seconds) - (Clock::now() - start);
+      double slice = std::clamp<double>(left.count(), 0, kSlice.count());
+      weir::ErrorPtr error{weir_tensor_wait(handle.get(), slice)};
+      isReady = !error;
+      if (error && weir_error_get_code(error.get()) != WEIR_ERROR_TIMEOUT)
+        check(error.release());
+      return isReady || left < kSlice;
+    });
+    if (isReady)
+      maker = nullptr;
+    return isReady;
+  }
+
+  void read(const Bytes &into) {
+    wait(std::nullopt);
+    check(withoutGil([&] {
+      return weir_tensor_read(handle.get(), into.size(), into.data());
+    }));
+  }
+
+  DLManagedTensor *makeView() {
+    wait(std::nullopt);
+    DLManagedTensor *view = nullptr;
+    check(
+        withoutGil([&] { return weir_tensor_to_dlpack(handle.get(), &view); }));
+    return view;
+  }
+
+  nb::ndarray<nb::numpy, const uint8_t, nb::ndim<1>> viewBytes() {
+    DLManagedTensor *view = makeView();
+    nb::capsule owner(view, [](void *pointer) noexcept {
+      auto *view = static_cast<DLManagedTensor *>(pointer);
+      view->deleter(view);
+    });
+    weir_type type = weir_tensor_get_type(handle.get());
+    return {view->dl_tensor.data, {weir_type_get_size_bytes(&type)}, owner};
+  }
+
+  nb::object toDlpack() {
+    // Whoever takes the view over renames the capsule.
+    return nb::steal(PyCapsule_New(makeView(), "dltensor", [](PyObject *self) {
+      if (!PyCapsule_IsValid(self, "dltensor"))
+        return;
+      auto *view = static_cast<DLManagedTensor *>(
+          PyCapsule_GetPointer(self, "dltensor"));
+      view->deleter(view);
+    }));
+  }
+};
+
+/// Counts the calls in flight. With too many, weir_instance_call would block
+/// where Ctrl-C cannot reach it, so the wait is done here instead.
+class Window {
+public:
+  explicit Window(size_t size) : vacancies(size) {}
+
+  bool tryToEnter() {
+    std::unique_lock lock(mutex);
+    if (!vacated.wait_for(lock, kSlice, [&] { return vacancies > 0; }))
+      return false;
+    --vacancies;
+    return true;
+  }
+
+  void leave() {
+    std::scoped_lock lock(mutex);
+    ++vacancies;
+    vacated.notify_one();
+  }
+
+private:
+  std::mutex mutex;
+  std::condition_variable vacated;
+  size_t vacancies;
+};
+
+/// Keeps `ticket` alive until `tensor` has been computed.
+void holdUntilReady(const weir_tensor *tensor, std::shared_ptr<void> ticket) {
+  using Ticket = std::shared_ptr<void>;
+  auto *held = new Ticket(std::move(ticket));
+  auto drop = [](void *context, const weir_error *) {
+    delete static_cast<Ticket *>(context);
+  };
+  if (weir_error *error = weir_tensor_notify(tensor, drop, held)) {
+    delete held;
+    check(error);
+  }
+}
+
+class Instance {
+public:
+  Instance(const Module &loaded, const std::optional<std::string> &list,
+           const std::vector<std::string> &weights)
+      : module(loaded.handle) {
+    weir::DevicesPtr opened;
+    check(withoutGil([&] {
+      return weir_devices_open(list ? list->c_str() : nullptr, module.get(),
+                               weir::out(opened));
+    }));
+    devices = std::move(opened);
+    window = std::make_shared<Window>(2 * listDevices().size() + 1);
+
+    // Loading cannot be stopped, but it can be left to finish alone.
+    std::packaged_task task([module = module, devices = devices, weights] {
+      return create(*module, *devices, weights);
+    });
+    std::future<weir::InstancePtr> created = task.get_future();
+    std::thread(std::move(task)).detach();
+    waitInterruptibly(nullptr, [&] {
+      return created.wait_for(kSlice) == std::future_status::ready;
+    });
+    handle = created.get();
+  }
+
+  std::vector<std::string> listDevices() const {
+    const weir_topology &all = *weir_devices_get_topology(devices.get());
+    std::vector<std::string> names(all.device_count);
+    for (size_t i = 0; i < names.size(); ++i)
+      names[i] = all.devices[i]->name;
+    return names;
+  }
+
+  Tensor put(size_t device, int element, const std::vector<int64_t> &shape,
+             const ConstBytes &bytes) const {
+    weir_type type{static_cast<weir_element_type>(element), shape.size(),
+                   shape.data()};
+    Tensor tensor;
+    check(withoutGil([&] {
+      return weir_tensor_create(devices.get(), device, &type, bytes.data(),
+                                bytes.size(), weir::out(tensor.handle));
+    }));
+    return tensor;
+  }
+
+  /// `bytes` are a whole array of the input's type.
+  Tensor putInput(size_t function, size_t input,
+                  const ConstBytes &bytes) const {
+    const weir_port &port =
+        *weir_module_get_function(module.get(), function)->inputs[input];
+    Tensor tensor;
+    check(withoutGil([&] {
+      if (port.sharding.device_count > 0)
+        return weir_tensor_create_sharded(
+            devices.get(), &port.type, &port.sharding, bytes.data(),
+            bytes.size(), weir::out(tensor.handle));
+      return weir_tensor_create(devices.get(), port.device, &port.type,
+                                bytes.data(), bytes.size(),
+                                weir::out(tensor.handle));
+    }));
+    return tensor;
+  }
+
+  nb::list call(size_t function, const std::vector<Tensor *> &arguments) {
+    std::vector<weir_tensor *> inputs;
+    inputs.reserve(arguments.size());
+    for (Tensor *argument : arguments)
+      inputs.push_back(argument->handle.get());
+    std::vector<weir::TensorPtr> outputs;
+    waitInterruptibly(handle.get(), [&] {
+      if (!window->tryToEnter())
+        return false;
+      std::shared_ptr<void> ticket(
+          nullptr, [window = window](void *) { window->leave(); });
+      check(weir::call(handle.get(),
+                       weir_module_get_function(module.get(), function), inputs,
+                       outputs)
+                .release());
+      for (const weir::TensorPtr &output : outputs)
+        holdUntilReady(output.get(), ticket);
+      return true;
+    });
+    nb::list results;
+    for (weir::TensorPtr &output : outputs)
+      results.append(Tensor{std::move(output), handle});
+    return results;
+  }
+
+private:
+  static weir::InstancePtr create(const weir_module &module,
+                                  const weir_devices &devices,
+                                  const std::vector<std::string> &files) {
+    std::vector<const char *> paths;
+    paths.reserve(files.size());
+    for (const std::string &file : files)
+      paths.push_back(file.c_str());
+    weir::WeightsPtr weights;
+    weir::InstancePtr instance;
+    check(weir_weights_open(paths.data(), paths.size(), weir::out(weights)));
+    check(weir_instance_create(&module, &devices, weights.get(),
+                               weir::out(instance)));
+    return instance;
+  }
+
+  std::shared_ptr<weir_module> module;
+  std::shared_ptr<weir_devices> devices;
+  std::shared_ptr<weir_instance> handle;
+  std::shared_ptr<Window> window;
+};
+
+std::vector<std::string> listAvailableDevices() {
+  std::vector<std::string> names;
+  for (size_t i = 0; const char *driver = weir_driver_get_name(i); ++i) {
+    size_t count = 0;
+    weir_error_free(weir_driver_count_devices(i, &count));
+    for (size_t ordinal = 0; ordinal < count; ++ordinal)
+      names.push_back(driver + (":" + std::to_string(ordinal)));
+  }
+  return names;
+}
+
+std::vector<std::string> listElementTypes() {
+  std::vector<std::string> names;
+  while (const char *name = weir_element_type_get_name(
+             static_cast<weir_element_type>(names.size())))
+    names.emplace_back(name);
+  return names;
+}
+
+} // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+NB_MODULE(_native, m) {
+  using namespace nb::literals;
+  // Handles that a daemon thread or a traceback still holds at exit are fine.
+  nb::set_leak_warnings(false);
+  nb::call_guard<nb::gil_scoped_release> releasingGil;
+  nb::exception<Error> error(m, "Error");
+  error.attr("__module__") = "weir";
+  m.attr("version") = weir_get_version();
+  m.attr("element_types") = listElementTypes();
+  m.def("list_devices", listAvailableDevices, releasingGil);
+
+  nb::class_<Module>(m, "Module")
+      .def_static("load", Module::load, releasingGil)
+      .def_static("parse", Module::parse)
+      .def("count_devices",
+           [](const Module &self) {
+             return weir_module_get_device_count(self.handle.get());
+           })
+      .def("list_functions", &Module::listFunctions)
+      .def("find_function", &Module::findFunction, "name"_a.none());
+
+  nb::class_<Tensor>(m, "Tensor")
+      .def("wait", &Tensor::wait, "seconds"_a.none())
+      .def("read", &Tensor::read, "into"_a.noconvert())
+      .def("view_bytes", &Tensor::viewBytes)
+      .def("to_dlpack", &Tensor::toDlpack);
+
+  nb::class_<Instance>(m, "Instance")
+      .def(nb::init<const Module &, const std::optional<std::string> &,
+                    const std::vector<std::string> &>(),
+           "module"_a, "devices"_a.none(), "weights"_a)
+      .def("list_devices", &Instance::listDevices)
+      .def("put", &Instance::put)
+      .def("put_input", &Instance::putInput)
+      .def("call", &Instance::call);
+}

@@ -1,0 +1,151 @@
+"""Results, and the conversion of other libraries' arrays."""
+
+import re
+import sys
+from typing import Any, Self, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from weir import _native
+
+Array: TypeAlias = NDArray[Any]
+Dtype: TypeAlias = np.dtype[Any]
+
+DLPACK_CPU = (1, 0)
+
+
+def _to_dtype(element: str) -> Dtype:
+    """From a name such as `bool`, `u8`, `bf16` or `f8e4m3fn`."""
+    kinds = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex"}
+    if parts := re.fullmatch(r"([a-z]+)(\d+)(.*)", element):
+        element = kinds[parts[1]] + parts[2] + (parts[3] and "_" + parts[3])
+    return np.dtype(getattr(ml_dtypes, element, element))
+
+
+DTYPES = [_to_dtype(element) for element in _native.element_types]
+ELEMENTS = {dtype: index for index, dtype in enumerate(DTYPES)}
+# What JAX does to 64-bit arrays, unless it is told otherwise.
+NARROWED: dict[Dtype, Dtype] = {
+    np.dtype(np.float64): np.dtype(np.float32),
+    np.dtype(np.int64): np.dtype(np.int32),
+    np.dtype(np.uint64): np.dtype(np.uint32),
+    np.dtype(np.complex128): np.dtype(np.complex64),
+}
+
+
+def describe(dtype: Dtype, shape: tuple[int, ...]) -> str:
+    return f"{dtype}[{','.join(map(str, shape))}]"
+
+
+class Tensor:
+    """An array on a device, which may not have been computed yet.
+
+    Pass it to another call, or read it with `numpy()`, `np.asarray` or any library's
+    `from_dlpack`. It never changes, but a call that it is donated to consumes it.
+    """
+
+    __slots__ = ("_handle", "dtype", "shape")
+
+    def __init__(self, handle: _native.Tensor, dtype: Dtype, shape: tuple[int, ...]) -> None:
+        self._handle = handle
+        self.dtype = dtype
+        self.shape = shape
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Blocks until it has been computed, or raises TimeoutError after that many seconds."""
+        if not self._handle.wait(timeout):
+            raise TimeoutError(f"the result was not ready after {timeout} s; the call goes on")
+        return self
+
+    def numpy(self) -> Array:
+        """Waits, and gives a copy. `np.asarray` gives a read-only view where it can."""
+        array = np.empty(self.shape, self.dtype)
+        self._handle.read(as_bytes(array))
+        return array
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        has_view = not re.match(r"u?int[24]$|float[46]_", self.dtype.name)
+        if copy or not has_view:
+            return np.asarray(self.numpy(), dtype)
+        view = self._handle.view_bytes().view(self.dtype).reshape(self.shape)
+        return np.asarray(view, dtype, copy=copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if dl_device not in (None, DLPACK_CPU):
+            raise BufferError(f"found DLPack device {dl_device}, expected the host's {DLPACK_CPU}")
+        return self.numpy().__dlpack__() if copy else self._handle.to_dlpack()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __repr__(self) -> str:
+        try:
+            contents = np.array2string(self.numpy()) if self._handle.wait(1) else "not ready"
+        except _native.Error as error:
+            contents = str(error)
+        separator = "\n" if "\n" in contents else " "
+        return f"<weir.Tensor {describe(self.dtype, self.shape)}:{separator}{contents}>"
+
+
+def as_bytes(array: Array) -> NDArray[np.uint8]:
+    """A view if `array` is dense and row-major, and otherwise a copy."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def to_numpy(value: Any) -> Array:
+    """Neither JAX nor PyTorch is imported here: whoever has such an array has done that."""
+    if isinstance(value, np.ndarray):
+        return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    if torch and isinstance(value, torch.Tensor):
+        # By way of bytes, since PyTorch knows of no NumPy type for bfloat16 and the like.
+        dense = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        data: Array = dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
+        return data.view(str(value.dtype).removeprefix("torch.")).reshape(value.shape)
+    if (
+        jax
+        and isinstance(value, jax.Array)
+        and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    ):
+        value = jax.random.key_data(value)
+    return np.asarray(value)
+
+
+def narrow(array: Array) -> Array:
+    """64-bit numbers as 32-bit ones. Floats are rounded, but integers must fit."""
+    result = array.astype(NARROWED.get(array.dtype, array.dtype), copy=False)
+    if result is not array and array.dtype.kind in "iu" and not np.array_equal(result, array):
+        raise OverflowError(f"found a value that does not fit in {result.dtype}")
+    return result
+
+
+def convert(value: Any, dtype: Dtype) -> Array:
+    """`value` as an array of `dtype` where JAX would make it one, and otherwise as it is."""
+    if type(value) in (int, float):
+        is_integer = "int" in dtype.name
+        if dtype.kind != "b" and (type(value) is int or not is_integer):
+            return np.asarray(value, dtype)
+    array = to_numpy(value)
+    return (
+        narrow(array)
+        if array.dtype != dtype and NARROWED.get(array.dtype, array.dtype) == dtype
+        else array
+    )
