@@ -1,0 +1,8 @@
+add_subdirectory(fuzz)
+add_subdirectory(runtime)
+if(WEIR_BUILD_COMPILER)
+  add_subdirectory(compiler)
+endif()
+if(TARGET weir_cuda_driver)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,17 @@
+// RUN: weir-opt %s --weir-split-reductions | FileCheck %s
+
+// CHECK-LABEL: @a_long_sum_is_taken_in_blocks(
+// CHECK:         stablehlo.reduce{{.*}}(tensor<8x8192xf32>, tensor<f32>) -> tensor<8xf32>
+// CHECK-NEXT:    stablehlo.reduce{{.*}}(tensor<8xf32>, tensor<f32>) -> tensor<f32>
+func.func @a_long_sum_is_taken_in_blocks(%x: tensor<65536xf32>, %init: tensor<f32>) -> tensor<f32> {
+  %a = stablehlo.reduce(%x init: %init) applies stablehlo.add across dimensions = [0] : (tensor<65536xf32>, tensor<f32>) -> tensor<f32>
+  return %a : tensor<f32>
+}
+
+// CHECK-LABEL: @enough_rows_are_left_whole(
+// CHECK-NEXT:    stablehlo.reduce
+// CHECK-NEXT:    return
+func.func @enough_rows_are_left_whole(%x: tensor<8x65536xf32>, %init: tensor<f32>) -> tensor<8xf32> {
+  %a = stablehlo.reduce(%x init: %init) applies stablehlo.add across dimensions = [1] : (tensor<8x65536xf32>, tensor<f32>) -> tensor<8xf32>
+  return %a : tensor<8xf32>
+}

@@ -1,0 +1,15 @@
+//===- Control.h - What the test double offers besides CUDA's API ---------===//
+
+#pragma once
+
+#include <cstdint>
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// Replaces all settings, as if `WEIR_CUDA_DOUBLE` had been `settings`.
+void weirDoubleConfigure(const char *settings);
+/// How often a function has been called, or for `kernel` how many have started.
+uint64_t weirDoubleCount(const char *name);
+}
+#pragma GCC visibility pop

@@ -1,0 +1,125 @@
+//===- State.h - What the functions of the test double share --------------===//
+// One mutex guards it all. Streams let go of it while they work.
+
+#pragma once
+
+#include "tests/cuda/ptx/Ptx.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <random>
+#include <set>
+#include <thread>
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+/// Marks what `cuda.h` no longer declares, and what only the double has.
+#define WEIR_EXPORT extern "C" __attribute__((visibility("default")))
+
+// NOLINTBEGIN(readability-identifier-naming): cuda.h names these.
+struct CUctx_st {
+  int device = 0;
+  int retainCount = 0;
+  /// A bit for each device whose memory it may use.
+  uint32_t reachable = 0;
+  /// Once set, all work is skipped, and every call gives this.
+  CUresult fault = CUDA_SUCCESS;
+  uint64_t allocatedBytes = 0;
+};
+
+struct CUstream_st {
+  CUcontext context;
+  /// Each runs without the mutex.
+  std::deque<std::function<void()>> work;
+  std::condition_variable changed;
+  bool isClosed = false;
+  std::thread thread;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace weir::emulator {
+
+inline constexpr int kMaxDevices = 32;
+
+/// `docs/cuda.md` says what each means.
+struct Settings {
+  int64_t devices = 8, arch = 90, ptx = 90, peers = 1, megabytes = 4096;
+  int64_t hold = 0, nccl = 22800;
+  std::string fail;
+  int64_t after = 0, error = CUDA_ERROR_LAUNCH_FAILED, device = -1;
+};
+
+struct State {
+  std::mutex mutex;
+  Settings settings;
+  std::condition_variable reconfigured;
+  bool isInitialised = false;
+  std::array<CUctx_st, kMaxDevices> contexts;
+  /// Every live handle and pinned allocation, with its context.
+  std::map<const void *, CUcontext> handles;
+  std::map<std::string, uint64_t, std::less<>> counts;
+  std::minstd_rand random{std::random_device()()};
+
+  /// Counts an occurrence of `name`, and gives the error to inject, if any.
+  CUresult note(std::string_view name, CUcontext context);
+};
+
+State &state();
+/// The calling thread's stack of contexts.
+std::vector<CUcontext> &contextStack();
+
+enum class Needs : uint8_t { Nothing, Init, Context, SoundContext };
+
+/// One call of the API, which holds the mutex.
+struct Call {
+  Call(std::string_view function, Needs needs);
+
+  template <typename... Parts>
+  void require(bool holds, const Parts &...parts) const {
+    if (!holds)
+      violation(name, ": ", parts...);
+  }
+
+  /// The context of a handle, which must be live.
+  CUcontext ownerOf(const void *handle) const;
+  /// The handle, which must belong to the current context.
+  template <typename T>
+  T &own(T *handle) const {
+    require(ownerOf(handle) == context, "the wrong context is current");
+    return *handle;
+  }
+  template <typename T>
+  CUresult create(T **out, T *made) const {
+    state().handles[ *out = made] = context;
+    return CUDA_SUCCESS;
+  }
+  template <typename T>
+  CUresult destroy(T *handle) const {
+    state().handles.erase(&own(handle));
+    delete handle;
+    return CUDA_SUCCESS;
+  }
+
+  /// Queues work on a stream of the current context. After a fault it is
+  /// skipped, unless `always`.
+  CUresult enqueue(CUstream stream, std::function<void()> work,
+                   bool always = false) const;
+
+  std::unique_lock<std::mutex> lock;
+  std::string_view name;
+  CUcontext context = nullptr;
+  CUresult error = CUDA_SUCCESS;
+};
+
+} // namespace weir::emulator
+
+/// Starts every function. Only destruction goes on in a spoilt context.
+#define WEIR_ENTER(needs)                                                      \
+  ::weir::emulator::Call call(__func__, ::weir::emulator::Needs::needs);       \
+  if (call.error)                                                              \
+  return call.error

@@ -1,0 +1,87 @@
+"""Products of f16 and bf16 that reach each tile, layout and way of copying of the tensor cores."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import DTypeLike
+
+from tests.e2e.cases.case import Array, Case, Random, Suite, Tree
+from tests.e2e.cases.kernels import each, whole
+
+suite = Suite()
+
+
+def product(
+    rng: Random, dtype: DTypeLike, equation: str, left: Sequence[int], right: Sequence[int]
+) -> Case:
+    operands = (whole(rng, *left).astype(dtype), whole(rng, *right).astype(dtype))
+    return Case(partial(jnp.einsum, equation, preferred_element_type=np.float32), operands)
+
+
+@suite.add
+def layouts(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
+    """Rows that allow copies of 16, 8, 4 and 2 bytes, along the depth and across it."""
+    case = partial(product, rng, dtype)
+    return each(
+        [
+            case("mk,kn->mn", (40, 136), (136, 72)),
+            case("km,nk->mn", (44, 20), (70, 44)),
+            case("mk,nk->nm", (33, 70), (19, 70)),
+            case("km,kn->mn", (35, 67), (35, 13)),
+            case("bmhk,bnhk->bhmn", (2, 20, 3, 16), (2, 24, 3, 16)),
+            case("mk,kn->mn", (9, 1000), (1000, 56)),  # Cut into slices.
+        ]
+    )
+
+
+@suite.add
+def large_tiles(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
+    """Only a product with about a hundred tiles gets them."""
+    case = partial(product, rng, dtype, "mk,kn->mn")
+    sizes = [(1100, 40, 1496), (760, 8, 1096), (500, 8, 760)]
+    return each([case((m, k), (k, n)) for m, k, n in sizes])
+
+
+@suite.add
+def fused_neighbours(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
+    def layer(x: Array, w: Array, bias: Array) -> Tree:
+        return jnp.maximum(x.astype(dtype) @ w + bias, 0)
+
+    def sliced(x: Array, stack: Array, index: Array) -> Tree:
+        return x.ravel()[1:-47].reshape(19, 48) @ stack[index]
+
+    x, w = whole(rng, 20, 48), whole(rng, 3, 48, 24).astype(dtype)
+    # A panel reaches past the depth, and must not multiply what it finds there by zero.
+    infinite = (x[:, :40].astype(dtype) + 5, w[0, :40] + 5)
+    infinite[0][3, 39] = infinite[1][39, 4] = np.inf
+    return each(
+        [
+            Case(layer, (x, w[0], w[1, 0])),
+            Case(sliced, (x.astype(dtype), w, np.int32(2))),
+            Case(partial(jnp.dot, preferred_element_type=np.float32), infinite),
+        ]
+    )
+
+
+@suite.add
+def convolutions(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
+    def convolve(layout: str, x: Sequence[int], w: Sequence[int], stride: int) -> Case:
+        function = partial(
+            lax.conv_general_dilated,
+            window_strides=(stride, stride),
+            padding="SAME",
+            dimension_numbers=layout.split(),
+            preferred_element_type=np.float32,
+        )
+        operands = (whole(rng, *x).astype(dtype), whole(rng, *w).astype(dtype))
+        return Case(lambda x, w: function(x, w), operands)
+
+    return each(
+        [
+            convolve("NHWC HWIO NHWC", (2, 9, 10, 8), (3, 3, 8, 24), 1),
+            convolve("NCHW OIHW NCHW", (1, 3, 16, 16), (18, 3, 5, 5), 2),
+        ]
+    )

@@ -1,0 +1,1 @@
+weir_test(weir-collectives-test weir_collectives)

@@ -1,0 +1,1 @@
+weir_test(weir-io-test weir_io)

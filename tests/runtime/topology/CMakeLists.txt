@@ -1,0 +1,1 @@
+weir_test(weir-topology-test weir_topology weir_drivers)

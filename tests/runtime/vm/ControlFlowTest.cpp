@@ -1,0 +1,144 @@
+// Branches, loops, cancellation and the spread of failure.
+
+#include "tests/runtime/vm/ApiTest.h"
+
+namespace weir::test {
+namespace {
+
+/// Runs on a device that does tiny work on the caller's thread, and on one that
+/// delays all work at random.
+class ControlFlowTest : public ApiTest,
+                        public ::testing::WithParamInterface<const char *> {};
+
+INSTANTIATE_TEST_SUITE_P(, ControlFlowTest,
+                         ::testing::Values("cpu", "cpu:stress=1"));
+
+/// `count(total, step, limit)` adds `step` while `total` is under `limit`.
+void addCount(ModuleBuilder &builder) {
+  FunctionBuilder f = builder.addFunction("count");
+  Range total = f.input(), step = f.input(), limit = f.input();
+  f.donate(total);
+  uint32_t test = f.submit();
+  f.isLess(total, limit, temporary(0));
+  f.read(temporary(0), 1, {test});
+  uint32_t exit = f.emit(Opcode::JumpIfEqual, 0, 0, 0);
+  f.submit();
+  f.sum(total, step, total);
+  f.emit(Opcode::Jump, 0, 0);
+  f.land(exit);
+}
+
+/// `repeat(x, trips, gate)` passes the gate `trips[0]` times, which is as good
+/// as for ever if that is negative. It gives `x` after the loop, and before it.
+void addRepeat(ModuleBuilder &builder) {
+  FunctionBuilder f = builder.addFunction("repeat");
+  Range x = f.input(), trips = f.input(), gate = f.input();
+  Range after = f.output(), before = f.output();
+  f.submit();
+  f.copy(x, before);
+  f.read(trips, 4, {});
+  uint32_t head = f.emit(Opcode::JumpIfEqual, 0, 0, 0);
+  f.submit();
+  f.hold(gate);
+  f.emit(Opcode::Add, 0, 0, -1);
+  f.emit(Opcode::Jump, 0, head);
+  f.land(head);
+  f.submit();
+  f.copy(x, after);
+}
+
+auto isCancelled(const char *function) {
+  return FailsWith(ErrorCode::Cancelled,
+                   concat("the call of '", function, "' was cancelled"));
+}
+
+TEST_P(ControlFlowTest, LoopsOnAValueThatTheDeviceComputes) {
+  ModuleBuilder builder;
+  addCount(builder);
+  load(builder, GetParam());
+  TensorPtr step = tensor({1, 3});
+  TensorPtr total = call("count", tensor({0, 0}), step, tensor({200, 0}));
+  total = call("count", total, step, tensor({300, 0}));
+  total = call("count", total, step, tensor({-1, 0}));
+  EXPECT_EQ(valueOf(total), Pair({300, 900}));
+}
+
+TEST_P(ControlFlowTest, ReadWaitsForAnInputThatIsNotReady) {
+  ModuleBuilder builder;
+  addRepeat(builder);
+  addDelay(builder);
+  load(builder, GetParam());
+  TensorPtr trips = call("delay", tensor({150, 0}), addressOf(gate));
+  TensorPtr result = call("repeat", tensor({1, 2}), trips, addressOf(gate));
+  gate.isOpen = true;
+  EXPECT_EQ(valueOf(result), Pair({1, 2}));
+  EXPECT_EQ(gate.arrivals, 1 + 150);
+}
+
+TEST_P(ControlFlowTest, LongLoopRunsOnlyALittleAheadOfTheDevice) {
+  ModuleBuilder builder;
+  addRepeat(builder);
+  load(builder, GetParam());
+  TensorPtr x = tensor({1, 2}), trips = tensor({1'000'000'000, 0});
+  TensorPtr address = addressOf(gate);
+  std::array inputs = {x.get(), trips.get(), address.get()};
+  std::array<weir_tensor *, 2> outputs;
+  auto trace = std::make_shared<vm::Trace>();
+  must(take(api::callWithTrace(instance.get(),
+                               weir_module_get_function(module.get(), 0),
+                               inputs, outputs, trace)));
+  TensorPtr after(outputs[0]), before(outputs[1]);
+  gate.awaitArrivals(1);
+  EXPECT_EQ(valueOf(before), Pair({1, 2})) << "it does not wait for the loop";
+  weir_instance_cancel(instance.get());
+  gate.isOpen = true;
+  EXPECT_THAT(waitFor(after), isCancelled("repeat"));
+  must(trace->finished.wait());
+  EXPECT_LT(trace->submissions.size(), 100U);
+}
+
+TEST_P(ControlFlowTest, CancellationReachesDependentCallsAndSparesLaterOnes) {
+  ModuleBuilder builder;
+  addCount(builder);
+  addAdd(builder);
+  load(builder, GetParam());
+  TensorPtr zero = tensor({0, 0}), one = tensor({1, 1});
+  TensorPtr never = call("count", tensor({0, 0}), zero, one);
+  TensorPtr dependent = call("add", never, one);
+  EXPECT_TRUE(isPending(never));
+  weir_instance_cancel(instance.get());
+  EXPECT_THAT(waitFor(never), isCancelled("count"));
+  EXPECT_THAT(waitFor(dependent), isCancelled("count"));
+  // A loop that reads the failed value gives the first cause, too.
+  EXPECT_THAT(waitFor(call("count", dependent, one, one)),
+              isCancelled("count"));
+  EXPECT_EQ(valueOf(call("count", zero, one, tensor({5, 0}))), Pair({5, 5}));
+}
+
+TEST_P(ControlFlowTest, LoopStopsWhenNobodyHoldsItsResults) {
+  ModuleBuilder builder;
+  addCount(builder);
+  addAdd(builder);
+  load(builder, GetParam());
+  TensorPtr one = tensor({1, 1});
+  call("count", tensor({0, 0}), tensor({0, 0}), one);
+  EXPECT_EQ(valueOf(call("add", one, one)), Pair({2, 2}));
+}
+
+TEST_P(ControlFlowTest, LoopWithoutAnyWorkDoesNotKeepTheCaller) {
+  ModuleBuilder builder;
+  FunctionBuilder f = builder.addFunction("spin");
+  Range x = f.input(), result = f.output();
+  f.emit(Opcode::Set, 0, 0, INT64_MAX);
+  uint32_t head = f.emit(Opcode::Add, 0, 0, 1);
+  f.emit(Opcode::Jump, 0, head);
+  f.submit();
+  f.copy(x, result);
+  load(builder, GetParam());
+  TensorPtr never = call("spin", tensor({}));
+  weir_instance_cancel(instance.get());
+  EXPECT_THAT(waitFor(never), isCancelled("spin"));
+}
+
+} // namespace
+} // namespace weir::test
