@@ -1,0 +1,1 @@
+"""Benchmarks: `compare` times Weir beside its peers, and `scaling` two devices against one."""

@@ -1,0 +1,86 @@
+"""What the benchmarks share: their options, taking turns, and the form of their reports."""
+
+import argparse
+import hashlib
+import os
+import platform
+import re
+import statistics
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.e2e.cases.case import configure_jax
+from tests.e2e.tools import DEFAULT_BIN, ROOT, Weir
+
+CORES = len(os.sched_getaffinity(0))
+DEFAULT_CACHE = ROOT / ".cache" / "benchmark"
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--bin", type=Path, default=DEFAULT_BIN, help="the folder with the tools")
+    parser.add_argument("--rounds", type=int, default=11, help="turns for each side (default 11)")
+    parser.add_argument("--seconds", type=float, default=1, help="length of a turn (default 1)")
+    return parser
+
+
+@contextmanager
+def scratch_tools(options: argparse.Namespace) -> Iterator[Weir]:
+    """The tools as users run them, with no verifiers and no stress."""
+    os.environ.pop("WEIR_VERIFY", None)
+    configure_jax()
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Weir(options.bin, Path(scratch))
+
+
+def cached(cache: Path, key: Iterable[object], fill: Callable[[Path], None]) -> Path:
+    """The folder in `cache` for `key`. If it is new, `fill` writes its files first."""
+    folder = cache / hashlib.sha256(repr(list(key)).encode()).hexdigest()[:16]
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            unfinished = Path(scratch, "entry")
+            unfinished.mkdir()
+            fill(unfinished)
+            unfinished.rename(folder)
+    return folder
+
+
+def take_turns(
+    timers: Sequence[Callable[[float], float]], options: argparse.Namespace
+) -> list[list[float]]:
+    """Each timer's result in each round. The order alternates, so that drift favours none."""
+    times: list[list[float]] = [[] for _ in timers]
+    order = list(range(len(timers)))
+    for _ in range(options.rounds):
+        for index in order:
+            times[index].append(timers[index](options.seconds))
+        order.reverse()
+    return times
+
+
+def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
+    """Times from the same round are compared, as they met the same load on the machine."""
+    return statistics.median(n / d for n, d in zip(numerators, denominators, strict=True))
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def processor() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return model[1] if model else platform.machine()
+
+
+def conditions(options: argparse.Namespace) -> str:
+    rounds = f"{options.rounds} rounds of {options.seconds:g} s"
+    return f"{processor()}, {CORES} cores. Medians of {rounds}."
+
+
+def print_header(options: argparse.Namespace, *titles: str) -> None:
+    print(f"{conditions(options)}\n")
+    print_row(*titles)
+    print_row("---", *["---:"] * (len(titles) - 1))

@@ -1,0 +1,116 @@
+"""The least time that a program can take: what it must compute and read, at the machine's peak."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax.extend.mlir import ir
+from jax.interpreters.mlir import make_ir_context
+
+from build_tools.benchmark.workload import Workload
+from tests.e2e.tools import Weir
+
+PARTIAL_READS = {"stablehlo.gather", "stablehlo.slice", "stablehlo.dynamic_slice"}
+
+
+@dataclass(frozen=True)
+class Cost:
+    flops: int
+    bytes_read: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    flops_per_second: float
+    bytes_per_second: float
+    cache_bytes: int
+
+    def limit_ms(self, cost: Cost) -> tuple[float, str]:
+        """The limit, and its cause. Data that fits the cache need not come from memory."""
+        from_memory = cost.bytes_read if cost.bytes_read > self.cache_bytes else 0
+        return max(
+            (1000 * from_memory / self.bytes_per_second, "memory"),
+            (1000 * cost.flops / self.flops_per_second, "arithmetic"),
+        )
+
+
+def measure_machine(weir: Weir, earlier: Machine | None = None) -> Machine:
+    """Keeps the figures of an `earlier` measurement where they were higher."""
+    figures = json.loads(weir.call("weir-machine-limits"))
+    if earlier:
+        figures = {name: max(value, getattr(earlier, name)) for name, value in figures.items()}
+    return Machine(**figures)
+
+
+def elements(value: Any) -> int:
+    return math.prod(value.type.shape)
+
+
+def constant(value: Any) -> int | None:
+    if getattr(value.owner, "name", None) != "stablehlo.constant":
+        return None
+    return int(np.array(value.owner.attributes["value"]))
+
+
+def trip_count(loop: Any) -> int:
+    """For a loop that counts up between constants, as a scan does. Any other counts as 0."""
+    condition, body = (region.blocks[0] for region in loop.regions)
+    compare = list(condition.operations)[-1].operands[0].owner
+    if getattr(compare, "name", None) != "stablehlo.compare":
+        return 0
+    counter, bound = compare.operands
+    if "LT" not in str(compare.attributes["comparison_direction"]) or counter.owner != condition:
+        return 0
+    index = ir.BlockArgument(counter).arg_number
+    add = list(body.operations)[-1].operands[index].owner
+    if getattr(add, "name", None) != "stablehlo.add" or add.operands[0] != body.arguments[index]:
+        return 0
+    start, stop, step = map(constant, (loop.operands[index], bound, add.operands[1]))
+    return 0 if start is None or stop is None or not step else len(range(start, stop, step))
+
+
+def count_flops(block: Any, functions: ir.SymbolTable) -> int:
+    """Two for each multiply-add of a product or a direct convolution, and none for other ops."""
+    flops = 0
+    for op in block.operations:
+        match op.operation.name:
+            case "stablehlo.dot_general":
+                numbers = str(op.attributes["dot_dimension_numbers"])
+                found = re.search(r"lhs_contracting_dimensions = (\[.*?\])", numbers)
+                shape = op.operands[0].type.shape
+                depth = math.prod(shape[axis] for axis in json.loads(found[1])) if found else 1
+                flops += 2 * elements(op.result) * depth
+            case "stablehlo.convolution":
+                layout = str(op.attributes["dimension_numbers"]).split("]x[")[1].split("]")[0]
+                extents = zip(layout.split(", "), op.operands[1].type.shape, strict=True)
+                flops += 2 * elements(op.result) * math.prod(n for a, n in extents if a != "o")
+            case "stablehlo.while":
+                flops += trip_count(op) * count_flops(op.regions[1].blocks[0], functions)
+            case "func.call":
+                callee: Any = functions[op.attributes["callee"].value]
+                flops += count_flops(callee.entry_block, functions)
+    return flops
+
+
+def count_elements_read(argument: Any) -> int:
+    """All of them once, unless the program only takes parts, as of an embedding table."""
+    read = 0
+    for use in argument.uses:
+        is_partial = use.owner.operation.name in PARTIAL_READS and use.operand_number == 0
+        read += elements(use.owner.result if is_partial else argument)
+    return min(read, elements(argument))
+
+
+def count(workload: Workload) -> Cost:
+    with make_ir_context():
+        module = ir.Module.parse(workload.case.text)
+        functions = ir.SymbolTable(module.operation)
+        main: Any = functions["main"]
+        bytes_read = sum(
+            count_elements_read(value) * argument.value.itemsize
+            for value, argument in zip(main.arguments, workload.arguments, strict=True)
+        )
+        return Cost(count_flops(main.entry_block, functions), bytes_read)

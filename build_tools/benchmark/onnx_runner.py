@@ -1,0 +1,90 @@
+"""ONNX Runtime as a peer, on the same architectures exported from PyTorch."""
+
+import time
+import zlib
+from importlib import metadata
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from build_tools.benchmark import harness
+from build_tools.benchmark.runners import check_results, time_calls
+from build_tools.benchmark.workload import Workload
+from tests.e2e.cases import models
+
+PACKAGES = ("onnxruntime", "onnx", "onnxscript", "torch")
+CASES = set(models.suite) - {"mlp_train_step"}  # ONNX Runtime's package does not train.
+ALIGNMENT_BYTES = 64
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    storage = np.empty(array.nbytes + ALIGNMENT_BYTES, np.uint8)
+    start = -storage.ctypes.data % ALIGNMENT_BYTES
+    copy = storage[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def export(name: str, workload: Workload, inputs: list[np.ndarray], cache: Path) -> Path:
+    def fill(folder: Path) -> None:
+        from build_tools.benchmark import torch_models
+
+        torch_models.export(name, workload.case.weights, inputs, folder / "model.onnx")
+
+    key = (
+        name,
+        Path(__file__).with_name("torch_models.py").read_text(),
+        [metadata.version(package) for package in PACKAGES[1:]],
+        [array.shape for array in inputs],
+        sorted((key, zlib.crc32(w.data)) for key, w in workload.case.weights.items()),
+    )
+    return harness.cached(cache / "onnx", key, fill) / "model.onnx"
+
+
+class OnnxRunner:
+    """Calls a session whose inputs and results are bound ahead. `name` is one of CASES."""
+
+    def __init__(self, name: str, workload: Workload, cache: Path) -> None:
+        import onnxruntime
+
+        # A donated cache is split into its layers, each bound as both an input and a result.
+        results = [aligned_copy(np.zeros_like(e)) for e in workload.case.expected]
+        outputs = [[result] for result in results]
+        inputs = []
+        for argument in workload.arguments:
+            if argument.donated_to is not None:
+                results[argument.donated_to][...] = argument.value
+                outputs[argument.donated_to] = list(results[argument.donated_to])
+                inputs += outputs[argument.donated_to]
+            elif not argument.is_fixed:
+                inputs.append(aligned_copy(argument.value))
+        path = export(name, workload, inputs, cache)
+
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = harness.CORES
+        start = time.perf_counter()
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.compile_seconds = time.perf_counter() - start
+
+        self._arrays = (inputs, results)  # The binding does not keep them alive.
+        self._binding = self._session.io_binding()
+        for bind, ports, arrays in (
+            (self._binding.bind_input, self._session.get_inputs(), inputs),
+            (self._binding.bind_output, self._session.get_outputs(), chain(*outputs)),
+        ):
+            for port, array in zip(ports, arrays, strict=True):
+                bind(port.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        self._call()
+        check_results(results, workload)
+
+    def _call(self) -> None:
+        self._session.run_with_iobinding(self._binding)
+
+    def median_ms(self, seconds: float) -> float:
+        return time_calls(self._call, seconds)
+
+
+def prepare(name: str, workload: Workload, cache: Path) -> OnnxRunner | None:
+    return OnnxRunner(name, workload, cache) if name in CASES else None

@@ -1,0 +1,1 @@
+"""Checks and times Weir on a machine with real GPUs."""

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Builds everything and runs every test. Arguments go to pytest.
+source "$(dirname "$0")/common.sh"
+cd "$root" || exit
+
+build_with_python all
+status=0
+ctest --preset default --parallel "$(nproc)" || status=1
+pytest --quiet "$@" || status=1
+exit "$status"
