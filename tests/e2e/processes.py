@@ -12,6 +12,9 @@ from tests.e2e.tools import TIMEOUT_SECONDS, Weir
 
 TRANSPORTS = {"shared memory": "self,vader", "tcp": "self,tcp"}
 
+# mpirun looks its host's name up. Where /etc/hosts lacks it, DNS would stall it for seconds.
+WITHOUT_DNS = ("env", "RES_OPTIONS=attempts:0")
+
 # Keeps a command's process id, output and status in the folder $0.
 RECORD = '"$@" >"$0/out" 2>"$0/error" & echo $! >"$0/pid"; wait $!; echo $? >"$0/status"'
 
@@ -28,24 +31,29 @@ def mpirun_flags(transport: str = "shared memory") -> list[str]:
 
 
 def mpirun(transport: str = "shared memory") -> list[str]:
-    return ["mpirun", "--oversubscribe", "--bind-to", "none", *mpirun_flags(transport)]
-
-
-def wait_until(is_done: Callable[[], object]) -> None:
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not is_done():
-        assert time.monotonic() < deadline, "the processes hang"
-        time.sleep(0.02)
+    placing = ("--oversubscribe", "--bind-to", "none")
+    return [*WITHOUT_DNS, "mpirun", *placing, *mpirun_flags(transport)]
 
 
 @dataclass(frozen=True)
 class Process:
     folder: Path
+    job: subprocess.Popen[bytes]
+
+    def wait_until(self, is_done: Callable[[], object]) -> None:
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while True:
+            status = self.job.poll()  # First, as mpirun may end just after `is_done` says no.
+            if is_done():
+                return
+            assert status is None, f"mpirun has ended, with status {status}"
+            assert time.monotonic() < deadline, "the processes hang"
+            time.sleep(0.02)
 
     def read_number(self, name: str) -> int:
         """Waits for the number to be written."""
         path = self.folder / name
-        wait_until(lambda: path.exists() and path.read_text().endswith("\n"))
+        self.wait_until(lambda: path.exists() and path.read_text().endswith("\n"))
         return int(path.read_text())
 
     def signal(self, number: int) -> None:
@@ -61,7 +69,7 @@ class Process:
             except (FileNotFoundError, ProcessLookupError):  # A thread has just ended.
                 return False
 
-        wait_until(has_queue)
+        self.wait_until(has_queue)
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.read_number('pid')}/stat").read_text().split()
@@ -88,13 +96,13 @@ def launch(
     weir: Weir, commands: Sequence[Sequence[object]], transport: str = "shared memory"
 ) -> Iterator[list[Process]]:
     """Starts a process for each command. Each must end by itself: mpirun ends none for another."""
-    processes = [Process(weir.new_folder()) for _ in commands]
+    folders = [weir.new_folder() for _ in commands]
     words: list[object] = [*mpirun(transport), "--mca", "orte_allowed_exit_without_sync", 1]
-    for process, command in zip(processes, commands, strict=True):
-        words += ["-n", 1, "sh", "-c", RECORD, process.folder, *command, ":"]
+    for folder, command in zip(folders, commands, strict=True):
+        words += ["-n", 1, "sh", "-c", RECORD, folder, *command, ":"]
     with subprocess.Popen([str(word) for word in words[:-1]], stdin=subprocess.DEVNULL) as job:
         try:
-            yield processes
+            yield [Process(folder, job) for folder in folders]
             job.wait(TIMEOUT_SECONDS)
         finally:
             job.terminate()

@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 from tests.e2e.cases import models, sharded, streams
 from tests.e2e.cases.case import Case, Random, export
 from tests.e2e.cases.streams import transfer
-from tests.e2e.processes import TRANSPORTS, launch, mpirun_flags
+from tests.e2e.processes import TRANSPORTS, WITHOUT_DNS, launch, mpirun_flags
 from tests.e2e.tools import ROOT, TIMEOUT_SECONDS, ToolError, assert_close, load_array, repeat_flag
 
 X = np.arange(4, dtype=np.float32)
@@ -256,7 +256,7 @@ def test_a_process_that_is_stuck_is_named(weir, module):
 
 def test_the_sample_computes_its_formula(weir):
     done = subprocess.run(
-        [ROOT / "samples" / "processes" / "run.sh", *mpirun_flags()],
+        [*WITHOUT_DNS, ROOT / "samples" / "processes" / "run.sh", *mpirun_flags()],
         env=os.environ | {"WEIR_BIN": str(weir.bin)},
         stdout=subprocess.PIPE,
         text=True,
