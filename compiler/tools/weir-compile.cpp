@@ -7,6 +7,7 @@
 #include "compiler/Stream/Passes.h"
 #include "compiler/tools/ForTopology.h"
 #include "mlir/IR/Verifier.h"
+#include "runtime/base/Spelling.h"
 #include "runtime/base/WriteFile.h"
 #include "runtime/tools/common/Progress.h"
 #include "llvm/Support/Error.h"
@@ -118,9 +119,14 @@ private:
         targets.push_back(codegen::createVulkanTarget());
         continue;
       }
-      if (name != "cpu" && name != "cuda")
+      if (name != "cpu" && name != "cuda") {
+        Suggestion suggestion(name);
+        for (const char *known : {"cpu", "vulkan", "cuda"})
+          suggestion.consider(known);
         return emitError() << "unknown target '" << name
-                           << "'; expected cpu, vulkan or cuda";
+                           << "'; expected cpu, vulkan or cuda"
+                           << suggestion.str();
+      }
       auto target = name == "cpu" ? codegen::createCpuTarget(options.cpu)
                                   : codegen::createCudaTarget(options.cudaArch);
       if (!target)

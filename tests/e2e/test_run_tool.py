@@ -85,6 +85,7 @@ def test_random_inputs_are_small_and_varied(weir):
         ("weir-run", ["--function", "mian"], "main"),
         ("weir-inspect", ["--disasemble"], "--disassemble"),
         ("weir-compile", ["--ouptut=m.weir"], "--output"),
+        ("weir-compile", ["--target", "cpu,vulcan", "--emit", "import"], "vulkan"),
     ],
 )
 def test_misspelt_name_gets_a_suggestion(identity, tool, words, meant):
@@ -92,6 +93,11 @@ def test_misspelt_name_gets_a_suggestion(identity, tool, words, meant):
     done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     assert done.returncode == (2 if meant.startswith("--") else 1)
     assert f"did you mean '{meant}'?" in done.stderr
+
+
+def test_several_values_after_one_option_get_the_cure(identity):
+    with pytest.raises(RuntimeError, match=r"(?s)status 2 .*b\.npy\. An option .* repeat it"):
+        identity.weir.call("weir-run", identity.path, "--input", "a.npy", "b.npy")
 
 
 def test_progress_shows_on_a_terminal_and_makes_way_for_errors(weir):

@@ -22,6 +22,8 @@ inline int reportUsage(const CLI::App &app, const CLI::ParseError &error) {
   if (error.get_exit_code() == 0)
     return app.exit(error);
   std::string mistake = error.what();
+  if (dynamic_cast<const CLI::ExtrasError *>(&error))
+    mistake += ". An option takes one value; repeat it to give several";
   // An unknown option is the likely cause of whatever else is wrong.
   for (const std::string &word : app.remaining()) {
     if (!word.starts_with("--") || word == "--")
