@@ -38,6 +38,20 @@ def Weir_BarrierOp : Weir_Op<"barrier", [Pure, SameOperandsAndResultType]> {
   let assemblyFormat = "$source attr-dict `:` type($result)";
 }
 
+def Weir_FusionBarrierOp : Weir_Op<"fusion_barrier",
+    [SameOperandsAndResultType]> {
+  let summary = "The same value, which its readers must take from memory";
+  let description = [{
+    One operand of `stablehlo.optimization_barrier`. No op fuses across it, and
+    no two are merged, so work that a program repeats to save memory stays
+    repeated. It is gone once ops are grouped into dispatches.
+  }];
+  let arguments = (ins AnyStaticShapeTensor:$source);
+  // An op that allocates is removed when unused, but never merged with another.
+  let results = (outs Res<AnyStaticShapeTensor, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$source attr-dict `:` type($result)";
+}
+
 def Weir_RepeatOp : Weir_Op<"repeat",
     [RecursiveMemoryEffects, AllTypesMatch<["inits", "results"]>]> {
   let summary = "A loop whose trip count is known at compile time";
