@@ -1,12 +1,41 @@
 #!/usr/bin/env bash
 # lint.sh [FILE...]: runs the linters on the files, or on all that git does not ignore.
+# lint.sh --since COMMIT: the same on all files, but clang-tidy, which is slow, only on those that
+# differ from the commit's.
 source "$(dirname "$0")/common.sh"
 
+since=
+if [[ ${1-} == --since ]]; then
+  since=${2:?--since needs a commit}
+  shift 2
+fi
 files=()
 (($#)) && mapfile -t files < <(realpath -e --relative-to="$root" "$@")
 ((${#files[@]} == $#)) || exit 2
 cd "$root" || exit
 (($#)) || mapfile -t files < <(git ls-files --cached --others --exclude-standard)
+
+# The sources that changed, and for each header that did, one source that includes it.
+list_changed_sources() {
+  local file
+  { git diff --name-only "$since" && git ls-files --others --exclude-standard; } |
+    while read -r file; do
+      case $file in
+        *.clang-tidy) git ls-files ;;
+        *.h | *.hpp) find_includer "$file" ;;
+        *) echo "$file" ;;
+      esac
+    done | sort -u
+}
+
+# The header's own source, or else the first that the build saw include it.
+find_includer() {
+  [[ -f ${1%.*}.cpp ]] && echo "${1%.*}.cpp" && return
+  ninja -C build -t deps | awk -v root="$root/" -v header="$root/$1" '
+    /^[^ ]/ { getline; source = $1 }
+    !found && $1 == header && index(source, root "build/") != 1 {
+      found = 1; print substr(source, length(root) + 1) }'
+}
 
 # lint PATTERN COMMAND...: runs the command on the files whose names match, if any do.
 status=0
@@ -35,5 +64,9 @@ lint '\.pyi?$' ruff check --quiet
 lint '\.pyi?$' ruff format --check --quiet
 lint '^(build_tools|python|samples)/.*\.py$' mypy --no-error-summary
 lint '\.sh$|^\.ci/run$' shellcheck --external-sources --source-path=SCRIPTDIR
+# A shallow clone may lack the commit, and then every file counts as changed.
+if [[ $since ]] && git cat-file -e "$since^{commit}"; then
+  mapfile -t files < <(list_changed_sources)
+fi
 lint '\.(c|cpp)$' tidy
 exit "$status"

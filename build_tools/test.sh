@@ -6,5 +6,5 @@ cd "$root" || exit
 build_with_python all
 status=0
 ctest --preset default --parallel "$(nproc)" || status=1
-pytest --quiet "$@" || status=1
+pytest --quiet --numprocesses "$(nproc)" --dist worksteal "$@" || status=1
 exit "$status"

@@ -15,11 +15,11 @@ CASES = {
     **{name: models.suite.build(name, size=models.SMALL_SIZES[name]) for name in models.suite},
 }
 ACCEPTED = [name for name, case in CASES.items() if not case.refuse]
+# The `streams` cases differ in their schedules, not in their kernels.
+KERNEL_CASES = [name for name in ACCEPTED if name not in streams.suite]
 REFUSED = [name for name, case in CASES.items() if case.refuse]
-SCHEDULED = [name for name, case in CASES.items() if case.schedule]
 
-X86_64_V3_FLAGS = {"avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
-HOST_HAS_X86_64_V3 = X86_64_V3_FLAGS.issubset(Path("/proc/cpuinfo").read_text().split())
+HOST_HAS_AVX512 = "avx512f" in Path("/proc/cpuinfo").read_text().split()
 ELF_MACHINE_OFFSET = 18
 ELF_MACHINE_AARCH64 = 183
 
@@ -39,41 +39,39 @@ def longest_chain(partitions):
     return max(map(depth, waits), default=0)
 
 
+def describe_schedule(partitions, device_count):
+    devices = [partition["device"] for partition in partitions]
+    return {
+        "partitions": [devices.count(device) for device in range(device_count)],
+        "transfers": sorted(
+            [t["from"], t["to"], p["device"]] for p in partitions for t in p["transfers"]
+        ),
+        "depth": longest_chain(partitions),
+    }
+
+
 @pytest.mark.parametrize("name", ACCEPTED)
-def test_matches_xla(weir, name):
+def test_matches_xla_and_gets_its_schedule(weir, name):
     module = weir.check(exported(name))
     assert module.report["devices"] == CASES[name].devices
+    found = describe_schedule(module.plan()["partitions"], CASES[name].devices)
+    for key, wanted in CASES[name].schedule.items():
+        assert found[key] == (sorted(wanted) if key == "transfers" else wanted), key
 
 
-@pytest.mark.skipif(not HOST_HAS_X86_64_V3, reason="this machine cannot run x86-64-v3 code")
-@pytest.mark.parametrize("name", ACCEPTED)
+@pytest.mark.skipif(not HOST_HAS_AVX512, reason="this machine's own kernels are no wider than AVX2")
+@pytest.mark.parametrize("name", KERNEL_CASES)
 def test_matches_xla_with_avx2_kernels(weir, name):
     weir.check(exported(name), "--cpu", "x86-64-v3")
 
 
-@pytest.mark.parametrize("name", ACCEPTED)
+@pytest.mark.parametrize("name", KERNEL_CASES)
 def test_kernels_compile_for_aarch64(weir, name):
     case = exported(name)
     contents = weir.compile(
         case.text, "--cpu", "neoverse-n1", weights=case.weights
     ).path.read_bytes()
     assert contents[contents.index(b"\x7fELF") + ELF_MACHINE_OFFSET] == ELF_MACHINE_AARCH64
-
-
-@pytest.mark.parametrize("name", SCHEDULED)
-def test_gets_its_schedule(weir, name):
-    case = exported(name)
-    partitions = weir.compile(case.text, weights=case.weights).plan()["partitions"]
-    devices = [partition["device"] for partition in partitions]
-    found = {
-        "partitions": [devices.count(device) for device in range(CASES[name].devices)],
-        "transfers": sorted(
-            [t["from"], t["to"], p["device"]] for p in partitions for t in p["transfers"]
-        ),
-        "depth": longest_chain(partitions),
-    }
-    for key, wanted in CASES[name].schedule.items():
-        assert found[key] == (sorted(wanted) if key == "transfers" else wanted), key
 
 
 @pytest.mark.parametrize("name", REFUSED)
