@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -62,6 +63,14 @@ def cuda_double(weir: Weir, monkeypatch: pytest.MonkeyPatch) -> Callable[..., No
     return lambda **settings: monkeypatch.setenv(
         "WEIR_CUDA_DOUBLE", ",".join(f"{key}={value}" for key, value in settings.items())
     )
+
+
+@pytest.fixture(params=["cpu", "vulkan", "cuda"])
+def each_target(weir: Weir, request: pytest.FixtureRequest) -> Weir:
+    """As `weir`, but runs the test on the CPU, on Vulkan and on the CUDA test double."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda_double")
+    return replace(weir, target=request.param)
 
 
 @pytest.fixture(scope="session")
