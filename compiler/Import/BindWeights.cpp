@@ -52,11 +52,9 @@ Keys getKeys(func::FuncOp function, StringRef root, StringRef prefix) {
 }
 
 bool holdsAny(const io::Checkpoint &checkpoint, const Keys &keys) {
-  return llvm::any_of(llvm::make_second_range(keys),
-                      [&](const std::string &key) {
-                        return checkpoint.tensors.contains(key) ||
-                               checkpoint.unsupported.contains(key);
-                      });
+  return llvm::any_of(
+      llvm::make_second_range(keys),
+      [&](const std::string &key) { return checkpoint.contains(key); });
 }
 
 /// For keys that are whole names, such as `w` or `state.mean`: the arguments

@@ -1,8 +1,10 @@
 // A safetensors file is the length of its header in 8 bytes, the header in
-// JSON, and the tensors' bytes.
+// JSON, and the tensors' bytes. A large checkpoint is several such files, its
+// shards, and an index in JSON whose `weight_map` gives the shard of each key.
 
 #include "runtime/io/Safetensors.h"
 
+#include "runtime/base/System.h"
 #include "runtime/io/Scanner.h"
 
 #include <algorithm>
@@ -10,8 +12,13 @@
 #include <cstring>
 #include <set>
 
+#include <dirent.h>
+#include <sys/stat.h>
+
 namespace weir::io {
 namespace {
+
+using StringMap = Checkpoint::StringMap;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
@@ -69,12 +76,25 @@ Entry readEntry(Scanner &scanner, std::string key) {
   return entry;
 }
 
+/// Reads metadata, in which `save_model` records each tied weight that it left
+/// out as `"dropped key": "kept key"`.
+void readTies(Scanner &scanner, StringMap &ties) {
+  if (!scanner.comesNext("{"))
+    return scanner.skipValue();
+  scanner.readDictionary([&](const std::string &key) {
+    if (scanner.comesNext("\""))
+      ties[key] = scanner.readString();
+    else
+      scanner.skipValue();
+  });
+}
+
 Status addTensor(Checkpoint &checkpoint, const Entry &entry,
                  const Ref<const MappedFile> &file,
                  std::span<const std::byte> data) {
   std::optional<ElementType> element = parseDtype(entry.dtype);
   if (!element) {
-    checkpoint.unsupported.emplace(entry.key, entry.dtype);
+    checkpoint.unusable.emplace(entry.key, "is " + entry.dtype);
     return {};
   }
   TensorType type{*element, entry.shape};
@@ -113,7 +133,7 @@ Status addTensors(Checkpoint &checkpoint, const Ref<const MappedFile> &file) {
   Scanner scanner(text.substr(kLengthBytes, headerBytes));
   scanner.readDictionary([&](std::string key) {
     if (key == "__metadata__")
-      scanner.skipValue();
+      readTies(scanner, checkpoint.ties);
     else
       entries.push_back(readEntry(scanner, std::move(key)));
   });
@@ -135,130 +155,178 @@ bool isJson(std::string_view text) {
          Scanner(text).accept("{");
 }
 
-/// Adds the files that the index names, which lie beside it.
-Status addIndexedFiles(Checkpoint &checkpoint, std::string_view index) {
-  std::set<std::string> names;
+bool isRegularFile(const std::string &path) {
+  struct stat status{};
+  return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+}
+
+Result<Checkpoint> openShard(const std::string &path) {
+  // Unlike a file that the user names, a shard may not be a pipe or a device.
+  if (struct stat status{};
+      ::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+    return makeError(ErrorCode::Damaged, "'", path, "' is not a regular file");
+  WEIR_ASSIGN(Ref<const MappedFile> file, MappedFile::open(path));
+  Checkpoint shard;
+  WEIR_TRY(addTensors(shard, file).withContext(path));
+  return shard;
+}
+
+/// Makes one checkpoint of several files.
+class ShardMerger {
+public:
+  /// `weightMap` gives the path of the shard to take a key from. Other keys
+  /// come from whichever shard has them, if only one does.
+  ShardMerger(Checkpoint &checkpoint, const StringMap &weightMap)
+      : checkpoint(checkpoint), weightMap(weightMap) {}
+
+  Status add(const std::string &path) {
+    checkpoint.files.push_back(path);
+    WEIR_ASSIGN(Checkpoint shard, openShard(path));
+    for (auto &[key, tensor] : shard.tensors)
+      if (takes(key, path))
+        checkpoint.tensors.emplace(key, std::move(tensor));
+    for (auto &[key, problem] : shard.unusable)
+      if (takes(key, path))
+        checkpoint.unusable.emplace(key, problem);
+    for (auto &[key, keptKey] : shard.ties)
+      checkpoint.ties.emplace(key, keptKey);
+    return {};
+  }
+
+private:
+  bool takes(const std::string &key, const std::string &path) {
+    if (auto listed = weightMap.find(key); listed != weightMap.end())
+      return listed->second == path;
+    auto [first, isFirst] = firstHolders.emplace(key, path);
+    if (!isFirst) {
+      checkpoint.tensors.erase(key);
+      checkpoint.unusable[key] =
+          concat("is in both ", first->second, " and ", path);
+    }
+    return isFirst;
+  }
+
+  Checkpoint &checkpoint;
+  const StringMap &weightMap;
+  StringMap firstHolders;
+};
+
+/// `folder` is where the index lies: empty, or with its last slash.
+Status addIndexedShards(Checkpoint &checkpoint, std::string_view index,
+                        std::string_view folder) {
+  StringMap weightMap;
   Scanner scanner(index);
   scanner.readDictionary([&](const std::string &field) {
+    if (field == "metadata")
+      return readTies(scanner, checkpoint.ties);
     if (field != "weight_map")
       return scanner.skipValue();
-    scanner.readDictionary(
-        [&](const std::string &) { names.insert(scanner.readString()); });
+    scanner.readDictionary([&](const std::string &key) {
+      std::string name = scanner.readString();
+      weightMap[key] = concat(name.starts_with('/') ? "" : folder, name);
+    });
   });
   if (!scanner.finish())
     return makeError(ErrorCode::Damaged, "the JSON is malformed at byte ",
                      scanner.offset());
-  if (names.empty())
+  if (weightMap.empty())
     return makeError(ErrorCode::Damaged,
                      "found JSON with no \"weight_map\", expected a "
                      "safetensors file or the index of several");
 
-  std::string folder =
-      checkpoint.path.substr(0, checkpoint.path.rfind('/') + 1);
-  for (const std::string &name : names) {
-    WEIR_ASSIGN(Ref<const MappedFile> file, MappedFile::open(folder + name));
-    WEIR_TRY(addTensors(checkpoint, file).withContext(name));
+  ShardMerger merger(checkpoint, weightMap);
+  StringMap failureOfShard;
+  for (const auto &[key, path] : weightMap) {
+    auto [failure, isNew] = failureOfShard.emplace(path, std::string());
+    if (isNew)
+      failure->second = merger.add(path).message();
+    if (!failure->second.empty())
+      checkpoint.unusable[key] =
+          concat("is in a shard that cannot be read (", failure->second, ")");
+    else if (!checkpoint.stores(key) && !checkpoint.ties.contains(key))
+      checkpoint.unusable[key] =
+          concat("is not in ", path, ", where the index puts it");
   }
   return {};
 }
 
-/// What `longer` has before `shorter`, if that is whole parts of a dotted name.
-std::string_view extraPrefix(std::string_view longer,
-                             std::string_view shorter) {
-  if (!longer.ends_with(shorter))
-    return {};
-  longer.remove_suffix(shorter.size());
-  return longer.ends_with('.') ? longer : std::string_view();
+Status addFile(Checkpoint &checkpoint, const std::string &path) {
+  WEIR_ASSIGN(Ref<const MappedFile> file, MappedFile::open(path));
+  checkpoint.files.push_back(path);
+  std::string_view text = asText(file->bytes());
+  Status status = isJson(text)
+                      ? addIndexedShards(checkpoint, text,
+                                         path.substr(0, path.rfind('/') + 1))
+                      : addTensors(checkpoint, file);
+  return status.withContext(path);
 }
 
-/// Advice for a missing key that is there under another prefix, or nothing.
-std::string adviseOnPrefix(std::span<const Checkpoint> checkpoints,
-                           std::string_view missing) {
-  for (const Checkpoint &checkpoint : checkpoints) {
-    for (const auto &[key, tensor] : checkpoint.tensors) {
-      std::string_view extra = extraPrefix(key, missing);
-      std::string_view lacking = extraPrefix(missing, key);
-      if (!extra.empty() || !lacking.empty())
-        return concat("\n  found '", key, "', so the keys in ", checkpoint.path,
-                      extra.empty() ? " may lack" : " may have",
-                      " the prefix '", extra, lacking, "'");
-    }
+/// The paths of the files whose names end in `suffix`, in order. Hidden files,
+/// such as the `._model.safetensors` that macOS leaves, do not count.
+Result<std::set<std::string>> listFiles(const std::string &folder,
+                                        std::string_view suffix) {
+  std::unique_ptr<DIR, int (*)(DIR *)> entries(::opendir(folder.c_str()),
+                                               ::closedir);
+  if (!entries)
+    return systemError("cannot open", folder);
+  std::set<std::string> paths;
+  while (const dirent *entry = ::readdir(entries.get()))
+    if (std::string_view name = entry->d_name;
+        name.ends_with(suffix) && !name.starts_with('.'))
+      paths.insert(concat(folder, name));
+  return paths;
+}
+
+/// `folder` ends in a slash.
+Status addFolder(Checkpoint &checkpoint, const std::string &folder) {
+  // As in Transformers, the whole file wins over an index that an earlier save
+  // left behind. But it may also be one of the index's shards.
+  std::string whole = folder + "model.safetensors";
+  std::string index = whole + ".index.json";
+  if (isRegularFile(index)) {
+    Status status = addFile(checkpoint, index);
+    if (!isRegularFile(whole) ||
+        std::ranges::count(checkpoint.files, whole) > 0)
+      return status;
+    checkpoint = {checkpoint.path};
   }
+  if (isRegularFile(whole))
+    return addFile(checkpoint, whole);
+
+  WEIR_ASSIGN(auto indices, listFiles(folder, ".safetensors.index.json"));
+  if (indices.size() > 1)
+    return makeError(ErrorCode::InvalidArgument, "found both ",
+                     *indices.begin(), " and ", *indices.rbegin(),
+                     ", expected one index; name the one to use");
+  if (!indices.empty())
+    return addFile(checkpoint, *indices.begin());
+
+  WEIR_ASSIGN(auto shards, listFiles(folder, ".safetensors"));
+  if (shards.empty())
+    return makeError(ErrorCode::NotFound,
+                     "found no .safetensors file in the folder '",
+                     checkpoint.path, "'");
+  StringMap noWeightMap;
+  ShardMerger merger(checkpoint, noWeightMap);
+  for (const std::string &path : shards)
+    WEIR_TRY(merger.add(path));
   return {};
-}
-
-Result<HostTensor> findWeight(std::span<const Checkpoint> checkpoints,
-                              const WantedWeight &wanted) {
-  const Checkpoint *holder = nullptr;
-  for (const Checkpoint &checkpoint : checkpoints) {
-    if (!checkpoint.tensors.contains(wanted.key) &&
-        !checkpoint.unsupported.contains(wanted.key))
-      continue;
-    if (holder && holder->path != checkpoint.path)
-      return makeError(ErrorCode::InvalidArgument, "is in both ", holder->path,
-                       " and ", checkpoint.path);
-    holder = &checkpoint;
-  }
-  if (!holder)
-    return makeError(ErrorCode::NotFound, "is missing, expected ",
-                     wanted.type.str());
-  auto found = holder->tensors.find(wanted.key);
-  bool isSupported = found != holder->tensors.end();
-  if (isSupported && found->second.type == wanted.type)
-    return found->second;
-  return makeError(ErrorCode::InvalidArgument, "is ",
-                   isSupported ? found->second.type.str()
-                               : holder->unsupported.at(wanted.key),
-                   ", expected ", wanted.type.str());
-}
-
-std::string listPaths(std::span<const Checkpoint> checkpoints) {
-  std::string list;
-  for (const Checkpoint &checkpoint : checkpoints)
-    list += concat(list.empty() ? "" : ", ", checkpoint.path);
-  return list;
 }
 
 } // namespace
 
 Result<Checkpoint> Checkpoint::open(const std::string &path) {
-  WEIR_ASSIGN(Ref<const MappedFile> file, MappedFile::open(path));
   Checkpoint checkpoint{path};
-  std::string_view text = asText(file->bytes());
-  Status status = isJson(text) ? addIndexedFiles(checkpoint, text)
-                               : addTensors(checkpoint, file);
-  WEIR_TRY(status.withContext(path));
+  struct stat status{};
+  if (::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode))
+    WEIR_TRY(addFolder(checkpoint, path.ends_with('/') ? path : path + "/"));
+  else
+    WEIR_TRY(addFile(checkpoint, path));
+  // Metadata also holds notes such as `"format": "pt"`.
+  std::erase_if(checkpoint.ties, [&](const auto &tie) {
+    return checkpoint.stores(tie.first) || !checkpoint.stores(tie.second);
+  });
   return checkpoint;
-}
-
-Result<std::vector<HostTensor>>
-findWeights(std::span<const Checkpoint> checkpoints,
-            std::span<const WantedWeight> wanted) {
-  constexpr size_t kMostListed = 20;
-  std::vector<HostTensor> tensors;
-  std::string problems, advice;
-  size_t problemCount = 0;
-  for (const WantedWeight &weight : wanted) {
-    Result<HostTensor> tensor = findWeight(checkpoints, weight);
-    if (tensor.ok()) {
-      tensors.push_back(*std::move(tensor));
-    } else if (++problemCount <= kMostListed) {
-      problems += concat("\n  '", weight.key, "' ", tensor.status().message());
-      if (advice.empty() && tensor.status().code() == ErrorCode::NotFound)
-        advice = adviseOnPrefix(checkpoints, weight.key);
-    }
-  }
-  if (problemCount == 0)
-    return tensors;
-  if (problemCount > kMostListed)
-    problems += concat("\n  and ", problemCount - kMostListed, " more");
-  if (checkpoints.empty())
-    return makeError(ErrorCode::InvalidArgument,
-                     "found no weights file, expected one with ", wanted.size(),
-                     " weights:", problems);
-  return makeError(ErrorCode::InvalidArgument, "found ", tensors.size(),
-                   " of the ", wanted.size(), " expected weights in ",
-                   listPaths(checkpoints), ":", problems, advice);
 }
 
 } // namespace weir::io

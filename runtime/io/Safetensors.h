@@ -13,16 +13,31 @@ namespace weir::io {
 /// Named tensors in mapped files. After uploading one, let its pages go with
 /// `tensor.file->release(tensor.bytes)`.
 struct Checkpoint {
-  /// Opens a safetensors file, or the `index.json` of a checkpoint in several
-  /// files. Only headers are read, and every tensor is checked to lie inside
-  /// its file.
+  using StringMap = std::map<std::string, std::string, std::less<>>;
+
+  /// Opens a safetensors file, the `index.json` of a checkpoint in several
+  /// files, or a folder that holds either. Only headers are read, and every
+  /// tensor is checked to lie inside its file.
   static Result<Checkpoint> open(const std::string &path);
 
+  /// Whether `key` is a tensor's own, usable or not.
+  bool stores(std::string_view key) const {
+    return tensors.contains(key) || unusable.contains(key);
+  }
+  bool contains(std::string_view key) const {
+    return stores(key) || ties.contains(key);
+  }
+
   std::string path;
+  /// The paths of the files that it consists of, an index included.
+  std::vector<std::string> files;
   std::map<std::string, HostTensor, std::less<>> tensors;
-  /// The `dtype` of each tensor whose elements Weir has no type for. These are
-  /// not in `tensors`, and are an error only if they are wanted.
-  std::map<std::string, std::string, std::less<>> unsupported;
+  /// What is wrong with each key that is an error only if it is wanted, as in
+  /// "is F4": Weir has no such type, its shard is absent, or two shards have
+  /// it.
+  StringMap unusable;
+  /// For each tied weight, the key that its tensor is stored under.
+  StringMap ties;
 };
 
 struct WantedWeight {

@@ -17,6 +17,7 @@ class Scanner {
 public:
   explicit Scanner(std::string_view text) : text(text) {}
 
+  bool comesNext(std::string_view token);
   /// Consumes `token` if it comes next.
   bool accept(std::string_view token);
   void expect(std::string_view token);
@@ -54,7 +55,6 @@ public:
   size_t offset() const { return position; }
 
 private:
-  bool comesNext(std::string_view token);
   bool hasItem(std::string_view close) { return !failed && !accept(close); }
   void endItem(std::string_view close);
   std::string_view readWord();

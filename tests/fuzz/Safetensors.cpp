@@ -14,9 +14,9 @@ void weir::fuzz::tryInput(std::string_view input) {
     return path;
   }();
   // And no name may lead out of that folder, be it plain or escaped.
-  if (input.find("..") != input.npos || input.find("002e") != input.npos ||
-      input.find("002E") != input.npos)
-    return;
+  for (const char *part : {"/", "..", "002e", "002E", "002f", "002F"})
+    if (input.find(part) != input.npos)
+      return;
   saveInput(input);
   Result<io::Checkpoint> checkpoint = io::Checkpoint::open(kPath);
   if (!checkpoint.ok())

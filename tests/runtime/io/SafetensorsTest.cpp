@@ -117,9 +117,66 @@ TEST_F(SafetensorsTest, ReadsTheFilesThatAnIndexNames) {
             "a:u8[]=1 b:u8[]=2 ");
 }
 
-TEST_F(SafetensorsTest, NamesAMissingFileOfAnIndex) {
-  EXPECT_THAT(open(R"({"weight_map": {"a": "gone"}})", "index.json"),
-              FailsWith(NotFound, "gone"));
+TEST_F(SafetensorsTest, BadShardMattersOnlyIfWanted) {
+  save("here", withByte("a"));
+  save("pointer", "version https://git-lfs.github.com/spec/v1\n");
+  std::string index = R"({"weight_map": {"a": "here", "b": "gone",
+      "c": "pointer", "d": "here", "e": "."}})";
+  EXPECT_TRUE(find(index, {{"a", {U8}}}).ok());
+  for (auto [key, cause] : std::initializer_list<std::array<const char *, 2>>{
+           {"b", "gone': No such file"},
+           {"c", "pointer: found a Git LFS pointer"},
+           {"d", "here, where the index puts it"},
+           {"e", "is not a regular file"}})
+    EXPECT_THAT(find(index, {{key, {U8}}}), FailsWith(InvalidArgument, cause));
+}
+
+TEST_F(SafetensorsTest, KeyThatAnIndexOmitsMustBeInOneShard) {
+  std::string extra = entry("extra", "U8", "[]", 1, 2);
+  save("1", safetensors({entry("a", "U8", "[]", 0, 1), extra}, "1x"));
+  save("2", safetensors({entry("b", "U8", "[]", 0, 1), extra}, "2y"));
+  EXPECT_EQ(describe(must(open(R"({"weight_map": {"a": "1"}})"))),
+            "a:u8[]=1 extra:u8[]=x ");
+  EXPECT_THAT(
+      find(R"({"weight_map": {"a": "1", "b": "2"}})", {{"extra", {U8}}}),
+      FailsWith(InvalidArgument, "'extra' is in both"));
+}
+
+TEST_F(SafetensorsTest, FolderGivesItsWholeFileOrElseItsIndexOrElseAllFiles) {
+  auto describeFolder = [&] { return describe(must(Checkpoint::open(root))); };
+  save("._1.safetensors", "junk");
+  EXPECT_THAT(Checkpoint::open(root), FailsWith(NotFound, "no .safetensors"));
+  save("1.safetensors", withByte("a", "1"));
+  save("2.safetensors", withByte("b", "2"));
+  EXPECT_EQ(describeFolder(), "a:u8[]=1 b:u8[]=2 ");
+  save("unet.safetensors.index.json",
+       R"({"weight_map": {"a": "1.safetensors"}})");
+  EXPECT_EQ(describeFolder(), "a:u8[]=1 ");
+  save("vae.safetensors.index.json", "");
+  EXPECT_THAT(Checkpoint::open(root), FailsWith(InvalidArgument, "one index"));
+  save("model.safetensors.index.json",
+       R"({"weight_map": {"b": "2.safetensors"}})");
+  EXPECT_EQ(describeFolder(), "b:u8[]=2 ");
+  save("model.safetensors", withByte("c", "3"));
+  EXPECT_EQ(describeFolder(), "c:u8[]=3 ");
+  save("model.safetensors.index.json",
+       R"({"weight_map": {"b": "2.safetensors", "c": "model.safetensors"}})");
+  EXPECT_EQ(describeFolder(), "b:u8[]=2 c:u8[]=3 ");
+}
+
+TEST_F(SafetensorsTest, TieYieldsToAStoredTensorAndIsCheckedLikeOne) {
+  std::string tied = safetensors(
+      {R"("__metadata__":{"head": "wte", "wte": "head", "format": "pt"})",
+       entry("wte", "U8", "[]", 0, 1)},
+      "1");
+  std::vector<HostTensor> found = must(findWeights(
+      std::vector{must(open(tied, "one")), must(open(withByte("head", "2")))},
+      std::vector<WantedWeight>{{"head", {U8}}}));
+  EXPECT_EQ(asText(found.at(0).bytes), "2");
+  EXPECT_THAT(find(tied, {{"head", {I8}}}),
+              FailsWith(InvalidArgument, "is tied to 'wte', which is u8[]"));
+  EXPECT_THAT(find(tied, {{"format", {U8}}}),
+              FailsWith(InvalidArgument, "'format' is missing"));
 }
 
 TEST_F(SafetensorsTest, FindsWeightsInOrderAcrossCheckpoints) {
