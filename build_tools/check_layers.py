@@ -17,7 +17,7 @@ USES = {
     "runtime/collectives": ["runtime/hal", "runtime/io"],
     "runtime/vm": ["runtime/collectives", "runtime/topology"],
     "runtime/api": ["runtime/include", "runtime/vm", "hal_drivers"],
-    "runtime/tools/common": ["runtime/base", "runtime/include"],
+    "runtime/tools/common": ["runtime/io", "runtime/include"],
     "runtime/tools": ["runtime/api", "runtime/tools/common"],
     "hal_drivers/cpu": ["runtime/hal"],
     "hal_drivers/vulkan": ["runtime/hal"],

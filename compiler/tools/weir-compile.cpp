@@ -9,6 +9,7 @@
 #include "mlir/IR/Verifier.h"
 #include "runtime/base/Spelling.h"
 #include "runtime/base/WriteFile.h"
+#include "runtime/tools/common/Overwrites.h"
 #include "runtime/tools/common/Progress.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/InitLLVM.h"
@@ -55,7 +56,8 @@ public:
   }
 
   LogicalResult run() {
-    if (failed(completeOptions()) || failed(createTargets()))
+    if (failed(checkOverwrites()) || failed(completeOptions()) ||
+        failed(createTargets()))
       return failure();
     OwningOpRef<ModuleOp> program = import();
     if (!program)
@@ -90,6 +92,18 @@ private:
 
   LogicalResult checkTopology(const Status &status) {
     return check(status.withContext("topology '" + options.topology + "'"));
+  }
+
+  LogicalResult checkOverwrites() {
+    OverwriteCheck files;
+    for (const NamedPath &input : options.inputs)
+      files.addInput("the program",
+                     input.path == "-" ? "/dev/stdin" : input.path);
+    for (const NamedPath &weights : options.weights)
+      files.addWeights(weights.path);
+    if (!options.topology.empty())
+      files.addInput("the topology", options.topology);
+    return check(files.addOutput("--output", options.output));
   }
 
   LogicalResult completeOptions() {

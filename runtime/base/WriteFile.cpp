@@ -42,7 +42,7 @@ std::string temporaryBeside(std::string_view path) {
 } // namespace
 
 Status writeFile(const std::string &path, Parts parts) {
-  if (path == "-" || path == "/dev/stdout") {
+  if (isStandardOutput(path)) {
     Descriptor file(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
     return writeAndClose(file, parts, path);
   }

@@ -9,6 +9,10 @@
 
 namespace weir {
 
+inline bool isStandardOutput(std::string_view path) {
+  return path == "-" || path == "/dev/stdout";
+}
+
 /// Replaces the file at `path` with `parts`, one after another. On error, an
 /// existing file stays as it was. Links are followed, and permissions kept.
 /// A device, a pipe or standard output (`-`) is simply written to.

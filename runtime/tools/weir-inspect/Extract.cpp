@@ -2,6 +2,7 @@
 
 #include "runtime/base/WriteFile.h"
 #include "runtime/schema/VulkanKernel.h"
+#include "runtime/tools/common/Overwrites.h"
 #include "runtime/tools/weir-inspect/Views.h"
 
 #include <algorithm>
@@ -38,6 +39,7 @@ Status addShaders(const schema::Target &target, Bytes image,
 } // namespace
 
 Result<std::string> extractKernels(const vm::Module &module,
+                                   const std::string &modulePath,
                                    const std::string &folder) {
   std::vector<File> files;
   for (const schema::Target *target : *module.metadata().targets()) {
@@ -53,10 +55,15 @@ Result<std::string> extractKernels(const vm::Module &module,
   if (error)
     return makeError(ErrorCode::System, "cannot make the folder '", folder,
                      "': ", error.message());
-  std::string listing;
+  OverwriteCheck overwrites;
+  overwrites.addInput("the module", modulePath);
   for (File &file : files) {
     // The names come from the module, and must not lead out of the folder.
     std::ranges::replace(file.name, '/', '_');
+    WEIR_TRY(overwrites.addOutput("--extract", concat(folder, "/", file.name)));
+  }
+  std::string listing;
+  for (const File &file : files) {
     std::string path = concat(folder, "/", file.name);
     WEIR_TRY(writeFile(path, {&file.bytes, 1}));
     listing += path + "\n";

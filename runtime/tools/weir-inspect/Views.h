@@ -16,7 +16,9 @@ std::string toDot(const Plan &plan);
 std::string disassemble(const vm::Module &module);
 
 /// Writes each target's kernels to files in `folder`, and lists those.
+/// `modulePath` is the one file that it refuses to replace.
 Result<std::string> extractKernels(const vm::Module &module,
+                                   const std::string &modulePath,
                                    const std::string &folder);
 
 } // namespace weir::inspect

@@ -51,7 +51,7 @@ std::optional<int> parseOptions(int argc, char **argv, Options &options) {
 
 Result<std::string> render(const vm::Module &module, const Options &options) {
   if (options.extract)
-    return extractKernels(module, *options.extract);
+    return extractKernels(module, options.path, *options.extract);
   if (options.disassemble)
     return disassemble(module);
   Plan plan(module);

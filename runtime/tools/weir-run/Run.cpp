@@ -3,6 +3,7 @@
 #include "runtime/base/System.h"
 #include "runtime/base/WriteFile.h"
 #include "runtime/io/Npy.h"
+#include "runtime/tools/common/Overwrites.h"
 #include "runtime/tools/weir-run/Profile.h"
 #include "runtime/tools/weir-run/Summary.h"
 
@@ -13,6 +14,34 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::duration<double, std::milli>;
+
+/// Each process but the first adds its number, as in `trace.1.json`.
+std::string getTracePath(std::string path, uint32_t process) {
+  if (process != 0)
+    path.insert(path.size() - (path.ends_with(".json") ? 5 : 0),
+                concat(".", process));
+  return path;
+}
+
+Status checkOverwrites(const Options &options, uint32_t process) {
+  if (options.outputs.empty() && !options.trace)
+    return {};
+  OverwriteCheck files;
+  files.addInput("the module", options.module);
+  for (const std::string &path : options.weights)
+    files.addWeights(path);
+  for (const std::string &path : options.expected)
+    files.addInput("--expect", path);
+  for (const std::string &path : options.outputs)
+    WEIR_TRY(files.addOutput("--output", path));
+  // Only now, since a result may replace an input, as a new state does the old.
+  for (const std::string &path : options.inputs)
+    if (path != "random")
+      files.addInput("--input", path);
+  if (options.trace)
+    return files.addOutput("--trace", getTracePath(*options.trace, process));
+  return {};
+}
 
 /// Writes the results to `paths`, or summarises them if there are none.
 Status report(const Session &session, std::span<const std::string> paths) {
@@ -72,15 +101,13 @@ Status benchmark(Session &session, double seconds) {
 }
 
 Status writeTrace(const Session &session, const vm::Trace &trace,
-                  std::string path, std::FILE *stream) {
+                  const std::string &path, std::FILE *stream) {
   WEIR_TRY(session.wait(trace.finished));
   Profile profile =
       Profile::create(session.internals(), session.functionIndex(), trace);
   std::string text = profile.toChromeTrace();
-  if (session.process() != 0)
-    path.insert(path.size() - (path.ends_with(".json") ? 5 : 0),
-                concat(".", session.process()));
-  WEIR_TRY(writeFile(path, std::array{io::asBytes(text)}));
+  WEIR_TRY(writeFile(getTracePath(path, session.process()),
+                     std::array{io::asBytes(text)}));
   if (session.process() == 0)
     profile.print(stream);
   return {};
@@ -90,6 +117,8 @@ Status writeTrace(const Session &session, const vm::Trace &trace,
 
 Status run(const Options &options, Session &session) {
   WEIR_TRY(session.open(options));
+  WEIR_TRY(checkOverwrites(options, session.process()));
+  WEIR_TRY(session.load(options));
   bool isBenchmark = options.benchmarkSeconds.has_value();
   auto trace = options.trace ? std::make_shared<vm::Trace>() : nullptr;
   WEIR_TRY(session.call(isBenchmark ? nullptr : trace));

@@ -79,7 +79,11 @@ Status Session::open(const Options &options) {
     WEIR_ASSIGN(hostExpected,
                 readArrays(function(), "expect", options.expected, results));
   }
-  start = Clock::now();
+  return {};
+}
+
+Status Session::load(const Options &options) {
+  Clock::time_point start = Clock::now();
   WEIR_TRY(instantiate(options));
   loading += Clock::now() - start;
 

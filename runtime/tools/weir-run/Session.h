@@ -20,8 +20,10 @@ struct Options {
 /// Calls a function again and again, through the C API.
 class Session {
 public:
-  /// Checks all that it can before the weights are loaded, which takes longest.
+  /// Opens the module, the devices and the arrays, and checks that they agree.
   Status open(const Options &options);
+  /// Then loads the weights, which takes longest, and uploads the inputs.
+  Status load(const Options &options);
 
   /// Calls the function, and waits for its results.
   Status call(Ref<vm::Trace> trace = nullptr);

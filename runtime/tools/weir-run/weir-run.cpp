@@ -37,7 +37,8 @@ void declareOptions(CLI::App &app, weir::run::Options &options) {
                  "driver[:ordinal][:key=value]..., separated by commas\n"
                  "(default: as many as the module needs)")
       ->option_text("LIST");
-  addFiles("--weights", options.weights, "A safetensors file; may be repeated");
+  addFiles("--weights", options.weights,
+           "A safetensors file, an index or a folder; may be repeated");
   addFiles("--input", options.inputs,
            "A .npy file for each input, in order, or `random`.\n"
            "A lone `random` stands for all inputs");
