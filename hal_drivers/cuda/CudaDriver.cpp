@@ -66,6 +66,16 @@ Result<uint32_t> countDevices() {
   return count;
 }
 
+GpuKind getGpuKind(uint32_t ordinal) {
+  // A GPU that does not answer says why when it is opened.
+  CUdevice gpu = 0;
+  int isIntegrated = 0;
+  if (api().DeviceGet(&gpu, static_cast<int>(ordinal)) == CUDA_SUCCESS)
+    api().DeviceGetAttribute(&isIntegrated, CU_DEVICE_ATTRIBUTE_INTEGRATED,
+                             gpu);
+  return isIntegrated ? GpuKind::Integrated : GpuKind::Discrete;
+}
+
 Status describe(const Context &context, bool allowPeers, DeviceInfo &info) {
   size_t totalBytes = 0;
   WEIR_TRY(WEIR_CU(DeviceTotalMem, &totalBytes, context.device()));
@@ -106,6 +116,8 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
 
 } // namespace
 
-Driver driver() { return {"cuda", kOptionKeys, countDevices, open}; }
+Driver driver() {
+  return {"cuda", kOptionKeys, countDevices, open, getGpuKind};
+}
 
 } // namespace weir::hal::cuda

@@ -207,6 +207,15 @@ Result<uint32_t> countDevices() {
   return devices.size();
 }
 
+GpuKind getGpuKind(uint32_t ordinal) {
+  VkPhysicalDeviceType type =
+      (*physicalDevices())[ordinal].properties.deviceType;
+  if (type == VK_PHYSICAL_DEVICE_TYPE_CPU)
+    return GpuKind::Software;
+  return type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? GpuKind::Discrete
+                                                      : GpuKind::Integrated;
+}
+
 Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
                          std::span<const DeviceOption> options) {
   WEIR_ASSIGN(auto devices, physicalDevices());
@@ -248,6 +257,8 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
   return std::make_shared<VulkanDevice>(std::move(info), std::move(services));
 }
 
-Driver driver() { return {"vulkan", kOptionKeys, countDevices, open}; }
+Driver driver() {
+  return {"vulkan", kOptionKeys, countDevices, open, getGpuKind};
+}
 
 } // namespace weir::hal::vulkan

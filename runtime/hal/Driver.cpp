@@ -111,48 +111,37 @@ Result<DeviceRequest> parseName(std::span<const Driver> drivers,
   return request;
 }
 
-/// As the launcher gives it. A process that was started alone is the first.
-uint64_t rankOnHost() {
-  for (const char *variable : {"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})
-    if (const char *value = std::getenv(variable))
-      return parseUnsigned(value).value_or(0);
-  return 0;
-}
-
-Result<uint32_t> chooseOrdinal(std::string_view text, uint32_t count) {
+Result<std::vector<uint32_t>> chooseOrdinals(const Driver &driver,
+                                             std::string_view text) {
+  WEIR_ASSIGN(std::vector<uint32_t> ranked, rankDevices(driver));
+  if (text == "all")
+    return ranked;
   // Processes share devices in turn when they outnumber them.
   if (text == "local")
-    return rankOnHost() % count;
+    return std::vector{ranked[rankOnHost() % ranked.size()]};
   std::optional<uint64_t> ordinal = parseUnsigned(text);
   if (!ordinal)
     return makeError(ErrorCode::InvalidArgument, "found '", text,
                      "', expected an ordinal, 'all', 'local' or key=value");
+  WEIR_ASSIGN(uint32_t count, driver.countDevices());
   if (*ordinal >= count)
     return makeError(ErrorCode::Unavailable, "found ordinal ", *ordinal,
                      ", expected one below ", count,
                      "; to get two logical devices, name one device twice");
-  return *ordinal;
+  return std::vector{static_cast<uint32_t>(*ordinal)};
 }
 
 Status openNamed(std::span<const Driver> drivers, std::string_view name,
                  std::vector<Ref<Device>> &devices) try {
   WEIR_ASSIGN(DeviceRequest request, parseName(drivers, name));
   const Driver &driver = *request.driver;
-  WEIR_ASSIGN(uint32_t count, driver.countDevices());
-  if (count == 0)
-    return makeError(ErrorCode::Unavailable, "the driver has no devices");
-
-  bool wantsAll = request.ordinal == "all";
-  uint32_t first = 0;
-  if (!wantsAll) {
-    WEIR_ASSIGN(first, chooseOrdinal(request.ordinal, count));
-  }
-  for (uint32_t i = first; i < (wantsAll ? count : first + 1); ++i) {
-    if (wantsAll || request.ordinal == "local")
-      request.info.name = concat(driver.name, ":", i, request.suffix);
-    request.info.ordinal = i;
+  WEIR_ASSIGN(auto ordinals, chooseOrdinals(driver, request.ordinal));
+  for (uint32_t ordinal : ordinals) {
+    if (request.ordinal == "all" || request.ordinal == "local")
+      request.info.name = concat(driver.name, ":", ordinal, request.suffix);
+    request.info.ordinal = ordinal;
     WEIR_ASSIGN(Ref<Device> device,
-                driver.open(i, request.info, request.driverOptions));
+                driver.open(ordinal, request.info, request.driverOptions));
     devices.push_back(std::move(device));
   }
   return {};
@@ -161,6 +150,29 @@ Status openNamed(std::span<const Driver> drivers, std::string_view name,
 }
 
 } // namespace
+
+Result<std::vector<uint32_t>> rankDevices(const Driver &driver) {
+  using enum GpuKind;
+  WEIR_ASSIGN(uint32_t count, driver.countDevices());
+  std::vector<uint32_t> ordinals;
+  for (GpuKind kind : {Discrete, Integrated, Software}) {
+    if (kind == Software && !ordinals.empty())
+      break;
+    for (uint32_t i = 0; i < count; ++i)
+      if (kind == (driver.getGpuKind ? driver.getGpuKind(i) : Discrete))
+        ordinals.push_back(i);
+  }
+  if (ordinals.empty())
+    return makeError(ErrorCode::Unavailable, "the driver has no devices");
+  return ordinals;
+}
+
+uint64_t rankOnHost() {
+  for (const char *variable : {"OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})
+    if (const char *value = std::getenv(variable))
+      return parseUnsigned(value).value_or(0);
+  return 0;
+}
 
 Result<uint64_t> DeviceOption::asInteger(uint64_t min, uint64_t max) const {
   std::optional<uint64_t> number = parseUnsigned(value);

@@ -15,6 +15,9 @@ struct DeviceOption {
   Result<uint64_t> asInteger(uint64_t min, uint64_t max) const;
 };
 
+/// In order of preference.
+enum class GpuKind : uint8_t { Discrete, Integrated, Software };
+
 /// A kind of device. Any thread may call its functions.
 struct Driver {
   std::string_view name;
@@ -27,12 +30,23 @@ struct Driver {
   /// the memory limit in `info` to what the hardware has.
   Result<Ref<Device>> (*open)(uint32_t ordinal, DeviceInfo info,
                               std::span<const DeviceOption> options);
+  /// For an ordinal that is in range. Null if the devices are not GPUs.
+  GpuKind (*getGpuKind)(uint32_t ordinal) = nullptr;
 };
 
+/// The ordinals that Weir chooses among, best first: discrete GPUs before
+/// integrated ones, and software devices only if there is no real one.
+/// `Unavailable` if there is none.
+Result<std::vector<uint32_t>> rankDevices(const Driver &driver);
+
+/// This process's rank on its host, as the launcher gives it, or else zero.
+uint64_t rankOnHost();
+
 /// Opens a logical device for each name in a comma-separated list of
-/// `driver[:ordinal][:key=value]...`. The ordinal may be `all`, or `local` for
-/// the process's rank on its host. Any thread may call it.
-/// `InvalidArgument` for a malformed name; `Unavailable` for a missing device.
+/// `driver[:ordinal][:key=value]...`. The ordinal may be `all` for those of
+/// `rankDevices`, or `local` for the one of them at `rankOnHost`. Any thread
+/// may call it. `InvalidArgument` for a malformed name; `Unavailable` for a
+/// missing device.
 Result<std::vector<Ref<Device>>> openDevices(std::span<const Driver> drivers,
                                              std::string_view names);
 

@@ -5,7 +5,53 @@
 #include "runtime/topology/Exchange.h"
 #include "runtime/vm/Scheduler.h"
 
+#include <algorithm>
+
 namespace weir::vm {
+namespace {
+
+using Devices = std::vector<Ref<hal::Device>>;
+
+bool meetsRequirements(hal::Device &device, const schema::Target &target) {
+  std::vector<std::string> requirements;
+  for (const flatbuffers::String *requirement : *target.requirements())
+    requirements.push_back(requirement->str());
+  return device.load(/*image=*/{}, requirements, /*kernels=*/{}).ok();
+}
+
+/// Opens `count` devices for `target`: a GPU each while they last, best first,
+/// and then the same GPUs again. Other processes have the first `takenCount`.
+Result<Devices> openForTarget(std::span<const hal::Driver> drivers,
+                              const schema::Target &target, uint32_t count,
+                              uint32_t takenCount) {
+  std::string_view driverName = target.name()->string_view();
+  auto driver = std::ranges::find(drivers, driverName, &hal::Driver::name);
+  Devices devices;
+  std::string fallback(driverName);
+  if (driver != drivers.end() && driver->getGpuKind) {
+    WEIR_ASSIGN(std::vector<uint32_t> ranked, hal::rankDevices(*driver));
+    auto nameAt = [&](size_t index) {
+      return concat(driverName, ":",
+                    ranked[(takenCount + index) % ranked.size()]);
+    };
+    // An old GPU beside new ones is passed over. If all are, the best one says
+    // what it lacks when it is opened again, or given the kernels.
+    fallback = nameAt(0);
+    for (size_t i = 0; i < ranked.size() && devices.size() < count; ++i)
+      if (Result<Devices> opened = hal::openDevices(drivers, nameAt(i));
+          opened.ok() && meetsRequirements(*opened->front(), target))
+        devices.push_back(opened->front());
+  }
+  for (size_t i = 0; devices.size() < count; ++i) {
+    const std::string &name =
+        i < devices.size() ? devices[i]->info().name : fallback;
+    WEIR_ASSIGN(Devices opened, hal::openDevices(drivers, name));
+    devices.push_back(opened.front());
+  }
+  return devices;
+}
+
+} // namespace
 
 Result<Ref<const DeviceSet>>
 DeviceSet::open(std::span<const hal::Driver> drivers, std::string_view names,
@@ -20,26 +66,27 @@ Result<Ref<const DeviceSet>>
 DeviceSet::openDefault(std::span<const hal::Driver> drivers,
                        const Module &module,
                        const Ref<hal::Communicator> &communicator) {
-  uint32_t count = module.metadata().device_count();
-  if (communicator) {
-    uint32_t processes = communicator->processCount();
-    count = (count + processes - 1 - communicator->process()) / processes;
-  }
+  uint32_t total = module.metadata().device_count();
+  uint32_t processes = communicator ? communicator->processCount() : 1;
+  uint32_t process = communicator ? communicator->process() : 0;
+  auto firstDeviceOf = [&](uint32_t index) {
+    return index * (total / processes) + std::min(index, total % processes);
+  };
+  uint32_t count = firstDeviceOf(process + 1) - firstDeviceOf(process);
   if (count == 0)
     return join({}, communicator);
+  // Processes that share a host spread out over its GPUs.
+  uint32_t firstOnHost =
+      process - std::min<uint64_t>(hal::rankOnHost(), process);
+  uint32_t takenCount = firstDeviceOf(process) - firstDeviceOf(firstOnHost);
 
   std::string causes;
   for (const schema::Target *target : *module.metadata().targets()) {
-    // Processes that share a host spread out over its devices.
-    std::string name =
-        concat(target->name()->string_view(), communicator ? ":local" : "");
-    std::string names = name;
-    for (uint32_t i = 1; i < count; ++i)
-      names += concat(",", name);
-    auto devices = hal::openDevices(drivers, names);
+    auto devices = openForTarget(drivers, *target, count, takenCount);
     if (devices.ok())
       return join(*devices, communicator);
-    causes += concat("\n  ", name, ": ", devices.status().message());
+    causes += concat("\n  ", target->name()->string_view(), ": ",
+                     devices.status().message());
   }
   return makeError(ErrorCode::Unavailable,
                    "none of the module's targets is available:", causes);

@@ -30,7 +30,7 @@ public:
   open(std::span<const hal::Driver> drivers, std::string_view names,
        const Ref<hal::Communicator> &communicator = nullptr);
   /// As many as `module` needs, of its first target that is available, dealt
-  /// out evenly among the processes.
+  /// out evenly among the processes. GPUs are shared only if there are too few.
   static Result<Ref<const DeviceSet>>
   openDefault(std::span<const hal::Driver> drivers, const Module &module,
               const Ref<hal::Communicator> &communicator = nullptr);

@@ -98,13 +98,15 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which,
                               CUdevice device) {
   WEIR_ENTER(Init);
   contextOf(call, device);
-  int arch = state().settings.arch;
+  int arch = device == state().settings.old ? 61 : state().settings.arch;
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
     *value = arch / 10;
   else if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
     *value = arch % 10;
   else if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
     *value = (arch < 80 ? 64 : 99) << 10;
+  else if (which == CU_DEVICE_ATTRIBUTE_INTEGRATED)
+    *value = device == state().settings.integrated;
   else if (which == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE ||
            which == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)
     *value = 0;

@@ -7,11 +7,18 @@ namespace weir::emulator {
 static Settings parseSettings(const char *text) {
   Settings settings;
   const std::map<std::string, int64_t *> numbers = {
-      {"devices", &settings.devices}, {"arch", &settings.arch},
-      {"ptx", &settings.ptx},         {"peers", &settings.peers},
-      {"hold", &settings.hold},       {"megabytes", &settings.megabytes},
-      {"after", &settings.after},     {"error", &settings.error},
-      {"device", &settings.device},   {"nccl", &settings.nccl}};
+      {"devices", &settings.devices},
+      {"arch", &settings.arch},
+      {"ptx", &settings.ptx},
+      {"peers", &settings.peers},
+      {"hold", &settings.hold},
+      {"megabytes", &settings.megabytes},
+      {"after", &settings.after},
+      {"error", &settings.error},
+      {"device", &settings.device},
+      {"nccl", &settings.nccl},
+      {"integrated", &settings.integrated},
+      {"old", &settings.old}};
   std::istringstream stream(text ? text : "");
   for (std::string key, value;
        std::getline(stream, key, '=') && std::getline(stream, value, ',');) {

@@ -50,6 +50,8 @@ inline constexpr int kMaxDevices = 32;
 struct Settings {
   int64_t devices = 8, arch = 90, ptx = 90, peers = 1, megabytes = 4096;
   int64_t hold = 0, nccl = 22800;
+  /// The ordinals of a GPU that is integrated, and of one that is sm_61.
+  int64_t integrated = -1, old = -1;
   std::string fail;
   int64_t after = 0, error = CUDA_ERROR_LAUNCH_FAILED, device = -1;
 };

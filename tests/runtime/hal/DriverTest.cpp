@@ -54,6 +54,8 @@ private:
   }
 };
 
+std::array<GpuKind, 3> fakeKinds = {};
+
 Result<std::vector<Ref<Device>>> openAny(std::string_view names) {
   Driver fake{.name = "fake",
               .countDevices = []() -> Result<uint32_t> { return 3; },
@@ -64,6 +66,7 @@ Result<std::vector<Ref<Device>>> openAny(std::string_view names) {
   Driver absent{.name = "absent", .countDevices = []() -> Result<uint32_t> {
                   return makeError(Unavailable, "no loader");
                 }};
+  fake.getGpuKind = [](uint32_t ordinal) { return fakeKinds[ordinal]; };
   return openDevices(std::array{builtInDrivers()[0], fake, absent}, names);
 }
 
@@ -90,6 +93,16 @@ TEST(DeviceNameTest, LocalFollowsTheRankOnTheHost) {
   ::setenv("OMPI_COMM_WORLD_LOCAL_RANK", "5", /*replace=*/1);
   EXPECT_THAT(namesOf("fake:local,cpu:local"), ElementsAre("fake:2", "cpu:0"));
   ::unsetenv("OMPI_COMM_WORLD_LOCAL_RANK");
+}
+
+TEST(DeviceNameTest, SoftwareDeviceIsChosenOnlyWithoutARealOne) {
+  using enum GpuKind;
+  fakeKinds = {Software, Integrated, Discrete};
+  EXPECT_THAT(namesOf("fake:all,fake:local,fake:0"),
+              ElementsAre("fake:2", "fake:1", "fake:2", "fake:0"));
+  fakeKinds.fill(Software);
+  EXPECT_THAT(namesOf("fake:all"), ElementsAre("fake:0", "fake:1", "fake:2"));
+  fakeKinds = {};
 }
 
 TEST(DeviceNameTest, MemorySuffixesArePowersOf1024) {
