@@ -51,16 +51,6 @@ void expandSplit(std::vector<double> &shares) {
     shares.assign(static_cast<size_t>(count), 1);
 }
 
-void checkOutputIsNew(const CompileOptions &options) {
-  std::error_code absent;
-  for (const auto *files : {&options.inputs, &options.weights})
-    for (const auto &[name, path] : *files)
-      if (std::filesystem::is_regular_file(path, absent) &&
-          std::filesystem::equivalent(path, options.output, absent))
-        throw CLI::ValidationError(
-            "-o", "'" + path + "' is also an input, and would be lost");
-}
-
 } // namespace
 
 std::optional<int> parseCompileOptions(int argc, char **argv,
@@ -80,9 +70,10 @@ std::optional<int> parseCompileOptions(int argc, char **argv,
           ->type_name("FILE");
   // Without `allow_extra_args(false)`, a list would swallow the inputs after
   // it.
-  app.add_option("--weights", weights,
-                 "A safetensors file with the arguments under ROOT, by default "
-                 "the first root that matches. May be repeated")
+  app.add_option(
+         "--weights", weights,
+         "A safetensors file, index or folder with the arguments under "
+         "ROOT, by default the first root that matches. May be repeated")
       ->type_name("[ROOT=]FILE")
       ->allow_extra_args(false);
   app.add_option("--weights-prefix", options.weightsPrefix,
@@ -154,7 +145,6 @@ std::optional<int> parseCompileOptions(int argc, char **argv,
     expandSplit(options.split);
     options.inputs = splitNames(inputs);
     options.weights = splitNames(weights);
-    checkOutputIsNew(options);
   } catch (const CLI::ParseError &error) {
     return reportUsage(app, error);
   }

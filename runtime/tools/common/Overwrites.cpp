@@ -31,7 +31,8 @@ std::string identify(const std::string &path) {
 
 void OverwriteCheck::addInput(std::string_view role, const std::string &path) {
   if (std::string identity = identify(path); !identity.empty())
-    files.push_back({identity, concat(role, " '", path, "'")});
+    files.push_back(
+        {identity, concat(role, " '", path, "', which is also an input")});
 }
 
 void OverwriteCheck::addWeights(const std::string &path) {
@@ -55,8 +56,9 @@ Status OverwriteCheck::addOutput(std::string_view role,
     if (file.identity == identity)
       return makeError(ErrorCode::InvalidArgument, role, " '", path,
                        "' would overwrite ", file.description,
-                       "; they are the same file, so choose another path");
-  addInput(role, path);
+                       "; choose another path");
+  if (!identity.empty())
+    files.push_back({identity, concat(role, " '", path, "'")});
   return {};
 }
 
