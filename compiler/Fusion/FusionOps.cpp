@@ -36,6 +36,11 @@ int64_t getSizeBytes(Type tensorType) {
   if (auto layout = dyn_cast_or_null<LayoutAttr>(type.getEncoding())) {
     shape = layout.getCounts(shape);
     shape.push_back(layout.getBlock());
+    // Five of the nine taps of each filter follow the transformed ones.
+    if (int64_t window = layout.getWindow()) {
+      shape[layout.getOrder()[1]] = window * window + 5;
+      shape[layout.getOrder()[2]] = 1;
+    }
   }
   return ShapedType::getNumElements(shape) *
          getElementBytes(type.getElementType());

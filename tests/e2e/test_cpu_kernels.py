@@ -11,9 +11,9 @@ import pytest
 from jax import lax
 
 from tests.e2e.cases.case import Case
-from tests.e2e.test_cases import HOST_HAS_X86_64_V3
+from tests.e2e.test_cases import HOST_HAS_AVX512
 
-CPUS = ["native", "x86-64-v3"] if HOST_HAS_X86_64_V3 else ["native"]
+CPUS = ["native", "x86-64-v3"] if HOST_HAS_AVX512 else ["native"]
 CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
 
 

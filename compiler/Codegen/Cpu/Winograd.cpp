@@ -1,9 +1,6 @@
 //===- Winograd.cpp - 3x3 convolutions with fewer multiplications ---------===//
-// A square tile of m x m results needs n x n inputs, where n = m + 2. After a
-// linear transform of inputs and filters, it takes one product over channels
-// for each of those n x n positions, in place of 9 for each result. The
-// transforms are Toom-Cook's: they evaluate polynomials at n - 1 points and at
-// infinity, and interpolate. Filters are transformed once, at load.
+
+#include "compiler/Codegen/Cpu/Winograd.h"
 
 #include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Cpu/Multiplier.h"
@@ -13,9 +10,7 @@ namespace {
 
 using llvm::divideCeilSigned;
 using namespace stablehlo;
-using Coefficients = SmallVector<SmallVector<double>>;
 
-constexpr int64_t kTaps = 3;
 /// With fewer channels, the transforms cost more than they spare.
 constexpr int64_t kFewestChannels = 32;
 /// Reading a weight from main memory takes as long as using it for this many
@@ -24,78 +19,19 @@ constexpr int64_t kRowsPerRead = 20;
 /// About how many tiles share one pass over the filters.
 constexpr int64_t kBlockTiles = 30;
 constexpr int64_t kEnoughWorkgroups = 4;
+/// An energy is a sum of squares of inputs. This is how far a tile's may exceed
+/// that of each window in it. The ratio is 4 for even inputs, and reaches about
+/// 25 in a trained ResNet-18.
+constexpr double kMostEnergyRatio = 128;
+/// Below this energy, squares that matter may have been flushed to zero.
+constexpr double kLeastEnergy = 0x1p-90;
 
-/// The coefficients of the polynomial with these roots, lowest power first.
-SmallVector<double> expand(ArrayRef<double> roots) {
-  SmallVector<double> powers = {1};
-  for (double root : roots) {
-    powers.insert(powers.begin(), 0);
-    for (size_t i = 0; i + 1 < powers.size(); ++i)
-      powers[i] -= root * powers[i + 1];
-  }
-  return powers;
-}
-
-struct Transforms {
-  explicit Transforms(int64_t n) : result(n - kTaps + 1) {
-    // These round several times less than the usual 1 and 2.
-    SmallVector<double> points = {0, 0.625, -0.625, 1.5, -1.5};
-    if (n == 4)
-      points = {0, 1, -1};
-    for (double point : points) {
-      auto others = llvm::filter_to_vector(
-          points, [&](double other) { return other != point; });
-      double scale = 1;
-      for (double other : others)
-        scale /= point - other;
-      input.push_back(expand(others));
-      filter.push_back({scale, scale * point, scale * point * point});
-      for (auto [power, row] : llvm::enumerate(result))
-        row.push_back(std::pow(point, power));
-    }
-    input.push_back(expand(points));
-    filter.push_back({0, 0, 1});
-    result.back().push_back(1);
-  }
-
-  Coefficients input, filter, result;
-};
-
-/// `matrix` times the vector that `get` gives. Missing coefficients are zero.
-void transform(KernelBuilder &b, const Coefficients &matrix,
-               function_ref<Value(int64_t)> get,
-               function_ref<void(int64_t, Value)> put) {
-  Values terms;
-  for (int64_t i : llvm::seq(std::ssize(matrix.back())))
-    terms.push_back(get(i));
-  for (auto [i, row] : llvm::enumerate(matrix)) {
-    std::optional<Expr> sum;
-    for (int64_t j : llvm::reverse(llvm::seq(std::ssize(row))))
-      if (Expr term(b, terms[j]); row[j] != 0)
-        sum = sum ? fma(term, row[j], *sum) : term * row[j];
-    put(i, sum->value());
-  }
-}
-
-/// Transforms a square along both dimensions.
-void transformSquare(KernelBuilder &b, const Coefficients &matrix,
-                     int64_t lanes, function_ref<Value(Index, Index)> get,
-                     function_ref<void(Index, Index, Value)> put) {
-  int64_t from = std::ssize(matrix.back()), to = std::ssize(matrix);
-  Buffer half = b.allocate(b.getF32Type(), to * from * lanes);
-  auto locate = [&](const Index &y, const Index &x) {
-    return (y * from + x) * lanes + b.lane(lanes);
-  };
-  b.forEach(from, [&](const Index &x) {
-    transform(
-        b, matrix, [&](int64_t y) { return get(y, x); },
-        [&](int64_t y, Value value) { b.store(half, locate(y, x), value); });
-  });
-  b.forEach(to, [&](const Index &y) {
-    transform(
-        b, matrix, [&](int64_t x) { return b.load(half, locate(y, x)); },
-        [&](int64_t x, Value value) { put(y, x, value); });
-  });
+Expr sumLanes(KernelBuilder &b, Value vector) {
+  int64_t half = getLanes(vector) / 2;
+  if (half == 0)
+    return {b, vector};
+  Expr low(b, b.takeLanes(vector, 0, half));
+  return sumLanes(b, (low + Expr(b, b.takeLanes(vector, half, half))).value());
 }
 
 SmallVector<int64_t, 4> countTiles(ConvolutionOp op, int64_t size) {
@@ -133,10 +69,32 @@ public:
   void emit(Evaluator &evaluator, Grid &grid);
 
 private:
-  void transformInput(Evaluator &evaluator, const Index &tile,
-                      const Matrix &left);
-  void transformResult(Evaluator &evaluator, const Index &tile,
-                       const Span &someColumns, const Matrix &sums);
+  /// The results of `tile` that lie in the tensor, along height or width.
+  Span getExtent(KernelBuilder &b, const Index &tile, int64_t axis) const;
+  /// An input pixel of the tile, and a result's, as rows of a matrix.
+  Index inPatch(const Index &y, const Index &x) const { return y * n + x; }
+  Index inTile(const Index &y, const Index &x) const { return y * m + x; }
+
+  /// Copies the inputs of `tile`, with their padding, into a row of `patch` for
+  /// each pixel. Each pixel's energy goes to `energies`, if that is given.
+  void copyPatch(Evaluator &evaluator, const Index &tile, const Matrix &patch,
+                 const Buffer *energies = nullptr);
+  /// Whether the transforms would make an error that some result cannot bear.
+  Expr isUneven(KernelBuilder &b, const Index &tile, const Matrix &patch,
+                const Buffer &energies) const;
+  void transformInput(KernelBuilder &b, const Index &tile, const Matrix &patch,
+                      const Matrix &left) const;
+  // Both give a panel of a tile's results, in a row of `pixels` for each pixel.
+  void transformResult(KernelBuilder &b, const Index &tile, const Matrix &sums,
+                       const Matrix &pixels) const;
+  void sumDirectly(KernelBuilder &b, const Matrix &patch,
+                   const WinogradFilters &filters, const Index &panel,
+                   const Matrix &pixels) const;
+  void storeResults(Evaluator &evaluator, const Index &tile, const Index &panel,
+                    const Matrix &pixels);
+  int64_t getResultLanes() const {
+    return tileVectors % 2 == 0 ? 2 * lanes : lanes;
+  }
 
   ConvolutionOp op;
   ConvDimensionNumbersAttr dims;
@@ -146,66 +104,163 @@ private:
   Transforms transforms;
 };
 
-void Winograd::transformInput(Evaluator &evaluator, const Index &tile,
-                              const Matrix &left) {
+Span Winograd::getExtent(KernelBuilder &b, const Index &tile,
+                         int64_t axis) const {
+  return b.cut(shapeOf(result)[dims.getOutputSpatialDimensions()[axis]], m,
+               delinearize(tile, tiles)[1 + axis]);
+}
+
+void Winograd::copyPatch(Evaluator &evaluator, const Index &tile,
+                         const Matrix &patch, const Buffer *energies) {
   KernelBuilder &b = evaluator.getBuilder();
   Point corner = delinearize(tile, tiles);
   SmallVector<int64_t> low = op.getLowPadding();
-  b.forEachChunk(getDepth(), 2 * lanes, [&](const Index &first, int64_t count) {
-    Index channel = first + b.lane(count);
-    auto get = [&](const Index &y, const Index &x) {
-      Point point(op.getType().getRank(), channel);
-      point[dims.getInputBatchDimension()] = corner[0];
-      place(point, dims.getInputSpatialDimensions(),
-            {corner[1] * m + y - low[0], corner[2] * m + x - low[1]});
-      return evaluator.getOr(op.getLhs(), point, b.zero(sumType));
+  int64_t chunks = getDepth() / lanes, rest = getDepth() % lanes;
+  b.foldPoints({n, n}, {}, [&](const Point &pixel, ValueRange) {
+    Point point(op.getType().getRank());
+    point[dims.getInputBatchDimension()] = corner[0];
+    place(
+        point, dims.getInputSpatialDimensions(),
+        {corner[1] * m + pixel[0] - low[0], corner[2] * m + pixel[1] - low[1]});
+    Index row = inPatch(pixel[0], pixel[1]);
+    auto copyChunk = [&](const Index &first, int64_t count, ValueRange sum) {
+      Index channel = first + b.lane(count);
+      point[dims.getInputFeatureDimension()] = channel;
+      Value inputs =
+          b.splat(evaluator.getOr(op.getLhs(), point, b.zero(sumType)), count);
+      patch.store(b, row, channel, inputs);
+      inputs = b.widen(inputs, lanes, b.zero(sumType));
+      return Values{multiplyAdd(b, inputs, inputs, sum[0])};
     };
-    transformSquare(b, transforms.input, count, get,
-                    [&](const Index &y, const Index &x, Value value) {
-                      left.store(b, tile, (y * n + x) * getDepth() + channel,
-                                 value);
-                    });
+    Values squares = b.fold(chunks, b.splat(b.zero(sumType), lanes),
+                            [&](const Index &chunk, ValueRange sum) {
+                              return copyChunk(chunk * lanes, lanes, sum);
+                            });
+    if (rest != 0)
+      squares = copyChunk(chunks * lanes, rest, squares);
+    if (energies)
+      b.store(*energies, row, sumLanes(b, squares[0]).value());
+    return Values();
   });
 }
 
-void Winograd::transformResult(Evaluator &evaluator, const Index &tile,
-                               const Span &someColumns, const Matrix &sums) {
-  KernelBuilder &b = evaluator.getBuilder();
-  int64_t width = getPanelColumns();
-  Buffer pixels = b.allocate(sumType, m * m * width);
-  auto locate = [&](const Index &y, const Index &x, const Index &column) {
-    return (y * m + x) * width + column;
+Expr Winograd::isUneven(KernelBuilder &b, const Index &tile,
+                        const Matrix &patch, const Buffer &energies) const {
+  // This divides the number of pixels, as n is even.
+  constexpr int64_t kLanes = 4;
+  Expr parts(b, b.load(energies, b.lane(kLanes)));
+  for (int64_t first = kLanes; first < n * n; first += kLanes)
+    parts = parts + Expr(b, b.load(energies, first + b.lane(kLanes)));
+  Expr total = sumLanes(b, parts.value());
+
+  // Lanes take a row of windows. Those past the tensor's edge do not count.
+  Expr enough(b, b.splat((total * (1 / kMostEnergyRatio)).value(), m));
+  Value isWanted =
+      b.isInside(getExtent(b, tile, 1).begin + b.lane(m),
+                 shapeOf(result)[dims.getOutputSpatialDimensions()[1]]);
+  Span someRows = getExtent(b, tile, 0);
+  auto addRow = [&](const Index &y, ValueRange found) {
+    Expr window = enough.like(0);
+    for (int64_t tap : llvm::seq(kTaps * kTaps)) {
+      Index pixel = inPatch(y - someRows.begin + tap / kTaps, tap % kTaps);
+      window = window + Expr(b, b.load(energies, pixel + b.lane(m)));
+    }
+    Expr isDim(b, b.both(isWanted, (window < enough).value()));
+    return Values{(Expr(b, found[0]) | anyLane(isDim)).value()};
   };
-  int64_t count = tileVectors % 2 == 0 ? 2 * lanes : lanes;
+  auto findDimWindow = [&] {
+    return b.fold(someRows, (~(total < kInfinity)).value(), addRow);
+  };
+  auto findNonzero = [&] {
+    return b.foldPoints({n * n, getDepth()}, b.zero(b.getI1Type()),
+                        [&](const Point &at, ValueRange found) {
+                          Expr input(b, patch.load(b, at[0], at[1]));
+                          return Values{
+                              (Expr(b, found[0]) | (input != 0)).value()};
+                        });
+  };
+  return {b, b.choose((total < kLeastEnergy).value(), findNonzero,
+                      findDimWindow)[0]};
+}
+
+void Winograd::transformInput(KernelBuilder &b, const Index &tile,
+                              const Matrix &patch, const Matrix &left) const {
+  b.forEachChunk(getDepth(), 2 * lanes, [&](const Index &first, int64_t count) {
+    Index channel = first + b.lane(count);
+    transformSquare(
+        b, transforms.input, count,
+        [&](const Index &y, const Index &x) {
+          return patch.load(b, inPatch(y, x), channel);
+        },
+        [&](const Index &y, const Index &x, Value value) {
+          left.store(b, tile, inPatch(y, x) * getDepth() + channel, value);
+        });
+  });
+}
+
+void Winograd::transformResult(KernelBuilder &b, const Index &tile,
+                               const Matrix &sums, const Matrix &pixels) const {
+  int64_t width = getPanelColumns(), count = getResultLanes();
   b.forEach(width / count, [&](const Index &chunk) {
     Index column = chunk * count + b.lane(count);
     transformSquare(
         b, transforms.result, count,
         [&](const Index &y, const Index &x) {
-          return sums.load(b, tile, (y * n + x) * width + column);
+          return sums.load(b, tile, inPatch(y, x) * width + column);
         },
         [&](const Index &y, const Index &x, Value value) {
-          b.store(pixels, locate(y, x, column), value);
+          pixels.store(b, inTile(y, x), column, value);
         });
   });
+}
 
-  Point corner = delinearize(tile, tiles), point(op.getType().getRank());
-  ArrayRef<int64_t> spatial = dims.getOutputSpatialDimensions();
-  point[dims.getOutputBatchDimension()] = corner[0];
-  b.forEach(b.cut(shapeOf(op)[spatial[0]], m, corner[1]), [&](const Index &y) {
-    b.forEach(
-        b.cut(shapeOf(op)[spatial[1]], m, corner[2]), [&](const Index &x) {
-          place(point, spatial, {y, x});
-          b.forEachChunk(
-              someColumns, count, [&](const Index &first, int64_t size) {
-                point.back() = first + b.lane(size);
-                Value sum =
-                    b.load(pixels, locate(y - corner[1] * m, x - corner[2] * m,
-                                          point.back() - someColumns.begin));
-                evaluator.define(result, [=](ArrayRef<Index>) { return sum; });
-                evaluator.storeResults(point, shapeOf(result));
-              });
-        });
+void Winograd::sumDirectly(KernelBuilder &b, const Matrix &patch,
+                           const WinogradFilters &filters, const Index &panel,
+                           const Matrix &pixels) const {
+  // Registers hold a row of the tile, with the vectors of each pixel together.
+  Values zeros(m * tileVectors, b.splat(b.zero(sumType), lanes));
+  auto getColumn = [&](int64_t i) {
+    return i % tileVectors * lanes + b.lane(lanes);
+  };
+  b.forEach(m, [&](const Index &y) {
+    auto addTap = [&](const Index &tap, ValueRange totals) {
+      Matrix weights = filters.getTap(panel, tap);
+      Index first = inPatch(y + tap / kTaps, tap % kTaps);
+      Values sums =
+          b.fold(getDepth(), zeros, [&](const Index &step, Values values) {
+            for (auto [i, sum] : llvm::enumerate(values))
+              sum = multiplyAdd(b, patch.load(b, first + i / tileVectors, step),
+                                weights.load(b, step, getColumn(i)), sum);
+            return values;
+          });
+      for (auto [sum, total] : llvm::zip_equal(sums, totals))
+        sum = (Expr(b, sum) + Expr(b, total)).value();
+      return sums;
+    };
+    for (auto [i, sum] : llvm::enumerate(b.fold(kTaps * kTaps, zeros, addTap)))
+      pixels.store(b, inTile(y, i / tileVectors), getColumn(i), sum);
+  });
+}
+
+void Winograd::storeResults(Evaluator &evaluator, const Index &tile,
+                            const Index &panel, const Matrix &pixels) {
+  KernelBuilder &b = evaluator.getBuilder();
+  Span someRows = getExtent(b, tile, 0), across = getExtent(b, tile, 1);
+  Span someColumns = b.cut(columns, getPanelColumns(), panel);
+  Point point(op.getType().getRank());
+  point[dims.getOutputBatchDimension()] = delinearize(tile, tiles)[0];
+  b.forEach(someRows, [&](const Index &y) {
+    b.forEach(across, [&](const Index &x) {
+      place(point, dims.getOutputSpatialDimensions(), {y, x});
+      Index pixel = inTile(y - someRows.begin, x - across.begin);
+      b.forEachChunk(
+          someColumns, getResultLanes(), [&](const Index &first, int64_t size) {
+            point.back() = first + b.lane(size);
+            Value sum = pixels.load(b, pixel, point.back() - someColumns.begin);
+            evaluator.define(result, [=](ArrayRef<Index>) { return sum; });
+            evaluator.storeResults(point, shapeOf(result));
+          });
+    });
   });
 }
 
@@ -224,16 +279,37 @@ void Winograd::emit(Evaluator &evaluator, Grid &grid) {
   int64_t width = getPanelColumns();
   Matrix left = Matrix::allocate(b, sumType, someTiles, batches * getDepth());
   Matrix sums = Matrix::allocate(b, sumType, someTiles, batches * width);
-  b.forEach(someTiles,
-            [&](const Index &tile) { transformInput(evaluator, tile, left); });
+  Matrix patch = Matrix::allocate(b, sumType, n * n, getDepth());
+  Matrix pixels = Matrix::allocate(b, sumType, m * m, width);
+  Buffer energies = b.allocate(sumType, n * n);
+  Buffer unevenTiles = b.allocate(b.getI8Type(), blockRows);
+  b.forEach(someTiles, [&](const Index &tile) {
+    copyPatch(evaluator, tile, patch, &energies);
+    transformInput(b, tile, patch, left);
+    b.store(unevenTiles, tile - someTiles.begin,
+            isUneven(b, tile, patch, energies).resize(8).value());
+  });
+
+  WinogradFilters filters(
+      b, evaluator.locate(right, Point(typeOf(right).getRank()))->first,
+      getStoredType(cast<BlockArgument>(right)));
   Multiplier multiplier(evaluator, *this);
   b.forEach(b.cut(getPanels(), share, group[0]), [&](const Index &panel) {
     b.forEach(batches, [&](const Index &position) {
       multiplier.multiply(position, left.skipColumns(position * getDepth()),
                           someTiles, panel, sums.skipColumns(position * width));
     });
+    Expr hasUnevenFilter(b, filters.hasUnevenFilter(panel));
     b.forEach(someTiles, [&](const Index &tile) {
-      transformResult(evaluator, tile, b.cut(columns, width, panel), sums);
+      Expr isUnevenTile(b, b.load(unevenTiles, tile - someTiles.begin));
+      Expr isDirect = hasUnevenFilter | (isUnevenTile != 0);
+      b.when((~isDirect).value(),
+             [&] { transformResult(b, tile, sums, pixels); });
+      b.when(isDirect.value(), [&] {
+        copyPatch(evaluator, tile, patch);
+        sumDirectly(b, patch, filters, panel, pixels);
+      });
+      storeResults(evaluator, tile, panel, pixels);
     });
   });
 }
@@ -272,37 +348,6 @@ int64_t chooseWinogradWindow(ConvolutionOp op) {
 void emitWinograd(Evaluator &evaluator, Grid &grid, ConvolutionOp op,
                   const Machine &machine, int64_t window) {
   Winograd(op, machine, window).emit(evaluator, grid);
-}
-
-void emitWinogradFilters(Evaluator &evaluator, Grid &grid) {
-  KernelBuilder &b = evaluator.getBuilder();
-  RankedTensorType type = typeOf(evaluator.getDispatch().getResult(0));
-  auto layout = cast<fusion::LayoutAttr>(type.getEncoding());
-  // Panels, then the window, then the depth.
-  ArrayRef<int64_t> order = layout.getOrder();
-  Transforms transforms(layout.getWindow());
-  Point point(type.getRank());
-  auto at = [&](const Index &y, const Index &x) {
-    place(point, order.slice(1, 2), {y, x});
-    return point;
-  };
-  int64_t columns = type.getDimSize(order[0]);
-  Span steps = grid.share(b, type.getDimSize(order[3]), 20.0 * columns);
-  b.forEachChunk(
-      columns, b.getWidth(b.getF32Type()),
-      [&](const Index &first, int64_t count) {
-        b.forEach(steps, [&](const Index &step) {
-          place(point, {order[0], order[3]}, {first + b.lane(count), step});
-          transformSquare(
-              b, transforms.filter, count,
-              [&](const Index &y, const Index &x) {
-                return evaluator.get(evaluator.getOutputs()[0], at(y, x));
-              },
-              [&](const Index &y, const Index &x, Value value) {
-                evaluator.storeResult(0, at(y, x), value);
-              });
-        });
-      });
 }
 
 } // namespace weir::codegen::cpu
