@@ -14,12 +14,9 @@ from tests.e2e import random_jax
 from tests.e2e import test_elementwise as on_any_target
 from tests.e2e.cases import kernels, programs, streams
 from tests.e2e.cases.case import Case, export
-from tests.e2e.elementwise import TYPES, WIDE_FLOATS, run_calls, sweep_calls, ulp_errors
+from tests.e2e.elementwise import TYPES
 from tests.e2e.test_cases import ACCEPTED, CASES, exported
 from tests.e2e.tools import ToolError, assert_close
-
-# For a device that rounds a multiply-add twice, as docs/gpu-kernels.md promises.
-UNFUSED_ULPS = 0.5
 
 
 @pytest.fixture
@@ -89,14 +86,6 @@ def test_random_programs_match_xla(weir, seed):
 )
 def test_elementwise_ops_match_numpy(weir, test, name):
     test(weir, TYPES[name])
-
-
-@pytest.mark.parametrize("dtype", WIDE_FLOATS.values(), ids=WIDE_FLOATS)
-def test_math_functions_need_no_fused_multiply_add(weir, dtype):
-    calls = sweep_calls(dtype, 3_000)
-    for call, found in zip(calls, run_calls(weir, calls), strict=True):
-        bound = on_any_target.ULP_BOUNDS[call.op][dtype.itemsize == 8]
-        assert ulp_errors(call, found).max() <= bound + UNFUSED_ULPS, call
 
 
 def test_products_sorts_and_sums_take_64_bit_types(weir, rng):

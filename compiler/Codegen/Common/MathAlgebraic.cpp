@@ -15,12 +15,21 @@ Expr reduceRemainder(const Expr &rest, const Expr &divisor, int quotientBits) {
   Expr gap = (rest.bits() >> mantissaBits) - (divisor.bits() >> mantissaBits);
   Expr shift = atLeast(gap - quotientBits, 0);
   Expr scaled = (divisor.bits() + (shift << mantissaBits)).asFloat();
-  // The quotient may round up to a whole number. The sign bit of what is left
-  // shows that, even when it has been flushed.
-  Expr quotient = emit<math::TruncOp>(rest / scaled);
-  Expr overshot = exactFma(-quotient, scaled, rest).bits() < 0;
-  quotient = select(overshot, quotient - 1, quotient);
-  return select(rest < divisor, rest, exactFma(-quotient, scaled, rest));
+  // The low bits of a tiny divisor are subnormal. A device that builds the
+  // exact fma from halves could flush them, so both operands are first made
+  // larger.
+  double magnifier = std::ldexp(1.0, 2 * mantissaBits);
+  Expr isSmall = scaled < 1;
+  auto magnify = [&](const Expr &x) {
+    return select(isSmall, x * magnifier, x);
+  };
+  Expr x = magnify(rest), y = magnify(scaled);
+  // The quotient may round up to a whole number.
+  Expr quotient = emit<math::TruncOp>(x / y);
+  quotient = select(exactFma(-quotient, y, x) < 0, quotient - 1, quotient);
+  Expr left = exactFma(-quotient, y, x);
+  return select(rest < divisor, rest,
+                select(isSmall, left * (1 / magnifier), left));
 }
 
 /// The value in every lane of `x`, if it is a constant other than NaN.

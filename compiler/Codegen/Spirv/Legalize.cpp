@@ -3,6 +3,7 @@
 // more than the means to store them.
 
 #include "compiler/Codegen/Common/Conversions.h"
+#include "compiler/Codegen/Spirv/CorrectRounding.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -124,6 +125,10 @@ Expr roundToWhole(Operation *op, const Expr &x) {
 /// What replaces the results of `op`, or nothing if it is legal.
 Exprs rewrite(ImplicitLocOpBuilder &b, Operation *op) {
   auto operand = [&](unsigned index) { return Expr(b, op->getOperand(index)); };
+  if (isa<arith::DivFOp>(op))
+    return {divideCorrectly(operand(0), operand(1))};
+  if (isa<math::SqrtOp>(op))
+    return {sqrtCorrectly(operand(0))};
   if (isa<math::CopySignOp>(op))
     return {copySign(operand(0), operand(1))};
   if (isa<math::CountLeadingZerosOp>(op))

@@ -81,6 +81,11 @@ Id compareFloats(Writer &w, arith::CmpFOp op, Operands operands) {
              : w.compute(found->second, type, operands);
 }
 
+/// Narrower floats are held as integers.
+bool isWideFloat(Type type) {
+  return isa<FloatType>(getElementTypeOrSelf(type)) && getWidth(type) >= 32;
+}
+
 } // namespace
 
 unsigned getWidth(Type type) {
@@ -92,7 +97,7 @@ Id Scalars::getType(Type type) {
   unsigned width = getWidth(type);
   if (width == 1)
     return w.getBool();
-  if (isa<FloatType>(getElementTypeOrSelf(type)) && width >= 32)
+  if (isWideFloat(type))
     return w.getFloat(width);
   return width == 64 ? u64 : u32;
 }
@@ -103,8 +108,50 @@ Id Scalars::getConstant(TypedAttr element) {
                     : cast<IntegerAttr>(element).getValue();
   if (bits.getBitWidth() == 1)
     return w.getConstant(bits.isOne());
-  return w.getConstant(getType(element.getType()), bits.getBitWidth(),
-                       bits.getZExtValue());
+  Id id = w.getConstant(getType(element.getType()), bits.getBitWidth(),
+                        bits.getZExtValue());
+  if (isWideFloat(element.getType()))
+    floatConstants[id] = real;
+  return id;
+}
+
+// Whatever the execution mode, lavapipe takes x * 0 for 0 and x + 0 for x. That
+// zero may be one that it derives, as from 1 - 1, from an unrolled loop or from
+// an integer. So the only floats that a driver may know are normal constants,
+// infinities and NaN, in arithmetic whose result it cannot know.
+
+Id Scalars::hideBits(Id bits, unsigned width) {
+  return width == 64
+             ? w.compute(Op::OpBitwiseXor, u64,
+                         {bits, w.compute(Op::OpUConvert, u64, {hiddenZero})})
+             : w.compute(Op::OpBitwiseXor, u32, {bits, hiddenZero});
+}
+
+Id Scalars::hideConstant(Id value) {
+  FloatAttr constant = floatConstants.lookup(value);
+  if (!constant)
+    return value;
+  APInt bits = constant.getValue().bitcastToAPInt();
+  unsigned width = bits.getBitWidth();
+  Id integer = w.getConstant(w.getInteger(width), width, bits.getZExtValue());
+  return w.compute(Op::OpBitcast, w.getFloat(width),
+                   {hideBits(integer, width)});
+}
+
+SmallVector<Word, 3> Scalars::hideOperands(Operation *op, Operands operands) {
+  bool isSelect = isa<arith::SelectOp>(op);
+  Type from = op->getOperand(0).getType();
+  if (!isSelect && !isWideFloat(from))
+    return {hideBits(operands[0].value, getWidth(from))};
+  bool mayKnowResult = isSelect || llvm::all_of(operands, [&](Word operand) {
+                         return floatConstants.contains(operand.value);
+                       });
+  return llvm::map_to_vector<3>(operands, [&](Word operand) -> Word {
+    FloatAttr constant = floatConstants.lookup(operand.value);
+    bool mayBeZero = constant && (constant.getValue().isZero() ||
+                                  constant.getValue().isDenormal());
+    return mayKnowResult || mayBeZero ? hideConstant(operand.value) : operand;
+  });
 }
 
 Id Scalars::resize(Id value, unsigned from, unsigned to, bool isSigned) {
@@ -133,6 +180,11 @@ Id Scalars::resize(Id value, unsigned from, unsigned to, bool isSigned) {
 
 Id Scalars::translateLane(Operation *op, Operands operands) {
   Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
+  SmallVector<Word, 3> hidden;
+  if (isWideFloat(to)) {
+    hidden = hideOperands(op, operands);
+    operands = hidden;
+  }
   Id type = getType(to), first = operands.front().value;
   if (isa<arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp,
           arith::IndexCastUIOp>(op))
@@ -161,21 +213,15 @@ Id Scalars::translateLane(Operation *op, Operands operands) {
   }
 
   StringRef name = op->getName().getStringRef();
-  if (auto found = kFunctions.find(name); found != kFunctions.end())
-    return w.call(found->second, type, operands);
   const auto &table = getWidth(to) == 1 ? kLogicalInstructions : kInstructions;
-  auto found = table.find(name);
-  if (found == table.end())
-    return 0;
-  if (!isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(op))
-    return w.compute(found->second, type, operands);
-  // Whatever the execution mode, lavapipe takes x * 0 for 0 and x + 0 for x.
-  SmallVector<Word, 2> hidden(operands);
-  for (Word &operand : hidden)
-    if (operand == w.getConstant(type, getWidth(to), 0))
-      operand = w.compute(Op::OpConvertUToF, type, {hiddenZero});
-  Id result = w.compute(found->second, type, hidden);
-  w.decorate(result, {spv::Decoration::NoContraction});
+  Id result = 0;
+  if (auto function = kFunctions.find(name); function != kFunctions.end())
+    result = w.call(function->second, type, operands);
+  else if (auto instruction = table.find(name); instruction != table.end())
+    result = w.compute(instruction->second, type, operands);
+  if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp,
+          math::FmaOp>(op))
+    w.decorate(result, {spv::Decoration::NoContraction});
   return result;
 }
 

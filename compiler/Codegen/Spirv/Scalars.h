@@ -20,11 +20,21 @@ protected:
   /// One lane of an elementwise op, or zero if the op is unknown.
   Id translateLane(Operation *op, Operands operands);
   Id resize(Id value, unsigned from, unsigned to, bool isSigned);
+  /// `value` in a form that a driver cannot fold, if it is a float constant.
+  Id hideConstant(Id value);
 
   Writer w;
   Id u32 = w.getInteger(32), u64 = w.getInteger(64);
   /// Holds zero, but is not a constant.
   Id hiddenZero = 0;
+
+private:
+  /// The same integer, which a driver cannot take for a constant.
+  Id hideBits(Id bits, unsigned width);
+  /// The operands of an op whose result is a float.
+  SmallVector<Word, 3> hideOperands(Operation *op, Operands operands);
+
+  DenseMap<Id, FloatAttr> floatConstants;
 };
 
 } // namespace weir::codegen::spirv

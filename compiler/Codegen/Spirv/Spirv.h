@@ -7,6 +7,9 @@
 
 namespace weir::codegen::spirv {
 
+/// Makes predicates of the branches that are nested too deeply for a driver.
+void flattenBranches(ModuleOp kernel);
+
 /// Has aligned vectors loaded and stored as integers of up to 64 bits.
 void packAccesses(ModuleOp kernel);
 

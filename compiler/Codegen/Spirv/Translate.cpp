@@ -43,6 +43,8 @@ private:
   Id getOne(Value scalar) { return ids.at(scalar).front(); }
   /// The lanes of all the values in a row.
   Ids flatten(ValueRange values);
+  /// The same with float constants hidden, for a phi or a store.
+  Ids flattenHidden(ValueRange values);
   Ids flattenTypes(ValueRange values);
   void define(ValueRange values, ArrayRef<Id> lanes);
 
@@ -81,6 +83,11 @@ Ids Translator::flatten(ValueRange values) {
   for (Value value : values)
     lanes.append(ids.at(value));
   return lanes;
+}
+
+Ids Translator::flattenHidden(ValueRange values) {
+  return llvm::map_to_vector<4>(flatten(values),
+                                [&](Id lane) { return hideConstant(lane); });
 }
 
 Ids Translator::flattenTypes(ValueRange values) {
@@ -220,7 +227,7 @@ Ids Translator::translate(LLVM::LoadOp op) {
 
 void Translator::translate(LLVM::StoreOp op) {
   Type type = op.getValue().getType();
-  SmallVector<Word> lanes(ArrayRef(ids.at(op.getValue())));
+  auto lanes = llvm::to_vector_of<Word>(flattenHidden(op.getValue()));
   if (isShared(op.getAddr())) {
     for (auto [lane, value] : llvm::enumerate(lanes))
       w.run(Op::OpStore, {getSharedElement(op.getAddr(), type, lane), value});
@@ -289,7 +296,7 @@ void Translator::translateLoop(ArrayRef<Id> inits, ValueRange arguments,
 
 Ids Translator::translate(scf::ForOp op) {
   Value counter = op.getInductionVar();
-  Ids inits = flatten(op.getInitArgs());
+  Ids inits = flattenHidden(op.getInitArgs());
   inits.insert(inits.begin(), getOne(op.getLowerBound()));
   auto test = [&] {
     return w.compute(Op::OpSLessThan, w.getBool(),
@@ -311,7 +318,7 @@ Ids Translator::translate(scf::WhileOp op) {
     define(op.getAfterArguments(), ArrayRef(operands).drop_front());
     return operands.front();
   };
-  translateLoop(flatten(op.getInits()), op.getBeforeArguments(), test,
+  translateLoop(flattenHidden(op.getInits()), op.getBeforeArguments(), test,
                 [&] { return translate(*op.getAfterBody()); });
   return flatten(op.getAfterArguments());
 }
@@ -399,7 +406,7 @@ Ids Translator::translate(Block &block) {
     else
       define(op.getResults(), lanes);
   }
-  return flatten(block.getTerminator()->getOperands());
+  return flattenHidden(block.getTerminator()->getOperands());
 }
 
 FailureOr<Shader> Translator::run() && {

@@ -59,6 +59,7 @@ public:
     std::vector<gpu::KernelCode> kernels =
         gpu::emitKernels(module, gpu::Backend(), executable);
     auto shaders = compileEach<Shader>(module, kernels.size(), [&](size_t i) {
+      flattenBranches(*kernels[i].module);
       packAccesses(*kernels[i].module);
       legalize(*kernels[i].module);
       return translate(kernels[i]);

@@ -1,0 +1,160 @@
+//===- CorrectRounding.cpp - IEEE 754's quotients and roots on any device -===//
+// Vulkan lets a quotient or a square root err by a few ULP of f32, even in f64,
+// and promises nothing for huge or tiny divisors. With such a quotient,
+// floor(82 / 41) is 1. So the device's result is only an estimate, made from
+// the operands' significands. Its residual is computed on integers, where it is
+// exact: the products wrap around, but their difference is small.
+
+#include "compiler/Codegen/Spirv/CorrectRounding.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
+
+namespace weir::codegen::spirv {
+namespace {
+
+/// How many bits of a device's quotient or root are sure to be right.
+constexpr int kTrustedBits = 19;
+constexpr int kF32MantissaBits = 23;
+
+/// The significand of `x` as a float in [1, 2).
+Expr getSignificand(const Expr &x) {
+  uint64_t mask = llvm::maxUIntN(x.format().mantissaBits);
+  return ((x.bits() & mask) | x.like(1).bits()).asFloat();
+}
+
+/// A float in [1, 2] as an integer, in units of the last place of 1.
+Expr toUlps(const Expr &x) {
+  FloatFormat format = x.format();
+  return x.bits() - (int64_t{format.bias - 1} << format.mantissaBits);
+}
+
+/// Improves `estimate` until only its last few bits may be wrong, which takes
+/// no step in f32. `getCorrection` must gain `kTrustedBits` each time.
+Expr refine(Expr estimate, function_ref<Expr(const Expr &)> getCorrection) {
+  for (int bits = kTrustedBits; bits + 4 < estimate.format().mantissaBits;
+       bits += kTrustedBits)
+    estimate = estimate + getCorrection(estimate);
+  return atMost(atLeast(estimate, 1), 2);
+}
+
+/// How many ULP the result must move to cancel `residual`, rounded towards
+/// zero. Each ULP cancels the significand whose `reciprocal` is given.
+Expr countUlps(const Expr &residual, const Expr &reciprocal) {
+  // Few GPUs convert 64-bit integers, and the top bits are enough.
+  int dropped = reciprocal.format().mantissaBits - kF32MantissaBits;
+  Expr top = emit<arith::ShRSIOp>(residual, dropped).resize(32);
+  Expr count = top.to<arith::SIToFPOp>(reciprocal.elementType()) *
+               (reciprocal * std::ldexp(1.0, -kF32MantissaBits));
+  return count.to<arith::FPToSIOp>(top.elementType())
+      .to<arith::ExtSIOp>(residual.elementType());
+}
+
+/// `ulps`, moved by one where either condition holds.
+Expr nudge(const Expr &ulps, const Expr &isTooSmall, const Expr &isTooLarge) {
+  return select(isTooSmall, ulps + 1, select(isTooLarge, ulps - 1, ulps));
+}
+
+/// The float whose significand is `ulps`, times two to the integer `exponent`.
+Expr assemble(const Expr &ulps, const Expr &exponent,
+              const FloatFormat &format) {
+  return (ulps + ((exponent + (format.bias - 1)) << format.mantissaBits))
+      .asFloat();
+}
+
+/// Makes every subnormal number normal. It is an even power of two.
+double getSubnormalScale(const FloatFormat &format) {
+  return std::ldexp(1.0, llvm::alignTo(format.mantissaBits, 2));
+}
+
+Expr isPositiveAndFinite(const Expr &x) {
+  return compare(arith::CmpIPredicate::ult, x.bits() - 1,
+                 x.format().largestBits);
+}
+
+/// The reciprocal of `x`, if `x` is a constant power of two.
+std::optional<double> getExactReciprocal(const Expr &x) {
+  Value value = x.value();
+  if (auto broadcast = value.getDefiningOp<vector::BroadcastOp>())
+    value = broadcast.getSource();
+  APFloat constant(0.0);
+  if (!matchPattern(value, m_ConstantFloat(&constant)) ||
+      !constant.getExactInverse(nullptr))
+    return std::nullopt;
+  return 1 / constant.convertToDouble();
+}
+
+/// The ratio of two floats in [1, 2), doubled if it is below 1, in ULP.
+Expr divideSignificands(const Expr &x, const Expr &y) {
+  Expr isLess = x < y, dividend = select(isLess, x + x, x), reciprocal = 1 / y;
+  Expr ulps = toUlps(refine(dividend * reciprocal, [&](const Expr &quotient) {
+    return fma(-quotient, y, dividend) * reciprocal;
+  }));
+  Expr divisor = toUlps(y), shift = isLess.resize(x.width());
+  Expr residual =
+      (toUlps(x) << (shift + x.format().mantissaBits)) - ulps * divisor;
+  Expr count = countUlps(residual, reciprocal);
+  // No quotient lies halfway between two normal floats.
+  Expr twice = (residual - count * divisor) << 1;
+  return nudge(ulps + count, twice > divisor, twice < -divisor);
+}
+
+/// The root of a float in [1, 2), or of twice that if `isDoubled`, in ULP.
+Expr sqrtOfSignificand(const Expr &x, const Expr &isDoubled) {
+  Expr square = select(isDoubled, x + x, x);
+  Expr estimate = emit<math::SqrtOp>(square), slope = 0.5 / estimate;
+  Expr ulps = toUlps(refine(estimate, [&](const Expr &root) {
+    return fma(-root, root, square) * slope;
+  }));
+  Expr wanted =
+      toUlps(x) << (isDoubled.resize(x.width()) + x.format().mantissaBits);
+  ulps = ulps + countUlps(wanted - ulps * ulps, slope);
+  // (n + 1/2)^2 is n^2 + n + 1/4.
+  Expr residual = wanted - ulps * ulps;
+  return nudge(ulps, residual > ulps, residual <= -ulps);
+}
+
+} // namespace
+
+Expr divideCorrectly(const Expr &x, const Expr &y) {
+  if (std::optional<double> reciprocal = getExactReciprocal(y))
+    return x * *reciprocal;
+
+  // If scaling overflows one operand, the quotient is out of range anyway.
+  FloatFormat format = x.format();
+  Expr scale = select((abs(x) < format.minNormal) | (abs(y) < format.minNormal),
+                      getSubnormalScale(format), x.like(1));
+  Expr dividend = abs(x * scale), divisor = abs(y * scale);
+  // The borrow takes one off where the significands' ratio is below 1.
+  Expr exponent = emit<arith::ShRSIOp>(dividend.bits() - divisor.bits(),
+                                       format.mantissaBits);
+  Expr ulps =
+      divideSignificands(getSignificand(dividend), getSignificand(divisor));
+  Expr quotient = select(
+      exponent > format.bias, kInfinity,
+      select(exponent <= -format.bias, 0, assemble(ulps, exponent, format)));
+
+  // Devices get zero, infinity and NaN right, if no reciprocal is flushed.
+  Expr hasOrdinaryDivisor = isPositiveAndFinite(divisor);
+  quotient =
+      select(isPositiveAndFinite(dividend) & hasOrdinaryDivisor, quotient,
+             dividend / select(hasOrdinaryDivisor, 1, divisor));
+  Expr sign = (x.bits() ^ y.bits()) & llvm::minIntN(format.width);
+  return (quotient.bits() | sign).asFloat();
+}
+
+Expr sqrtCorrectly(const Expr &x) {
+  FloatFormat format = x.format();
+  double scale = getSubnormalScale(format);
+  Expr isSubnormal = x < format.minNormal;
+  Expr square = select(isSubnormal, x * scale, x);
+  Expr exponent = (square.bits() >> format.mantissaBits) - format.bias;
+  Expr ulps = sqrtOfSignificand(getSignificand(square), (exponent & 1) != 0);
+  Expr root = assemble(ulps, emit<arith::ShRSIOp>(exponent, 1), format);
+  root = select(isSubnormal, root * (1 / std::sqrt(scale)), root);
+  return select(isPositiveAndFinite(square), root,
+                select(square < 0, kNan, square));
+}
+
+} // namespace weir::codegen::spirv

@@ -1,0 +1,14 @@
+//===- CorrectRounding.h - IEEE 754's quotients and roots on any device ---===//
+
+#pragma once
+
+#include "compiler/Codegen/Common/Expr.h"
+
+namespace weir::codegen::spirv {
+
+/// Both take f32 or f64, and round to nearest. A subnormal operand counts as
+/// zero only on a device that flushes it. A subnormal quotient may be flushed.
+Expr divideCorrectly(const Expr &x, const Expr &y);
+Expr sqrtCorrectly(const Expr &x);
+
+} // namespace weir::codegen::spirv
