@@ -1,11 +1,13 @@
-"""The ops that import rewrites into others, against XLA and NumPy.
+"""The ops that import rewrites into others, against XLA and NumPy, on every target.
 
 Small functions are compiled several to a program, since each program costs two compilers' time.
+For the same reason a test makes one answer and one module, and runs that on each target.
 """
 
 import itertools
 import random
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from jax import lax
 from jax.extend.backend import get_backend, get_compile_options
 
 from build_tools.list_ops import make_page
-from tests.e2e.cases.case import Case, ExportedCase, export
+from tests.e2e.cases.case import export
 from tests.e2e.elementwise import TYPES
 from tests.e2e.tools import ROOT, ToolError, assert_close
 
@@ -41,6 +43,32 @@ def _wide_types():
         yield
 
 
+@pytest.fixture
+def run(weir, request):
+    """Gives a function that compiles a program, and returns its results on each target."""
+    targets = ["cpu", "vulkan"]
+    if (weir.bin.parent / "tests" / "cuda").exists():
+        request.getfixturevalue("cuda_double")
+        targets.append("cuda")
+
+    def run_everywhere(text, *inputs):
+        module = weir.compile(text, "--target", ",".join(targets))
+        return {t: module.run(*inputs, devices=replace(weir, target=t).devices(1)) for t in targets}
+
+    return run_everywhere
+
+
+def assert_all_close(results, expected, tolerance=0):
+    for target, found in results.items():
+        pairs = zip(found, expected, strict=True)
+        found = [y.view(e.dtype) if y.dtype == "V1" else y for y, e in pairs]
+        try:
+            assert_close(found, expected, tolerance, tolerance)
+        except AssertionError as error:
+            error.add_note(f"on {target}")
+            raise
+
+
 def draw(dtype, *shape, seed=0):
     generator, dtype = np.random.default_rng([seed, *shape]), np.dtype(dtype)
     if dtype.kind in "biu" or dtype.name.startswith(("int", "uint")):
@@ -49,15 +77,12 @@ def draw(dtype, *shape, seed=0):
     return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real).astype(dtype)
 
 
-def check(weir, function, *inputs, tolerance=1e-5, platform="cpu"):
+def check(run, function, *inputs, tolerance=1e-5, platform="cpu"):
     """As `lower` prints it, which keeps the CHLO ops that `export` would write out."""
     traced = jax.jit(function, keep_unused=True).trace(*inputs)
     expected = [np.asarray(y) for y in jax.tree.leaves(traced.lower().compile()(*inputs))]
-    found = weir.compile(traced.lower(lowering_platforms=(platform,)).as_text()).run(*inputs)
-    found = [
-        y.view(e.dtype) if y.dtype == "V1" else y for y, e in zip(found, expected, strict=True)
-    ]
-    assert_close(found, expected, tolerance, tolerance)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert_all_close(run(text, *inputs), expected, tolerance)
 
 
 def tolerance_of(dtype):
@@ -65,7 +90,7 @@ def tolerance_of(dtype):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_text_that_jax_does_not_write(weir, name):
+def test_text_that_jax_does_not_write(run, name):
     text = FUNCTIONS[name]
     types = re.findall(r"tensor<((?:\d+x)*)(complex<\w+>|\w+)>", text.split("->")[0])
     inputs = [
@@ -75,10 +100,10 @@ def test_text_that_jax_does_not_write(weir, name):
     backend = get_backend()
     executable = backend.compile_and_load(text, backend.devices()[:1], get_compile_options(1, 1))
     expected = [np.asarray(y) for y in executable.execute(jax.device_put(inputs))]
-    weir.check(ExportedCase(text, {}, inputs, expected, 1e-5, 1e-5))
+    assert_all_close(run(text, *inputs), expected, 1e-5)
 
 
-def test_shapes_as_operands(weir):
+def test_shapes_as_operands(run):
     text = BEYOND_XLA["shapes_as_operands"]
     x, at = np.arange(12, dtype=np.float32).reshape(2, 6), np.int32([1, 2])
     y, padded = x.reshape(3, 4), np.zeros((3, 10), np.float32)
@@ -86,10 +111,10 @@ def test_shapes_as_operands(weir):
     products = sum(np.correlate(np.pad(row, (2, 1)), row) for row in x).reshape(1, 1, 4)
     iota = np.tile(np.arange(4, dtype=np.int32), (3, 1))
     expected = [y, iota, padded, y[1:, 1::2], x[1:, 2:5], y[at], products]
-    assert_close(weir.compile(text).run(x, at), expected)
+    assert_all_close(run(text, x, at), expected)
 
 
-def test_convolution_may_crop_its_dilated_input(weir):
+def test_convolution_may_crop_its_dilated_input(run):
     x, k = draw("f4", 2, 1, 7), draw("f4", 1, 1, 4)
     convolve = partial(
         lax.conv_general_dilated, window_strides=[3], padding=[(-1, 2)], lhs_dilation=[2]
@@ -97,47 +122,48 @@ def test_convolution_may_crop_its_dilated_input(weir):
     spread = np.zeros((2, 15), np.float32)
     spread[:, :13:2] = x[:, 0]
     expected = np.stack([np.correlate(row[1:], k[0, 0])[None, ::3] for row in spread])
-    assert_close(weir.compile(export(convolve, x, k)).run(x, k), [expected], 1e-6, 1e-6)
+    assert_all_close(run(export(convolve, x, k), x, k), [expected], 1e-6)
 
 
-def test_reduction_may_widen_its_input_and_adds_its_initial_value_once(weir):
+def test_reduction_may_widen_its_input_and_adds_its_initial_value_once(run):
     text = BEYOND_XLA["widening_sum"]
-    assert weir.compile(text).run(np.full(30000, 100, np.int8), np.int8(-1)) == [2999999]
+    for found in run(text, np.full(30000, 100, np.int8), np.int8(-1)).values():
+        assert found == [2999999]
 
 
-def test_rng_has_the_distribution_asked_for(weir):
+def test_rng_has_the_distribution_asked_for(run):
     def sample(low, high):
         draw = partial(lax.rng_uniform, shape=(40_000,))
         return draw(low, high), draw(low, high), draw(low.astype(np.int32), high.astype(np.int32))
 
     inputs = np.float32(-3), np.float32(5)
     text = jax.jit(sample).lower(*inputs).as_text().replace("UNIFORM", "NORMAL", 1)
-    normal, uniform, whole = weir.compile(text).run(*inputs)
-    within_one = (abs(normal + 3) < 5).mean()
-    np.testing.assert_allclose([normal.mean(), normal.std(), within_one], [-3, 5, 0.683], 0.03)
-    assert abs(np.corrcoef(normal, uniform)[0, 1]) < 0.02
-    for values in (np.floor(uniform), whole):
-        found, counts = np.unique(values, return_counts=True)
-        assert found.tolist() == list(range(-3, 5))
-        np.testing.assert_allclose(counts, 5000, 0.06)
+    for normal, uniform, whole in run(text, *inputs).values():
+        within_one = (abs(normal + 3) < 5).mean()
+        np.testing.assert_allclose([normal.mean(), normal.std(), within_one], [-3, 5, 0.683], 0.03)
+        assert abs(np.corrcoef(normal, uniform)[0, 1]) < 0.02
+        for values in (np.floor(uniform), whole):
+            found, counts = np.unique(values, return_counts=True)
+            assert found.tolist() == list(range(-3, 5))
+            np.testing.assert_allclose(counts, 5000, 0.06)
 
 
 @pytest.mark.parametrize("algorithm", ["RNG_THREE_FRY", "RNG_PHILOX", "RNG_DEFAULT"])
-def test_random_bits_are_those_of_xla(weir, algorithm):
+def test_random_bits_are_those_of_xla(run, algorithm):
     kinds = [((), "u4"), ((5, 7), "u4"), ((3, 4), "u1"), ((9,), "u2"), ((3, 3), "u8"), ((0,), "u4")]
     algorithm = lax.RandomAlgorithm[algorithm]
 
     def function(key):
         return [lax.rng_bit_generator(key, *kind, algorithm=algorithm) for kind in kinds]
 
-    check(weir, function, np.uint32([7, 0x9E3779B9, 2**32 - 2, 2**32 - 1]))
+    check(run, function, np.uint32([7, 0x9E3779B9, 2**32 - 2, 2**32 - 1]))
 
 
 @pytest.mark.parametrize(
     ("shape", "dtype"),
     [((3, 1), "f4"), ((2, 15), "f8"), ((2, 360), "f4"), ((67,), "f8"), ((2, 4, 5, 6), "f4")],
 )
-def test_fourier_transforms(weir, shape, dtype):
+def test_fourier_transforms(run, shape, dtype):
     lengths = shape[-3:] if len(shape) > 2 else shape[-1:]
 
     def function(x, z):
@@ -146,11 +172,11 @@ def test_fourier_transforms(weir, shape, dtype):
         return [lax.fft(signal, kind, lengths) for signal, kind in kinds]
 
     inputs = draw(dtype, *shape), draw(np.result_type(dtype, 1j), *shape)
-    check(weir, function, *inputs, tolerance=tolerance_of(dtype))
+    check(run, function, *inputs, tolerance=tolerance_of(dtype))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "c16"])
-def test_triangular_systems_in_every_orientation(weir, dtype):
+def test_triangular_systems_in_every_orientation(run, dtype):
     names = ("left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal")
     options = [(a, b, c, a != b, b != c) for a, b, c in itertools.product((False, True), repeat=3)]
 
@@ -159,11 +185,11 @@ def test_triangular_systems_in_every_orientation(weir, dtype):
         return [solve(b if o[0] else b.mT, **dict(zip(names, o, strict=True))) for o in options]
 
     inputs = draw(dtype, 2, 5, 5), draw(dtype, 2, 5, 3)
-    check(weir, function, *inputs, tolerance=tolerance_of(dtype), platform="tpu")
+    check(run, function, *inputs, tolerance=tolerance_of(dtype), platform="tpu")
 
 
 @pytest.mark.parametrize("dtype", ["f4", "c16"])
-def test_factors_match_lapack(weir, dtype):
+def test_factors_match_lapack(run, dtype):
     def function(a, b):
         positive = a @ a.mT.conj() + jnp.eye(6, dtype=dtype)
         factors = jnp.linalg.cholesky(positive), jnp.linalg.cholesky(positive.at[0, 3, 3].set(-1))
@@ -171,18 +197,18 @@ def test_factors_match_lapack(weir, dtype):
         return factors, [lax.linalg.lu(m) for m in (b, b.mT, singular)], jnp.linalg.solve(a, b)
 
     inputs = draw(dtype, 2, 6, 6), draw(dtype, 2, 6, 3)
-    check(weir, function, *inputs, tolerance=tolerance_of(dtype), platform="tpu")
+    check(run, function, *inputs, tolerance=tolerance_of(dtype), platform="tpu")
 
 
-def test_cholesky_reads_and_writes_the_triangle_asked_for(weir):
+def test_cholesky_reads_and_writes_the_triangle_asked_for(run):
     text = BEYOND_XLA["both_triangles"]
     factor = np.tril(draw("f8", 4, 4), -1) + 2 * np.eye(4)
     a = np.where(np.tri(4), factor @ factor.T, np.nan)
-    assert_close(weir.compile(text).run(a, a.T), [factor, factor.T], 1e-14, 1e-14)
+    assert_all_close(run(text, a, a.T), [factor, factor.T], 1e-14)
 
 
-def test_approximate_top_k_is_exact(weir):
-    check(weir, lambda x: (lax.approx_max_k(x, 3), lax.approx_min_k(x, 2, 0)), draw("f4", 5, 40))
+def test_approximate_top_k_is_exact(run):
+    check(run, lambda x: (lax.approx_max_k(x, 3), lax.approx_min_k(x, 2, 0)), draw("f4", 5, 40))
 
 
 COMPLEX_FUNCTIONS = (
@@ -192,13 +218,13 @@ COMPLEX_FUNCTIONS = (
 
 
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
-def test_complex_functions(weir, dtype):
+def test_complex_functions(run, dtype):
     def function(z, w):
         binary = (lax.mul, lax.div, lax.pow, lax.max, lax.min, lax.eq, lax.ne)
         return [getattr(lax, f)(z) for f in COMPLEX_FUNCTIONS.split()], [f(z, w) for f in binary]
 
     z = draw(dtype, 4, 50) * np.array([[1e-3], [0.5], [1], [4]], dtype)
-    check(weir, function, z, draw(dtype, 4, 50, seed=1), tolerance=tolerance_of(dtype))
+    check(run, function, z, draw(dtype, 4, 50, seed=1), tolerance=tolerance_of(dtype))
 
 
 def moves_and_reductions(x, index):
@@ -221,31 +247,31 @@ def moves_and_reductions(x, index):
 @pytest.mark.parametrize(
     "name", ["i1", "i4", "ui4", "ui64", "f8E4M3FN", "f8E5M2FNUZ", "complex<f32>"]
 )
-def test_other_ops_take_rare_types(weir, name):
+def test_other_ops_take_rare_types(run, name):
     x = (draw("i4", 5, 19) % 2 if name[0] == "f" else draw(DTYPES[name], 5, 19)).astype(
         DTYPES[name]
     )
-    check(weir, moves_and_reductions, x, np.int32([3, 0, 4]))
+    check(run, moves_and_reductions, x, np.int32([3, 0, 4]))
 
 
-def test_bitcast_between_widths(weir):
+def test_bitcast_between_widths(run):
     def function(x, y):
         narrow = [lax.bitcast_convert_type(x, to) for to in (np.uint8, np.int16, jnp.int4)]
         return narrow, [lax.bitcast_convert_type(y, np.int32), lax.bitcast_convert_type(x, "u8")]
 
-    check(weir, function, draw("f4", 3, 2), draw("i1", 5, 4))
+    check(run, function, draw("f4", 3, 2), draw("i1", 5, 4))
 
 
-def test_products_of_mixed_types(weir):
+def test_products_of_mixed_types(run):
     pairs = [("i1", "i4"), ("u1", "u4"), ("i1", "f4"), ("f2", "f4"), ("f4", "f8"), ("f4", "c8")]
 
     def function(x):
         return [lax.dot(x.astype(a), x.T.astype(a), preferred_element_type=b) for a, b in pairs]
 
-    check(weir, function, draw("i4", 7, 40) * 20)
+    check(run, function, draw("i4", 7, 40) * 20)
 
 
-def test_empty_tensors_pass_through_every_kind_of_op(weir):
+def test_empty_tensors_pass_through_every_kind_of_op(run):
     def function(x, none, index):
         return (
             none.sum(0),
@@ -263,15 +289,14 @@ def test_empty_tensors_pass_through_every_kind_of_op(weir):
             lax.scan(lambda total, row: (total + row, row), x[0], none),
         )
 
-    check(weir, function, draw("f4", 2, 3), draw("f4", 0, 3), draw("i4", 0))
+    check(run, function, draw("f4", 2, 3), draw("f4", 0, 3), draw("i4", 0))
 
 
-def test_branch_in_a_reduction(weir):
+def test_branch_in_a_reduction(run):
     def larger_magnitude(a, b):
         return lax.cond(abs(a) > abs(b), lambda: a, lambda: b)
 
-    x = draw("f4", 4, 37)
-    weir.check(Case(lambda x: lax.reduce(x, np.float32(0), larger_magnitude, [1]), (x,)))
+    check(run, lambda x: lax.reduce(x, np.float32(0), larger_magnitude, [1]), draw("f4", 4, 37))
 
 
 def mutate(text, choose):
