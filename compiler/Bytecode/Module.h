@@ -19,6 +19,8 @@ struct CompiledTarget {
 /// All that a module file holds.
 struct Module {
   schema::ModuleT metadata;
+  /// JSON that only the Python package reads, or nothing.
+  std::string signatures;
   Blobs blobs;
 };
 

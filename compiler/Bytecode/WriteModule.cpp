@@ -20,7 +20,7 @@ using Pieces = std::vector<StringRef>;
 
 /// Fills in the sizes in `header`, which is the first piece.
 Pieces layOutFile(schema::FileHeader &header, StringRef metadata,
-                  const Blobs &blobs) {
+                  StringRef signatures, const Blobs &blobs) {
   static constexpr std::array<char, schema::kAlignment> kZeros = {};
   Pieces pieces;
   auto appendAt = [&](uint64_t offset, StringRef bytes) {
@@ -32,6 +32,7 @@ Pieces layOutFile(schema::FileHeader &header, StringRef metadata,
   appendAt(0, {reinterpret_cast<const char *>(&header), sizeof(header)});
   appendAt(sizeof(header), metadata);
   header.metadataBytes = metadata.size();
+  appendAt(header.fileBytes, signatures);
   header.blobsOffset = llvm::alignTo(header.fileBytes, schema::kAlignment);
   for (auto [bytes, offset] : blobs.getAll())
     appendAt(header.blobsOffset + offset, bytes);
@@ -56,7 +57,7 @@ Status writeModule(const Module &module, const std::string &path) {
   StringRef metadata(reinterpret_cast<const char *>(builder.GetBufferPointer()),
                      builder.GetSize());
   schema::FileHeader header = {schema::kMagic, schema::kFormatVersion};
-  Pieces pieces = layOutFile(header, metadata, module.blobs);
+  Pieces pieces = layOutFile(header, metadata, module.signatures, module.blobs);
   header.checksum = getChecksum(pieces);
   std::vector<std::span<const std::byte>> parts;
   for (StringRef piece : pieces)

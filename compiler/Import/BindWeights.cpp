@@ -88,6 +88,22 @@ Keys matchRoot(func::FuncOp function, const WeightsFile &file,
                            : Keys();
 }
 
+/// Refuses two arguments with one key, as `p['a.b']` and `p['a']['b']` have.
+LogicalResult checkKeysDiffer(func::FuncOp function, const Keys &keys) {
+  llvm::StringMap<StringRef> names;
+  for (BlockArgument argument : function.getArguments()) {
+    auto key = keys.find(argument);
+    if (key == keys.end())
+      continue;
+    StringRef name = getName(function, argument.getArgNumber());
+    if (auto [first, isNew] = names.try_emplace(key->second, name); !isNew)
+      return function.emitError()
+             << first->second << " and " << name << " both have the key '"
+             << key->second << "'; rename one";
+  }
+  return success();
+}
+
 /// Says how to bind `function` if the keys of `checkpoint` have a prefix that
 /// those of the arguments under `root` lack, or the other way round.
 void adviseOnPrefix(InFlightDiagnostic &error, func::FuncOp function,
@@ -195,6 +211,8 @@ LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files) {
     bool matches = false;
     for (auto function : module.getOps<func::FuncOp>()) {
       Keys found = matchRoot(function, file, *checkpoint);
+      if (failed(checkKeysDiffer(function, found)))
+        return failure();
       matches |= !found.empty();
       keys.insert(found.begin(), found.end());
     }

@@ -80,6 +80,10 @@ std::optional<int> parseCompileOptions(int argc, char **argv,
                  "What the keys in the weights files have before the "
                  "arguments' names, such as transformer.")
       ->type_name("TEXT");
+  app.add_option("--signatures", options.signatures,
+                 "For the Python package: JSON to store in the module, which "
+                 "says how calls nest their arrays")
+      ->type_name("FILE");
   app.add_option("--target", options.targets,
                  "The kinds of device to make kernels for; by default cpu")
       ->type_name("NAME")

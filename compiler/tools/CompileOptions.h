@@ -19,6 +19,8 @@ struct CompileOptions {
   std::vector<NamedPath> inputs;
   std::vector<NamedPath> weights;
   std::string weightsPrefix;
+  /// The file of JSON that the Python package wants in the module, if any.
+  std::string signatures;
   std::string output = "-";
   /// The file that `weir-topology` saved, if any.
   std::string topology;

@@ -9,6 +9,7 @@
 #include "mlir/IR/Verifier.h"
 #include "runtime/base/Spelling.h"
 #include "runtime/base/WriteFile.h"
+#include "runtime/io/File.h"
 #include "runtime/tools/common/Overwrites.h"
 #include "runtime/tools/common/Progress.h"
 #include "llvm/Support/Error.h"
@@ -103,6 +104,8 @@ private:
       files.addWeights(weights.path);
     if (!options.topology.empty())
       files.addInput("the topology", options.topology);
+    if (!options.signatures.empty())
+      files.addInput("the signatures", options.signatures);
     return check(files.addOutput("--output", options.output));
   }
 
@@ -191,6 +194,12 @@ private:
       });
 
     bytecode::Module module;
+    if (!options.signatures.empty()) {
+      auto file = io::MappedFile::open(options.signatures);
+      if (!file.ok())
+        return check(file.status());
+      module.signatures = io::asText((*file)->bytes());
+    }
     buildModule(compiled, plans, module);
     if (verifying &&
         failed(bytecode::verifyHazards(module.metadata, program.getLoc())))

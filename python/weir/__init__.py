@@ -7,10 +7,10 @@ y = model(x).numpy()
 from typing import TypeVar
 
 from weir import _native
-from weir._arrays import Tensor
 from weir._compile import CompileError, compile, export
 from weir._module import Function, Module, Port, load
 from weir._native import Error
+from weir._tensor import Tensor
 
 __all__ = [
     "CompileError",

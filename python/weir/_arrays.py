@@ -1,19 +1,17 @@
-"""Results, and the conversion of other libraries' arrays."""
+"""Element types, and the conversion of other libraries' arrays."""
 
 import re
 import sys
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from weir import _native
 
 Array: TypeAlias = NDArray[Any]
 Dtype: TypeAlias = np.dtype[Any]
-
-DLPACK_CPU = (1, 0)
 
 
 def _to_dtype(element: str) -> Dtype:
@@ -37,72 +35,6 @@ NARROWED: dict[Dtype, Dtype] = {
 
 def describe(dtype: Dtype, shape: tuple[int, ...]) -> str:
     return f"{dtype}[{','.join(map(str, shape))}]"
-
-
-class Tensor:
-    """An array on a device, which may not have been computed yet.
-
-    Pass it to another call, or read it with `numpy()`, `np.asarray` or any library's
-    `from_dlpack`. It never changes, but a call that it is donated to consumes it.
-    """
-
-    __slots__ = ("_handle", "dtype", "shape")
-
-    def __init__(self, handle: _native.Tensor, dtype: Dtype, shape: tuple[int, ...]) -> None:
-        self._handle = handle
-        self.dtype = dtype
-        self.shape = shape
-
-    def wait(self, timeout: float | None = None) -> Self:
-        """Blocks until it has been computed, or raises TimeoutError after that many seconds."""
-        if not self._handle.wait(timeout):
-            raise TimeoutError(f"the result was not ready after {timeout} s; the call goes on")
-        return self
-
-    def numpy(self) -> Array:
-        """Waits, and gives a copy. `np.asarray` gives a read-only view where it can."""
-        array = np.empty(self.shape, self.dtype)
-        self._handle.read(as_bytes(array))
-        return array
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        has_view = not re.match(r"u?int[24]$|float[46]_", self.dtype.name)
-        if copy or not has_view:
-            return np.asarray(self.numpy(), dtype)
-        view = self._handle.view_bytes().view(self.dtype).reshape(self.shape)
-        return np.asarray(view, dtype, copy=copy)
-
-    def __dlpack__(
-        self,
-        *,
-        stream: object = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> object:
-        if dl_device not in (None, DLPACK_CPU):
-            raise BufferError(f"found DLPack device {dl_device}, expected the host's {DLPACK_CPU}")
-        return self.numpy().__dlpack__() if copy else self._handle.to_dlpack()
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CPU
-
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def __int__(self) -> int:
-        return int(self.numpy())
-
-    def __float__(self) -> float:
-        return float(self.numpy())
-
-    def __repr__(self) -> str:
-        try:
-            contents = np.array2string(self.numpy()) if self._handle.wait(1) else "not ready"
-        except _native.Error as error:
-            contents = str(error)
-        separator = "\n" if "\n" in contents else " "
-        return f"<weir.Tensor {describe(self.dtype, self.shape)}:{separator}{contents}>"
 
 
 def as_bytes(array: Array) -> NDArray[np.uint8]:

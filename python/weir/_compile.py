@@ -1,18 +1,21 @@
 """Runs `weir-compile`, in a process of its own so that its LLVM stays clear of JAX's."""
 
+import inspect
 import os
 import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from weir import _arrays, _native, _weights
-from weir._module import Convention, Devices, Image, Module, join_devices
+from weir import _arrays, _matching, _native, _scratch, _signature, _trees, _weights
+from weir._module import Devices, Image, Module, Port, join_devices
+from weir._signature import Constant, Leaf, Node, Signature
+from weir._static import Static
 
 
 class CompileError(_native.Error):
@@ -24,8 +27,14 @@ class CompileError(_native.Error):
 @dataclass(frozen=True)
 class _Program:
     source: str | Path
-    convention: Convention | None = None
-    arrays: Mapping[str, _arrays.Array] | None = None  # The weights that it brings along.
+    signature: Signature | None = None
+    examples: Mapping[str, Any] = field(default_factory=dict)  # By the arguments' names.
+    arrays: Mapping[str, _arrays.Array] = field(default_factory=dict)  # Weights that it brings.
+    narrows: bool = False  # It takes nothing of 64 bits, so weights of 64 bits are narrowed.
+
+    def list_used(self) -> list[str]:
+        """The names of the arrays that it takes, weights included."""
+        return _signature.list_used(*self.signature.parameters.values()) if self.signature else []
 
 
 def _find_compiler() -> str:
@@ -42,26 +51,31 @@ def _find_compiler() -> str:
 
 
 def _read_torch(program: Any, files: _weights.Weights | None) -> _Program:
-    from safetensors.torch import load_file
-
     from weir import _jax, _torch
 
     if files is None:
         raise TypeError("a PyTorch program has its own weights; `weights` may only name files")
-    checkpoint = {key: tensor for path in files.paths for key, tensor in load_file(path).items()}
-    exported, function, arrays = _torch.export(program, checkpoint if files.paths else None)
-    text, layout = exported.mlir_module(), program.call_spec.out_spec
-    convention = _jax.get_convention(exported, text, function)
-    if convention is None:
-        return _Program(text, None, arrays)
+    exported, function, arrays = _torch.export(program, files.read() if files else None)
+    text = exported.mlir_module()
+    used = set(_jax.get_argument_names(text))
 
-    def rebuild(results: Sequence[Any]) -> Any:
-        flat = convention.rebuild(results)
-        return layout.unflatten([flat] if layout.num_leaves == 1 else flat)
+    def make_leaf(name: str, example: Any) -> Node:
+        if sys.modules["torch"].is_tensor(example):
+            return Leaf(name, is_ignored=name not in used)
+        return Constant(name, Static.of(example))
 
-    parameters = dict(convention.parameters)
-    has_weights = parameters.pop(_torch.ROOT) is not None
-    return _Program(text, Convention(parameters, rebuild), arrays if has_weights else None)
+    args, kwargs = program.example_inputs
+    _, *keywords = inspect.signature(function).parameters
+    parameters = {
+        keyword: _signature.describe(keyword, example, make_leaf)
+        for keyword, example in zip(keywords, (*args, *kwargs.values()), strict=True)
+    }
+    layout, flat = program.call_spec.out_spec, _jax.make_results(exported)
+    outputs = layout.unflatten([flat] if layout.num_leaves == 1 else flat)
+    results = _signature.describe("result", outputs, lambda name, _: Leaf(name))
+    has_weights = any(_trees.get_root(name) == _torch.ROOT for name in used)
+    signature, narrows = Signature(parameters, results), _jax.is_narrow(exported)
+    return _Program(text, signature, {}, arrays if has_weights else {}, narrows)
 
 
 def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None) -> _Program:
@@ -85,25 +99,85 @@ def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None)
     function = program if callable(program) else None
     exported = _jax.export(function, examples) if function else program
     text = exported.mlir_module()
-    return _Program(text, _jax.get_convention(exported, text, function))
+    signature, arguments = _jax.get_signature(exported, text, function, examples)
+    return _Program(text, signature, arguments, narrows=_jax.is_narrow(exported))
 
 
-def _gather_weights(weights: Any, programs: Sequence[_Program]) -> _weights.Weights:
-    files = _weights.find_files(weights)
-    if files and files.flags:
-        return files
-    if files is None:
-        arrays, jax = _weights.get_arrays(weights), sys.modules.get("jax")
-        if jax and not jax.config.jax_enable_x64 and all(p.convention for p in programs):
-            arrays = {key: _arrays.narrow(array) for key, array in arrays.items()}
-        return _weights.from_arrays(arrays)
-    arrays = {}
+def _gather_own_weights(programs: Iterable[_Program]) -> _weights.Weights:
+    arrays: dict[str, _arrays.Array] = {}
     for program in programs:
-        for key, array in (program.arrays or {}).items():
+        for key, array in program.arrays.items():
             known = arrays.setdefault(key, array)
             if known is not array and known.tobytes() != array.tobytes():
                 raise ValueError(f"two programs have different weights called '{key}'")
-    return _weights.from_arrays(arrays) if arrays else _weights.Weights()
+    return _weights.from_leaves(arrays) if arrays else _weights.Weights()
+
+
+class _TreeOfWeights:
+    """Weights that came as arrays, and the argument that they stand for in each program."""
+
+    def __init__(self, tree: Any, programs: Mapping[str, _Program]) -> None:
+        self.leaves = _weights.get_leaves(tree)
+        self._inputs: dict[str, set[str]] = {}  # What each program with a match must be left with.
+        roots = []
+        for name, program in programs.items():
+            used = set(program.list_used())
+            if program.signature is None:
+                roots.append("")
+            elif match := _matching.find_argument(tree, self.leaves, program.examples, used):
+                self._inputs[name] = used.difference(match.leaves)
+                if self._inputs[name] != used:
+                    roots.append(match.root)
+                # Calls leave weights out even where the program ignores them.
+                for leaf in _signature.list_leaves(*program.signature.parameters.values()):
+                    leaf.is_ignored &= leaf.name not in match.leaves
+        # With no match at all, the compiler says how the keys differ from the arguments.
+        self.roots = tuple(dict.fromkeys(roots)) if self._inputs else ("",)
+
+    def check(self, name: str, program: _Program, inputs: Sequence[Port]) -> None:
+        """Refuses a function in which the compiler, going by names, bound something else."""
+        names = {port.name for port in inputs}
+        if wrong := sorted(names ^ self._inputs.get(name, names)):
+            raise ValueError(
+                f"the weights cannot be bound to the right argument of {name}, since their keys "
+                f"also match another; see {wrong[0]}, and rename an argument or a key"
+            )
+        if program.signature:
+            return
+        shapes = {key: _matching.get_shape(leaf) for key, leaf in self.leaves.items()}
+        roots = {_trees.get_root(port.name) for port in inputs}
+        roots -= {
+            _trees.get_root(port.name)
+            for port in inputs
+            if shapes.get(_trees.get_key(port.name)) != port.shape
+        }
+        if roots:
+            _matching.refuse_to_choose("an earlier argument", min(roots))
+
+
+def _run_compiler(
+    programs: Mapping[str, _Program], signatures: str, weights: _weights.Weights, flags: list[str]
+) -> bytes:
+    files = [_scratch.Scratch("signatures", [signatures.encode()])] if signatures else []
+    command = [_find_compiler(), *(f"--signatures={file.path}" for file in files), *flags]
+    for index, (name, program) in enumerate(programs.items()):
+        if isinstance(source := program.source, str):
+            files.append(_scratch.Scratch(f"program{index}.mlir", [source.encode()]))
+            source = files[-1].path
+        command.append(f"{name}={source}")
+    files += weights.files
+    done = subprocess.run(
+        [*command, *weights.flags, "-o", "-"],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        pass_fds=[file.descriptor for file in files],
+    )
+    diagnostics = _scratch.relabel(done.stderr.decode(errors="replace").strip(), files)
+    if done.returncode:
+        raise CompileError(diagnostics or f"weir-compile ended with status {done.returncode}")
+    if diagnostics:
+        warnings.warn(diagnostics, stacklevel=3)
+    return done.stdout
 
 
 def _join(words: Any) -> str:
@@ -116,7 +190,7 @@ def export(program: Any, /, *examples: Any, weights: Any = None) -> str:
     A PyTorch program's weights are the arguments under `state_dict`. They are named as in the
     safetensors files `weights`, or else as in the program.
     """
-    source = _read(program, examples, _weights.find_files(weights)).source
+    source = _read(program, examples, _weights.from_files(weights)).source
     return source if isinstance(source, str) else source.read_text(encoding="utf-8")
 
 
@@ -138,8 +212,9 @@ def compile(
         program: A JAX function, jitted or not, or a `torch.nn.Module`, with example arguments. Or,
             without them, a `jax.export.Exported`, a `torch.export.ExportedProgram`, StableHLO text
             or its `Path`; or a dictionary of those by name, as functions that share weights.
-        weights: Binds the argument that they match, which calls then leave out: a tree of arrays,
-            a safetensors file, or a list of files. A PyTorch program needs none.
+        weights: Binds an argument, which calls then leave out. A tree of arrays binds the one that
+            it is the example of. A safetensors checkpoint, or a list of them, binds the first with
+            its keys. A PyTorch program needs none.
         device: Where to run, as in `"cuda:0,cpu:threads=4"`. By default, on as many devices as the
             module needs, of its first target that is available.
         target: The drivers to make kernels for. By default, those in `device`, or else `"cpu"`.
@@ -148,40 +223,29 @@ def compile(
         shard: For each glob of argument names, the axes of `mesh`, as in `{"x": "data,_"}`.
         flags: Further options of `weir-compile`, as in `["--cpu", "x86-64-v3"]`.
     """
-    files = _weights.find_files(weights)
+    bound = _weights.from_files(weights)
     named = program if isinstance(program, Mapping) else {"main": program}
-    programs = {name: _read(each, examples, files) for name, each in named.items()}
-    bound = _gather_weights(weights, list(programs.values()))
+    programs = {name: _read(each, examples, bound) for name, each in named.items()}
+    signatures = {name: each.signature for name, each in programs.items() if each.signature}
+    narrows = all(each.narrows for each in programs.values())
+    tree = None
+    if bound is None:
+        tree = _TreeOfWeights(weights, programs)
+        bound = _weights.from_leaves(tree.leaves, narrows=narrows, roots=tree.roots)
+    elif not bound:
+        bound = _gather_own_weights(programs.values())
 
     if target is None and (names := join_devices(device)):
         target = list(dict.fromkeys(name.partition(":")[0] for name in names.split(",")))
-    scratch = _weights.Scratch()
-    output = scratch.path / "module.weir"
-    command = [_find_compiler(), "-o", str(output), *flags]
-    command += [f"--weights={flag}" for flag in bound.flags]
-    command += [f"--shard={glob}={axes}" for glob, axes in (shard or {}).items()]
+    options = [*flags, *(f"--shard={glob}={axes}" for glob, axes in (shard or {}).items())]
     axes = [f"{axis}={size}" for axis, size in mesh.items()] if mesh else None
     for option, value in (("--target", target), ("--split", split), ("--mesh", axes)):
         if value is not None:
-            command.append(f"{option}={_join(value)}")
-    for index, (name, each) in enumerate(programs.items()):
-        path = each.source
-        if isinstance(path, str):
-            path = scratch.path / f"program{index}.mlir"
-            path.write_text(str(each.source), encoding="utf-8")
-        command.append(f"{name}={path}")
-
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-    diagnostics = done.stderr.replace(f"{scratch.path}/", "").strip()
-    if done.returncode:
-        raise CompileError(diagnostics or f"weir-compile ended with status {done.returncode}")
-    if diagnostics:
-        warnings.warn(diagnostics, stacklevel=2)
-    for text in scratch.path.glob("*.mlir"):
-        text.unlink()
-    conventions = {name: each.convention for name, each in programs.items() if each.convention}
-    return Module(
-        Image(_native.Module.load(str(output)), output, conventions, scratch), device, bound
-    )
+            options.append(f"{option}={_join(value)}")
+    text = _signature.to_json(signatures, narrows) if signatures else ""
+    image = Image(_run_compiler(programs, text, bound, options), signatures)
+    if tree:
+        for name, each in programs.items():
+            _, _, inputs, _ = image.find_function(name)
+            tree.check(name, each, inputs)
+    return Module(image, device, bound)

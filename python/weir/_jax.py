@@ -1,29 +1,40 @@
-"""JAX functions and exports, as text and a calling convention."""
+"""JAX functions and exports, as text and a signature."""
 
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from weir import _arrays
-from weir._module import Convention
+from weir import _arrays, _signature, _trees
+from weir._signature import Leaf, Signature
+from weir._tensor import Tensor
 
 
 def _to_example(leaf: Any) -> Any:
-    """JAX knows neither Weir's tensors nor PyTorch's."""
-    if isinstance(leaf, _arrays.Tensor):
+    """JAX knows neither Weir's tensors nor PyTorch's, and must not see which device has its own."""
+    if isinstance(leaf, Tensor):
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
-    is_foreign = hasattr(leaf, "__dlpack__") and not isinstance(leaf, jax.Array | np.ndarray)
+    is_jax = isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
+    if is_jax and isinstance(getattr(leaf, "sharding", None), jax.sharding.SingleDeviceSharding):
+        is_weak = getattr(leaf, "weak_type", False)  # Random keys do not say.
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=is_weak)
+    is_foreign = hasattr(leaf, "__dlpack__") and not is_jax and not isinstance(leaf, np.ndarray)
     return _arrays.to_numpy(leaf) if is_foreign else leaf
 
 
 def export(function: Callable[..., Any], arguments: Sequence[Any]) -> jax.export.Exported:
+    """Always for the CPU. JAX's default is whatever device it sees, and its programs differ."""
     jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
-    return jax.export.export(jitted)(*jax.tree.map(_to_example, arguments))
+    return jax.export.export(jitted, platforms=["cpu"])(*jax.tree.map(_to_example, arguments))
+
+
+def is_narrow(exported: jax.export.Exported) -> bool:
+    """Whether it takes no 64-bit numbers, as by JAX's default."""
+    return not any(aval.dtype in _arrays.NARROWED for aval in exported.in_avals)
 
 
 def get_argument_names(text: str) -> list[str]:
@@ -41,28 +52,112 @@ def get_argument_names(text: str) -> list[str]:
     ]
 
 
-def get_convention(exported: jax.export.Exported, text: str, function: Any) -> Convention | None:
-    """`function`, if it is known, names the parameters that the program ignores."""
+def _make_placeholders(tree: Any, avals: Sequence[Any]) -> Any:
+    """A tree of arrays that take no memory, for classes that look at the shapes of their fields."""
+    return tree.unflatten(
+        np.broadcast_to(
+            np.zeros((), aval.dtype if isinstance(aval.dtype, np.dtype) else np.uint32),
+            [size if isinstance(size, int) else 1 for size in aval.shape],
+        )
+        for aval in avals
+    )
+
+
+def make_results(exported: jax.export.Exported) -> Any:
+    """A tree like that of its results."""
+    return _make_placeholders(exported.out_tree, exported.out_avals)
+
+
+class _Argument(NamedTuple):
+    name: str
+    example: Any
+    is_optional: bool  # It is None, and so is its parameter's default.
+
+
+def _list_declared(function: Any, examples: Sequence[Any]) -> list[_Argument]:
+    """The examples, by the names of their parameters."""
+    try:
+        signature = inspect.signature(function)
+        bound = signature.bind(*examples).arguments
+    except (TypeError, ValueError):
+        return [_Argument(f"args[{index}]", each, False) for index, each in enumerate(examples)]
+    arguments = []
+    for name, value in bound.items():
+        parameter = signature.parameters[name]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            arguments += [_Argument(f"{name}[{i}]", each, False) for i, each in enumerate(value)]
+        else:
+            arguments.append(_Argument(name, value, value is None and parameter.default is None))
+    return arguments
+
+
+def _drop_static(
+    declared: list[_Argument], traced: Sequence[Any], prefixes: Sequence[str | None]
+) -> list[_Argument]:
+    """JAX does not say which arguments were static: they are those that it did not trace."""
+    kept: list[_Argument] = []
+    extra = len(declared) - len(traced)
+    for argument in declared:
+        if len(kept) == len(traced):
+            break
+        leaves, tree = jax.tree.flatten(argument.example)
+        expected: object = jax.tree.structure(traced[len(kept)])
+        is_next = expected == tree and (
+            prefixes[len(kept)] == argument.name or all(hasattr(leaf, "shape") for leaf in leaves)
+        )
+        if is_next or not extra:
+            kept.append(argument)
+        else:
+            extra -= 1
+    return kept
+
+
+def get_signature(
+    exported: jax.export.Exported, text: str, function: Any = None, examples: Sequence[Any] = ()
+) -> tuple[Signature | None, dict[str, Any]]:
+    """Also gives an example of each argument, by the name of its node in the signature.
+
+    `function` and `examples`, if they are known, name the parameters that the program ignores.
+    """
     kept = exported.module_kept_var_idx
     # Anything that the export adds, such as the platform's index, comes first.
     names = dict(zip(reversed(kept), reversed(get_argument_names(text)), strict=False))
     if len(names) < len(kept) or not all(names.values()):
-        return None
+        return None, {}
 
-    def find_prefix(indices: Any) -> str | None:
-        for path, index in jax.tree.leaves_with_path(indices):
-            if index in names:
-                return names[index].removesuffix(jax.tree_util.keystr(path))
-        return None
+    args, kwargs = _make_placeholders(exported.in_tree, exported.in_avals)
+    indices = itertools.count()
 
-    args, kwargs = jax.tree.unflatten(exported.in_tree, range(len(exported.in_avals)))
-    prefixes = [find_prefix(indices) for indices in args]
-    declared = list(inspect.signature(function).parameters) if function else []
-    # Static and variable arguments put the two out of step.
-    if len(declared) < len(args) or any(
-        p not in (None, d) for p, d in zip(prefixes, declared, strict=False)
-    ):
-        declared = [prefix or f"unused_{index}" for index, prefix in enumerate(prefixes)]
-    parameters = dict(zip(declared, prefixes, strict=False))
-    parameters |= {keyword: find_prefix(indices) for keyword, indices in kwargs.items()}
-    return Convention(parameters, partial(jax.tree.unflatten, exported.out_tree))
+    def find_prefix(tree: Any) -> str | None:
+        prefixes = [
+            names[index].removesuffix("".join(map(_trees.format_key, path)))
+            for (path, _), index in zip(jax.tree.leaves_with_path(tree), indices, strict=False)
+            if index in names
+        ]
+        return prefixes[0] if prefixes else None
+
+    trees = [*args, *kwargs.values()]
+    prefixes = [find_prefix(tree) for tree in trees]
+    if function:
+        arguments = _drop_static(_list_declared(function, examples), args, prefixes)
+    else:
+        arguments = [
+            _Argument(prefixes[index] or f"unused_{index}", tree, False)
+            for index, tree in enumerate(args)
+        ]
+    arguments += [_Argument(keyword, tree, False) for keyword, tree in kwargs.items()]
+    indices = itertools.count()
+
+    def make_leaf(name: str, _: Any) -> Leaf:
+        index = next(indices)
+        return Leaf(names.get(index, name), is_ignored=index not in names)
+
+    parameters = {
+        argument.name: _signature.describe(prefix or argument.name, tree, make_leaf, sort_keys=True)
+        for argument, prefix, tree in zip(arguments, prefixes, trees, strict=True)
+    }
+    outputs = make_results(exported)
+    results = _signature.describe("result", outputs, lambda name, _: Leaf(name), sort_keys=True)
+    optional = [argument.name for argument in arguments if argument.is_optional]
+    by_node = {parameters[argument.name].name: argument.example for argument in arguments}
+    return Signature(parameters, results, optional), by_node

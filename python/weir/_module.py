@@ -1,16 +1,17 @@
 """Modules, and calls of their functions."""
 
 import os
-import shutil
-import tempfile
+import secrets
+import struct
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
-from weir import _arrays, _native, _trees, _weights
-from weir._arrays import Tensor
+from weir import _arrays, _calls, _native, _scratch, _signature, _weights
+from weir._tensor import HostCopy, Tensor
 
 Devices: TypeAlias = str | Sequence[str] | None
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -30,23 +31,41 @@ class Port:
         return f"{self.name}: {_arrays.describe(self.dtype, self.shape)}"
 
 
-@dataclass(frozen=True)
-class Convention:
-    """What a Python function says about its arguments and results, and a module file does not."""
-
-    # In order: for each keyword, how its ports' names start. None if the program ignores it.
-    parameters: Mapping[str, str | None]
-    rebuild: _trees.Rebuild
+def _read_signatures(contents: bytes) -> bytes:
+    """They lie between a module file's metadata and its blobs; see runtime/schema/FileFormat.h."""
+    header = struct.Struct("<24xQQ")
+    metadata_bytes, blobs_offset = header.unpack_from(contents)
+    return contents[header.size + metadata_bytes : blobs_offset].rstrip(b"\0")
 
 
-@dataclass(frozen=True)
 class Image:
-    """A module before it is on any device."""
+    """A module before it is on any device.
 
-    handle: _native.Module
-    source: Path | bytes
-    conventions: Mapping[str, Convention] = field(default_factory=dict)
-    scratch: _weights.Scratch | None = None  # Holds `source`.
+    `signatures` are those that it was just compiled with. Unlike the file's, they hold the
+    examples' own classes and static data.
+    """
+
+    def __init__(
+        self, contents: bytes, signatures: Mapping[str, _signature.Signature] | None = None
+    ) -> None:
+        self.contents, self.handle = contents, _native.Module.parse(contents)
+        self.is_loaded = signatures is None
+        stored, self.narrows_weights = _signature.from_json(_read_signatures(contents))
+        self.signatures = signatures or stored
+
+    def find_function(
+        self, name: str | None
+    ) -> tuple[int, str, tuple[Port, ...], tuple[Port, ...]]:
+        """Its index, name, inputs and outputs."""
+        index, name, *sides = self.handle.find_function(name)
+        inputs, outputs = (
+            tuple(
+                Port(port, _arrays.DTYPES[element], shape, device, donated)
+                for port, (element, shape), device, donated in side
+            )
+            for side in sides
+        )
+        return index, name, inputs, outputs
 
 
 def join_devices(device: Devices) -> str | None:
@@ -59,13 +78,20 @@ class _Placement:
     def __init__(self, image: Image, device: Devices, weights: _weights.Weights) -> None:
         self.image, self.device, self.weights = image, join_devices(device), weights
         self._instance: _native.Instance | None = None
-        self._lock = threading.Lock()
+        # By process: a forked child would wait for ever for a lock that another thread had taken.
+        self._locks: dict[int, threading.Lock] = {}
 
     def get(self) -> _native.Instance:
-        with self._lock:
+        return self._instance or self._create()
+
+    def _create(self) -> _native.Instance:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             if self._instance is None:
-                handle, paths = self.image.handle, self.weights.paths
-                self._instance = _native.Instance(handle, self.device, paths)
+                paths = self.weights.paths
+                try:
+                    self._instance = _native.Instance(self.image.handle, self.device, paths)
+                except _native.Error as error:
+                    raise _native.Error(_scratch.relabel(str(error), self.weights.files)) from None
             return self._instance
 
 
@@ -73,27 +99,15 @@ class Function:
     """A function of a module. Weights are not among its inputs."""
 
     def __init__(self, placement: _Placement, name: str | None) -> None:
-        self._placement = placement
-        self._index, self.name, *ports = placement.image.handle.find_function(name)
-        self.inputs, self.outputs = (
-            tuple(
-                Port(name, _arrays.DTYPES[element], shape, device, donated)
-                for name, (element, shape), device, donated in side
-            )
-            for side in ports
+        self._placement, image = placement, placement.image
+        self._index, self.name, self.inputs, self.outputs = image.find_function(name)
+        inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))
+        common = self.name, inputs, outputs, bool(placement.weights)
+        self._convention = (
+            _calls.CheckedConvention(*common, signature, takes_flat=image.is_loaded)
+            if (signature := image.signatures.get(self.name))
+            else _calls.Convention(*common)
         )
-        roots = (_trees.get_root(port.name) for port in self.inputs)
-        convention = placement.image.conventions.get(self.name) or Convention(
-            {root: root for root in roots},
-            _trees.infer_structure([port.name for port in self.outputs]),
-        )
-        self._rebuild = convention.rebuild
-        # A parameter that is used, and yet has no port, holds weights.
-        self._parameters = {
-            keyword: prefix
-            for keyword, prefix in convention.parameters.items()
-            if prefix is None or any(_trees.is_under(port.name, prefix) for port in self.inputs)
-        }
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Queues a call, and gives its results at once, as `Tensor`s.
@@ -101,36 +115,16 @@ class Function:
         Arguments are arrays of NumPy, JAX or PyTorch, numbers, earlier results, or trees of those.
         Arrays are copied before this returns.
         """
-        is_flat = not kwargs and len(args) == len(self.inputs) and all(map(_trees.is_array, args))
-        values = args if is_flat else self._bind(args, kwargs)
+        values = self._convention.bind(args, kwargs)
         instance = self._placement.get()
         handles = [self._prepare(instance, index, value) for index, value in enumerate(values)]
         results = zip(instance.call(self._index, handles), self.outputs, strict=True)
-        return self._rebuild([Tensor(handle, port.dtype, port.shape) for handle, port in results])
+        tensors = [Tensor(handle, port.dtype, port.shape) for handle, port in results]
+        return self._convention.rebuild(tensors)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"<weir.Function {self.name}({inputs}) -> ({outputs})>"
-
-    def _bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """The value for each input."""
-        usage = f"{self.name}({', '.join(self._parameters)})"
-        if len(args) > len(self._parameters):
-            advice = "; weights are not passed to a call" if self._placement.weights.flags else ""
-            raise TypeError(f"found {len(args)} arguments, expected {usage}{advice}")
-        given = dict(zip(self._parameters, args, strict=False))
-        for keyword in kwargs:
-            if keyword in given:
-                raise TypeError(f"found two values for '{keyword}' of {usage}")
-            if keyword not in self._parameters:
-                raise TypeError(f"found an argument '{keyword}', expected {usage}")
-        leaves: dict[str, Any] = {}
-        for keyword, value in (given | dict(kwargs)).items():
-            if prefix := self._parameters[keyword]:
-                leaves.update(_trees.flatten(prefix, value))
-        if missing := [str(port) for port in self.inputs if port.name not in leaves]:
-            raise TypeError(f"{usage} lacks an array for {', '.join(missing)}")
-        return [leaves[port.name] for port in self.inputs]
 
     def _prepare(self, instance: _native.Instance, index: int, value: Any) -> _native.Tensor:
         port = self.inputs[index]
@@ -145,19 +139,26 @@ class Function:
                 f"expected {_arrays.describe(port.dtype, port.shape)}"
             )
         if isinstance(array, Tensor):
-            return array._handle
+            if not isinstance(array._handle, HostCopy):
+                return array._handle
+            array = array._handle.array
         return instance.put_input(self._index, index, _arrays.as_bytes(array))
 
 
-def _replace(path: PathLike, source: Path | bytes) -> None:
-    """A module that has the old file mapped keeps it."""
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-        copy = Path(folder, "copy")
-        if isinstance(source, bytes):
-            copy.write_bytes(source)
-        else:
-            shutil.copyfile(source, copy)
-        copy.replace(path)
+@contextmanager
+def _replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. Whoever has the old one keeps it."""
+    draft = Path(path).absolute().with_name(f".weir-{secrets.token_hex(8)}.tmp")
+    try:
+        file = draft.open("xb")
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    try:
+        with file:
+            yield file
+        draft.replace(draft.with_name(Path(path).name))
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class Module:
@@ -210,29 +211,40 @@ class Module:
     def to(self, device: Devices = None, *, weights: Any = None) -> "Module":
         """The same module on other devices, or with other weights. This one stays as it is."""
         old = self._placement
+        narrows = old.image.narrows_weights
         return Module(
             old.image,
             old.device if device is None else device,
-            old.weights if weights is None else _weights.prepare(weights),
+            old.weights if weights is None else _weights.prepare(weights, narrows=narrows),
         )
 
     def save(self, path: PathLike, *, weights: PathLike | None = None) -> None:
         """Writes the module. It holds no weights: `weights` names a safetensors file for them."""
-        paths = self._placement.weights.paths
-        if weights is not None:
-            if len(paths) != 1:
-                raise ValueError(f"the module has {len(paths)} weights files, expected one to copy")
-            _replace(weights, Path(paths[0]))
-        _replace(path, self._placement.image.source)
+        if weights is not None and not self._placement.weights:
+            raise ValueError(f"the module has no weights to write to {weights}")
+        if weights is not None and os.path.realpath(weights) == os.path.realpath(path):
+            raise ValueError(
+                f"found {path} for both the module and its weights, expected two files"
+            )
+        with _replacing(path) as file:
+            file.write(self._placement.image.contents)
+            if weights is not None:
+                with _replacing(weights) as checkpoint:
+                    self._placement.weights.write(checkpoint)
 
 
 def load(source: PathLike | bytes, *, device: Devices = None, weights: Any = None) -> Module:
     """Loads a module from a file, or from a file's bytes. It holds native code, so trust it first.
 
-    `device` and `weights` are as for `compile`.
+    `device` and `weights` are as for `compile`. The files may change once this has returned.
     """
     if isinstance(source, bytes):
-        image = Image(_native.Module.parse(source), source)
+        image = Image(source)
     else:
-        image = Image(_native.Module.load(os.fspath(source)), Path(source).resolve())
-    return Module(image, device, _weights.prepare(weights))
+        try:
+            image = Image(Path(source).read_bytes())
+        except OSError as error:
+            raise _native.Error(f"cannot open '{source}': {error.strerror}") from None
+        except _native.Error as error:
+            raise _native.Error(f"{source}: {error}") from None
+    return Module(image, device, _weights.prepare(weights, narrows=image.narrows_weights))

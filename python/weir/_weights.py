@@ -1,69 +1,103 @@
 """Weights as files, which is how the compiler and the runtime read them."""
 
 import os
-import tempfile
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-import numpy as np
-from safetensors.numpy import save_file
-
-from weir import _arrays, _trees
-
-
-class Scratch:
-    """A temporary folder that lasts as long as this object."""
-
-    def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="weir-")
-        self.path = Path(self._folder.name)
-
-    def __del__(self) -> None:
-        self._folder.cleanup()
+from weir import _arrays, _checkpoints, _trees
+from weir._checkpoints import Checkpoint
+from weir._scratch import Scratch
 
 
 @dataclass(frozen=True)
 class Weights:
-    flags: tuple[str, ...] = ()  # As `weir-compile --weights` takes them.
-    scratch: Scratch | None = None  # Holds the file, if they came as arrays.
+    """Checkpoints, each with the argument that it binds, or with "" for the one that matches."""
+
+    bindings: tuple[tuple[str, Checkpoint], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.bindings)
+
+    @property
+    def _checkpoints(self) -> list[Checkpoint]:
+        return list(dict.fromkeys(checkpoint for _, checkpoint in self.bindings))
+
+    @property
+    def files(self) -> list[Scratch]:
+        return [file for checkpoint in self._checkpoints for file in checkpoint.files]
 
     @property
     def paths(self) -> list[str]:
-        """Without any `ROOT=`."""
-        return [
-            flag
-            if os.path.exists(flag) or "/" in flag.partition("=")[0]
-            else flag.split("=", 1)[-1]
-            for flag in self.flags
-        ]
+        """For the runtime to open."""
+        return [checkpoint.path for checkpoint in self._checkpoints]
+
+    @property
+    def flags(self) -> list[str]:
+        """For `weir-compile`."""
+        return [f"--weights={root}{root and '='}{each.path}" for root, each in self.bindings]
+
+    def read(self) -> dict[str, _arrays.Array]:
+        """Each tensor by its key, mapped from its file."""
+        entries, _ = _checkpoints.merge(each.read() for each in self._checkpoints)
+        return _checkpoints.to_arrays(entries)
+
+    def write(self, destination: BinaryIO) -> None:
+        """As one safetensors file."""
+        if len(self.files) == 1:
+            with open(self.paths[0], "rb") as source:
+                shutil.copyfileobj(source, destination)
+        else:
+            merged = _checkpoints.merge(each.read() for each in self._checkpoints)
+            destination.writelines(_checkpoints.encode(*merged))
 
 
-def from_arrays(arrays: dict[str, _arrays.Array], root: str = "") -> Weights:
-    scratch = Scratch()
-    path = scratch.path / "weights.safetensors"
-    save_file({key: np.asarray(array, order="C") for key, array in arrays.items()}, path)
-    return Weights((f"{root}={path}" if root else str(path),), scratch)
+def from_files(weights: Any) -> Weights | None:
+    """Copies the checkpoints that `weights` names, each as `[ROOT=]PATH`. None if it has arrays."""
+    names = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        return None
+    bindings, copies = [], {}
+    for name in map(os.fspath, names):
+        root, has_root, path = name.partition("=")
+        if not has_root or "/" in root or os.path.exists(name):
+            root, path = "", name
+        if path not in copies:
+            copies[path] = _checkpoints.copy(path)
+        bindings.append((root, copies[path]))
+    return Weights(tuple(bindings))
 
 
-def find_files(weights: Any) -> Weights | None:
-    """The file or files that `weights` names. None if it holds arrays."""
-    files = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
-    if all(isinstance(file, str | os.PathLike) for file in files):
-        return Weights(tuple(os.fspath(file) for file in files))
-    return None
-
-
-def get_arrays(tree: Any) -> dict[str, _arrays.Array]:
+def get_leaves(tree: Any) -> dict[str, Any]:
     """Each leaf by its key, as in `h.0.w`."""
     if _trees.is_array(tree):
         raise TypeError("found one array as the weights, expected a dictionary or another tree")
-    return {
-        ".".join(map(str, _trees.get_steps(name))): _arrays.to_numpy(leaf)
-        for name, leaf in _trees.flatten("", tree)
-    }
+    leaves: dict[str, Any] = {}
+    names: dict[str, str] = {}
+    for name, leaf in _trees.flatten("weights", tree):
+        if (key := _trees.get_key(name)) in leaves:
+            raise ValueError(f"{names[key]} and {name} both have the key '{key}'; rename one")
+        leaves[key], names[key] = leaf, name
+    return leaves
 
 
-def prepare(weights: Any) -> Weights:
+def from_leaves(
+    leaves: Mapping[str, Any], *, narrows: bool = False, roots: tuple[str, ...] = ("",)
+) -> Weights:
+    """`narrows` makes 64-bit arrays 32-bit ones, as JAX did to the examples."""
+    entries = {}
+    for key, leaf in leaves.items():
+        array = _arrays.to_numpy(leaf)
+        try:
+            entries[key] = _checkpoints.to_entry(key, _arrays.narrow(array) if narrows else array)
+        except OverflowError as error:
+            raise OverflowError(f"weight '{key}': {error}") from None
+    checkpoint = Checkpoint(Scratch("the weights", _checkpoints.encode(entries, {})))
+    return Weights(tuple((root, checkpoint) for root in roots))
+
+
+def prepare(weights: Any, *, narrows: bool) -> Weights:
     """From a path, a list of paths, or a tree of arrays."""
-    return find_files(weights) or from_arrays(get_arrays(weights))
+    files = from_files(weights)
+    return from_leaves(get_leaves(weights), narrows=narrows) if files is None else files

@@ -3,13 +3,10 @@
 import gc
 import os
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -21,9 +18,7 @@ from jax import lax
 from safetensors.numpy import save_file
 
 from tests.e2e.cases.case import Random
-from tests.e2e.tools import TIMEOUT_SECONDS
-
-weir = pytest.importorskip("weir", reason="the build has no WEIR_BUILD_PYTHON")
+from tests.e2e.python_package import assert_matches, run_script, weir
 
 random = Random()
 PARAMS = {"layers": [{"w": random.normal(6, 6), "b": random.normal(6)} for _ in range(2)]}
@@ -40,13 +35,6 @@ def predict(params, x):
     for layer in params["layers"]:
         x = jnp.tanh(x @ layer["w"] + layer["b"])
     return x
-
-
-def assert_matches(found, expected):
-    assert jax.tree.structure(found) == jax.tree.structure(expected)
-    for tensor, array in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        assert (tensor.dtype, tensor.shape) == (array.dtype, array.shape)
-        np.testing.assert_allclose(tensor.numpy(), array, rtol=1e-5, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +109,7 @@ def test_takes_variable_and_keyword_arguments_and_random_keys():
     args, key = (X, {"y": 2 * X}), jax.random.key(7)
     module = weir.compile(jax.export.export(jax.jit(draw))(*args, key=key))
     assert_matches(module(*args, key=key), draw(*args, key=key))
+    assert_matches(weir.compile(jax.random.uniform, key)(key), jax.random.uniform(key))
 
 
 def test_saved_module_keeps_dictionaries_and_tuples(tmp_path):
@@ -206,12 +195,12 @@ def test_donation_consumes_a_tensor_but_spares_its_views():
     ("args", "kwargs", "message"),
     [
         ((PARAMS, X), {}, r"found 2 arguments, expected main\(x\); weights are not passed"),
-        ((), {}, r"lacks an array for x: float32\[3,6\]"),
+        ((), {}, r"main\(x\) lacks the argument 'x'"),
         ((), {"y": X}, r"found an argument 'y', expected main\(x\)"),
         ((X,), {"x": X}, "two values for 'x'"),
         ((X.T,), {}, r"found float32\[6,3\], expected float32\[3,6\]"),
         ((np.int32(X),), {}, r"found int32\[3,6\]"),
-        (("text",), {}, "found <U4"),
+        (("text",), {}, "argument x: found 'text', expected an array"),
     ],
 )
 def test_wrong_arguments_are_named(model, args, kwargs, message):
@@ -292,19 +281,19 @@ def test_needs_neither_jax_nor_pytorch_and_exits_with_a_call_in_flight(endless, 
     script = f"""
 import sys, numpy as np, weir
 assert "cpu:0" in weir.devices()
-print(weir.compile({DOUBLE.replace("TYPE", "i32")!r})(np.arange(3)))
+print(repr(weir.compile({DOUBLE.replace("TYPE", "i32")!r})(np.arange(3))))
 assert not {{"jax", "torch"}} & set(sys.modules)
 running = weir.load("endless.weir")(0.0)"""
-    done = subprocess.run(
-        [sys.executable, "-c", script],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(Path(weir.__file__).parents[1])},
-        capture_output=True,
-        text=True,
-        timeout=TIMEOUT_SECONDS,
-    )
-    assert (done.returncode, done.stdout, done.stderr) == (
-        0,
-        "<weir.Tensor int32[3]: [0 2 4]>\n",
-        "",
-    )
+    assert run_script(script, tmp_path) == "<weir.Tensor int32[3]: [0 2 4]>\n"
+
+
+def test_program_is_the_same_whatever_devices_jax_sees(monkeypatch):
+    """No GPU is needed: JAX is only told that its default platform is one."""
+
+    def function(x):
+        return jnp.cumsum(x, 1) + lax.platform_dependent(cpu=lambda: 1.0, default=lambda: 2.0)
+
+    monkeypatch.setattr("jax._src.export._export.default_export_platform", lambda: "cuda")
+    examples = X, jax.device_put(X, jax.devices()[-1])
+    assert len({weir.export(function, x) for x in examples}) == 1
+    assert_matches(weir.compile(function, X)(X), np.cumsum(X, 1) + 1)

@@ -1,0 +1,78 @@
+"""Which argument of a program a tree of weights stands for.
+
+Keys alone do not say: a student and its teacher have the same ones. So the argument that is the
+same object wins, then one that holds the same arrays, and last one with the same keys and shapes.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, NoReturn
+
+from weir import _trees
+
+
+class Match(NamedTuple):
+    # As `weir-compile --weights` takes it. Empty if the keys are whole names, as `w` is for `f(w)`.
+    root: str
+    leaves: Collection[str]  # The names of the arrays that it binds.
+
+
+def get_shape(leaf: Any) -> tuple[int, ...]:
+    return tuple(getattr(leaf, "shape", ()))
+
+
+def refuse_to_choose(first: str, second: str) -> NoReturn:
+    raise ValueError(
+        f"the weights match both {first} and {second}; make them the example of only one, "
+        f"or name it, as in weights={{'{second}': ...}}"
+    )
+
+
+def find_argument(
+    tree: Any, leaves: Mapping[str, Any], examples: Mapping[str, Any], used: Collection[str]
+) -> Match | None:
+    """Finds the weights `tree`, whose `leaves` are given by key, among or inside `examples`.
+
+    Only the arrays that the program has `used` need be among the weights.
+    """
+
+    def holds(name: str, value: Any, prefix: str, is_same: Callable[[Any, Any], bool]) -> bool:
+        """Whether the weights have `value`, under keys that start with `prefix`."""
+        found = False
+        for suffix, leaf in _trees.flatten("", value):
+            key = _trees.get_key(prefix + suffix)
+            if key in leaves and not is_same(leaf, leaves[key]):
+                return False
+            if key not in leaves and name + suffix in used:
+                return False
+            found |= key in leaves
+        return found
+
+    def list_leaves(values: Mapping[str, Any]) -> set[str]:
+        return {leaf for each in values.items() for leaf, _ in _trees.flatten(*each)}
+
+    def choose(found: Mapping[str, Any]) -> Match | None:
+        # An argument itself is preferred to a part of another, such as an optimizer's state.
+        found = {name: value for name, value in found.items() if name in examples} or found
+        if len(found) > 1:
+            refuse_to_choose(*list(found)[:2])
+        return Match(next(iter(found)), list_leaves(found)) if found else None
+
+    def match(trees: Mapping[str, Any], is_same: Callable[[Any, Any], bool]) -> Match | None:
+        if chosen := choose({n: tree for n, tree in trees.items() if holds(n, tree, "", is_same)}):
+            return chosen
+        named = {n: value for n, value in examples.items() if holds(n, value, f".{n}", is_same)}
+        return Match("", list_leaves(named)) if named else None
+
+    subtrees = {
+        name: value
+        for example in examples.items()
+        for name, value, is_leaf in _trees.walk(*example)
+        if not is_leaf
+    }
+    arguments = {name: value for name, value in subtrees.items() if name in examples}
+    return (
+        choose({name: value for name, value in subtrees.items() if value is tree})
+        or match(subtrees, operator.is_)
+        or match(arguments, lambda first, second: get_shape(first) == get_shape(second))
+    )
