@@ -53,11 +53,14 @@ def to_entry(key: str, array: _arrays.Array) -> Entry:
 
 def to_arrays(entries: Mapping[str, Entry]) -> dict[str, _arrays.Array]:
     """Those that NumPy has a type for."""
-    return {
-        key: data.view(_DTYPES[dtype]).reshape(shape)
-        for key, (dtype, shape, data) in entries.items()
-        if dtype in _DTYPES
-    }
+    try:
+        return {
+            key: data.view(_DTYPES[dtype]).reshape(shape)
+            for key, (dtype, shape, data) in entries.items()
+            if dtype in _DTYPES
+        }
+    except _MALFORMED as error:
+        raise _native.Error(f"a tensor's bytes do not match its type: {error}") from None
 
 
 def encode(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> Iterator[Any]:

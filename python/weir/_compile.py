@@ -7,6 +7,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -114,7 +115,7 @@ def _gather_own_weights(programs: Iterable[_Program]) -> _weights.Weights:
 
 
 class _TreeOfWeights:
-    """Weights that came as arrays, and the argument that they stand for in each program."""
+    """Weights as arrays, and the argument that they stand for in each program."""
 
     def __init__(self, tree: Any, programs: Mapping[str, _Program]) -> None:
         self.leaves = _weights.get_leaves(tree)
@@ -153,6 +154,19 @@ class _TreeOfWeights:
         }
         if roots:
             _matching.refuse_to_choose("an earlier argument", min(roots))
+
+
+def _read_if_contested(files: _weights.Weights, programs: Iterable[_Program]) -> Any:
+    """The tensors of `files` if several arguments have their keys, and otherwise None.
+
+    Left to itself, the compiler would bind the first of those arguments.
+    """
+    shared = {key for each in programs for key in _matching.list_shared_keys(each.examples)}
+    if shared and not files.has_roots:
+        with suppress(_native.Error):  # The compiler says better what is wrong with a file.
+            arrays = files.read(with_ties=True)
+            return arrays if shared & arrays.keys() else None
+    return None
 
 
 def _run_compiler(
@@ -213,8 +227,8 @@ def compile(
             without them, a `jax.export.Exported`, a `torch.export.ExportedProgram`, StableHLO text
             or its `Path`; or a dictionary of those by name, as functions that share weights.
         weights: Binds an argument, which calls then leave out. A tree of arrays binds the one that
-            it is the example of. A safetensors checkpoint, or a list of them, binds the first with
-            its keys. A PyTorch program needs none.
+            it is the example of, and a safetensors checkpoint, or a list of them, the one with its
+            keys. A PyTorch program needs none.
         device: Where to run, as in `"cuda:0,cpu:threads=4"`. By default, on as many devices as the
             module needs, of its first target that is available.
         target: The drivers to make kernels for. By default, those in `device`, or else `"cpu"`.
@@ -231,9 +245,12 @@ def compile(
     tree = None
     if bound is None:
         tree = _TreeOfWeights(weights, programs)
-        bound = _weights.from_leaves(tree.leaves, narrows=narrows, roots=tree.roots)
+        bound = _weights.from_leaves(tree.leaves, narrows=narrows).with_roots(tree.roots)
     elif not bound:
         bound = _gather_own_weights(programs.values())
+    elif arrays := _read_if_contested(bound, programs.values()):
+        tree = _TreeOfWeights(arrays, programs)
+        bound = bound.with_roots(tree.roots)
 
     if target is None and (names := join_devices(device)):
         target = list(dict.fromkeys(name.partition(":")[0] for name in names.split(",")))

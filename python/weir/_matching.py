@@ -1,14 +1,18 @@
-"""Which argument of a program a tree of weights stands for.
+"""Which argument of a program some weights stand for.
 
 Keys alone do not say: a student and its teacher have the same ones. So the argument that is the
 same object wins, then one that holds the same arrays, and last one with the same keys and shapes.
+Among several of those, only an example with the weights' values decides.
 """
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from weir import _trees
+import numpy as np
+
+from weir import _arrays, _trees
 
 
 class Match(NamedTuple):
@@ -21,11 +25,28 @@ def get_shape(leaf: Any) -> tuple[int, ...]:
     return tuple(getattr(leaf, "shape", ()))
 
 
+def _has_values(leaf: Any) -> bool:
+    """A `jax.ShapeDtypeStruct` has none."""
+    return hasattr(leaf, "__array__") or not hasattr(leaf, "shape")
+
+
+def _is_equal(first: Any, second: Any) -> bool:
+    return np.array_equal(_arrays.to_numpy(first), _arrays.to_numpy(second))
+
+
 def refuse_to_choose(first: str, second: str) -> NoReturn:
     raise ValueError(
         f"the weights match both {first} and {second}; make them the example of only one, "
-        f"or name it, as in weights={{'{second}': ...}}"
+        f"or name it, as in weights={{'{second}': arrays}} or weights='{second}=FILE'"
     )
+
+
+def list_shared_keys(examples: Mapping[str, Any]) -> set[str]:
+    """The keys that more than one argument has."""
+    counts = Counter(
+        _trees.get_key(name) for each in examples.values() for name, _ in _trees.flatten("", each)
+    )
+    return {key for key, count in counts.items() if key and count > 1}
 
 
 def find_argument(
@@ -54,6 +75,11 @@ def find_argument(
     def choose(found: Mapping[str, Any]) -> Match | None:
         # An argument itself is preferred to a part of another, such as an optimizer's state.
         found = {name: value for name, value in found.items() if name in examples} or found
+        rivals = [leaf for value in found.values() for _, leaf in _trees.flatten("", value)]
+        if len(found) > 1 and all(map(_has_values, rivals)):
+            found = {
+                n: value for n, value in found.items() if holds(n, value, "", _is_equal)
+            } or found
         if len(found) > 1:
             refuse_to_choose(*list(found)[:2])
         return Match(next(iter(found)), list_leaves(found)) if found else None

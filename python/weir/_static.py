@@ -20,6 +20,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from weir import _arrays
+
 # How far a description follows the attributes of objects, which may form cycles.
 _MAX_DEPTH = 4
 # The classes that this process has described, since those inside functions have no global name.
@@ -46,8 +48,11 @@ def _list_contents(value: Any) -> Any:
             return value.__func__, value.__self__
         case functools.partial():
             return value.func, value.args, value.keywords
-        case np.ndarray():
-            return value.dtype, value.shape, hashlib.sha1(value.tobytes()).digest()
+        case types.ModuleType():
+            return value.__name__
+        case _ if hasattr(type(value), "__array__") and hasattr(value, "shape"):
+            array = _arrays.to_numpy(value)
+            return array.dtype, array.shape, hashlib.sha1(array.tobytes()).digest()
         case Mapping():
             return dict(value)
     cls: Any = type(value)
@@ -91,7 +96,8 @@ def describe(value: Any, depth: int = 0) -> Any:
     if dataclasses.is_dataclass(cls):
         fields = [field.name for field in dataclasses.fields(value) if field.init]
     elif not (isinstance(value, tuple) and (fields := getattr(value, "_fields", []))):
-        return {"object": [describe(cls), describe(_list_contents(value), depth + 1)]}
+        text = _fingerprint(describe(_list_contents(value), depth + 1))
+        return {"object": [describe(cls), hashlib.sha1(text.encode()).hexdigest()]}
     contents = {field: describe(getattr(value, field, None), depth + 1) for field in fields}
     return {"record": [describe(cls), list(contents.items())]}
 

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -38,10 +38,20 @@ class Weights:
         """For `weir-compile`."""
         return [f"--weights={root}{root and '='}{each.path}" for root, each in self.bindings]
 
-    def read(self) -> dict[str, _arrays.Array]:
-        """Each tensor by its key, mapped from its file."""
-        entries, _ = _checkpoints.merge(each.read() for each in self._checkpoints)
-        return _checkpoints.to_arrays(entries)
+    @property
+    def has_roots(self) -> bool:
+        return any(root for root, _ in self.bindings)
+
+    def with_roots(self, roots: Sequence[str]) -> "Weights":
+        """The same checkpoints, each bound to all of these arguments."""
+        return Weights(tuple((root, each) for root in roots for each in self._checkpoints))
+
+    def read(self, *, with_ties: bool = False) -> dict[str, _arrays.Array]:
+        """Each tensor by its key, mapped from its file. Ties give a tensor further keys."""
+        entries, metadata = _checkpoints.merge(each.read() for each in self._checkpoints)
+        arrays = _checkpoints.to_arrays(entries)
+        ties = {key: arrays[kept] for key, kept in metadata.items() if kept in arrays}
+        return ties | arrays if with_ties else arrays
 
     def write(self, destination: BinaryIO) -> None:
         """As one safetensors file."""
@@ -82,9 +92,7 @@ def get_leaves(tree: Any) -> dict[str, Any]:
     return leaves
 
 
-def from_leaves(
-    leaves: Mapping[str, Any], *, narrows: bool = False, roots: tuple[str, ...] = ("",)
-) -> Weights:
+def from_leaves(leaves: Mapping[str, Any], *, narrows: bool = False) -> Weights:
     """`narrows` makes 64-bit arrays 32-bit ones, as JAX did to the examples."""
     entries = {}
     for key, leaf in leaves.items():
@@ -94,7 +102,7 @@ def from_leaves(
         except OverflowError as error:
             raise OverflowError(f"weight '{key}': {error}") from None
     checkpoint = Checkpoint(Scratch("the weights", _checkpoints.encode(entries, {})))
-    return Weights(tuple((root, checkpoint) for root in roots))
+    return Weights((("", checkpoint),))
 
 
 def prepare(weights: Any, *, narrows: bool) -> Weights:

@@ -37,6 +37,16 @@ def test_binds_the_argument_that_was_given(weights, tmp_path):
     assert_matches(loaded(student=STUDENT, x=X), distill(STUDENT, TEACHER, X))
 
 
+def test_file_binds_the_argument_whose_example_it_holds(tmp_path):
+    save_file(TEACHER, file := tmp_path / "w")
+    for examples, weights in [((STUDENT, TEACHER), file), ((SHAPES, SHAPES), f"teacher={file}")]:
+        module = weir.compile(distill, *examples, X, weights=weights)
+        assert_matches(module(STUDENT, X), distill(STUDENT, TEACHER, X))
+    for examples in [(STUDENT, STUDENT), (TEACHER, SHAPES)]:
+        with pytest.raises(ValueError, match="match both student and teacher"):
+            weir.compile(distill, *examples, X, weights=file)
+
+
 def test_binds_by_shapes_where_the_examples_are_not_the_weights():
     narrow = {"w": STUDENT["w"][:, :1], "b": STUDENT["b"][:1]}
     module = weir.compile(distill, narrow, SHAPES, X, weights=TEACHER)
