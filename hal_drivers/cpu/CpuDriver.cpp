@@ -83,7 +83,8 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
   for (const DeviceOption &threads : options) {
     WEIR_ASSIGN(threadCount, threads.asInteger(1, kMaxThreads));
   }
-  info.memoryLimitBytes = std::min(info.memoryLimitBytes, totalMemoryBytes());
+  info.memoryLimitBytes =
+      std::min(info.memoryLimitBytes, countUsableMemoryBytes());
   info.model = modelName();
   info.capabilities = listCapabilities();
   return std::make_shared<CpuDevice>(std::move(info), threadCount, coreCount);
