@@ -172,6 +172,7 @@ private:
       entry.name = kernel.name;
       entry.grid.assign(kernel.grid.begin(), kernel.grid.end());
       entry.scratch_bytes = kernel.scratchBytes;
+      entry.workgroup_size = kernel.workgroupSize;
     }
     for (auto [dispatch, index] : executable.kernelOf) {
       schema::KernelT &entry = *added.kernels[index];

@@ -20,6 +20,8 @@ struct Kernel {
   std::array<uint32_t, 3> grid = {1, 1, 1};
   /// Private memory that each running workgroup needs.
   uint64_t scratchBytes = 0;
+  /// The threads of one workgroup, or zero if the image itself fixes them.
+  uint32_t workgroupSize = 0;
 };
 
 /// All of a module's kernels for one target.

@@ -47,7 +47,6 @@
   X(ModuleLoadDataEx, , 2010)                                                  \
   X(ModuleUnload, , 2000)                                                      \
   X(ModuleGetFunction, , 2000)                                                 \
-  X(FuncGetAttribute, , 2020)                                                  \
   X(FuncSetAttribute, , 9000)                                                  \
   X(LaunchKernel, , 4000)                                                      \
   X(GraphCreate, , 10000)                                                      \

@@ -47,6 +47,11 @@ Status CudaExecutable::compile(const Ref<const Context> &context,
 }
 
 Status CudaExecutable::addKernel(const Context &context, const Kernel &kernel) {
+  constexpr uint32_t kMaxBlockSize = 1024;
+  if (kernel.workgroupSize == 0 || kernel.workgroupSize > kMaxBlockSize)
+    return makeError(ErrorCode::Damaged, "kernel '", kernel.name,
+                     "' has a block of ", kernel.workgroupSize,
+                     " threads, expected from 1 to ", kMaxBlockSize);
   CUfunction function = nullptr;
   CUresult found =
       api().ModuleGetFunction(&function, module.get(), kernel.name.c_str());
@@ -66,14 +71,11 @@ Status CudaExecutable::addKernel(const Context &context, const Kernel &kernel) {
   if (scratch > 0)
     WEIR_TRY(WEIR_CU(FuncSetAttribute, function,
                      CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, scratch));
-  int threads = 0;
-  WEIR_TRY(WEIR_CU(FuncGetAttribute, &threads,
-                   CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
   launches.push_back({.func = function,
                       .gridDimX = kernel.grid[0],
                       .gridDimY = kernel.grid[1],
                       .gridDimZ = kernel.grid[2],
-                      .blockDimX = static_cast<unsigned>(threads),
+                      .blockDimX = kernel.workgroupSize,
                       .blockDimY = 1,
                       .blockDimZ = 1,
                       .sharedMemBytes = scratch});

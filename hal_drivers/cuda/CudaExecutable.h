@@ -1,6 +1,6 @@
 //===- CudaExecutable.h - PTX, compiled by the driver at load -------------===//
-// A kernel takes the address of each binding as a parameter. Its `.maxntid` is
-// its block size, and its scratch is dynamic shared memory.
+// A kernel takes the address of each binding as a parameter. Its workgroup is a
+// block along x, and its scratch is dynamic shared memory.
 
 #pragma once
 

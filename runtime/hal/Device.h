@@ -94,6 +94,8 @@ struct Kernel {
   uint32_t bindingCount = 0;
   /// Private memory for each running workgroup.
   uint64_t scratchBytes = 0;
+  /// The threads of one workgroup. Ignored by a driver whose image fixes them.
+  uint32_t workgroupSize = 1;
 };
 
 /// Kernels that are loaded on one device. Immutable.

@@ -11,7 +11,8 @@
 namespace weir::schema {
 
 inline constexpr std::array<char, 4> kMagic = {'W', 'E', 'I', 'R'};
-inline constexpr uint32_t kFormatVersion = 1;
+/// `runtime/vm/Migration.cpp` brings older files up to this version.
+inline constexpr uint32_t kFormatVersion = 2;
 
 /// The alignment of each blob in a file, and of each buffer on a device.
 inline constexpr uint64_t kAlignment = 64;

@@ -37,7 +37,8 @@ Result<Kernels> Kernels::load(const Module &module, hal::Device &device) {
     table.push_back({.name = kernel->name()->str(),
                      .grid = {grid[0], grid[1], grid[2]},
                      .bindingCount = kernel->binding_count(),
-                     .scratchBytes = kernel->scratch_bytes()});
+                     .scratchBytes = kernel->scratch_bytes(),
+                     .workgroupSize = kernel->workgroup_size()});
   }
   WEIR_ASSIGN(auto executable, device.load(module.blob(*target->image()),
                                            requirements, std::move(table)));

@@ -2,6 +2,7 @@
 
 #include "runtime/io/TensorType.h"
 #include "runtime/schema/FileFormat.h"
+#include "runtime/vm/Migration.h"
 #include "runtime/vm/Verifier.h"
 
 #include <algorithm>
@@ -97,6 +98,15 @@ Result<Ref<const Module>> Module::parse(Ref<const io::MappedFile> file) {
   Module module;
   WEIR_ASSIGN(module.root, readMetadata(file->bytes(), header));
   module.blobs = file->bytes().subspan(header.blobsOffset);
+  if (header.formatVersion == 1) {
+    auto migrated = migrateVersion1(
+        file->bytes().subspan(sizeof header, header.metadataBytes),
+        module.blobs);
+    if (!migrated.ok())
+      return damaged(migrated.status().message());
+    module.migrated = *std::move(migrated);
+    module.root = schema::GetModule(module.migrated.data());
+  }
   if (Status status = verify(*module.root, module.blobs.size()); !status.ok())
     return damaged(status.message());
   module.version = header.formatVersion;

@@ -21,6 +21,7 @@ public:
   /// The same, from a copy of the file's bytes.
   static Result<Ref<const Module>> load(std::span<const std::byte> bytes);
 
+  /// That of the file. `metadata()` is always in the current format.
   uint32_t formatVersion() const { return version; }
   const schema::Module &metadata() const { return *root; }
   const io::MappedFile &file() const { return *contents; }
@@ -38,6 +39,9 @@ private:
   static Result<Ref<const Module>> parse(Ref<const io::MappedFile> file);
 
   Ref<const io::MappedFile> contents;
+  /// Empty unless the file has an older format.
+  flatbuffers::DetachedBuffer migrated;
+  /// In `migrated`, or else in the file.
   const schema::Module *root = nullptr;
   std::span<const std::byte> blobs;
   uint32_t version = 0;

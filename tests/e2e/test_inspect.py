@@ -37,7 +37,7 @@ def inspect(module: Module, *flags: str) -> str:
 
 def test_json_gives_the_signature(pipeline: Module) -> None:
     report, plan = pipeline.report, pipeline.plan("main")
-    assert (report["format_version"], report["devices"], report["targets"]) == (1, 2, ["cpu"])
+    assert (report["format_version"], report["devices"], report["targets"]) == (2, 2, ["cpu"])
     assert [(port["type"], port["device"]) for port in plan["inputs"]] == [("f32[4,64]", 0)]
     assert [(port["shape"], port["device"]) for port in plan["outputs"]] == [([4, 128], 1)]
 

@@ -38,6 +38,8 @@ public:
     Executable executable;
     std::vector<gpu::KernelCode> kernels =
         gpu::emitKernels(module, *this, executable);
+    for (auto [entry, code] : llvm::zip_equal(executable.kernels, kernels))
+      entry.workgroupSize = code.threads;
     FailureOr<Isa> isa = chooseIsa(kernels);
     if (failed(isa))
       return failure();

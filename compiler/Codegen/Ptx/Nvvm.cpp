@@ -96,7 +96,7 @@ FailureOr<std::string> compileToPtx(gpu::KernelCode &kernel, Isa isa) {
   });
   auto markKernel = [&](llvm::Function &function) {
     function.setCallingConv(llvm::CallingConv::PTX_Kernel);
-    // The driver reads this back as the size of a block.
+    // ptxas budgets a thread's registers by the size of the block.
     function.addFnAttr("nvvm.maxntid", std::to_string(kernel.threads));
     // Otherwise ptxas may spill to fit in one more block, which gains little
     // when blocks are small.

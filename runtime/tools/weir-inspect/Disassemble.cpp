@@ -175,7 +175,10 @@ private:
     for (const schema::Kernel *kernel : *target.kernels())
       line(1, "kernel ", name(kernel->name()), ": grid [",
            join(*kernel->grid()), "], ", kernel->scratch_bytes(),
-           " bytes of scratch");
+           " bytes of scratch",
+           kernel->workgroup_size() > 0
+               ? concat(", workgroups of ", kernel->workgroup_size())
+               : "");
     for (uint32_t index = 0; index < module.globals()->size(); ++index)
       printGlobal(target, index);
     forEach(*target.functions(), [&](auto &code, uint32_t function) {

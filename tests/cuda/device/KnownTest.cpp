@@ -24,6 +24,7 @@ protected:
   virtual const char *path() const {
     return WEIR_CUDA_TEST_KERNELS "/Known.ptx";
   }
+  virtual uint32_t blockSize() const { return kBlock; }
   void SetUp() override {
     if (!std::filesystem::exists(locateTestFile(path())))
       GTEST_SKIP() << "the build had no compiler for " << path();
@@ -40,9 +41,12 @@ protected:
     ranges.reserve(buffers.size());
     for (uint32_t slot = 0; slot < buffers.size(); ++slot)
       ranges.push_back({slot, 0, buffers[slot]->sizeBytes()});
-    bench.run(bench.record({dispatch(0, ranges)},
-                           {{kernel, {blocks, 1, 1}, sizeof...(In) + 1}}),
-              buffers);
+    bench.run(
+        bench.record({dispatch(0, ranges)}, {{.name = kernel,
+                                              .grid = {blocks, 1, 1},
+                                              .bindingCount = sizeof...(In) + 1,
+                                              .workgroupSize = blockSize()}}),
+        buffers);
     return download<Out>(buffers.back());
   }
 
@@ -150,6 +154,7 @@ class FragmentTest : public KnownTest {
   const char *path() const override {
     return WEIR_CUDA_TEST_KERNELS "/Fragments.ptx";
   }
+  uint32_t blockSize() const override { return 32; }
 };
 
 TEST_F(FragmentTest, TensorCoresMultiplyWhatMlirLaysOut) {

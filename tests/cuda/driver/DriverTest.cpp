@@ -191,7 +191,7 @@ TEST_F(CudaTest, AnyCallMayFailWithoutAHangALeakOrAWrongAnswer) {
        {"cuDevicePrimaryCtxRetain", "cuStreamCreate", "cuEventCreate",
         "cuMemAlloc", "cuMemHostAlloc", "cuMemcpyHtoDAsync",
         "cuMemcpyDtoHAsync", "cuEventRecord", "cuStreamWaitEvent",
-        "cuModuleLoadDataEx", "cuFuncGetAttribute", "cuGraphAddKernelNode",
+        "cuModuleLoadDataEx", "cuModuleGetFunction", "cuGraphAddKernelNode",
         "cuGraphInstantiateWithFlags", "cuGraphLaunch"}) {
     weirDoubleConfigure("");
     Counter calls{function};
@@ -207,6 +207,8 @@ TEST_F(CudaTest, AnyCallMayFailWithoutAHangALeakOrAWrongAnswer) {
 }
 
 TEST_F(CudaTest, SaysWhyKernelsDoNotLoad) {
+  EXPECT_THAT(tryToLoad({{.name = "add", .workgroupSize = 0}}),
+              FailsWith(Damaged, "kernel 'add' has a block of 0 threads"));
   weirDoubleConfigure("arch=75,ptx=60");
   EXPECT_THAT(device->load({}, std::array<std::string, 1>{"sm_80"}, {}),
               FailsWith(Unsupported,

@@ -17,7 +17,7 @@ protected:
 Integers runPtx(std::string_view body) {
   std::string text = concat(R"(
     .version 7.0 .target sm_80 .address_size 64
-    .visible .entry test(.param .u64 data) .maxntid 64 {
+    .visible .entry test(.param .u64 data) {
       .shared .align 16 .b8 words[256];
       .reg .b32 %thread, %shared, %own, %other, %x; .reg .b64 %global; .reg .pred %odd;
       ld.param.u64 %global, [data];
@@ -30,8 +30,9 @@ Integers runPtx(std::string_view body) {
                             body, "}");
   Ref<Device> device = open("cuda");
   Ref<Buffer> data = upload(*device, Integers(64));
-  auto executable =
-      must(device->load(io::asBytes(text), {}, {{"test", {1, 1, 1}, 1}}));
+  auto executable = must(
+      device->load(io::asBytes(text), {},
+                   {{.name = "test", .bindingCount = 1, .workgroupSize = 64}}));
   must(must(device->record(executable, std::array{dispatch(0, {words(0, 64)})}))
            ->run({data}, nullptr));
   return download(data);

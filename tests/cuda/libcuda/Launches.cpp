@@ -172,15 +172,6 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule module,
   return call.create(out, &module->functions.back());
 }
 
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which,
-                            CUfunction function) {
-  WEIR_ENTER(SoundContext);
-  call.require(which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-               "unknown attribute ", which);
-  *value = call.own(function).kernel->maxThreads;
-  return CUDA_SUCCESS;
-}
-
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which,
                             int value) {
   WEIR_ENTER(SoundContext);

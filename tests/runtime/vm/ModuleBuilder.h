@@ -70,6 +70,7 @@ public:
   Range weight(const std::string &key, uint32_t device = 0);
   /// A global that is worked out at load: the weight `key` plus `offset`.
   Range shiftedWeight(const std::string &key, Pair offset);
+  schema::Blob addBlob(std::string_view bytes);
 
   /// The whole file, with a true checksum.
   std::string build() const;
@@ -78,8 +79,6 @@ public:
   schema::TargetT &target;
 
 private:
-  schema::Blob addBlob(std::string_view bytes);
-
   std::string blobs;
 };
 

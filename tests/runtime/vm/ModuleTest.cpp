@@ -58,7 +58,36 @@ TEST(ModuleTest, RefusesANewerVersionWithBothNumbers) {
   std::string file = Sample().build();
   file[offsetof(FileHeader, formatVersion)] = 7;
   EXPECT_THAT(load(file), FailsWith(ErrorCode::Unsupported,
-                                    "version 7, expected version 1"));
+                                    "version 7, expected version 2"));
+}
+
+/// A version 1 file whose one target is CUDA's, with `ptx` as its image.
+std::string buildVersion1(std::string_view ptx) {
+  Sample sample;
+  sample.target.name = "cuda";
+  *sample.target.image = sample.addBlob(ptx);
+  for (size_t i = 0; i < sample.target.kernels.size(); ++i)
+    sample.target.kernels[i]->name = i == 0 ? "add" : "add_1";
+  std::string file = sample.build();
+  file[offsetof(FileHeader, formatVersion)] = 1;
+  return file;
+}
+
+TEST(ModuleTest, TakesTheBlockSizesOfVersion1FromThePtx) {
+  auto module = must(load(
+      buildVersion1(".visible .entry add_1(\n)\n.maxntid 256\n{\n}\n"
+                    ".visible .entry add()\n.maxntid 32\n.minnctapersm 1\n")));
+  const auto &kernels = *module->metadata().targets()->Get(0)->kernels();
+  EXPECT_EQ(kernels[0]->workgroup_size(), 32U);
+  EXPECT_EQ(kernels[1]->workgroup_size(), 256U);
+  EXPECT_EQ(module->formatVersion(), 1U);
+  EXPECT_EQ(module->peakBytes(0), must(load(Sample().build()))->peakBytes(0));
+}
+
+TEST(ModuleTest, RefusesVersion1WithoutABlockSize) {
+  for (const char *ptx : {"", ".entry ", ".entry add()\n.maxntid x\n"})
+    EXPECT_THAT(load(buildVersion1(ptx)),
+                isDamaged("no block size for kernel 'add'"));
 }
 
 TEST(ModuleTest, RefusesATruncatedFileWithBothSizes) {
