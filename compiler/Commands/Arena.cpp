@@ -1,6 +1,11 @@
 //===- Arena.cpp - Where each temporary lies ------------------------------===//
 // Temporaries that are never live together may share bytes. Lifetimes cover all
 // the time in which another device may touch a buffer, so this needs no waits.
+//
+// A Vulkan device limits the size of a buffer, and so may have to hold an arena
+// in several. For such a target the arena is a row of blocks that no temporary
+// crosses, none of them larger than the call's largest tensor. Any device that
+// can hold each tensor can then hold each block, whatever its limit is.
 
 #include "compiler/Commands/Lifetimes.h"
 #include "compiler/Commands/Passes.h"
@@ -15,6 +20,43 @@ struct Temporary {
   BufferId buffer;
   uint64_t sizeBytes;
   const Intervals *live;
+  /// Whether it must lie within one block.
+  bool staysInBlock;
+};
+
+/// Buffers of this size fit any device, and smaller blocks would waste bytes.
+constexpr uint64_t kMinBlockBytes = uint64_t{1} << 20;
+
+/// Where an arena can be cut. The last block grows until it is full.
+class Blocks {
+public:
+  explicit Blocks(uint64_t maxBytes) : maxBytes(maxBytes) {}
+
+  /// The lowest offset, from `offset` on, at which `sizeBytes` lie in one
+  /// block.
+  uint64_t findRoom(uint64_t offset, uint64_t sizeBytes) const {
+    auto next = llvm::upper_bound(starts, offset);
+    for (; next != starts.end(); offset = *next++)
+      if (offset + sizeBytes <= std::min(*next, next[-1] + maxBytes))
+        return offset;
+    return fitsInLast(offset + sizeBytes) ? offset : std::max(offset, end);
+  }
+
+  /// Takes bytes that `findRoom` offered.
+  void take(Interval bytes) {
+    if (!fitsInLast(bytes.end()))
+      starts.push_back(bytes.start());
+    end = std::max(end, bytes.end());
+  }
+
+private:
+  bool fitsInLast(uint64_t offset) const {
+    return offset <= starts.back() + maxBytes;
+  }
+
+  uint64_t maxBytes;
+  std::vector<uint64_t> starts = {0};
+  uint64_t end = 0;
 };
 
 /// The bytes taken at each time. A segment tree over time, whose nodes merge
@@ -62,14 +104,19 @@ private:
   std::vector<Node> nodes;
 };
 
-/// The lowest offset with `sizeBytes` that are not taken.
-uint64_t findGap(std::vector<Interval> &taken, uint64_t sizeBytes) {
+/// The lowest offset with `sizeBytes` that are not taken, and that lie in one
+/// of `blocks` if those are given.
+uint64_t findGap(std::vector<Interval> &taken, uint64_t sizeBytes,
+                 const Blocks *blocks) {
   llvm::sort(taken);
-  uint64_t offset = 0;
+  auto findRoom = [&](uint64_t offset) {
+    return blocks ? blocks->findRoom(offset, sizeBytes) : offset;
+  };
+  uint64_t offset = findRoom(0);
   for (Interval bytes : taken) {
     if (bytes.start() >= offset + sizeBytes)
       break;
-    offset = std::max(offset, bytes.end());
+    offset = findRoom(std::max(offset, bytes.end()));
   }
   return offset;
 }
@@ -89,7 +136,7 @@ uint64_t findMostLiveBytes(ArrayRef<Temporary> temporaries) {
 
 /// Places the largest first, each as low as it can go. Returns the bytes used.
 uint64_t layOut(Plan &plan, std::vector<Temporary> &temporaries,
-                uint64_t endTime) {
+                uint64_t endTime, Blocks blocks) {
   llvm::sort(temporaries, [](const Temporary &a, const Temporary &b) {
     return std::tie(b.sizeBytes, a.buffer) < std::tie(a.sizeBytes, b.buffer);
   });
@@ -99,7 +146,10 @@ uint64_t layOut(Plan &plan, std::vector<Temporary> &temporaries,
     std::vector<Interval> taken;
     for (Interval time : *temporary.live)
       occupancy.collect(time, taken);
-    uint64_t offset = findGap(taken, temporary.sizeBytes);
+    uint64_t offset = findGap(taken, temporary.sizeBytes,
+                              temporary.staysInBlock ? &blocks : nullptr);
+    if (temporary.staysInBlock)
+      blocks.take({offset, offset + temporary.sizeBytes});
     for (Interval time : *temporary.live)
       occupancy.take(time, {offset, offset + temporary.sizeBytes});
     plan.buffers[temporary.buffer].offset = static_cast<int64_t>(offset);
@@ -112,18 +162,37 @@ uint64_t layOut(Plan &plan, std::vector<Temporary> &temporaries,
 
 void layOutArenas(Plan &plan) {
   Lifetimes lifetimes = findLifetimes(plan, Horizon::Call);
+  std::vector<bool> staysInBlock(plan.buffers.size());
+  std::vector<uint64_t> blockBytes(plan.arenas.size(), kMinBlockBytes);
+  auto noteTensors = [&](const Command &command) {
+    for (const Slice &slice :
+         llvm::concat<const Slice>(command.reads, command.writes)) {
+      const Buffer &buffer = plan.buffers[slice.buffer];
+      // A global's size is the first target's, which may have padded it.
+      int64_t size =
+          buffer.home == Home::Global ? slice.sizeBytes : buffer.sizeBytes;
+      staysInBlock[slice.buffer] = true;
+      blockBytes[buffer.device] = std::max(
+          blockBytes[buffer.device], llvm::alignTo(size, schema::kAlignment));
+    }
+  };
+  if (plan.limitedTarget)
+    for (const Partition &partition : plan.partitions)
+      forEachCommand(partition, *plan.limitedTarget, noteTensors);
+
   std::map<int64_t, std::vector<Temporary>> temporariesOn;
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
     const Buffer &buffer = plan.buffers[id];
     if (buffer.home == Home::Arena && !lifetimes.live[id].empty())
       temporariesOn[buffer.device].push_back(
           {id, llvm::alignTo(buffer.sizeBytes, schema::kAlignment),
-           &lifetimes.live[id]});
+           &lifetimes.live[id], staysInBlock[id]});
   }
   uint64_t endTime = 2 * lifetimes.commandAt.size();
   for (auto &[device, temporaries] : temporariesOn)
-    plan.arenas[device] = {layOut(plan, temporaries, endTime),
-                           findMostLiveBytes(temporaries)};
+    plan.arenas[device] = {
+        layOut(plan, temporaries, endTime, Blocks(blockBytes[device])),
+        findMostLiveBytes(temporaries)};
 }
 
 } // namespace weir::commands

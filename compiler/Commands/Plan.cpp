@@ -3,13 +3,17 @@
 #include "compiler/Commands/Plan.h"
 
 #include "compiler/Commands/Passes.h"
+#include "compiler/Fusion/BufferLimit.h"
 #include "compiler/Import/SpmdOps.h"
 #include "compiler/Import/StablehloOps.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace weir::commands {
 
-static Plan finish(Plan plan) {
+static Plan finish(Plan plan, ArrayRef<ModuleOp> versions) {
+  for (auto [target, version] : llvm::enumerate(versions))
+    if (version->hasAttr(kLimitsBuffersAttr))
+      plan.limitedTarget = target;
   orderReadersFirst(plan);
   findWaits(plan);
   coalesceBuffers(plan);
@@ -28,12 +32,12 @@ std::vector<Plan> planFunctions(ArrayRef<ModuleOp> versions) {
       functions[function.getName()].push_back(function);
   std::vector<Plan> plans;
   for (auto &[name, copies] : functions)
-    plans.push_back(finish(lowerFunction(copies)));
+    plans.push_back(finish(lowerFunction(copies), versions));
   return plans;
 }
 
 Plan planGlobal(fusion::GlobalOp global, unsigned index) {
-  Plan plan = finish(lowerGlobal(global));
+  Plan plan = finish(lowerGlobal(global), global->getParentOfType<ModuleOp>());
   Buffer &output = plan.buffers[plan.outputs.front().buffer];
   output.home = Home::Global;
   output.index = index;

@@ -123,6 +123,8 @@ struct Arena {
 struct Plan {
   StringRef name;
   unsigned targetCount = 1;
+  /// The target, if any, that has `kLimitsBuffersAttr`.
+  std::optional<unsigned> limitedTarget;
   std::vector<Buffer> buffers;
   std::vector<Partition> partitions;
   std::vector<BasicBlock> blocks;

@@ -2,6 +2,7 @@
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
+#include "compiler/Fusion/BufferLimit.h"
 #include "runtime/schema/VulkanKernel.h"
 
 namespace weir::codegen {
@@ -55,6 +56,7 @@ public:
   StringRef getName() const override { return "vulkan"; }
 
   FailureOr<Executable> compile(ModuleOp module) override {
+    module->setAttr(kLimitsBuffersAttr, UnitAttr::get(module.getContext()));
     Executable executable;
     std::vector<gpu::KernelCode> kernels =
         gpu::emitKernels(module, gpu::Backend(), executable);
