@@ -38,7 +38,7 @@ void MemoryPool::giveBack(Allocation memory, uint64_t sizeBytes) noexcept try {
 }
 
 CudaBuffer::~CudaBuffer() {
-  memory.pool.giveBack(std::move(allocation), sizeBytes());
+  memory.pool.giveBack(std::move(allocation), capacityBytes());
 }
 
 Status CudaBuffer::write(uint64_t offset, std::span<const std::byte> source) {

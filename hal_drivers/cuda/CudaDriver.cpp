@@ -10,17 +10,20 @@ namespace weir::hal::cuda {
 namespace {
 
 constexpr std::array<std::string_view, 2> kOptionKeys = {"peer", "nccl"};
-/// The pool keeps at most this share of the device's memory idle.
-constexpr uint64_t kIdleShare = 32;
+/// The pool keeps at most this share of the device's memory idle, and at most
+/// these bytes. Buffers that calls will need again are kept above the driver.
+constexpr uint64_t kIdleShare = 32, kMaxIdleBytes = uint64_t{64} << 20U;
 
 class CudaDevice final : public Device {
 public:
   CudaDevice(DeviceInfo description, const Ref<const Context> &context,
              Stream stream, [[maybe_unused]] bool allowNccl)
       : Device(std::move(description)),
-        memory{context,
-               MemoryPool(context, info().memoryLimitBytes / kIdleShare),
-               CopyStream(context)},
+        memory{
+            context,
+            MemoryPool(context, std::min(info().memoryLimitBytes / kIdleShare,
+                                         kMaxIdleBytes)),
+            CopyStream(context)},
         compute(context, std::move(stream)) {
 #ifdef WEIR_HAS_NCCL
     if (allowNccl)

@@ -59,6 +59,10 @@ std::optional<uint32_t> findMemoryType(const PhysicalDevice &device,
   return std::nullopt;
 }
 
+uint64_t findMaxBufferBytes(const PhysicalDevice &device) {
+  return device.properties11.maxMemoryAllocationSize / kAlignment * kAlignment;
+}
+
 void Allocation::Release::operator()(Block *block) const {
   block->heap->release(*block, offset, sizeBytes);
 }
@@ -86,11 +90,6 @@ Status Allocation::invalidate(uint64_t sizeBytes) const {
 }
 
 Result<Allocation> Heap::allocate(uint64_t sizeBytes) {
-  uint64_t limit = context.physical.properties11.maxMemoryAllocationSize /
-                   kAlignment * kAlignment;
-  if (sizeBytes > limit)
-    return makeError(ErrorCode::OutOfMemory, "cannot allocate ", sizeBytes,
-                     " bytes: the device's limit for one buffer is ", limit);
   sizeBytes = roundUp(std::max<uint64_t>(sizeBytes, 1));
 
   std::scoped_lock lock(mutex);

@@ -26,6 +26,9 @@ std::optional<uint32_t> findMemoryType(const PhysicalDevice &device,
                                        MemoryKind kind,
                                        uint32_t allowedTypes = ~0U);
 
+/// The most that `Heap::allocate` may be asked for. Vulkan promises 1 GiB.
+uint64_t findMaxBufferBytes(const PhysicalDevice &device);
+
 class Heap;
 
 /// One allocation of Vulkan's, with a buffer over all of it.

@@ -52,8 +52,16 @@ PhysicalDevice describe(const Api &api, VkPhysicalDevice handle) {
       &device.properties12};
   VkPhysicalDeviceProperties2 properties{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &device.properties11};
+  VkPhysicalDeviceMaintenance4Properties buffers{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES,
+      .maxBufferSize = UINT64_MAX};
+  if (device.properties.apiVersion >= VK_API_VERSION_1_3)
+    device.properties12.pNext = &buffers;
   api.vkGetPhysicalDeviceProperties2(handle, &properties);
-  device.properties11.pNext = nullptr;
+  device.properties11.pNext = device.properties12.pNext = nullptr;
+  // Each allocation has one buffer over all of it, so both limits hold.
+  VkDeviceSize &limit = device.properties11.maxMemoryAllocationSize;
+  limit = std::min(limit, buffers.maxBufferSize);
 
   device.features12 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
   device.features11 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,

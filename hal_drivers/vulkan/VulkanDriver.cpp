@@ -10,7 +10,8 @@
 namespace weir::hal::vulkan {
 namespace {
 
-constexpr std::array<std::string_view, 2> kOptionKeys = {"cache", "discrete"};
+constexpr std::array<std::string_view, 3> kOptionKeys = {"cache", "discrete",
+                                                         "max_buffer"};
 
 /// What a device shares with the things that it makes.
 struct Services {
@@ -231,6 +232,8 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
   for (const DeviceOption &option : options) {
     if (option.key == "cache") {
       cacheFolder = option.value;
+    } else if (option.key == "max_buffer") {
+      WEIR_ASSIGN(info.maxBufferBytes, option.asInteger(1U << 20U, UINT64_MAX));
     } else {
       WEIR_ASSIGN(isForcedDiscrete, option.asInteger(0, 1));
     }
@@ -252,6 +255,8 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
       physical.memory.memoryTypes[*findMemoryType(physical, kind)];
   info.memoryLimitBytes = std::min<uint64_t>(
       info.memoryLimitBytes, physical.memory.memoryHeaps[type.heapIndex].size);
+  info.maxBufferBytes =
+      std::min(info.maxBufferBytes, findMaxBufferBytes(physical));
   info.model = physical.properties.deviceName;
   info.capabilities = capabilitiesOf(physical);
   return std::make_shared<VulkanDevice>(std::move(info), std::move(services));

@@ -1,6 +1,7 @@
 //===- Tensors.cpp - Types, and tensors -----------------------------------===//
 
 #include "runtime/api/Errors.h"
+#include "runtime/vm/Scheduler.h"
 #include "runtime/vm/Verifier.h"
 
 using namespace weir;
@@ -64,7 +65,7 @@ Status api::makeTensor(const weir_devices *devices, size_t deviceIndex,
                                            bytes, lender));
   }
   if (!tensor) {
-    WEIR_ASSIGN(tensor, vm::Tensor::create(*set[deviceIndex].pool,
+    WEIR_ASSIGN(tensor, vm::Tensor::create(set, deviceIndex,
                                            std::move(converted), bytes));
   }
   *out_tensor = wrap(std::move(tensor));
@@ -75,6 +76,7 @@ Ref<const void> api::makeLender(void (*release)(void *), void *context) {
   // The pointer must not be null, and the context may be.
   static constexpr char kAnything = 0;
   return {&kAnything, [=](const void *) {
+            vm::CallbackScope scope;
             if (release)
               release(context);
           }};
@@ -122,6 +124,7 @@ weir_error *weir_tensor_notify(const weir_tensor *tensor,
     WEIR_TRY(require(tensor, "tensor"));
     WEIR_TRY(require(reinterpret_cast<const void *>(done), "done"));
     return unwrap(tensor)->whenSettled([=](const Status &outcome) {
+      vm::CallbackScope scope;
       weir_error error{outcome};
       done(context, outcome.ok() ? nullptr : &error);
     });

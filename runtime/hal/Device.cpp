@@ -82,7 +82,7 @@ int64_t nowNs() {
 
 Buffer::~Buffer() {
   if (owner && !lender)
-    owner->currentBytes -= size;
+    owner->currentBytes -= capacity;
 }
 
 Status Buffer::upload(uint64_t offset, std::span<const std::byte> source) {
@@ -104,6 +104,12 @@ Status Buffer::discard() {
     WEIR_TRY(
         write(done, {poison.data(), std::min(poison.size(), size - done)}));
   return {};
+}
+
+Status Buffer::reuse(uint64_t sizeBytes) {
+  assert(sizeBytes <= capacity && "a buffer cannot grow");
+  size = sizeBytes;
+  return discard();
 }
 
 Status transfer(const Buffer &source, uint64_t sourceOffset,
@@ -172,6 +178,11 @@ MemoryUse Device::memoryUse() const {
 }
 
 Result<Ref<Buffer>> Device::allocate(uint64_t sizeBytes) {
+  if (sizeBytes > description.maxBufferBytes)
+    return makeError(ErrorCode::OutOfMemory, "device '", description.name,
+                     "' cannot allocate ", sizeBytes,
+                     " bytes: its limit for one buffer is ",
+                     description.maxBufferBytes);
   uint64_t used = currentBytes;
   do {
     if (sizeBytes > description.memoryLimitBytes - used)

@@ -44,6 +44,8 @@ public:
   ~Buffer() override;
 
   uint64_t sizeBytes() const { return size; }
+  /// The size that it was allocated with, which counts against the limit.
+  uint64_t capacityBytes() const { return capacity; }
   /// Where the host can use the bytes coherently, or null if it cannot.
   std::byte *hostAddress() const { return address; }
 
@@ -53,10 +55,13 @@ public:
   /// Declares the contents dead, as before an arena is used again. A device
   /// under `stress` overwrites them with poison; any other does nothing.
   Status discard();
+  /// Discards the contents, and sets a size of at most the capacity. Nothing
+  /// else may be using the buffer.
+  Status reuse(uint64_t sizeBytes);
 
 protected:
   Buffer(uint64_t sizeBytes, std::byte *hostAddress)
-      : size(sizeBytes), address(hostAddress) {}
+      : size(sizeBytes), capacity(sizeBytes), address(hostAddress) {}
 
 private:
   virtual Status write(uint64_t offset, std::span<const std::byte> source) = 0;
@@ -71,7 +76,7 @@ private:
   friend Status transfer(const Buffer &, uint64_t, Buffer &, uint64_t,
                          uint64_t);
 
-  uint64_t size;
+  uint64_t size, capacity;
   std::byte *address;
   /// Null unless the bytes are borrowed.
   Ref<const void> lender;
@@ -187,6 +192,8 @@ struct DeviceInfo {
   uint32_t ordinal = 0;
   /// The driver fills in the rest. The hardware's name, as its maker gives it.
   std::string model;
+  /// The most that one buffer may hold.
+  uint64_t maxBufferBytes = UINT64_MAX;
   /// What it has, in the words of the driver's requirements.
   std::vector<std::string> capabilities;
   /// The ordinals of other devices that it can copy to without the host.
@@ -196,7 +203,7 @@ struct DeviceInfo {
   std::optional<uint32_t> remoteProcess;
 };
 
-/// Sums of `Buffer::sizeBytes`, so a driver's padding is not counted.
+/// Sums of `Buffer::capacityBytes`, so a driver's padding is not counted.
 struct MemoryUse {
   uint64_t currentBytes = 0;
   uint64_t peakBytes = 0;
@@ -216,7 +223,8 @@ public:
   MemoryUse memoryUse() const;
 
   /// The contents are undefined, and the size may be zero. This can be slow,
-  /// so keep buffers that will be needed again. `OutOfMemory` past the limit.
+  /// so keep buffers that will be needed again. `OutOfMemory` past either
+  /// limit.
   Result<Ref<Buffer>> allocate(uint64_t sizeBytes);
   /// The host's `bytes` as a buffer that is only to be read, or null if the
   /// device cannot use them where they are. It holds `lender`, which keeps them

@@ -1,56 +1,108 @@
 //===- BufferPool.h - Keeps device memory that will be needed again -------===//
+// Idle buffers lie in bins. A buffer can serve any smaller request of its bin,
+// and one that is too small makes way for a larger one, so a bin settles on the
+// few buffers that its largest users need at once. All arenas share one bin.
+// Tensors may be held for long, so they have a bin for each power of two, and
+// waste less than half of a buffer. Each small size has a bin to itself.
 
 #pragma once
 
 #include "runtime/hal/Device.h"
+#include "runtime/hal/Timeline.h"
 
+#include <list>
 #include <map>
-#include <mutex>
 
 namespace weir::vm {
 
-/// One device's idle buffers. Only sizes that someone has reserved are kept, so
-/// the pool is bounded, and empties as instances are released.
+/// One device's idle buffers, which all functions and instances on it share.
+/// Only what someone has reserved is kept, so the pool is bounded, and empties
+/// as instances are released.
 /// Threading: any thread may call any method.
 /// Ownership: a buffer comes back when its last reference is dropped.
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
 public:
-  /// Room in a pool for `count` more buffers of one size, while it lives.
+  /// `Load` is for globals and what they are made from, which are never kept.
+  enum class Use : uint8_t { Arena, Tensor, Load };
+  struct Request {
+    Use use;
+    uint64_t sizeBytes;
+  };
+
+  /// What one instance needs of a pool, for as long as it can be called.
   class Reservation {
   public:
-    Reservation(Ref<BufferPool> pool, uint64_t sizeBytes, size_t count);
+    /// The instance's globals take `globalBytes` until `globalsFreed`.
+    Reservation(Ref<BufferPool> pool, uint64_t globalBytes,
+                hal::TimePoint globalsFreed);
     Reservation(Reservation &&) = default;
     ~Reservation();
 
+    /// Room for `count` idle sets of the buffers that one function's call uses.
+    void addFunction(std::span<const Request> requests, size_t count);
+
   private:
     Ref<BufferPool> pool;
-    uint64_t sizeBytes;
-    size_t count;
+    uint64_t globalBytes, largestCallBytes = 0;
+    std::vector<std::pair<Request, size_t>> entries;
+    /// One point, in a list so that handing it to the pool cannot fail.
+    std::list<hal::TimePoint> globalsFreed;
   };
 
-  /// Whether to free the idle buffers of other sizes when memory is short.
-  enum class Eviction : uint8_t { Allowed, Forbidden };
+  /// Under `High`, no buffer is larger than was asked for, and idle buffers are
+  /// freed if there is no other room.
+  enum class Pressure : uint8_t { Low, High };
 
-  explicit BufferPool(Ref<hal::Device> device) : device(std::move(device)) {}
+  explicit BufferPool(Ref<hal::Device> device);
+  ~BufferPool();
 
   /// An idle buffer, or else a new one. Its contents are undefined.
-  Result<Ref<hal::Buffer>> take(uint64_t sizeBytes,
-                                Eviction eviction = Eviction::Allowed);
+  Result<Ref<hal::Buffer>> take(Request request, Pressure pressure);
+
+  /// Fails if that many bytes would not fit even after all calls had ended and
+  /// all tensors had been released.
+  Status checkCouldFit(uint64_t sizeBytes);
+
+  /// Tells the pool that lent `buffer`, if one did, that it may come back at
+  /// `point`, which must not fail. This is for calls on other devices.
+  static void expectBack(const Ref<hal::Buffer> &buffer,
+                         const hal::TimePoint &point);
+  /// A point, not yet reached, at which a call on other devices or a released
+  /// instance gives memory back.
+  std::optional<hal::TimePoint> findExpectedReturn();
 
 private:
+  /// By capacity. The nodes travel with the loans, so giving back cannot fail.
+  using Buffers = std::multimap<uint64_t, Ref<hal::Buffer>>;
+
   struct Bin {
+    /// How many buffers of each size are reserved, and how many in all.
+    std::map<uint64_t, size_t> reserved;
     size_t capacity = 0;
-    /// Has room for `capacity`, so that giving back cannot fail.
-    std::vector<Ref<hal::Buffer>> idle;
+    Buffers idle;
   };
 
-  Ref<hal::Buffer> takeIdle(uint64_t sizeBytes);
-  Result<Ref<hal::Buffer>> allocate(uint64_t sizeBytes, Eviction eviction);
-  void giveBack(Ref<hal::Buffer> buffer);
+  /// The deleter of a buffer that is lent.
+  struct Loan {
+    Ref<BufferPool> pool;
+    uint64_t bin;
+    Buffers::node_type node;
+    void operator()(hal::Buffer *) { pool->giveBack(bin, std::move(node)); }
+  };
 
-  Ref<hal::Device> device;
+  Buffers::node_type takeIdle(Request request, Pressure pressure);
+  Result<Ref<hal::Buffer>> allocate(uint64_t sizeBytes, Pressure pressure);
+  /// Says whether there were any.
+  bool freeIdle();
+  void giveBack(uint64_t key, Buffers::node_type node);
+  void forgetPastReturns();
+
+  const Ref<hal::Device> device;
   std::mutex mutex;
   std::map<uint64_t, Bin> bins;
+  /// Sums over the reservations.
+  uint64_t globalBytes = 0, callBytes = 0;
+  std::list<hal::TimePoint> returns;
 };
 
 } // namespace weir::vm

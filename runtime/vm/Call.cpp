@@ -176,10 +176,11 @@ Result<Call::Pause> Call::read(const schema::Instruction &instruction) {
   // A boolean fills only the low byte.
   int32_t value = 0;
   for (uint32_t lane : lanes) {
-    if (lane <= readers.back())
-      WEIR_TRY(frame->bindings[program.slotOf(range, lane)]->download(
-          range.offset(),
-          std::as_writable_bytes(std::span(&value, 1)).first(range.size())));
+    if (lane <= readers.back()) {
+      auto [slot, offset, size] = program.locate(range, lane);
+      WEIR_TRY(frame->bindings[slot]->download(
+          offset, std::as_writable_bytes(std::span(&value, 1)).first(size)));
+    }
     registerOf(lane, instruction.a()) = value;
   }
   return Pause();
@@ -190,12 +191,12 @@ Result<Call::Pause> Call::readTogether(const schema::Instruction &instruction,
   if (!scalars) {
     const schema::Range &range =
         *function.reads()->Get(instruction.b())->range();
-    std::vector<const hal::Buffer *> buffers;
+    std::vector<hal::Range> ranges;
     for (uint32_t lane : readers)
-      buffers.push_back(frame->bindings[program.slotOf(range, lane)].get());
+      ranges.push_back(program.locate(range, lane));
     WEIR_ASSIGN(scalars, ScalarExchange::start(
                              *frame->instance->devices().communicator(),
-                             buffers, range));
+                             frame->bindings, ranges));
   }
   if (auto pause = findUnreached(scalars->arrivals()); !pause.ok() || *pause)
     return pause;

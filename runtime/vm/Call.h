@@ -21,7 +21,7 @@ public:
 
   /// Makes the frame, with all the memory that the call needs, or nothing.
   Status allocate(Instance &instance, std::span<Tensor *const> inputs,
-                  BufferPool::Eviction eviction);
+                  BufferPool::Pressure pressure);
   /// Takes the inputs, and gives the outputs. Needs `Tensor::mutex()`.
   Result<std::vector<std::unique_ptr<Tensor>>>
   exchange(std::span<Tensor *const> inputs);

@@ -35,27 +35,22 @@ Call::Call(const Instance &instance, const Program &program, Ref<Trace> trace)
       trace(std::move(trace)), inputWaits(program.inputs.size()),
       outputTimelines(program.outputs.size()), lanes(program.laneCount),
       registers(lanes.size() * function.register_count()),
-      latestOnDevice(program.arenaBytes.size()),
+      latestOnDevice(program.arenas.size()),
       latestOfPartition(lanes.size() * program.phases.size()) {
   std::iota(lanes.begin(), lanes.end(), 0);
 }
 
 Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
-                      BufferPool::Eviction eviction) {
+                      BufferPool::Pressure pressure) {
   const DeviceSet &devices = instance.devices();
-  size_t deviceCount = program.arenaBytes.size();
+  size_t deviceCount = program.arenas.size();
   timelines = std::make_unique<hal::Timeline[]>(deviceCount + 1);
   auto made = std::make_shared<Frame>(instance.shared_from_this(), program,
                                       pointOn(deviceCount, 1));
-  auto fill = [&](uint32_t slot, uint32_t device, uint64_t size) -> Status {
-    WEIR_ASSIGN(made->bindings[slot],
-                devices[device].pool->take(size, eviction));
-    return {};
-  };
-  auto fillPort = [&](const Program::Port &port) -> Status {
-    for (uint32_t lane : lanes)
-      WEIR_TRY(
-          fill(program.slotOf(port, lane), port.device + lane, port.sizeBytes));
+  auto fill = [&](const Program::Allocation &allocation) -> Status {
+    WEIR_ASSIGN(
+        made->bindings[allocation.slot],
+        devices[allocation.device].pool->take(allocation.request, pressure));
     return {};
   };
   auto isInPlace = [&](const Tensor &tensor, const Program::Port &port) {
@@ -67,17 +62,16 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
              devices[port.device + lane].device.get();
     });
   };
-  for (uint32_t device = 0; device < deviceCount; ++device)
-    WEIR_TRY(
-        fill(program.arenaSlot(device), device, program.arenaBytes[device]));
-  for (const Program::Port &port : program.outputs)
-    if (port.donation < 0)
-      WEIR_TRY(fillPort(port));
+  for (const Program::Allocation &allocation : program.allocations)
+    WEIR_TRY(fill(allocation));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Program::Port &port = program.inputs[i];
     if (!isInPlace(*inputs[i], port) ||
         (port.donation >= 0 && inputs[i]->isShared))
-      WEIR_TRY(fillPort(port));
+      for (uint32_t lane : lanes)
+        WEIR_TRY(fill({program.slotOf(port, lane),
+                       port.device + lane,
+                       {BufferPool::Use::Tensor, port.sizeBytes}}));
   }
   if (devices.communicator())
     shareFailures(devices.communicator(), timelines, deviceCount);
@@ -143,8 +137,10 @@ Call::Copy Call::planCopy(const Tensor &tensor, uint32_t input) {
   const collectives::Sharding &from = tensor.tiles ? *tensor.tiles : whole;
   const collectives::Sharding &to = port.sharding ? *port.sharding : whole;
   uint32_t firstSlot = frame->bindings.size();
-  for (const Tensor::Shard &shard : tensor.shards)
+  for (const Tensor::Shard &shard : tensor.shards) {
     frame->bindings.push_back(shard.buffer);
+    BufferPool::expectBack(shard.buffer, frame->finished);
+  }
 
   Copy copy{input};
   for (uint32_t lane : lanes) {

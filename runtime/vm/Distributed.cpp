@@ -50,19 +50,19 @@ void checkSameCall(const Ref<Communicator> &communicator, const Module &module,
 }
 
 Result<ScalarExchange>
-ScalarExchange::start(Communicator &communicator,
-                      std::span<const hal::Buffer *const> buffers,
-                      const schema::Range &range) {
+ScalarExchange::start(Communicator &communicator, const hal::Bindings &bindings,
+                      std::span<const hal::Range> ranges) {
   ScalarExchange self;
-  self.values = std::make_shared<std::vector<int32_t>>(buffers.size());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    std::span bytes = bytesOf((*self.values)[i]).first(range.size());
-    if (auto owner = buffers[i]->device().info().remoteProcess) {
+  self.values = std::make_shared<std::vector<int32_t>>(ranges.size());
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const hal::Buffer &buffer = *bindings[ranges[i].slot];
+    std::span bytes = bytesOf((*self.values)[i]).first(ranges[i].size);
+    if (auto owner = buffer.device().info().remoteProcess) {
       self.points.push_back(communicator.receive(
           *owner, Communicator::CallScalars, bytes, self.values));
       continue;
     }
-    WEIR_TRY(buffers[i]->download(range.offset(), bytes));
+    WEIR_TRY(buffer.download(ranges[i].offset, bytes));
     for (uint32_t other = 0; other < communicator.processCount(); ++other)
       if (other != communicator.process())
         communicator.send(other, Communicator::CallScalars, bytes, self.values);

@@ -22,13 +22,12 @@ void checkSameCall(const Ref<hal::Communicator> &communicator,
 /// Gives every process the scalars that each of them has.
 class ScalarExchange {
 public:
-  /// Starts to fetch the same range of each buffer. The local ones are ready.
-  static Result<ScalarExchange>
-  start(hal::Communicator &communicator,
-        std::span<const hal::Buffer *const> buffers,
-        const schema::Range &range);
+  /// Starts to fetch the scalar in each range. The local ones are ready.
+  static Result<ScalarExchange> start(hal::Communicator &communicator,
+                                      const hal::Bindings &bindings,
+                                      std::span<const hal::Range> ranges);
 
-  /// When these have been reached, `operator[]` gives each buffer's scalar.
+  /// When these have been reached, `operator[]` gives each range's scalar.
   std::span<const hal::TimePoint> arrivals() const { return points; }
   int32_t operator[](size_t index) const { return (*values)[index]; }
 

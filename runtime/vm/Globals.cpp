@@ -1,6 +1,6 @@
 #include "runtime/vm/Globals.h"
 
-#include "runtime/vm/BufferPool.h"
+#include "runtime/vm/Scheduler.h"
 
 #include <algorithm>
 
@@ -10,40 +10,78 @@ namespace {
 /// Makes `buffers` have `sizes`. Those that fit already are kept, as fresh
 /// memory is slow to touch, and the others are freed before any is allocated.
 Status resize(hal::Bindings &buffers, std::span<const uint64_t> sizes,
-              BufferPool &pool) {
+              const auto &allocate) {
   buffers.resize(sizes.size());
   for (size_t i = 0; i < sizes.size(); ++i)
     if (buffers[i] && buffers[i]->sizeBytes() != sizes[i])
       buffers[i] = nullptr;
   for (size_t i = 0; i < sizes.size(); ++i)
     if (!buffers[i]) {
-      WEIR_ASSIGN(buffers[i], pool.take(sizes[i]));
+      WEIR_ASSIGN(buffers[i], allocate(sizes[i]));
     }
   return {};
 }
 
+std::string describe(const schema::Module &module,
+                     const schema::Source &source) {
+  if (source.weight() < 0)
+    return "a constant";
+  return concat("weight '",
+                module.weights()->Get(source.weight())->key()->c_str(), "'");
+}
+
 } // namespace
 
-GlobalLoader::GlobalLoader(const Module &module, const Kernels &kernels,
-                           uint32_t device)
-    : module(module), kernels(kernels), device(device) {
+Result<GlobalLoader> GlobalLoader::create(const Module &module,
+                                          const Kernels &kernels,
+                                          uint32_t device) {
+  GlobalLoader loader(module, kernels, device);
   const auto &globals = *module.metadata().globals();
-  std::multimap<uint64_t, Job, std::greater<>> byHunger;
+  std::multimap<uint64_t, Job, std::greater<>> byTemporaryBytes;
   for (uint32_t index = 0; index < globals.size(); ++index) {
     if (globals[index]->device() != device && !module.metadata().is_sharded())
       continue;
-    Job job{index, kernels.target->initializers()->Get(index)};
-    if (hasCommands(*job.initializer)) {
-      job.temporaries.push_back(job.initializer->arena_bytes());
-      for (const schema::Source *source : *job.initializer->sources())
-        job.temporaries.push_back(sourceBytes(module.metadata(), *source));
-    }
-    for (uint64_t size : job.temporaries)
-      job.temporaryBytes += size;
-    byHunger.emplace(job.temporaryBytes, job);
+    WEIR_ASSIGN(Job job, loader.planJob(index));
+    byTemporaryBytes.emplace(job.temporaryBytes, job);
   }
-  for (auto &[bytes, job] : byHunger)
-    jobs.push_back(std::move(job));
+  for (auto &[bytes, job] : byTemporaryBytes)
+    loader.jobs.push_back(std::move(job));
+  return loader;
+}
+
+Result<GlobalLoader::Job> GlobalLoader::planJob(uint32_t global) const {
+  const schema::Module &metadata = module.metadata();
+  const hal::Device &holder = kernels.executable->device();
+  Job job{global, kernels.target->initializers()->Get(global)};
+  const auto &sources = *job.initializer->sources();
+  for (const schema::Source *source : sources)
+    WEIR_TRY(checkFitsOneBuffer(holder, describe(metadata, *source),
+                                sourceBytes(metadata, *source)));
+  if (!hasCommands(*job.initializer))
+    return job;
+
+  WEIR_TRY(checkFitsOneBuffer(
+      holder,
+      concat("a value computed from ", sources.size() > 0
+                                           ? describe(metadata, *sources[0])
+                                           : "constants"),
+      job.initializer->size_bytes()));
+  WEIR_ASSIGN(job.arena,
+              Arena::forInitializer(metadata, *job.initializer, holder));
+  for (Arena::Block block : job.arena.blocks)
+    job.temporaries.push_back(block.sizeBytes);
+  for (const schema::Source *source : sources)
+    job.temporaries.push_back(sourceBytes(metadata, *source));
+  for (uint64_t size : job.temporaries)
+    job.temporaryBytes += size;
+  return job;
+}
+
+uint64_t GlobalLoader::finalBytes() const {
+  uint64_t bytes = 0;
+  for (const Job &job : jobs)
+    bytes += job.initializer->size_bytes();
+  return bytes;
 }
 
 uint64_t GlobalLoader::peakBytes() const {
@@ -63,12 +101,16 @@ void GlobalLoader::markWeights(std::vector<bool> &isNeeded) const {
 }
 
 Status GlobalLoader::run(std::span<const io::HostTensor> weights,
-                         BufferPool &pool,
+                         const DeviceSet &devices,
                          std::span<Ref<hal::Buffer>> globals) const {
+  auto allocate = [&](uint64_t sizeBytes) {
+    return devices.scheduler().takeBuffer(devices, device,
+                                          {BufferPool::Use::Load, sizeBytes});
+  };
   hal::Bindings bindings;
   for (const Job &job : jobs) {
-    WEIR_TRY(resize(bindings, job.temporaries, pool));
-    WEIR_ASSIGN(globals[job.global], pool.take(job.initializer->size_bytes()));
+    WEIR_TRY(resize(bindings, job.temporaries, allocate));
+    WEIR_ASSIGN(globals[job.global], allocate(job.initializer->size_bytes()));
     bindings.push_back(globals[job.global]);
     if (!bindings.back()->device().isRemote())
       WEIR_TRY(runJob(job, weights, bindings));
@@ -85,16 +127,18 @@ Status GlobalLoader::runJob(const Job &job,
   if (!hasCommands(*job.initializer))
     return upload(*sources[0], weights, *bindings.back());
 
+  uint32_t firstSource = job.arena.blocks.size();
   for (uint32_t i = 0; i < sources.size(); ++i)
-    WEIR_TRY(upload(*sources[i], weights, *bindings[1 + i]));
-  auto slotOf = [&](const schema::Range &range) -> uint32_t {
+    WEIR_TRY(upload(*sources[i], weights, *bindings[firstSource + i]));
+  auto locate = [&](const schema::Range &range) -> hal::Range {
     if (range.space() == schema::Space::Arena)
-      return 0;
-    return 1 + (range.space() == schema::Space::Input ? range.index()
-                                                      : sources.size());
+      return job.arena.locate(range);
+    bool isSource = range.space() == schema::Space::Input;
+    return {firstSource + (isSource ? range.index() : sources.size()),
+            range.offset(), range.size()};
   };
   WEIR_ASSIGN(auto commands,
-              kernels.record(*job.initializer->commands(), slotOf));
+              kernels.record(*job.initializer->commands(), locate));
   WEIR_TRY(commands->check(bindings));
   return commands->run(bindings, /*timings=*/nullptr);
 }

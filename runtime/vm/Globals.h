@@ -3,37 +3,48 @@
 #pragma once
 
 #include "runtime/io/TensorType.h"
+#include "runtime/vm/Arena.h"
 #include "runtime/vm/Kernels.h"
 
 namespace weir::vm {
 
-class BufferPool;
+class DeviceSet;
 
 /// Makes the globals of one device, one at a time, so that little more than the
 /// finished ones is ever resident, on the device or in mapped files.
 class GlobalLoader {
 public:
-  /// Keeps `module` and `kernels` by reference.
-  GlobalLoader(const Module &module, const Kernels &kernels, uint32_t device);
+  /// Keeps `module` and `kernels` by reference. Fails if a tensor is too large
+  /// for one buffer of the device.
+  static Result<GlobalLoader> create(const Module &module,
+                                     const Kernels &kernels, uint32_t device);
 
   /// The most that `run` holds on the device at once.
   uint64_t peakBytes() const;
+  /// What the finished globals hold.
+  uint64_t finalBytes() const;
   /// Sets the entry of each weight that `run` reads.
   void markWeights(std::vector<bool> &isNeeded) const;
   /// Fills in this device's part of `globals`, and blocks until it is done.
   /// Those are one lane's. `weights` are the module's, in its order.
-  Status run(std::span<const io::HostTensor> weights, BufferPool &pool,
+  Status run(std::span<const io::HostTensor> weights, const DeviceSet &devices,
              std::span<Ref<hal::Buffer>> globals) const;
 
 private:
   struct Job {
     uint32_t global;
     const schema::Initializer *initializer;
-    /// Its arena and then its sources, or nothing if it has no commands.
+    Arena arena;
+    /// Its arena's blocks and then its sources, or nothing if it has no
+    /// commands.
     std::vector<uint64_t> temporaries;
     uint64_t temporaryBytes = 0;
   };
 
+  GlobalLoader(const Module &module, const Kernels &kernels, uint32_t device)
+      : module(module), kernels(kernels), device(device) {}
+
+  Result<Job> planJob(uint32_t global) const;
   Status upload(const schema::Source &source,
                 std::span<const io::HostTensor> weights,
                 hal::Buffer &buffer) const;

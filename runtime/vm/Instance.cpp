@@ -60,7 +60,15 @@ Instance::create(Ref<const Module> module, Ref<const DeviceSet> devices,
   instance->deviceSet = std::move(devices);
   WEIR_TRY(hal::failTogether(instance->devices().communicator(),
                              [&] { return instance->load(checkpoints); }));
-  return instance;
+  // Calls keep the instance alive, but not its claim on the devices' memory.
+  return Ref<Instance>(instance.get(), [instance](Instance *) mutable {
+    std::exchange(instance, nullptr)->reservations.clear();
+  });
+}
+
+Instance::~Instance() {
+  globals.clear();
+  globalsFreed.timeline->signal(globalsFreed.value);
 }
 
 Status Instance::load(std::span<const io::Checkpoint> checkpoints) {
@@ -104,9 +112,14 @@ Status Instance::loadGlobals(std::span<const io::Checkpoint> checkpoints) {
   std::vector<bool> isNeeded(module().metadata().weights()->size(),
                              !devices().communicator());
   for (uint32_t device = 0; device < kernels.size(); ++device) {
-    loaders.emplace_back(module(), kernels[device], device);
+    WEIR_ASSIGN(GlobalLoader loader,
+                GlobalLoader::create(module(), kernels[device], device));
+    loaders.push_back(std::move(loader));
     WEIR_TRY(checkFit(devices(), device, "repacking the weights at load",
                       loaders.back().peakBytes()));
+    WEIR_TRY(devices()[device]
+                 .pool->checkCouldFit(loaders.back().peakBytes())
+                 .withContext("loading the weights"));
     if (!devices()[device].device->isRemote())
       loaders.back().markWeights(isNeeded);
   }
@@ -116,28 +129,31 @@ Status Instance::loadGlobals(std::span<const io::Checkpoint> checkpoints) {
   size_t stride = module().metadata().is_sharded() ? count : 0;
   for (uint32_t device = 0; device < kernels.size(); ++device)
     WEIR_TRY(loaders[device]
-                 .run(weights, *devices()[device].pool,
+                 .run(weights, devices(),
                       std::span(globals).subspan(device * stride, count))
                  .withContext("loading the weights"));
+  for (uint32_t device = 0; device < kernels.size(); ++device)
+    reservations.emplace_back(devices()[device].pool,
+                              loaders[device].finalBytes(), globalsFreed);
   return {};
 }
 
 Status Instance::preparePrograms() {
   // Each call in flight has a set of buffers, and the caller holds one more.
   size_t sets = devices().scheduler().maxFrameCount() + 1;
-  auto reserve = [&](uint32_t device, uint64_t sizeBytes) {
-    reservations.emplace_back(devices()[device].pool, sizeBytes, sets);
-  };
   Cliques cliques(devices());
   for (uint32_t i = 0; i < module().metadata().functions()->size(); ++i) {
     WEIR_ASSIGN(Program program,
                 Program::create(module(), i, kernels, cliques, globals));
+    std::vector<std::vector<BufferPool::Request>> requests(kernels.size());
+    for (const Program::Allocation &allocation : program.allocations)
+      requests[allocation.device].push_back(allocation.request);
+    for (const Program::Port &port : program.inputs)
+      for (uint32_t lane = 0; lane < program.laneCount; ++lane)
+        requests[port.device + lane].push_back(
+            {BufferPool::Use::Tensor, port.sizeBytes});
     for (uint32_t device = 0; device < kernels.size(); ++device)
-      reserve(device, program.arenaBytes[device]);
-    for (const auto *ports : {&program.inputs, &program.outputs})
-      for (const Program::Port &port : *ports)
-        for (uint32_t lane = 0; lane < program.laneCount; ++lane)
-          reserve(port.device + lane, port.sizeBytes);
+      reservations[device].addFunction(requests[device], sets);
     programs.push_back(std::move(program));
   }
   return {};

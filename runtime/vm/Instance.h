@@ -20,6 +20,7 @@ public:
   static Result<Ref<Instance>>
   create(Ref<const Module> module, Ref<const DeviceSet> devices,
          std::span<const io::Checkpoint> checkpoints);
+  ~Instance();
 
   const Module &module() const { return *loadedModule; }
   const DeviceSet &devices() const { return *deviceSet; }
@@ -51,7 +52,9 @@ private:
   std::vector<Kernels> kernels;
   /// Those of each lane in turn.
   hal::Bindings globals;
+  const hal::TimePoint globalsFreed{std::make_shared<hal::Timeline>(), 1};
   std::vector<Program> programs;
+  /// For each logical device, until the result of `create` is released.
   std::vector<BufferPool::Reservation> reservations;
   std::atomic<uint64_t> cancellations = 0;
 };

@@ -46,13 +46,13 @@ Result<Kernels> Kernels::load(const Module &module, hal::Device &device) {
 }
 
 Result<Ref<const hal::CommandBuffer>>
-Kernels::record(const schema::CommandList &list, const SlotOf &slotOf) const {
+Kernels::record(const schema::CommandList &list, const Locate &locate) const {
   std::vector<hal::Command> commands;
   for (const schema::Command *command : *list.commands()) {
     commands.push_back({convert(command->kind()), command->kernel()});
     if (command->ranges())
       for (const schema::Range *range : *command->ranges())
-        commands.back().ranges.push_back(toSlot(*range, slotOf));
+        commands.back().ranges.push_back(locate(*range));
   }
   return executable->device().record(executable, commands);
 }

@@ -9,12 +9,8 @@
 
 namespace weir::vm {
 
-/// The slot of a binding table that holds the buffer which a range names.
-using SlotOf = std::function<uint32_t(const schema::Range &)>;
-
-inline hal::Range toSlot(const schema::Range &range, const SlotOf &slotOf) {
-  return {slotOf(range), range.offset(), range.size()};
-}
+/// Where a range of the module lies in a binding table.
+using Locate = std::function<hal::Range(const schema::Range &)>;
 
 /// Ownership: `target` points into the module, which must outlive this.
 struct Kernels {
@@ -24,7 +20,7 @@ struct Kernels {
 
   /// The commands keep their indices, so a timing can be traced to its source.
   Result<Ref<const hal::CommandBuffer>> record(const schema::CommandList &list,
-                                               const SlotOf &slotOf) const;
+                                               const Locate &locate) const;
 
   const schema::Target *target = nullptr;
   Ref<const hal::Executable> executable;

@@ -27,9 +27,6 @@ private:
   const schema::FunctionCode &getCode(uint32_t device) const {
     return *kernels[device].target->functions()->Get(program.index);
   }
-  hal::Range toRange(const schema::Range &range, uint32_t lane) const {
-    return {program.slotOf(range, lane), range.offset(), range.size()};
-  }
   void startPhase(uint32_t step);
   void addCliqueParts(std::span<const Cliques::Part> parts, uint32_t step);
   Status addActions(std::span<const collectives::Action> actions, uint32_t lane,
@@ -54,14 +51,14 @@ Status PhaseBuilder::addStep(const schema::Step &step, uint32_t device) {
     std::vector<hal::Step> &steps = phases.back().parts[lane].steps;
     if (const schema::Transfer *transfer = step.transfer()) {
       steps.emplace_back(
-          hal::Transfer{toRange(*transfer->source(), lane),
-                        toRange(*transfer->destination(), lane)});
+          hal::Transfer{program.locate(*transfer->source(), lane),
+                        program.locate(*transfer->destination(), lane)});
       continue;
     }
     WEIR_ASSIGN(auto commands,
                 kernels[device + lane].record(
                     *getCode(device + lane).segments()->Get(step.segment()),
-                    [&](auto &range) { return program.slotOf(range, lane); }));
+                    [&](auto &range) { return program.locate(range, lane); }));
     steps.emplace_back(std::move(commands));
   }
   return {};
@@ -74,8 +71,8 @@ Status PhaseBuilder::addActions(std::span<const collectives::Action> actions,
   const collectives::Action *recorded = nullptr;
   Ref<const hal::CommandBuffer> commands;
   for (const collectives::Action &action : actions) {
-    hal::Range source = toRange(action.source, action.device);
-    hal::Range destination = toRange(action.destination, lane);
+    hal::Range source = program.locate(action.source, action.device);
+    hal::Range destination = program.locate(action.destination, lane);
     if (!action.operand) {
       part.steps.emplace_back(hal::Transfer{source, destination});
       if (action.device != lane &&
@@ -91,7 +88,7 @@ Status PhaseBuilder::addActions(std::span<const collectives::Action> actions,
       hal::Command command{
           hal::Command::Kind::Dispatch,
           getCode(lane).combiners()->Get(combiner),
-          {toRange(*action.operand, lane), source, destination}};
+          {program.locate(*action.operand, lane), source, destination}};
       const Ref<const hal::Executable> &executable = kernels[lane].executable;
       WEIR_ASSIGN(commands,
                   executable->device().record(executable, {&command, 1}));
@@ -122,7 +119,7 @@ Status PhaseBuilder::addCollective(const schema::Collective &collective,
       getDeviceList(module.metadata(), collective.devices());
   WEIR_ASSIGN(auto parts,
               cliques.plan(collective, list,
-                           std::bind_front(&PhaseBuilder::toRange, this)));
+                           std::bind_front(&Program::locate, &program)));
   if (parts) {
     addCliqueParts(*parts, step);
     startPhase(step + 1);

@@ -22,7 +22,7 @@ Program::Port makePort(const schema::Module &module, const Declaration &port,
 }
 
 void addPorts(const schema::Module &module, Program &program) {
-  uint32_t slot = countNamedDevices(module);
+  uint32_t slot = 0;
   for (const schema::Input *input : *program.function->inputs())
     program.inputs.push_back(makePort(module, *input, slot++));
   for (const schema::Output *output : *program.function->outputs()) {
@@ -37,6 +37,52 @@ void addPorts(const schema::Module &module, Program &program) {
   }
   program.firstGlobalSlot = slot;
   program.slotsPerLane = slot + module.globals()->size();
+}
+
+Status checkPortsFit(const Program &program, std::span<const Kernels> kernels) {
+  auto check = [&](const Program::Port &port, const std::string &what) {
+    for (uint32_t lane = 0; lane < program.laneCount; ++lane)
+      WEIR_TRY(
+          checkFitsOneBuffer(kernels[port.device + lane].executable->device(),
+                             what, port.sizeBytes));
+    return Status();
+  };
+  for (size_t i = 0; i < program.inputs.size(); ++i)
+    WEIR_TRY(check(program.inputs[i], program.describeInput(i)));
+  for (size_t i = 0; i < program.outputs.size(); ++i)
+    WEIR_TRY(check(
+        program.outputs[i],
+        concat("output ", i, " of '", program.function->name()->c_str(), "'")));
+  return {};
+}
+
+Status addArenas(const schema::Module &module, Program &program,
+                 std::span<const Kernels> kernels) {
+  for (uint32_t device = 0; device < kernels.size(); ++device) {
+    WEIR_ASSIGN(Arena arena,
+                Arena::forFunction(
+                    module, *program.function,
+                    *kernels[device].target->functions()->Get(program.index),
+                    module.is_sharded() ? 0 : device,
+                    kernels[device].executable->device()));
+    uint32_t slot = arena.firstSlot = program.bindings.size();
+    for (Arena::Block block : arena.blocks)
+      program.allocations.push_back(
+          {slot++, device, {BufferPool::Use::Arena, block.sizeBytes}});
+    program.bindings.resize(slot);
+    program.arenas.push_back(std::move(arena));
+  }
+  return {};
+}
+
+void addFreshOutputs(Program &program) {
+  for (const Program::Port &port : program.outputs)
+    for (uint32_t lane = 0; port.donation < 0 && lane < program.laneCount;
+         ++lane)
+      program.allocations.push_back(
+          {program.slotOf(port, lane),
+           port.device + lane,
+           {BufferPool::Use::Tensor, port.sizeBytes}});
 }
 
 /// A collective does not count: its device waits for all who read from it.
@@ -94,10 +140,6 @@ Result<Program> Program::create(const Module &module, uint32_t index,
   program.function = metadata.functions()->Get(index);
   program.index = index;
   program.laneCount = countLanes(metadata);
-  for (uint32_t device = 0; device < kernels.size(); ++device)
-    program.arenaBytes.push_back(
-        kernels[device].target->functions()->Get(index)->arena_bytes()->Get(
-            metadata.is_sharded() ? 0 : device));
   addPorts(metadata, program);
   addSettlements(program);
 
@@ -107,6 +149,11 @@ Result<Program> Program::create(const Module &module, uint32_t index,
     while (program.bindings.size() < size_t{lane + 1} * program.slotsPerLane)
       program.bindings.emplace_back(Ref<void>(), (global++)->get());
   }
+  WEIR_TRY(checkPortsFit(program, kernels));
+  WEIR_TRY(
+      addArenas(metadata, program, kernels)
+          .withContext(concat("'", program.function->name()->c_str(), "'")));
+  addFreshOutputs(program);
   for (const schema::Partition *partition : *program.function->partitions()) {
     findRemoteUses(program, *partition);
     program.labels.push_back(
@@ -119,13 +166,15 @@ Result<Program> Program::create(const Module &module, uint32_t index,
   return program;
 }
 
-uint32_t Program::slotOf(const schema::Range &range, uint32_t lane) const {
-  if (range.space() == schema::Space::Input)
-    return slotOf(inputs[range.index()], lane);
-  if (range.space() == schema::Space::Output)
-    return slotOf(outputs[range.index()], lane);
-  return lane * slotsPerLane + range.index() +
-         (range.space() == schema::Space::Global ? firstGlobalSlot : 0);
+hal::Range Program::locate(const schema::Range &range, uint32_t lane) const {
+  uint32_t index = range.index();
+  if (range.space() == schema::Space::Arena)
+    return arenas[index + lane].locate(range);
+  uint32_t slot = range.space() == schema::Space::Input ? inputs[index].slot
+                  : range.space() == schema::Space::Output
+                      ? outputs[index].slot
+                      : firstGlobalSlot + index;
+  return {lane * slotsPerLane + slot, range.offset(), range.size()};
 }
 
 std::string Program::describeInput(size_t index) const {

@@ -3,13 +3,15 @@
 #pragma once
 
 #include "runtime/io/TensorType.h"
+#include "runtime/vm/Arena.h"
+#include "runtime/vm/BufferPool.h"
 #include "runtime/vm/Phases.h"
 
 namespace weir::vm {
 
 /// All that the calls of one function share, worked out once. Immutable.
-/// A binding table holds the arenas, the inputs, the outputs and the globals,
-/// of one lane after another.
+/// A binding table holds the inputs, the outputs and the globals of one lane
+/// after another, and then the blocks of the arenas.
 struct Program {
   struct Port {
     Ref<const io::TensorType> type;
@@ -26,6 +28,13 @@ struct Program {
     bool isLocal = true;
   };
 
+  /// A buffer that every call needs: a block of an arena, or a fresh output.
+  struct Allocation {
+    uint32_t slot;
+    uint32_t device;
+    BufferPool::Request request;
+  };
+
   /// From instruction `from` on, nothing that `output` waits for can be
   /// submitted again.
   struct Settlement {
@@ -40,13 +49,10 @@ struct Program {
                                 std::span<const Kernels> kernels,
                                 Cliques &cliques, const hal::Bindings &globals);
 
-  uint32_t slotOf(const schema::Range &range, uint32_t lane) const;
+  /// Where a lane's range lies in a binding table.
+  hal::Range locate(const schema::Range &range, uint32_t lane) const;
   uint32_t slotOf(const Port &port, uint32_t lane) const {
     return lane * slotsPerLane + port.slot;
-  }
-  /// The slot of a logical device's arena.
-  uint32_t arenaSlot(uint32_t device) const {
-    return laneCount > 1 ? device * slotsPerLane : device;
   }
   /// As in `input 2 ('x') of 'main'`.
   std::string describeInput(size_t index) const;
@@ -57,7 +63,8 @@ struct Program {
   uint32_t laneCount = 1, slotsPerLane = 0, firstGlobalSlot = 0;
   std::vector<Port> inputs, outputs;
   /// For each logical device.
-  std::vector<uint64_t> arenaBytes;
+  std::vector<Arena> arenas;
+  std::vector<Allocation> allocations;
   /// A table with only the globals filled in. It does not own them, so copying
   /// it for a call touches no reference counts.
   hal::Bindings bindings;

@@ -12,7 +12,7 @@ Scheduler::start(Instance &instance, const Program &program,
   bool isOldest = false;
   {
     std::scoped_lock admitting(admission);
-    WEIR_TRY(allocateFrame(call, instance, inputs));
+    WEIR_TRY(allocateFrame(call, instance, program, inputs));
     // Calls must be ordered as they took their tensors, on all schedulers.
     std::scoped_lock taking(Tensor::mutex());
     WEIR_ASSIGN(outputs, call.exchange(inputs));
@@ -23,35 +23,6 @@ Scheduler::start(Instance &instance, const Program &program,
   if (isOldest)
     advance(&call);
   return outputs;
-}
-
-Status Scheduler::allocateFrame(Call &call, Instance &instance,
-                                std::span<Tensor *const> inputs) {
-  for (size_t limit = maxFrames;;) {
-    size_t inFlight = waitForFewerFramesThan(limit);
-    // Waiting for a frame's buffers is better than freeing idle ones, which
-    // the next call would only allocate again.
-    Status status = call.allocate(instance, inputs,
-                                  inFlight ? BufferPool::Eviction::Forbidden
-                                           : BufferPool::Eviction::Allowed);
-    if (status.ok() || status.code() != ErrorCode::OutOfMemory || !inFlight)
-      return status;
-    limit = inFlight;
-  }
-}
-
-size_t Scheduler::waitForFewerFramesThan(size_t limit) {
-  if (frameCount >= limit) {
-    std::unique_lock lock(mutex);
-    frameRemoved.wait(lock, [&] { return frameCount < limit; });
-  }
-  return frameCount;
-}
-
-void Scheduler::removeFrame() {
-  std::scoped_lock lock(mutex);
-  --frameCount;
-  frameRemoved.notify_one();
 }
 
 void Scheduler::advance(Call *oldest) {

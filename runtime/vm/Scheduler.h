@@ -16,6 +16,19 @@
 
 namespace weir::vm {
 
+/// Marks the time for which this thread runs a user's callback. That may hold
+/// up a call, so `Scheduler::takeBuffer` does not wait for calls meanwhile.
+class CallbackScope {
+public:
+  CallbackScope();
+  CallbackScope(const CallbackScope &) = delete;
+  CallbackScope &operator=(const CallbackScope &) = delete;
+  ~CallbackScope();
+
+private:
+  bool outer;
+};
+
 /// Threading: any thread may call any method.
 class Scheduler : public std::enable_shared_from_this<Scheduler> {
 public:
@@ -30,14 +43,24 @@ public:
   start(Instance &instance, const Program &program,
         std::span<Tensor *const> inputs, Ref<Trace> trace);
 
+  /// Memory that is not a call's, on one of this scheduler's `devices`. Blocks
+  /// while there is no room and calls are running, unless it could never fit.
+  Result<Ref<hal::Buffer>> takeBuffer(const DeviceSet &devices, size_t device,
+                                      BufferPool::Request request);
+
   /// Each `Frame` calls these, as it is made and as it is destroyed.
   void addFrame() { ++frameCount; }
   void removeFrame();
 
 private:
-  Status allocateFrame(Call &call, Instance &instance,
+  /// These need `admission` (Admission.cpp).
+  Status allocateFrame(Call &call, Instance &instance, const Program &program,
                        std::span<Tensor *const> inputs);
-  size_t waitForFewerFramesThan(size_t limit);
+  /// Repeats `attempt` while it is out of memory and some may still come back.
+  /// Its argument says whether frames are in flight.
+  Status retryAsCallsEnd(const DeviceSet &devices,
+                         const std::function<Status(bool)> &attempt);
+  void waitForFewerFramesThan(size_t limit);
 
   /// Only one thread at a time is in these: the one that found `calls` empty,
   /// or that it has passed the turn to.
@@ -47,7 +70,8 @@ private:
   void resumeOnQueue(Call &oldest);
 
   const size_t maxFrames;
-  /// Held while a call gets its frame, so that the count can only fall.
+  /// Held while a call gets its frame or an upload waits for memory, so that
+  /// the count can only fall.
   std::mutex admission;
   std::atomic<size_t> frameCount = 0;
 

@@ -1,7 +1,7 @@
 #include "runtime/vm/Tensor.h"
 
 #include "runtime/hal/Remote.h"
-#include "runtime/vm/DeviceSet.h"
+#include "runtime/vm/Scheduler.h"
 
 #include <cstring>
 
@@ -23,13 +23,20 @@ struct SignalOnExit {
   ~SignalOnExit() { point.timeline->signal(point.value); }
 };
 
+Result<Ref<hal::Buffer>> takeBuffer(const DeviceSet &devices, size_t device,
+                                    uint64_t sizeBytes) {
+  return devices.scheduler().takeBuffer(devices, device,
+                                        {BufferPool::Use::Tensor, sizeBytes});
+}
+
 } // namespace
 
 Result<std::unique_ptr<Tensor>>
-Tensor::create(BufferPool &pool, io::TensorType type,
+Tensor::create(const DeviceSet &devices, size_t device, io::TensorType type,
                std::span<const std::byte> bytes) {
   WEIR_TRY(checkSize(type, bytes.size()));
-  WEIR_ASSIGN(Ref<hal::Buffer> buffer, pool.take(bytes.size()));
+  WEIR_ASSIGN(Ref<hal::Buffer> buffer,
+              takeBuffer(devices, device, bytes.size()));
   WEIR_TRY(buffer->upload(0, bytes));
   return std::make_unique<Tensor>(
       std::make_shared<const io::TensorType>(std::move(type)), nullptr,
@@ -44,7 +51,7 @@ Tensor::createSharded(const DeviceSet &devices, io::TensorType type,
   uint64_t tileBytes = *sharding.tileType(type).sizeBytes();
   hal::Bindings buffers(devices.size());
   for (size_t device = 0; device < buffers.size(); ++device) {
-    WEIR_ASSIGN(buffers[device], devices[device].pool->take(tileBytes));
+    WEIR_ASSIGN(buffers[device], takeBuffer(devices, device, tileBytes));
   }
   auto tensor = std::make_unique<Tensor>(
       std::make_shared<const io::TensorType>(std::move(type)),

@@ -4,8 +4,8 @@
 
 #include "runtime/collectives/Sharding.h"
 #include "runtime/hal/Communicator.h"
+#include "runtime/hal/Device.h"
 #include "runtime/io/TensorType.h"
-#include "runtime/vm/BufferPool.h"
 
 namespace weir::vm {
 
@@ -20,9 +20,10 @@ Status checkSize(const io::TensorType &type, uint64_t found);
 /// buffers, so it may be destroyed while they are in flight.
 class Tensor {
 public:
-  /// `bytes` must have the size of `type`.
+  /// `bytes` must have the size of `type`. This and `createSharded` wait for
+  /// memory as `Scheduler::takeBuffer` does.
   static Result<std::unique_ptr<Tensor>>
-  create(BufferPool &pool, io::TensorType type,
+  create(const DeviceSet &devices, size_t device, io::TensorType type,
          std::span<const std::byte> bytes);
 
   /// The same without a copy, or null if the device cannot use `bytes` where

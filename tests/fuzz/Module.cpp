@@ -64,7 +64,7 @@ Status callWithZeros(vm::Instance &instance, uint32_t function) {
        *instance.module().metadata().functions()->Get(function)->inputs()) {
     std::vector<std::byte> zeros(vm::sizeBytes(*input->type()));
     WEIR_ASSIGN(owners.emplace_back(),
-                vm::Tensor::create(*instance.devices()[0].pool,
+                vm::Tensor::create(instance.devices(), 0,
                                    io::TensorType::from(*input->type()),
                                    zeros));
     inputs.push_back(owners.back().get());
