@@ -248,6 +248,9 @@ typedef struct weir_tensor weir_tensor;
 
 /// Copies `data` to a new tensor on the device at `device_index`. `size_bytes`
 /// must be the size of `type`. Release `*out_tensor` with weir_tensor_release.
+/// If the device is full, this waits for running calls to make room, except in
+/// a callback. So does every function that puts data on a device.
+///   WEIR_ERROR_OUT_OF_MEMORY: no running call can make enough room.
 WEIR_API WEIR_NODISCARD weir_error *
 weir_tensor_create(const weir_devices *devices, size_t device_index,
                    const weir_type *type, const void *data, size_t size_bytes,
