@@ -70,6 +70,8 @@ ULP_BOUNDS = {
     "chlo.atanh": (4, 4),
     "chlo.erf_inv": (4, 4),
 }
+# For a device that rounds a multiply-add twice, as docs/gpu-kernels.md promises.
+UNFUSED_ULPS = 0.5
 
 
 def over(types: dict[str, np.dtype]) -> pytest.MarkDecorator:
@@ -132,7 +134,10 @@ def assert_exact(weir: Weir, checks: Sequence[Check]) -> None:
 def assert_accurate(weir: Weir, calls: Sequence[Call]) -> None:
     for call, found in zip(calls, run_calls(weir, calls), strict=True):
         # A narrow float is rounded from an f32 that is far closer than its last place.
-        bound = 0.501 if found.itemsize < 4 else ULP_BOUNDS[call.op][found.itemsize == 8]
+        bound = 0.501
+        if found.itemsize >= 4:
+            bound = ULP_BOUNDS[call.op][found.itemsize == 8]
+            bound += UNFUSED_ULPS if weir.target == "vulkan" else 0
         errors = ulp_errors(call, found)
         worst = int(errors.argmax())
         assert errors[worst] <= bound, f"{describe(call, found, worst)}: {errors[worst]} ULP"

@@ -15,21 +15,16 @@ from tests.e2e import test_elementwise as on_any_target
 from tests.e2e.cases.case import Case, export
 from tests.e2e.elementwise import (
     BINARY_FUNCTIONS,
-    MATH_FUNCTIONS,
     WIDE_FLOATS,
     Call,
     flush,
-    run_calls,
     sweep_calls,
-    ulp_errors,
 )
 from tests.e2e.test_elementwise import assert_exact, edge_pairs, edge_values, over
 from tests.e2e.tools import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on inf and NaN.
 
-# For a device that rounds a multiply-add twice, as docs/gpu-kernels.md promises.
-UNFUSED_ULPS = 0.5
 # Relative errors of 4 to 8 ULP of f32 either way, which is more than Vulkan allows.
 TOO_LOW, TOO_HIGH = -(2.0**-21), 2.0**-21
 
@@ -102,10 +97,7 @@ def test_math_functions_keep_their_bounds_and_special_values(weir, inexact, dtyp
     for call in sweep_calls(dtype, 3_000):
         edges = pair if call.op in BINARY_FUNCTIONS else (x,)
         calls.append(Call(call.op, [*map(np.concatenate, zip(call.operands, edges, strict=True))]))
-    assert {call.op for call in calls} == set(MATH_FUNCTIONS)
-    for call, found in zip(calls, run_calls(weir, calls), strict=True):
-        bound = on_any_target.ULP_BOUNDS[call.op][dtype.itemsize == 8]
-        assert ulp_errors(call, found).max() <= bound + UNFUSED_ULPS, call
+    on_any_target.assert_accurate(weir, calls)
 
 
 @pytest.mark.parametrize(
