@@ -18,10 +18,28 @@ namespace {
 constexpr int kTrustedBits = 19;
 constexpr int kF32MantissaBits = 23;
 
-/// The significand of `x` as a float in [1, 2).
-Expr getSignificand(const Expr &x) {
-  uint64_t mask = llvm::maxUIntN(x.format().mantissaBits);
-  return ((x.bits() & mask) | x.like(1).bits()).asFloat();
+/// A float's magnitude, taken apart.
+struct Parts {
+  /// The magnitude itself, or a normal multiple of it if it is subnormal.
+  Expr scaled;
+  /// False for zero, infinity and NaN, whose other parts mean nothing.
+  Expr isOrdinary;
+  /// A float in [1, 2), and an integer without bias.
+  Expr significand, exponent;
+};
+
+Parts split(const Expr &x) {
+  FloatFormat format = x.format();
+  int shift = format.mantissaBits;
+  Expr magnitude = abs(x), isSubnormal = magnitude < format.minNormal;
+  Expr scaled =
+      select(isSubnormal, magnitude * std::ldexp(1.0, shift), magnitude);
+  Expr bits = scaled.bits();
+  Expr bias = select(isSubnormal, format.bias + shift, bits.like(format.bias));
+  return {scaled,
+          compare(arith::CmpIPredicate::ult, bits - 1, format.largestBits),
+          ((bits & llvm::maxUIntN(shift)) | x.like(1).bits()).asFloat(),
+          (bits >> shift) - bias};
 }
 
 /// A float in [1, 2] as an integer, in units of the last place of 1.
@@ -63,16 +81,6 @@ Expr assemble(const Expr &ulps, const Expr &exponent,
       .asFloat();
 }
 
-/// Makes every subnormal number normal. It is an even power of two.
-double getSubnormalScale(const FloatFormat &format) {
-  return std::ldexp(1.0, llvm::alignTo(format.mantissaBits, 2));
-}
-
-Expr isPositiveAndFinite(const Expr &x) {
-  return compare(arith::CmpIPredicate::ult, x.bits() - 1,
-                 x.format().largestBits);
-}
-
 /// The reciprocal of `x`, if `x` is a constant power of two.
 std::optional<double> getExactReciprocal(const Expr &x) {
   Value value = x.value();
@@ -85,9 +93,9 @@ std::optional<double> getExactReciprocal(const Expr &x) {
   return 1 / constant.convertToDouble();
 }
 
-/// The ratio of two floats in [1, 2), doubled if it is below 1, in ULP.
-Expr divideSignificands(const Expr &x, const Expr &y) {
-  Expr isLess = x < y, dividend = select(isLess, x + x, x), reciprocal = 1 / y;
+/// The ratio of two floats in [1, 2), doubled if `x` is the lesser, in ULP.
+Expr divideSignificands(const Expr &x, const Expr &y, const Expr &isLess) {
+  Expr dividend = select(isLess, x + x, x), reciprocal = 1 / y;
   Expr ulps = toUlps(refine(dividend * reciprocal, [&](const Expr &quotient) {
     return fma(-quotient, y, dividend) * reciprocal;
   }));
@@ -121,40 +129,32 @@ Expr divideCorrectly(const Expr &x, const Expr &y) {
   if (std::optional<double> reciprocal = getExactReciprocal(y))
     return x * *reciprocal;
 
-  // If scaling overflows one operand, the quotient is out of range anyway.
   FloatFormat format = x.format();
-  Expr scale = select((abs(x) < format.minNormal) | (abs(y) < format.minNormal),
-                      getSubnormalScale(format), x.like(1));
-  Expr dividend = abs(x * scale), divisor = abs(y * scale);
-  // The borrow takes one off where the significands' ratio is below 1.
-  Expr exponent = emit<arith::ShRSIOp>(dividend.bits() - divisor.bits(),
-                                       format.mantissaBits);
+  Parts dividend = split(x), divisor = split(y);
+  Expr isLess = dividend.significand < divisor.significand;
   Expr ulps =
-      divideSignificands(getSignificand(dividend), getSignificand(divisor));
+      divideSignificands(dividend.significand, divisor.significand, isLess);
+  Expr exponent =
+      dividend.exponent - divisor.exponent - isLess.resize(format.width);
   Expr quotient = select(
       exponent > format.bias, kInfinity,
       select(exponent <= -format.bias, 0, assemble(ulps, exponent, format)));
 
   // Devices get zero, infinity and NaN right, if no reciprocal is flushed.
-  Expr hasOrdinaryDivisor = isPositiveAndFinite(divisor);
+  Expr special =
+      dividend.scaled * (1 / select(divisor.isOrdinary, 1, divisor.scaled));
   quotient =
-      select(isPositiveAndFinite(dividend) & hasOrdinaryDivisor, quotient,
-             dividend / select(hasOrdinaryDivisor, 1, divisor));
+      select(dividend.isOrdinary & divisor.isOrdinary, quotient, special);
   Expr sign = (x.bits() ^ y.bits()) & llvm::minIntN(format.width);
   return (quotient.bits() | sign).asFloat();
 }
 
 Expr sqrtCorrectly(const Expr &x) {
-  FloatFormat format = x.format();
-  double scale = getSubnormalScale(format);
-  Expr isSubnormal = x < format.minNormal;
-  Expr square = select(isSubnormal, x * scale, x);
-  Expr exponent = (square.bits() >> format.mantissaBits) - format.bias;
-  Expr ulps = sqrtOfSignificand(getSignificand(square), (exponent & 1) != 0);
-  Expr root = assemble(ulps, emit<arith::ShRSIOp>(exponent, 1), format);
-  root = select(isSubnormal, root * (1 / std::sqrt(scale)), root);
-  return select(isPositiveAndFinite(square), root,
-                select(square < 0, kNan, square));
+  Parts square = split(x);
+  Expr ulps = sqrtOfSignificand(square.significand, (square.exponent & 1) != 0);
+  Expr root =
+      assemble(ulps, emit<arith::ShRSIOp>(square.exponent, 1), x.format());
+  return select(x < 0, kNan, select(square.isOrdinary, root, x));
 }
 
 } // namespace weir::codegen::spirv
