@@ -11,9 +11,10 @@
 #include <weir/weir.hpp>
 
 #include <algorithm>
-#include <condition_variable>
 #include <future>
 #include <thread>
+
+#include <unistd.h>
 
 namespace nb = nanobind;
 
@@ -36,9 +37,43 @@ void check(weir_error *error) {
     throw Error(weir_error_get_message(error));
 }
 
+/// Whether there was no error. A timeout gives false, and any other throws.
+bool checkInTime(weir_error *error) {
+  if (error && weir_error_get_code(error) == WEIR_ERROR_TIMEOUT) {
+    weir_error_free(error);
+    return false;
+  }
+  check(error);
+  return true;
+}
+
+/// Lets other threads run Python for as long as it exists.
+class GilRelease {
+public:
+  GilRelease() = default;
+  GilRelease(const GilRelease &) = delete;
+  GilRelease &operator=(const GilRelease &) = delete;
+
+  ~GilRelease() {
+    // Before 3.14, Python ends a daemon thread that wants the GIL back at exit
+    // with `pthread_exit`, which aborts when it unwinds to a `noexcept`
+    // function. The thread sleeps until the process ends instead, as it does
+    // from 3.14 on.
+    try {
+      PyEval_RestoreThread(thread);
+    } catch (...) {
+      while (true)
+        ::pause();
+    }
+  }
+
+private:
+  PyThreadState *thread = PyEval_SaveThread();
+};
+
 template <typename Work>
 auto withoutGil(Work work) {
-  nb::gil_scoped_release release;
+  GilRelease release;
   return work();
 }
 
@@ -117,10 +152,7 @@ struct Tensor {
       if (seconds)
         left = std::chrono::duration<double>(*seconds) - (Clock::now() - start);
       double slice = std::clamp<double>(left.count(), 0, kSlice.count());
-      weir::ErrorPtr error{weir_tensor_wait(handle.get(), slice)};
-      isReady = !error;
-      if (error && weir_error_get_code(error.get()) != WEIR_ERROR_TIMEOUT)
-        check(error.release());
+      isReady = checkInTime(weir_tensor_wait(handle.get(), slice));
       return isReady || left < kSlice;
     });
     if (isReady)
@@ -165,45 +197,6 @@ struct Tensor {
   }
 };
 
-/// Counts the calls in flight. With too many, weir_instance_call would block
-/// where Ctrl-C cannot reach it, so the wait is done here instead.
-class Window {
-public:
-  explicit Window(size_t size) : vacancies(size) {}
-
-  bool tryToEnter() {
-    std::unique_lock lock(mutex);
-    if (!vacated.wait_for(lock, kSlice, [&] { return vacancies > 0; }))
-      return false;
-    --vacancies;
-    return true;
-  }
-
-  void leave() {
-    std::scoped_lock lock(mutex);
-    ++vacancies;
-    vacated.notify_one();
-  }
-
-private:
-  std::mutex mutex;
-  std::condition_variable vacated;
-  size_t vacancies;
-};
-
-/// Keeps `ticket` alive until `tensor` has been computed.
-void holdUntilReady(const weir_tensor *tensor, std::shared_ptr<void> ticket) {
-  using Ticket = std::shared_ptr<void>;
-  auto *held = new Ticket(std::move(ticket));
-  auto drop = [](void *context, const weir_error *) {
-    delete static_cast<Ticket *>(context);
-  };
-  if (weir_error *error = weir_tensor_notify(tensor, drop, held)) {
-    delete held;
-    check(error);
-  }
-}
-
 class Instance {
 public:
   Instance(const Module &loaded, const std::optional<std::string> &list,
@@ -215,7 +208,6 @@ public:
                                weir::out(opened));
     }));
     devices = std::move(opened);
-    window = std::make_shared<Window>(2 * listDevices().size() + 1);
 
     // Loading cannot be stopped, but it can be left to finish alone.
     std::packaged_task task([module = module, devices = devices, weights] {
@@ -227,6 +219,7 @@ public:
       return created.wait_for(kSlice) == std::future_status::ready;
     });
     handle = created.get();
+    check(weir_devices_set_timeout(devices.get(), kSlice.count()));
   }
 
   std::vector<std::string> listDevices() const {
@@ -242,10 +235,10 @@ public:
     weir_type type{static_cast<weir_element_type>(element), shape.size(),
                    shape.data()};
     Tensor tensor;
-    check(withoutGil([&] {
+    takeTurn([&] {
       return weir_tensor_create(devices.get(), device, &type, bytes.data(),
                                 bytes.size(), weir::out(tensor.handle));
-    }));
+    });
     return tensor;
   }
 
@@ -255,7 +248,7 @@ public:
     const weir_port &port =
         *weir_module_get_function(module.get(), function)->inputs[input];
     Tensor tensor;
-    check(withoutGil([&] {
+    takeTurn([&] {
       if (port.sharding.device_count > 0)
         return weir_tensor_create_sharded(
             devices.get(), &port.type, &port.sharding, bytes.data(),
@@ -263,7 +256,7 @@ public:
       return weir_tensor_create(devices.get(), port.device, &port.type,
                                 bytes.data(), bytes.size(),
                                 weir::out(tensor.handle));
-    }));
+    });
     return tensor;
   }
 
@@ -273,18 +266,11 @@ public:
     for (Tensor *argument : arguments)
       inputs.push_back(argument->handle.get());
     std::vector<weir::TensorPtr> outputs;
-    waitInterruptibly(handle.get(), [&] {
-      if (!window->tryToEnter())
-        return false;
-      std::shared_ptr<void> ticket(
-          nullptr, [window = window](void *) { window->leave(); });
-      check(weir::call(handle.get(),
-                       weir_module_get_function(module.get(), function), inputs,
-                       outputs)
-                .release());
-      for (const weir::TensorPtr &output : outputs)
-        holdUntilReady(output.get(), ticket);
-      return true;
+    takeTurn([&] {
+      return weir::call(handle.get(),
+                        weir_module_get_function(module.get(), function),
+                        inputs, outputs)
+          .release();
     });
     nb::list results;
     for (weir::TensorPtr &output : outputs)
@@ -293,6 +279,12 @@ public:
   }
 
 private:
+  /// Repeats a call or an upload while it times out behind earlier calls.
+  template <typename Attempt>
+  void takeTurn(Attempt attempt) const {
+    waitInterruptibly(handle.get(), [&] { return checkInTime(attempt()); });
+  }
+
   static weir::InstancePtr create(const weir_module &module,
                                   const weir_devices &devices,
                                   const std::vector<std::string> &files) {
@@ -311,7 +303,6 @@ private:
   std::shared_ptr<weir_module> module;
   std::shared_ptr<weir_devices> devices;
   std::shared_ptr<weir_instance> handle;
-  std::shared_ptr<Window> window;
 };
 
 std::vector<std::string> listAvailableDevices() {
@@ -340,7 +331,7 @@ NB_MODULE(_native, m) {
   using namespace nb::literals;
   // Handles that a daemon thread or a traceback still holds at exit are fine.
   nb::set_leak_warnings(false);
-  nb::call_guard<nb::gil_scoped_release> releasingGil;
+  nb::call_guard<GilRelease> releasingGil;
   nb::exception<Error> error(m, "Error");
   error.attr("__module__") = "weir";
   m.attr("version") = weir_get_version();

@@ -1,15 +1,50 @@
 #include "hal_drivers/cpu/CpuExecutable.h"
 
+#include "runtime/base/Fork.h"
+#include "runtime/base/System.h"
+
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 namespace weir::hal::cpu {
+namespace {
 
-static constexpr const char *kFileName = "weir-kernels";
+constexpr const char *kFileName = "weir-kernels";
 
-CpuExecutable::CpuExecutable() : file(::memfd_create(kFileName, MFD_CLOEXEC)) {}
+/// A child that is forked in the midst of `dlopen` or `dlclose` can use
+/// neither.
+std::mutex loaderMutex;
+[[maybe_unused]] const int kRegistered = holdAcrossFork<loaderMutex>();
+
+/// A path to an open file, spelt like that of no other file. `dlopen` gives the
+/// library that it already has under a path, and descriptors' numbers are
+/// reused. So the bits of the inode's number are written out as `./` and `/`.
+std::string getUniquePath(int descriptor, ino_t inode) {
+  std::string path = "/proc/self/fd/";
+  for (; inode != 0; inode >>= 1U)
+    path += inode & 1U ? "./" : "/";
+  return concat(path, descriptor);
+}
+
+/// Keeps no descriptor, so the application may close any that it likes.
+Result<void *> openLibrary(std::span<const std::byte> image) {
+  Descriptor file(::memfd_create(kFileName, MFD_CLOEXEC));
+  struct stat status{};
+  if (!file || !file.writeAll(image) || ::fstat(file.get(), &status) != 0)
+    return systemError("cannot make the memory file", kFileName);
+  std::string path = getUniquePath(file.get(), status.st_ino);
+  std::scoped_lock lock(loaderMutex);
+  if (void *library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL))
+    return library;
+  return makeError(ErrorCode::Damaged,
+                   "cannot load the CPU kernels: ", ::dlerror());
+}
+
+} // namespace
 
 CpuExecutable::~CpuExecutable() {
+  std::scoped_lock lock(loaderMutex);
   if (library)
     ::dlclose(library);
 }
@@ -19,15 +54,7 @@ Result<Ref<Executable>> CpuExecutable::load(std::span<const std::byte> image,
   Ref<CpuExecutable> self(new CpuExecutable);
   if (kernels.empty())
     return self;
-  if (!self->file || !self->file.writeAll(image))
-    return systemError("cannot make the memory file", kFileName);
-
-  std::string path = concat("/proc/self/fd/", self->file.get());
-  self->library = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!self->library)
-    return makeError(ErrorCode::Damaged,
-                     "cannot load the CPU kernels: ", ::dlerror());
-
+  WEIR_ASSIGN(self->library, openLibrary(image));
   for (const Kernel &kernel : kernels) {
     void *symbol = ::dlsym(self->library, kernel.name.c_str());
     if (!symbol)

@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include "runtime/base/System.h"
 #include "runtime/hal/Device.h"
 #include "runtime/schema/CpuKernel.h"
 
@@ -17,11 +16,8 @@ public:
   schema::CpuKernel entry(uint32_t kernel) const { return entries[kernel]; }
 
 private:
-  CpuExecutable();
+  CpuExecutable() = default;
 
-  /// Stays open while the library is loaded: the loader knows a library by its
-  /// path, and would mistake another one with this number for this one.
-  Descriptor file;
   void *library = nullptr;
   std::vector<schema::CpuKernel> entries;
 };

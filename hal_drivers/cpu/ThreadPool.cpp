@@ -26,6 +26,9 @@ constexpr uint32_t kPiecesInShare = 16;
 
 /// The threads of all the active pools in this process.
 alignas(2 * kCacheLineBytes) std::atomic<uint32_t> demand = 0;
+/// No pool is active in the child of a fork.
+[[maybe_unused]] const int kRegistered =
+    ::pthread_atfork(nullptr, nullptr, [] { demand = 0; });
 
 } // namespace
 

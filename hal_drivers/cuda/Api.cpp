@@ -1,5 +1,8 @@
 #include "hal_drivers/cuda/Api.h"
 
+#include "runtime/base/Exit.h"
+#include "runtime/base/Fork.h"
+
 namespace weir::hal::cuda {
 namespace {
 
@@ -23,6 +26,7 @@ Status openLibrary() {
   WEIR_TRY(require(library, "cu" #name #suffix, functions.name));
   WEIR_CUDA_FUNCTIONS(WEIR_CUDA_RESOLVE)
 #undef WEIR_CUDA_RESOLVE
+  drainAtExit();
   Status started = WEIR_CU(Init, 0);
   return started.ok() ? started
                       : Status(ErrorCode::Unavailable, started.message());
@@ -51,6 +55,8 @@ ErrorCode classify(CUresult result) {
 } // namespace
 
 Status loadApi() {
+  static const ProcessStamp origin;
+  WEIR_TRY(origin.check("CUDA, once it has been started,"));
   static const Status status = openLibrary();
   return status;
 }

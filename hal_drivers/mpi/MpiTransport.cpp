@@ -1,5 +1,7 @@
 #include "hal_drivers/mpi/MpiTransport.h"
 
+#include "runtime/base/Fork.h"
+
 #include <array>
 
 #include <dlfcn.h>
@@ -148,6 +150,8 @@ private:
 } // namespace
 
 Result<std::unique_ptr<Transport>> openTransport(const void *communicator) {
+  static const ProcessStamp origin;
+  WEIR_TRY(origin.check("MPI, once it has been started,"));
   WEIR_ASSIGN(Api api, loadApi());
   int isInitialised = 0, isFinalised = 0, level = MPI_THREAD_MULTIPLE;
   api.MPI_Initialized(&isInitialised);

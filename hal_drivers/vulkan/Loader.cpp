@@ -1,5 +1,8 @@
 #include "hal_drivers/vulkan/Loader.h"
 
+#include "runtime/base/Exit.h"
+#include "runtime/base/Fork.h"
+
 #include <algorithm>
 #include <array>
 
@@ -103,6 +106,7 @@ Result<std::vector<PhysicalDevice>> findDevices() {
     return makeError(
         ErrorCode::Unavailable,
         "cannot open the Vulkan loader (Debian's libvulkan1): ", ::dlerror());
+  drainAtExit();
   WEIR_ASSIGN(VkInstance instance, createInstance(find));
   WEIR_ASSIGN(Api api, findFunctions(find, instance));
 
@@ -127,6 +131,8 @@ Result<std::vector<PhysicalDevice>> findDevices() {
 } // namespace
 
 Result<std::span<const PhysicalDevice>> physicalDevices() {
+  static const ProcessStamp origin;
+  WEIR_TRY(origin.check("Vulkan, once it has been started,"));
   // Never destroyed, since devices may be in use while the process exits.
   static const auto &devices = *new Result(findDevices());
   if (!devices.ok())

@@ -77,22 +77,24 @@ class _Placement:
 
     def __init__(self, image: Image, device: Devices, weights: _weights.Weights) -> None:
         self.image, self.device, self.weights = image, join_devices(device), weights
-        self._instance: _native.Instance | None = None
-        # By process: a forked child would wait for ever for a lock that another thread had taken.
+        # By process: a forked child has none of the threads that run its parent's devices, or
+        # that may have taken its parent's lock.
+        self._instances: dict[int, _native.Instance] = {}
         self._locks: dict[int, threading.Lock] = {}
 
     def get(self) -> _native.Instance:
-        return self._instance or self._create()
+        return self._instances.get(os.getpid()) or self._create(os.getpid())
 
-    def _create(self) -> _native.Instance:
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            if self._instance is None:
+    def _create(self, process: int) -> _native.Instance:
+        with self._locks.setdefault(process, threading.Lock()):
+            if process not in self._instances:
                 paths = self.weights.paths
                 try:
-                    self._instance = _native.Instance(self.image.handle, self.device, paths)
+                    instance = _native.Instance(self.image.handle, self.device, paths)
                 except _native.Error as error:
                     raise _native.Error(_scratch.relabel(str(error), self.weights.files)) from None
-            return self._instance
+                self._instances[process] = instance
+            return self._instances[process]
 
 
 class Function:

@@ -90,6 +90,8 @@ struct View {
   DLManagedTensor managed{.dl_tensor = {.device = {kDLCPU, 0}}};
   std::vector<int64_t> shape, strides;
   Ref<const std::byte> bytes;
+  /// That of the tensor, whose device `bytes` may keep alive.
+  ProcessStamp origin;
 };
 
 Result<Ref<const std::byte>> showOnHost(const vm::Tensor &tensor) {
@@ -153,6 +155,7 @@ weir_error *weir_tensor_to_dlpack(const weir_tensor *tensor,
                        type.str(), " as Weir stores it; read the tensor");
     auto view = std::make_unique<View>();
     WEIR_ASSIGN(view->bytes, showOnHost(*unwrap(tensor)));
+    view->origin = unwrap(tensor)->origin;
     view->shape = type.shape;
     view->strides.assign(type.shape.size(), 1);
     for (size_t i = type.shape.size(); i-- > 1;)
@@ -166,7 +169,7 @@ weir_error *weir_tensor_to_dlpack(const weir_tensor *tensor,
                       .strides = view->strides.data()},
         .manager_ctx = view.get(),
         .deleter = [](DLManagedTensor *self) {
-          delete static_cast<View *>(self->manager_ctx);
+          release(static_cast<View *>(self->manager_ctx));
         }};
     *out_view = &view.release()->managed;
     return {};

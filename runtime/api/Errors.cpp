@@ -22,6 +22,21 @@ Status require(const void *pointer, std::string_view name) {
   return makeError(ErrorCode::InvalidArgument, "'", name, "' must not be NULL");
 }
 
+Status require(const weir_devices *devices, std::string_view name) {
+  WEIR_TRY(require(static_cast<const void *>(devices), name));
+  return devices->origin.check("devices that are already open");
+}
+
+Status require(const weir_instance *instance, std::string_view name) {
+  WEIR_TRY(require(static_cast<const void *>(instance), name));
+  return instance->origin.check("a module that is already on its devices");
+}
+
+Status require(const weir_tensor *tensor, std::string_view name) {
+  WEIR_TRY(require(static_cast<const void *>(tensor), name));
+  return unwrap(tensor)->checkReadableHere();
+}
+
 } // namespace weir::api
 
 weir_error_code weir_error_get_code(const weir_error *error) {

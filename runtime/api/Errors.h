@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/api/Handles.h"
+#include "runtime/base/Exit.h"
 
 namespace weir::api {
 
@@ -12,15 +13,31 @@ weir_error *wrap(Status status) noexcept;
 /// Runs the body of an entry point, which gives a Status and may throw.
 template <typename Body>
 weir_error *guard(Body body) noexcept {
+  ExitDelay delay;
   try {
+    if (ExitDelay::isTooLate())
+      return wrap({ErrorCode::Cancelled, "the process is exiting"});
     return wrap(body());
   } catch (...) {
     return wrap(currentException());
   }
 }
 
+/// Deletes a handle that may be the last to hold a device. It is leaked instead
+/// in the child of a fork, and if another thread is exiting.
+template <typename Handle>
+void release(Handle *handle) {
+  ExitDelay delay;
+  if (handle && !handle->origin.isInherited() && !ExitDelay::isTooLate())
+    delete handle;
+}
+
 /// Fails if `pointer`, the argument called `name`, is NULL.
 Status require(const void *pointer, std::string_view name);
+/// These also fail if the handle is of no use in this child of a fork.
+Status require(const weir_devices *devices, std::string_view name);
+Status require(const weir_instance *instance, std::string_view name);
+Status require(const weir_tensor *tensor, std::string_view name);
 
 /// Fails if an output argument is NULL, and otherwise clears what it points to.
 template <typename T>

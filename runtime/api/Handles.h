@@ -70,6 +70,7 @@ struct weir_devices {
   weir::Ref<const weir::vm::DeviceSet> set;
   /// It points into `set`.
   weir::Ref<const weir_topology> topology;
+  weir::ProcessStamp origin;
 };
 
 struct weir_weights {
@@ -79,4 +80,5 @@ struct weir_weights {
 struct weir_instance {
   weir::Ref<const weir::api::ReflectedModule> reflected;
   weir::Ref<weir::vm::Instance> instance;
+  weir::ProcessStamp origin;
 };

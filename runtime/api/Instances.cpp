@@ -2,6 +2,7 @@
 
 #include "hal_drivers/Drivers.h"
 #include "runtime/api/Errors.h"
+#include "runtime/vm/Scheduler.h"
 
 #include <algorithm>
 
@@ -51,7 +52,21 @@ weir_error *weir_devices_open(const char *list, const weir_module *module,
   });
 }
 
-void weir_devices_release(weir_devices *devices) { delete devices; }
+weir_error *weir_devices_set_timeout(const weir_devices *devices,
+                                     uint64_t timeout_ns) {
+  return guard([&]() -> Status {
+    WEIR_TRY(require(devices, "devices"));
+    if (devices->set->communicator())
+      return makeError(ErrorCode::Unsupported,
+                       "joined processes cannot repeat a call; they have the "
+                       "timeout of weir_join_options");
+    devices->set->scheduler().limitWaits(std::chrono::nanoseconds(
+        std::min<uint64_t>(timeout_ns, hal::kForever.count())));
+    return {};
+  });
+}
+
+void weir_devices_release(weir_devices *devices) { release(devices); }
 
 weir_error *weir_weights_open(const char *const *paths, size_t path_count,
                               weir_weights **out_weights) {
@@ -90,7 +105,7 @@ weir_error *weir_instance_create(const weir_module *module,
   });
 }
 
-void weir_instance_release(weir_instance *instance) { delete instance; }
+void weir_instance_release(weir_instance *instance) { release(instance); }
 
 weir_error *api::callWithTrace(weir_instance *instance,
                                const weir_function *function,
@@ -103,6 +118,9 @@ weir_error *api::callWithTrace(weir_instance *instance,
                            [](weir_tensor *input) { return unwrap(input); });
     std::ranges::fill(outputs, nullptr);
     WEIR_TRY(require(instance, "instance"));
+    for (const vm::Tensor *tensor : tensors)
+      if (tensor)
+        WEIR_TRY(tensor->origin.check("an input that is already on a device"));
     const std::vector<weir_function> &all = instance->reflected->functions;
     auto place = std::ranges::find(
         all, function, [](const weir_function &each) { return &each; });

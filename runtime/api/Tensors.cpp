@@ -101,7 +101,7 @@ weir_error *weir_tensor_wrap(const weir_devices *devices, size_t device_index,
   });
 }
 
-void weir_tensor_release(weir_tensor *tensor) { delete unwrap(tensor); }
+void weir_tensor_release(weir_tensor *tensor) { release(unwrap(tensor)); }
 
 weir_type weir_tensor_get_type(const weir_tensor *tensor) {
   const io::TensorType &type = unwrap(tensor)->type();

@@ -59,7 +59,8 @@ Status InFlight::start(Submission &submission) try {
   if (submission.signal.timeline)
     submission.signal.timeline->promise(submission.signal.value, *fence);
   std::scoped_lock lock(mutex);
-  entries.push_back({*fence,
+  entries.push_back({{},
+                     *fence,
                      {submission.waits.begin(), submission.waits.end()},
                      std::move(submission)});
   ++unsettled;
@@ -87,6 +88,7 @@ void InFlight::serve() {
     changed.wait(lock, [&] { return isClosed || !entries.empty(); });
     if (entries.empty())
       return;
+    ExitDelay delay; // Outlasts `entry`, since callbacks may submit more.
     std::optional<Entry> entry = std::move(entries.front());
     entries.pop_front();
     lock.unlock();

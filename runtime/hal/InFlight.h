@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/base/Exit.h"
 #include "runtime/hal/NativeQueue.h"
 #include "runtime/hal/Queue.h"
 
@@ -36,6 +37,7 @@ public:
 
 private:
   struct Entry {
+    ExitDelay delay;
     Ref<const Fence> fence;
     std::vector<TimePoint> waits;
     Submission submission;

@@ -1,5 +1,6 @@
 #include "runtime/hal/Queue.h"
 
+#include "runtime/base/Exit.h"
 #include "runtime/base/System.h"
 #include "runtime/hal/Clique.h"
 #include "runtime/hal/InFlight.h"
@@ -159,12 +160,15 @@ public:
   /// Lets the thread end. Says whether it will do so without further waits.
   bool close();
 
+  /// Set by `close`, and destroyed after the device.
+  std::optional<ExitDelay> closing;
   const Ref<Device> device;
   const uint32_t id;
   std::atomic<uint64_t> finishedSteps = 0;
 
 private:
   struct Pending {
+    ExitDelay delay;
     /// `submission.waits` points here, which survives a move.
     std::vector<TimePoint> waits;
     Submission submission;
@@ -250,7 +254,8 @@ bool Queue::State::tryToRunHere(const Submission &submission) {
 }
 
 void Queue::State::enqueue(const Submission &submission) {
-  Pending entry{{submission.waits.begin(), submission.waits.end()}, submission};
+  Pending entry{
+      {}, {submission.waits.begin(), submission.waits.end()}, submission};
   entry.submission.waits = entry.waits;
   {
     std::scoped_lock lock(mutex);
@@ -261,6 +266,7 @@ void Queue::State::enqueue(const Submission &submission) {
 }
 
 bool Queue::State::close() {
+  closing.emplace();
   isClosed = true;
   wake();
   return unstarted == 0;
@@ -311,6 +317,7 @@ void Queue::State::serve() {
   isQueueThread = true;
   ::pthread_setname_np(::pthread_self(), "weir-queue");
   while (std::optional<Pending> next = takeNext()) {
+    ExitDelay delay; // Outlasts `next`, since callbacks may submit more.
     bool isNative = inFlight && inFlight->accepts(next->submission);
     Status outcome =
         awaitStart(next->submission, isNative ? &*inFlight : nullptr);

@@ -12,6 +12,11 @@ using Pressure = BufferPool::Pressure;
 
 thread_local bool isInCallback = false;
 
+Status makeTimeout() {
+  return makeError(ErrorCode::Timeout,
+                   "timed out waiting for earlier calls to end");
+}
+
 bool isOutOfMemory(const Status &status) {
   return !status.ok() && status.code() == ErrorCode::OutOfMemory;
 }
@@ -33,7 +38,7 @@ CallbackScope::~CallbackScope() { isInCallback = outer; }
 Status Scheduler::allocateFrame(Call &call, Instance &instance,
                                 const Program &program,
                                 std::span<Tensor *const> inputs) {
-  waitForFewerFramesThan(maxFrames);
+  WEIR_TRY(waitForFewerFramesThan(maxFrames));
   Status status = call.allocate(instance, inputs, Pressure::Low);
   if (!isOutOfMemory(status))
     return status;
@@ -60,7 +65,7 @@ Result<Ref<hal::Buffer>> Scheduler::takeBuffer(const DeviceSet &devices,
     return buffer.status();
   };
   if (isOutOfMemory(attempt()) && !isInCallback) {
-    std::scoped_lock admitting(admission);
+    WEIR_ASSIGN(auto admitting, lockAdmission());
     WEIR_TRY(retryAsCallsEnd(devices, attempt));
   }
   return buffer;
@@ -79,17 +84,30 @@ Status Scheduler::retryAsCallsEnd(const DeviceSet &devices,
     if (!isOutOfMemory(status) || (inFlight == 0 && !expected))
       return status;
     if (inFlight > 0)
-      waitForFewerFramesThan(inFlight);
+      WEIR_TRY(waitForFewerFramesThan(inFlight));
     else
-      WEIR_TRY(expected->wait());
+      WEIR_TRY(expected->wait(waitLimit));
   }
 }
 
-void Scheduler::waitForFewerFramesThan(size_t limit) {
+Status Scheduler::waitForFewerFramesThan(size_t limit) {
   if (frameCount < limit)
-    return;
+    return {};
   std::unique_lock lock(mutex);
-  frameRemoved.wait(lock, [&] { return frameCount < limit; });
+  auto hasRoom = [&] { return frameCount < limit; };
+  return frameRemoved.wait_for(lock, waitLimit.load(), hasRoom) ? Status()
+                                                                : makeTimeout();
+}
+
+Result<std::unique_lock<std::timed_mutex>> Scheduler::lockAdmission() {
+  std::unique_lock lock(admission, std::try_to_lock);
+  if (lock || lock.try_lock_for(waitLimit.load()))
+    return lock;
+  return makeTimeout();
+}
+
+void Scheduler::limitWaits(std::chrono::nanoseconds timeout) {
+  waitLimit = std::min(timeout, kLongestWait);
 }
 
 void Scheduler::removeFrame() {

@@ -8,6 +8,8 @@
 
 #include "runtime/vm/Call.h"
 
+#include "runtime/base/Exit.h"
+
 #include <algorithm>
 
 namespace weir::vm {
@@ -212,10 +214,12 @@ Result<Call::Pause> Call::jumpBack(uint32_t target) {
     return makeError(ErrorCode::Cancelled, "the call of '",
                      function.name()->string_view(), "' was cancelled");
   // Other processes may want the results, even if nobody here does.
-  if (const auto &communicator = frame->instance->devices().communicator())
+  if (const auto &communicator = frame->instance->devices().communicator()) {
     WEIR_TRY(communicator->status());
-  else if (!hasAudience())
+  } else if (!isWanted() || isDrainingAtExit()) {
+    abandonOutputs();
     return Pause();
+  }
   for (size_t device = 0; device < latestOnDevice.size(); ++device) {
     uint64_t latest = latestOnDevice[device];
     if (latest <= kMaxBacklog)
@@ -231,11 +235,21 @@ Result<Call::Pause> Call::jumpBack(uint32_t target) {
 }
 
 /// Whether anyone could see the results that are still to be submitted.
-bool Call::hasAudience() const {
+bool Call::isWanted() const {
   for (size_t i = publishedCount; i < program.settlements.size(); ++i)
-    if (!outputTimelines[program.settlements[i].output].expired())
+    if (!outputInterests[program.settlements[i].output].expired())
       return true;
   return false;
+}
+
+/// Fails the results that are still to be submitted, which ends the later calls
+/// that wait for them.
+void Call::abandonOutputs() {
+  for (size_t i = publishedCount; i < program.settlements.size(); ++i)
+    if (auto ready = outputTimelines[program.settlements[i].output].lock())
+      ready->fail(makeError(ErrorCode::Cancelled,
+                            "the call was abandoned, as its results were "
+                            "released or the process is exiting"));
 }
 
 Status Call::submitCopies() {

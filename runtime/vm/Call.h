@@ -49,6 +49,11 @@ private:
     Ref<const Instance> instance;
     hal::Bindings bindings;
     hal::TimePoint finished;
+    /// The interest in the inputs that were not ready. The interest in the
+    /// outputs owns it, and the frame empties it, so that no chain builds up.
+    std::weak_ptr<std::vector<Interest>> inputInterests;
+    /// Owns it too if other processes may want the outputs.
+    Interest remoteInterest;
   };
 
   /// What brings an input from other devices, or from another sharding.
@@ -71,6 +76,8 @@ private:
                             uint32_t index) const;
   std::unique_ptr<Tensor> makeOutput(std::span<Tensor *const> inputs,
                                      uint32_t index);
+  void trackInterest(std::span<Tensor *const> inputs,
+                     std::span<const std::unique_ptr<Tensor>> outputs);
 
   Result<Pause> interpret();
   Result<Pause> read(const schema::Instruction &instruction);
@@ -87,7 +94,8 @@ private:
                 std::string_view label = {});
   Ref<std::vector<hal::Timing>> traceTimings(Trace::Submission submission);
   void publishOutputs(uint32_t reachedPc);
-  bool hasAudience() const;
+  bool isWanted() const;
+  void abandonOutputs();
 
   /// These add to `waits` what has not been reached yet.
   void awaitPartitions(const flatbuffers::Vector<uint32_t> &partitions,
@@ -118,8 +126,9 @@ private:
   /// For each input, what must be reached before it is touched.
   std::vector<std::vector<hal::TimePoint>> inputWaits;
   std::vector<Copy> copies;
-  /// These expire when no tensor or later call is left to care.
+  /// These expire when nothing is left that could wait for them.
   std::vector<std::weak_ptr<hal::Timeline>> outputTimelines;
+  std::vector<Interest::weak_type> outputInterests;
   /// How many of `program.settlements` have been tied to their waits.
   size_t publishedCount = 0;
 

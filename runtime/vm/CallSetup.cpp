@@ -23,6 +23,8 @@ Call::Frame::Frame(Ref<const Instance> owner, const Program &program,
 }
 
 Call::Frame::~Frame() {
+  if (auto interests = inputInterests.lock())
+    interests->clear();
   // First, so that whoever is woken finds the buffers back in their pools.
   bindings.clear();
   instance->devices().scheduler().removeFrame();
@@ -87,6 +89,7 @@ Call::exchange(std::span<Tensor *const> inputs) {
   std::vector<std::unique_ptr<Tensor>> outputs(program.outputs.size());
   for (uint32_t i = 0; i < outputs.size(); ++i)
     outputs[i] = makeOutput(inputs, i);
+  trackInterest(inputs, outputs);
   if (trace)
     trace->finished = frame->finished;
 
@@ -98,6 +101,27 @@ Call::exchange(std::span<Tensor *const> inputs) {
         shard.buffer = nullptr;
     }
   return outputs;
+}
+
+/// Makes the interest in each output, which keeps up that in the inputs.
+void Call::trackInterest(std::span<Tensor *const> inputs,
+                         std::span<const std::unique_ptr<Tensor>> outputs) {
+  Ref<std::vector<Interest>> inInputs;
+  for (const Tensor *input : inputs) {
+    if (isReached(input->ready))
+      continue;
+    if (!inInputs)
+      inInputs = std::make_shared<std::vector<Interest>>();
+    inInputs->push_back(input->interest);
+  }
+  frame->inputInterests = inInputs;
+  if (frame->instance->devices().communicator())
+    frame->remoteInterest = inInputs;
+  outputInterests.reserve(outputs.size());
+  for (const std::unique_ptr<Tensor> &output : outputs) {
+    output->interest = std::make_shared<Interest>(inInputs);
+    outputInterests.push_back(output->interest);
+  }
 }
 
 Status Call::takeInput(std::span<Tensor *const> inputs, uint32_t index) {

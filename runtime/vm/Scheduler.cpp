@@ -11,7 +11,7 @@ Scheduler::start(Instance &instance, const Program &program,
   std::vector<std::unique_ptr<Tensor>> outputs;
   bool isOldest = false;
   {
-    std::scoped_lock admitting(admission);
+    WEIR_ASSIGN(auto admitting, lockAdmission());
     WEIR_TRY(allocateFrame(call, instance, program, inputs));
     // Calls must be ordered as they took their tensors, on all schedulers.
     std::scoped_lock taking(Tensor::mutex());

@@ -48,11 +48,16 @@ public:
   Result<Ref<hal::Buffer>> takeBuffer(const DeviceSet &devices, size_t device,
                                       BufferPool::Request request);
 
+  /// From now on, `start` and `takeBuffer` give `Timeout` rather than wait for
+  /// longer than this for anything.
+  void limitWaits(std::chrono::nanoseconds timeout);
+
   /// Each `Frame` calls these, as it is made and as it is destroyed.
   void addFrame() { ++frameCount; }
   void removeFrame();
 
 private:
+  Result<std::unique_lock<std::timed_mutex>> lockAdmission();
   /// These need `admission` (Admission.cpp).
   Status allocateFrame(Call &call, Instance &instance, const Program &program,
                        std::span<Tensor *const> inputs);
@@ -60,7 +65,7 @@ private:
   /// Its argument says whether frames are in flight.
   Status retryAsCallsEnd(const DeviceSet &devices,
                          const std::function<Status(bool)> &attempt);
-  void waitForFewerFramesThan(size_t limit);
+  Status waitForFewerFramesThan(size_t limit);
 
   /// Only one thread at a time is in these: the one that found `calls` empty,
   /// or that it has passed the turn to.
@@ -72,7 +77,11 @@ private:
   const size_t maxFrames;
   /// Held while a call gets its frame or an upload waits for memory, so that
   /// the count can only fall.
-  std::mutex admission;
+  std::timed_mutex admission;
+  /// As good as for ever, without overflowing the clock.
+  static constexpr std::chrono::nanoseconds kLongestWait =
+      std::chrono::years(100);
+  std::atomic<std::chrono::nanoseconds> waitLimit = kLongestWait;
   std::atomic<size_t> frameCount = 0;
 
   std::mutex mutex;

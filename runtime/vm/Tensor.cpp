@@ -17,6 +17,9 @@ Status checkSize(const io::TensorType &type, uint64_t found) {
 
 namespace {
 
+std::mutex tensorMutex;
+[[maybe_unused]] const int kRegistered = holdAcrossFork<tensorMutex>();
+
 /// Reaches a point when it goes out of scope, however that happens.
 struct SignalOnExit {
   hal::TimePoint point{std::make_shared<hal::Timeline>(), 1};
@@ -187,17 +190,28 @@ Status Tensor::whenSettled(hal::Timeline::Callback callback) const {
     callback(Status());
     return {};
   }
-  // A call gives up on a result whose timeline nobody holds.
+  // Without these two, the call would give up on the result.
   ready.timeline->whenSettled(
-      ready.value, [held = ready.timeline, callback = std::move(callback)](
-                       const Status &outcome) { callback(outcome); });
+      ready.value, [held = ready.timeline, interest = interest,
+                    callback = std::move(callback)](const Status &outcome) {
+        callback(outcome);
+      });
   return {};
 }
 
-std::mutex &Tensor::mutex() {
-  static std::mutex shared;
-  return shared;
+Status Tensor::checkReadableHere() const {
+  if (!origin.isInherited())
+    return {};
+  WEIR_TRY(checkNotConsumed());
+  if (ready.timeline && !ready.timeline->hasReached(ready.value))
+    return origin.check("a tensor that was not ready");
+  for (const Shard &shard : shards)
+    if (shard.device->isRemote() || shard.device->info().driver != "cpu")
+      return origin.check(concat("a tensor on ", shard.device->info().name));
+  return {};
 }
+
+std::mutex &Tensor::mutex() { return tensorMutex; }
 
 void Tensor::addUser(User user) const {
   std::erase_if(users, [](const User &earlier) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/base/Fork.h"
 #include "runtime/collectives/Sharding.h"
 #include "runtime/hal/Communicator.h"
 #include "runtime/hal/Device.h"
@@ -13,6 +14,11 @@ class DeviceSet;
 
 /// Fails unless an array of `type` has `found` bytes.
 Status checkSize(const io::TensorType &type, uint64_t found);
+
+/// Held by whoever may yet see a result of a call: its tensor, a callback, or
+/// the interest in a result that is computed from it. When the last holder lets
+/// go, the call may leave its loops.
+using Interest = Ref<const void>;
 
 /// Its contents never change, until a call that it is donated to consumes it.
 /// Threading: any thread may call the public methods.
@@ -66,6 +72,11 @@ public:
   /// gone by then.
   Status whenSettled(hal::Timeline::Callback callback) const;
 
+  /// The child of a fork can read only what was ready in the CPU's memory.
+  Status checkReadableHere() const;
+
+  const ProcessStamp origin;
+
 private:
   friend class Call;
   friend class Scheduler;
@@ -106,6 +117,8 @@ private:
   const Ref<const io::TensorType> tensorType;
   const Ref<const collectives::Sharding> tiles;
   const hal::TimePoint ready;
+  /// Null unless a call makes it.
+  Interest interest;
   std::atomic<bool> isConsumed = false;
   /// The host may be reading the buffer, so a donation must copy it.
   mutable std::atomic<bool> isShared = false;

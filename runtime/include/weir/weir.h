@@ -13,6 +13,15 @@
 //
 // Threading. Any thread may call any function, and use any handle at any time
 // until its release. A function waits for a device only if it says so.
+//
+// Forks. The child of a fork may use the modules and weights that it inherits,
+// read the tensors that were ready on a CPU, and release any handle. Any other
+// use of its parent's devices, instances and tensors is WEIR_ERROR_UNAVAILABLE.
+// It may open devices of its own, but GPUs only if its parent had neither
+// opened nor counted that driver's.
+//
+// Exit. A process may exit with calls in flight. If it has used a GPU's driver,
+// `exit` stops their loops, and waits up to 30 seconds for the rest of them.
 
 #ifndef WEIR_WEIR_H
 #define WEIR_WEIR_H
@@ -219,6 +228,13 @@ WEIR_API WEIR_NODISCARD weir_error *
 weir_devices_open(const char *list, const weir_module *module,
                   weir_devices **out_devices);
 
+/// From now on, a call or an upload to `devices` that has to wait for earlier
+/// calls to end gives WEIR_ERROR_TIMEOUT after `timeout_ns`. It has then done
+/// nothing, and can be repeated. The default is WEIR_WAIT_FOREVER.
+///   WEIR_ERROR_UNSUPPORTED: the devices are joined with other processes'.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_devices_set_timeout(const weir_devices *devices, uint64_t timeout_ns);
+
 /// The devices close when no instance, tensor or call needs them any more.
 WEIR_API void weir_devices_release(weir_devices *devices);
 
@@ -268,7 +284,8 @@ weir_tensor_wrap(const weir_devices *devices, size_t device_index,
                  weir_tensor **out_tensor);
 
 /// Never waits for the tensor. Work that makes or reads it goes on, though a
-/// call whose outputs have all been released may leave its loops early.
+/// call may leave its loops early once its outputs, and those of the calls that
+/// wait for them, have all been released.
 WEIR_API void weir_tensor_release(weir_tensor *tensor);
 
 /// Never waits. The shape is valid until `tensor` is released.

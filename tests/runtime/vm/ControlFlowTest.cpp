@@ -125,6 +125,26 @@ TEST_P(ControlFlowTest, LoopStopsWhenNobodyHoldsItsResults) {
   EXPECT_EQ(valueOf(call("add", one, one)), Pair({2, 2}));
 }
 
+TEST_P(ControlFlowTest, LoopStopsWithTheLastResultThatIsComputedFromIt) {
+  ModuleBuilder builder;
+  addCount(builder);
+  addAdd(builder);
+  load(builder, GetParam());
+  TensorPtr one = tensor({1, 1});
+  TensorPtr last =
+      call("add", call("count", tensor({0, 0}), one, tensor({500, 0})), one);
+  EXPECT_EQ(valueOf(last), Pair({501, 501}));
+  last = call("add", call("count", tensor({0, 0}), tensor({0, 0}), one), one);
+  last = call("add", last, one);
+  EXPECT_TRUE(isPending(last));
+  must(take(weir_devices_set_timeout(devices.get(), 1000)));
+  EXPECT_THAT(tryToCall("add", one, one),
+              FailsWith(ErrorCode::Timeout, "earlier calls"));
+  must(take(weir_devices_set_timeout(devices.get(), kTestTimeoutNs)));
+  last.reset();
+  EXPECT_EQ(valueOf(call("add", one, one)), Pair({2, 2}));
+}
+
 TEST_P(ControlFlowTest, LoopWithoutAnyWorkDoesNotKeepTheCaller) {
   ModuleBuilder builder;
   FunctionBuilder f = builder.addFunction("spin");
