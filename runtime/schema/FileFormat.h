@@ -1,7 +1,7 @@
 //===- FileFormat.h - The parts of a module file --------------------------===//
-// A file is a header, the `Module` FlatBuffer, zeros up to `blobsOffset`, and
-// the blobs. The blobs lie outside the FlatBuffer so that a file can pass 2 GiB
-// and be mapped. All numbers are little-endian.
+// A file is a header, the `Module` FlatBuffer, any JSON of the Python package,
+// zeros up to `blobsOffset`, and the blobs, which lie outside the FlatBuffer so
+// that a file can pass 2 GiB and be mapped. All numbers are little-endian.
 
 #pragma once
 
