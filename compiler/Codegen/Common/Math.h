@@ -9,6 +9,11 @@
 
 namespace weir::codegen {
 
+/// Marks a division whose divisor is at least 1/2 and at least the magnitude of
+/// the dividend, which is below 2^64. It may err by about an ULP, but must stay
+/// within [-1, 1] and give those ends exactly.
+inline constexpr StringLiteral kFractionAttr = "weir.fraction";
+
 // MathExponential.cpp
 Expr exp(const Expr &x);
 Expr expm1(const Expr &x);

@@ -143,6 +143,14 @@ Wide preciseLog(const Expr &x) {
   return {withLogSpecialCases(x, sum.high), sum.low};
 }
 
+/// `x / y`, which a device that has no exact division may do more cheaply.
+Expr divideToFraction(const Expr &x, const Expr &y) {
+  Expr quotient = x / y;
+  quotient.value().getDefiningOp()->setAttr(kFractionAttr,
+                                            y.builder().getUnitAttr());
+  return quotient;
+}
+
 Expr hasFraction(const Expr &x) { return emit<math::TruncOp>(x) != x; }
 
 } // namespace
@@ -160,7 +168,8 @@ Expr expm1(const Expr &x) {
 
 Expr logistic(const Expr &x) {
   auto [scale, r] = reduceExp(-x);
-  return 1 / fma(fma(polynomial(r, tables::kExp), r, 1), scale, 1);
+  return divideToFraction(
+      1, fma(fma(polynomial(r, tables::kExp), r, 1), scale, 1));
 }
 
 Expr tanh(const Expr &x) {
@@ -173,7 +182,8 @@ Expr tanh(const Expr &x) {
   Expr t = r * fma(z, polynomial(z, tables::kTanh), 1);
   // The addition theorem, as tanh(n ln(2) / 2) is (scale - 1) / (scale + 1).
   Expr sum = 1 + scale, difference = 1 - scale;
-  return fma(sum, t, -difference) / fma(-difference, t, sum);
+  Expr numerator = fma(sum, t, -difference);
+  return divideToFraction(numerator, fma(-difference, t, sum));
 }
 
 Expr erf(const Expr &x) {

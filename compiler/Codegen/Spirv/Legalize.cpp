@@ -3,6 +3,7 @@
 // more than the means to store them.
 
 #include "compiler/Codegen/Common/Conversions.h"
+#include "compiler/Codegen/Common/Math.h"
 #include "compiler/Codegen/Spirv/CorrectRounding.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -97,6 +98,20 @@ Expr emulateFma(const Expr &x, const Expr &y, const Expr &z) {
   return select(isNan(sum), fma(x, y, z), sum);
 }
 
+/// An f32 division with `kFractionAttr`, by one step of Newton's method. These
+/// are fused into products, where `divideCorrectly` would cost many registers.
+Expr approximateFraction(const Expr &x, const Expr &y) {
+  // The residual of a tiny dividend would be flushed.
+  constexpr double kMagnifier = 0x1p32;
+  Expr dividend = x * kMagnifier, reciprocal = 1 / y;
+  Expr quotient = dividend * reciprocal, residual = fma(-quotient, y, dividend);
+  // An infinite divisor makes the residual NaN, and a zero must keep its sign.
+  quotient =
+      select(abs(residual) > 0, fma(residual, reciprocal, quotient), quotient);
+  return select(abs(x) == y, copySign(x.like(1), x),
+                quotient * (1 / kMagnifier));
+}
+
 Expr dropFraction(const Expr &x) {
   int mantissaBits = x.format().mantissaBits;
   Expr bits = x.bits(), magnitude = abs(x);
@@ -125,6 +140,8 @@ Expr roundToWhole(Operation *op, const Expr &x) {
 /// What replaces the results of `op`, or nothing if it is legal.
 Exprs rewrite(ImplicitLocOpBuilder &b, Operation *op) {
   auto operand = [&](unsigned index) { return Expr(b, op->getOperand(index)); };
+  if (op->hasAttr(kFractionAttr) && operand(0).width() == 32)
+    return {approximateFraction(operand(0), operand(1))};
   if (isa<arith::DivFOp>(op))
     return {divideCorrectly(operand(0), operand(1))};
   if (isa<math::SqrtOp>(op))

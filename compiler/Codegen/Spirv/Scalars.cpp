@@ -3,7 +3,10 @@
 #include "compiler/Codegen/Spirv/Scalars.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringMap.h"
 
@@ -81,6 +84,31 @@ Id compareFloats(Writer &w, arith::CmpFOp op, Operands operands) {
              : w.compute(found->second, type, operands);
 }
 
+/// The bits of the integer `value` that are sure to be copies of bits in
+/// memory.
+uint64_t getLoadedBits(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op)
+    return 0;
+  uint64_t bits = llvm::maxUIntN(getWidth(value.getType()));
+  if (isa<LLVM::LoadOp>(op))
+    return bits;
+  if (isa<vector::BroadcastOp, vector::ExtractOp, vector::FromElementsOp,
+          arith::BitcastOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp>(
+          op)) {
+    for (Value operand : op->getOperands())
+      bits &= getLoadedBits(operand);
+    return bits;
+  }
+  APInt shift;
+  if (!isa<arith::ShLIOp, arith::ShRUIOp>(op) ||
+      !matchPattern(op->getOperand(1), m_ConstantInt(&shift)))
+    return 0;
+  uint64_t source = getLoadedBits(op->getOperand(0));
+  return bits & (isa<arith::ShLIOp>(op) ? source << shift.getZExtValue()
+                                        : source >> shift.getZExtValue());
+}
+
 /// Narrower floats are held as integers.
 bool isWideFloat(Type type) {
   return isa<FloatType>(getElementTypeOrSelf(type)) && getWidth(type) >= 32;
@@ -142,7 +170,9 @@ SmallVector<Word, 3> Scalars::hideOperands(Operation *op, Operands operands) {
   bool isSelect = isa<arith::SelectOp>(op);
   Type from = op->getOperand(0).getType();
   if (!isSelect && !isWideFloat(from))
-    return {hideBits(operands[0].value, getWidth(from))};
+    return {getLoadedBits(op->getOperand(0)) != 0
+                ? operands[0].value
+                : hideBits(operands[0].value, getWidth(from))};
   bool mayKnowResult = isSelect || llvm::all_of(operands, [&](Word operand) {
                          return floatConstants.contains(operand.value);
                        });
