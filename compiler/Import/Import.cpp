@@ -70,6 +70,7 @@ static LogicalResult importFunction(ModuleOp merged, const Input &input) {
       failed(readSpmd(merged, *module, input)))
     return failure();
   resolveShapes(*module);
+  resolveScans(*module);
   resolveLibraryCalls(*module);
   if (failed(verify(*module)))
     return failure();

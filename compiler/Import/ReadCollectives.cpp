@@ -1,12 +1,12 @@
 //===- ReadCollectives.cpp - Collectives that were written by hand --------===//
-// StableHLO's work along any dimension, and name their groups in four ways.
+// StableHLO's work along any dimension, and name their groups in five ways.
 // Expects: a valid module, in which they are unregistered ops. Ensures: each is
 // an `spmd.collective` between views, whose `reason` is the op's name, and
 // `partition_id` is an `spmd.per_device`. On one device they are simply gone.
 
 #include "compiler/Import/CompoundOps.h"
 #include "compiler/Import/Decompose/Expr.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Import/ShardingText.h"
 #include "compiler/Import/Steps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -17,9 +17,9 @@ namespace {
 
 class Lowering {
 public:
-  Lowering(Operation *op, int64_t deviceCount)
+  Lowering(Operation *op, int64_t deviceCount, const ShardingReader &reader)
       : op(op), name(op->getName().stripDialect()), deviceCount(deviceCount),
-        b(op->getLoc(), op) {
+        reader(reader), b(op->getLoc(), op) {
     exchange.reason = op->getName().getStringRef();
   }
 
@@ -44,6 +44,7 @@ private:
   Operation *op;
   StringRef name;
   int64_t deviceCount;
+  const ShardingReader &reader;
   ImplicitLocOpBuilder b;
   spmd::Exchange exchange;
 };
@@ -52,7 +53,18 @@ private:
 FailureOr<SmallVector<Shape>> Lowering::readGroups() {
   bool hasPairs = name == "collective_permute";
   StringRef key = hasPairs ? "source_target_pairs" : "replica_groups";
-  auto ids = dyn_cast_if_present<DenseIntElementsAttr>(getAnyAttr(op, key));
+  Attribute written = getAnyAttr(op, key);
+  if (!hasPairs && isa_and_present<OpaqueAttr>(written)) {
+    FailureOr<spmd::Exchange> along =
+        reader.readGroups(op->getLoc(), getText(written));
+    if (failed(along))
+      return failure();
+    int64_t size = along->groupSize;
+    written = DenseIntElementsAttr::get(
+        RankedTensorType::get({deviceCount / size, size}, b.getI64Type()),
+        ArrayRef<int64_t>(along->devices));
+  }
+  auto ids = dyn_cast_if_present<DenseIntElementsAttr>(written);
   if (!ids || !ids.getElementType().isInteger(64) ||
       ids.getType().getRank() != 2 || ids.size() > 2 * deviceCount ||
       (hasPairs && ids.getType().getDimSize(1) != 2))
@@ -241,9 +253,12 @@ LogicalResult readCollectives(ModuleOp module, int64_t deviceCount) {
       "stablehlo.all_gather",         "stablehlo.all_reduce",
       "stablehlo.all_to_all",         "stablehlo.collective_broadcast",
       "stablehlo.collective_permute", "stablehlo.reduce_scatter"};
+  ShardingReader reader(deviceCount);
+  if (deviceCount > 1 && failed(reader.addMeshes(module)))
+    return failure();
   WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
     if (llvm::is_contained(kCollectives, op->getName().getStringRef()))
-      return Lowering(op, deviceCount).run();
+      return Lowering(op, deviceCount, reader).run();
     if (isa<stablehlo::PartitionIdOp>(op)) {
       ImplicitLocOpBuilder b(op->getLoc(), op);
       Value id = op->getResult(0);

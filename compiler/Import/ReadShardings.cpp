@@ -18,14 +18,6 @@ namespace {
 
 using Annotations = FailureOr<SmallVector<Annotation>>;
 
-/// The text of one of Shardy's attributes, or of a string. Otherwise empty.
-StringRef getText(Attribute attribute) {
-  if (auto opaque = dyn_cast_if_present<OpaqueAttr>(attribute))
-    return opaque.getAttrData();
-  auto string = dyn_cast_if_present<StringAttr>(attribute);
-  return string ? string.getValue() : "";
-}
-
 bool isCallOf(Operation *op, StringRef target) {
   auto call = dyn_cast_if_present<stablehlo::CustomCallOp>(op);
   return call && call.getCallTargetName() == target &&
@@ -73,10 +65,7 @@ public:
   Converter(ModuleOp module, int64_t deviceCount)
       : reader(deviceCount), rewriter(module.getContext()) {}
 
-  LogicalResult addMesh(Operation *op) {
-    return reader.addMesh(op->getLoc(), getText(getAnyAttr(op, "sym_name")),
-                          getText(getAnyAttr(op, "mesh")));
-  }
+  LogicalResult addMeshes(ModuleOp module) { return reader.addMeshes(module); }
   LogicalResult convert(Operation *op);
 
 private:
@@ -315,10 +304,8 @@ LogicalResult readShardings(ModuleOp module, int64_t deviceCount) {
   if (deviceCount == 1)
     return success();
   Converter converter(module, deviceCount);
-  for (Operation &op : *module.getBody())
-    if (op.getName().getStringRef() == "sdy.mesh" &&
-        failed(converter.addMesh(&op)))
-      return failure();
+  if (failed(converter.addMeshes(module)))
+    return failure();
   SmallVector<Operation *> ops;
   module.getBody()->walk([&](Operation *op) {
     if (op->getNumResults() > 0 || op->getNumRegions() > 0)

@@ -109,6 +109,7 @@ void Resolver::resolveCustomCall(CustomCallOp op) {
                                       "SPMDShardToFullShape",
                                       "LayoutConstraint",
                                       "annotate_device_placement",
+                                      "control_dep",
                                       "xla.sdy.FuncResultSharding"};
   if (llvm::is_contained(kHints, op.getCallTargetName()))
     dropHint(op);

@@ -1,8 +1,8 @@
 //===- ResolveLibraryCalls.cpp - Custom calls that ops can stand in for ---===//
-// StableHLO has no op for LU factors or an approximate top-k, so JAX writes
-// them as calls of XLA's own routines. Expects: a valid module. Ensures: no
-// well-formed call of LuDecomposition or ApproxTopK is left. The new ops must
-// be verified.
+// StableHLO has no op for LU factors, an approximate top-k or an uninitialized
+// tensor, so JAX writes them as calls of XLA's own routines.
+// Expects: a valid module. Ensures: no well-formed call of LuDecomposition,
+// ApproxTopK or AllocateBuffer is left. The new ops must be verified.
 
 #include "compiler/Import/Decompose/Rewrites.h"
 #include "compiler/Import/Steps.h"
@@ -48,12 +48,17 @@ Results resolveTopK(ImplicitLocOpBuilder &b, CustomCallOp op) {
 }
 
 Results resolve(CustomCallOp op) {
-  if (op.getNumOperands() == 0 || op.getNumResults() == 0 ||
+  if (op.getNumResults() == 0 ||
       llvm::any_of(op.getOperandTypes(), llvm::IsaPred<TupleType>) ||
       llvm::any_of(op.getResultTypes(), llvm::IsaPred<TupleType>))
     return {};
   ImplicitLocOpBuilder b(op.getLoc(), op);
   StringRef name = op.getCallTargetName();
+  // Zeros, as JAX gives for the CPU.
+  if (name == "AllocateBuffer")
+    return {Expr::full(b, typeOf(op.getResult(0)), 0)};
+  if (op.getNumOperands() == 0)
+    return {};
   if (name == "ApproxTopK")
     return resolveTopK(b, op);
 

@@ -5,6 +5,7 @@
 #include "compiler/Import/ShardingText.h"
 
 #include "compiler/Import/Dialects/Shapes.h"
+#include "compiler/Import/Steps.h"
 
 #include <map>
 
@@ -15,13 +16,18 @@ namespace {
 using Axes = SmallVector<MeshAxis>;
 
 /// The groups of devices that differ only along `axes`, which do not overlap.
+/// The first axis is the major one in the order of a group's members.
 spmd::Exchange groupAlong(ArrayRef<MeshAxis> axes, ArrayRef<int64_t> devices) {
   std::map<int64_t, Shape> groups;
   for (auto [position, device] : llvm::enumerate(devices)) {
-    int64_t first = position;
-    for (MeshAxis axis : axes)
-      first -= position / axis.stride % axis.size * axis.stride;
-    groups[first].push_back(device);
+    int64_t first = position, member = 0, size = 1;
+    for (MeshAxis axis : axes) {
+      int64_t coordinate = position / axis.stride % axis.size;
+      first -= coordinate * axis.stride;
+      member = member * axis.size + coordinate;
+      size *= axis.size;
+    }
+    groups.try_emplace(first, size).first->second[member] = device;
   }
   spmd::Exchange exchange{{}, std::ssize(groups[0]), "an unreduced axis"};
   for (const Shape &group : llvm::make_second_range(groups))
@@ -43,6 +49,10 @@ public:
     if (!accept(token))
       failHere("'" + token + "'");
   }
+  void expectAll(ArrayRef<StringRef> tokens) {
+    for (StringRef token : tokens)
+      expect(token);
+  }
 
   /// Reads items that are separated by commas, and then `close`.
   void list(StringRef close, function_ref<void()> item) {
@@ -58,6 +68,7 @@ public:
   Annotation shardy(const llvm::StringMap<NamedMesh> &meshes,
                     StringRef manualAxes);
   Annotation gspmd();
+  FailureOr<spmd::Exchange> groups(const llvm::StringMap<NamedMesh> &meshes);
 
   /// Gives the annotations, if there was no fault and they suit `types`.
   FailureOr<SmallVector<Annotation>> finish(SmallVector<Annotation> annotations,
@@ -78,6 +89,12 @@ private:
   Shape numbers(StringRef close, int64_t least);
   Axes divideDevices(ArrayRef<int64_t> sizes);
   void checkDevices(ArrayRef<int64_t> devices);
+  NamedMesh makeMesh(ArrayRef<StringRef> names, ArrayRef<int64_t> sizes,
+                     ArrayRef<int64_t> devices);
+  NamedMesh stablehloMesh();
+  NamedMesh meshSymbol(const llvm::StringMap<NamedMesh> &meshes);
+  MeshAxis wholeAxis(const NamedMesh &mesh);
+  MeshAxis subAxis(MeshAxis whole);
   MeshAxis axis(const NamedMesh &mesh);
   Shape gspmdDevices();
   spmd::TilingAttr tile(ArrayRef<Axes> dims, ArrayRef<int64_t> devices,
@@ -147,6 +164,21 @@ spmd::TilingAttr Parser::tile(ArrayRef<Axes> dims, ArrayRef<int64_t> devices,
   return tiling;
 }
 
+/// With no `devices`, they are in order.
+NamedMesh Parser::makeMesh(ArrayRef<StringRef> names, ArrayRef<int64_t> sizes,
+                           ArrayRef<int64_t> devices) {
+  NamedMesh mesh{{}, getAllDevices()};
+  // A mesh without axes names one device, which changes no value.
+  if (names.empty())
+    return mesh;
+  if (!devices.empty())
+    checkDevices(mesh.devices = Shape(devices));
+  for (auto [name, axis] : llvm::zip(names, divideDevices(sizes)))
+    if (!mesh.axes.try_emplace(name, axis).second)
+      fail("it has two axes named \"" + name + "\"");
+  return mesh;
+}
+
 NamedMesh Parser::mesh() {
   accept("mesh");
   expect("<");
@@ -158,54 +190,105 @@ NamedMesh Parser::mesh() {
     expect("=");
     sizes.push_back(number(1));
   });
-  NamedMesh mesh{{}, getAllDevices()};
+  Shape devices;
   if (accept(",")) {
-    for (StringRef token : {"device_ids", "=", "["})
-      expect(token);
-    Shape devices = numbers("]", 0);
-    // A mesh without axes names one device, which changes no value.
-    if (!names.empty())
-      checkDevices(mesh.devices = devices);
+    expectAll({"device_ids", "=", "["});
+    devices = numbers("]", 0);
   }
   expect(">");
-  if (!names.empty())
-    for (auto [name, axis] : llvm::zip(names, divideDevices(sizes)))
-      if (!mesh.axes.try_emplace(name, axis).second)
-        fail("it has two axes named \"" + name + "\"");
-  return mesh;
+  return makeMesh(names, sizes, devices);
 }
 
-/// `"x"`, or `"x":(2)4` for the 4 that follow the first 2 of its factors.
-MeshAxis Parser::axis(const NamedMesh &mesh) {
+/// `#stablehlo.mesh<axes=[<name = "x", size = 2>], device_ids=dense<[1, 0]> :
+/// tensor<2xi64>>`
+NamedMesh Parser::stablehloMesh() {
+  expectAll({"#stablehlo.mesh", "<", "axes", "=", "["});
+  SmallVector<StringRef> names;
+  Shape sizes, devices;
+  list("]", [&] {
+    accept("#stablehlo.mesh_axis");
+    expectAll({"<", "name", "="});
+    names.push_back(quoted());
+    expectAll({",", "size", "="});
+    sizes.push_back(number(1));
+    expect(">");
+  });
+  if (accept(",")) {
+    expectAll({"device_ids", "=", "dense<"});
+    devices = accept("[") ? numbers("]", 0) : Shape{number(0)};
+    expectAll({">", ":", "tensor<"});
+    number(1);
+    expect("xi64>");
+  }
+  expect(">");
+  return makeMesh(names, sizes, devices);
+}
+
+/// What follows the `@`.
+NamedMesh Parser::meshSymbol(const llvm::StringMap<NamedMesh> &meshes) {
+  StringRef name = rest.take_until([](char c) { return c == ','; });
+  rest = rest.drop_front(name.size());
+  name = name.trim("\" ");
+  if (!meshes.contains(name))
+    fail("there is no mesh @" + name);
+  return meshes.lookup(name);
+}
+
+/// `"x"`
+MeshAxis Parser::wholeAxis(const NamedMesh &mesh) {
   StringRef name = quoted();
   if (!mesh.axes.contains(name))
     fail("the mesh has no axis \"" + name + "\"");
-  MeshAxis whole = mesh.axes.lookup(name);
-  if (!accept(":"))
-    return whole;
+  return mesh.axes.lookup(name);
+}
+
+/// `(2)4`, for the 4 that follow the first 2 of the factors of `whole`.
+MeshAxis Parser::subAxis(MeshAxis whole) {
   expect("(");
   int64_t before = number(1);
   expect(")");
   int64_t size = number(1);
   if (whole.size % (before * size) != 0)
-    fail("a sub-axis of \"" + name + "\" does not divide it");
+    fail("the sub-axis (" + Twine(before) + ")" + Twine(size) +
+         " does not divide its axis of " + Twine(whole.size));
   return {whole.stride * whole.size / (before * size), size};
+}
+
+/// `"x"` or `"x":(2)4`
+MeshAxis Parser::axis(const NamedMesh &mesh) {
+  MeshAxis whole = wholeAxis(mesh);
+  return accept(":") ? subAxis(whole) : whole;
+}
+
+FailureOr<spmd::Exchange>
+Parser::groups(const llvm::StringMap<NamedMesh> &meshes) {
+  expectAll({"replica_group_mesh_axes", "<", "mesh", "="});
+  NamedMesh used = accept("@")       ? meshSymbol(meshes)
+                   : accept("#sdy.") ? mesh()
+                                     : stablehloMesh();
+  expectAll({",", "axes", "=", "["});
+  Axes axes;
+  list("]", [&] {
+    expectAll({"#stablehlo.axis_ref", "<", "name", "="});
+    axes.push_back(wholeAxis(used));
+    if (accept(",")) {
+      expectAll({"sub_axis_info", "="});
+      axes.back() = subAxis(axes.back());
+    }
+    expect(">");
+  });
+  expect(">");
+  tile({axes}, used.devices); // Which finds an axis that is used twice.
+  if (!fault.empty())
+    return emitError(location)
+           << "cannot use the replica groups `" << text << "`: " << fault;
+  return groupAlong(axes, used.devices);
 }
 
 Annotation Parser::shardy(const llvm::StringMap<NamedMesh> &meshes,
                           StringRef manualAxes) {
   expect("<");
-  NamedMesh used;
-  if (accept("@")) {
-    StringRef name = rest.take_until([](char c) { return c == ','; });
-    rest = rest.drop_front(name.size());
-    name = name.trim("\" ");
-    if (!meshes.contains(name))
-      fail("there is no mesh @" + name);
-    used = meshes.lookup(name);
-  } else {
-    used = mesh();
-  }
+  NamedMesh used = accept("@") ? meshSymbol(meshes) : mesh();
   expect(",");
   expect("[");
   SmallVector<Axes> dims;
@@ -350,11 +433,28 @@ Parser::finish(SmallVector<Annotation> annotations, TypeRange types) {
 
 } // namespace
 
-LogicalResult ShardingReader::addMesh(Location location, StringRef name,
-                                      StringRef text) {
-  Parser parser(location, text, deviceCount);
-  meshes[name] = parser.mesh();
-  return parser.finish({}, {});
+StringRef getText(Attribute attribute) {
+  if (auto opaque = dyn_cast_if_present<OpaqueAttr>(attribute))
+    return opaque.getAttrData();
+  auto string = dyn_cast_if_present<StringAttr>(attribute);
+  return string ? string.getValue() : "";
+}
+
+LogicalResult ShardingReader::addMeshes(ModuleOp module) {
+  for (Operation &op : *module.getBody()) {
+    if (op.getName().getStringRef() != "sdy.mesh")
+      continue;
+    Parser parser(op.getLoc(), getText(getAnyAttr(&op, "mesh")), deviceCount);
+    meshes[getText(getAnyAttr(&op, "sym_name"))] = parser.mesh();
+    if (failed(parser.finish({}, {})))
+      return failure();
+  }
+  return success();
+}
+
+FailureOr<spmd::Exchange> ShardingReader::readGroups(Location location,
+                                                     StringRef text) const {
+  return Parser(location, text, deviceCount).groups(meshes);
 }
 
 FailureOr<SmallVector<Annotation>>

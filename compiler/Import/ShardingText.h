@@ -24,12 +24,16 @@ struct Annotation {
   spmd::Exchange summands;
 };
 
+/// The text of an attribute that Weir does not parse, or of a string. Otherwise
+/// empty.
+StringRef getText(Attribute attribute);
+
 class ShardingReader {
 public:
   explicit ShardingReader(int64_t deviceCount) : deviceCount(deviceCount) {}
 
-  /// `mesh<["x"=2], device_ids=[1, 0]>`
-  LogicalResult addMesh(Location location, StringRef name, StringRef text);
+  /// Reads each `sdy.mesh`, as in `mesh<["x"=2], device_ids=[1, 0]>`.
+  LogicalResult addMeshes(ModuleOp module);
 
   /// `sharding<@mesh, [{"x"}, {?}]>`, or a list of such, one for each of
   /// `types`. `manualAxes` is empty, or as in `{"x"}`.
@@ -40,6 +44,10 @@ public:
   /// `{devices=[2,1]<=[2]}`, or a tuple of such, one for each of `types`.
   FailureOr<SmallVector<Annotation>> readGspmd(Location location,
                                                StringRef text, TypeRange types);
+
+  /// The groups of a collective, from
+  /// `replica_group_mesh_axes<mesh = @mesh, axes = [...]>`.
+  FailureOr<spmd::Exchange> readGroups(Location location, StringRef text) const;
 
 private:
   int64_t deviceCount;

@@ -21,7 +21,8 @@ def CompositeOp : Stablehlo_Op<"composite"> {
       OptionalAttr<DictionaryAttr>:$composite_attributes,
       FlatSymbolRefAttr:$decomposition);
   let results = (outs Variadic<TensorOrTuple>:$results);
-  let assemblyFormat = Typed<"$name $inputs">.format;
+  let regions = (region VariadicRegion<AnyRegion>:$bodies);
+  let assemblyFormat = Typed<"$name $inputs (` ` `(` $bodies^ `)`)?">.format;
 }
 
 def CustomCallOp : Op<Stablehlo_Dialect, "custom_call"> {

@@ -10,6 +10,10 @@
 
 namespace weir::importer {
 
+/// Gives `text` with its chains of locations cut short. Refuses any other
+/// nesting that would overflow the stack, also through aliases.
+FailureOr<std::string> limitNesting(StringAttr path, StringRef text);
+
 /// Parses the file, and does not verify it.
 OwningOpRef<ModuleOp> readProgram(MLIRContext &context, StringRef path);
 
@@ -40,6 +44,9 @@ LogicalResult readCollectives(ModuleOp module, int64_t deviceCount);
 /// Replaces ops whose shapes are implicit, or are operands, by core ops. The
 /// new ops must be verified.
 void resolveShapes(ModuleOp module);
+
+/// Replaces running sums and the like by windows. The new ops must be verified.
+void resolveScans(ModuleOp module);
 
 /// Replaces the custom calls whose work Weir has ops for. The new ops must be
 /// verified.
