@@ -7,12 +7,15 @@
 #include "compiler/Fusion/Grouping.h"
 #include "compiler/Fusion/Passes.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Iterators.h"
 
 #include <queue>
 
 namespace weir::fusion {
 namespace {
+
+/// Each value of a chain of views may be needed in memory. To follow them all
+/// back to its start would take quadratic time.
+constexpr int kMostViews = 64;
 
 /// A `fusion.view` equal to `value`, if that is a range of another's bytes.
 /// A global owns all of its bytes, so for one the range must be the whole.
@@ -22,7 +25,9 @@ Value createView(Value value, bool isGlobal) {
   Index position = linearize(point, shapeOf(value));
   Value source = value;
   Operation *op = nullptr;
-  while ((op = source.getDefiningOp()) && isView(op)) {
+  for (int views = 0;
+       (op = source.getDefiningOp()) && isView(op) && views < kMostViews;
+       ++views) {
     point = getOperandPoint(op, point);
     source = op->getOperand(0);
   }
@@ -78,10 +83,13 @@ DenseSet<Operation *> findStoredOps(Region &body) {
 
 /// Erases computations that nothing uses, such as views with a stand-in.
 void eraseDeadOps(Region &body) {
-  body.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-    if (isComputation(op) && op->use_empty())
-      op->erase();
-  });
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(body.front()))) {
+    if (!isComputation(&op))
+      llvm::for_each(op.getRegions(), eraseDeadOps);
+    else if (op.use_empty())
+      op.erase();
+  }
 }
 
 /// What one dispatch holds and reads.

@@ -16,6 +16,15 @@ using namespace stablehlo;
 /// These bound the size of a kernel, and so the time to compile it.
 constexpr int64_t kMostInlinedOps = 24;
 constexpr size_t kMostGroupOps = 192;
+/// A kernel follows each element back through a chain of ops. An op that moves
+/// elements counts as several, since it can add divisions to every later index.
+constexpr int64_t kMostDepth = 512, kMoveDepth = 8;
+/// `concatenate(x, x)` holds two copies of what makes `x`, and a chain of such
+/// ops doubles them at each link.
+constexpr int64_t kMostCopies = 8;
+/// Concatenations merge with each other only up to this many operands in all.
+/// A tree of them would leave no room for the ops that make its leaves.
+constexpr int64_t kMostBranches = 32;
 
 /// Arithmetic on one integer, as around the start of a dynamic slice, is not
 /// worth a dispatch of its own.
@@ -176,8 +185,23 @@ bool Grouping::isAligned(Value value, ArrayRef<Index> point,
   });
 }
 
+/// The length of the longest chain of inlined ops and ops of `group` that ends
+/// with `op`.
+int64_t Grouping::getDepth(Operation *op, const Group &group) const {
+  int64_t depth = 0;
+  for (Value operand : op->getOperands()) {
+    Operation *producer = operand.getDefiningOp();
+    if (isInlined(operand))
+      depth = std::max(depth, getDepth(producer, group));
+    else if (groupOf.lookup(producer) == &group)
+      depth = std::max(depth, depths.lookup(producer));
+  }
+  return depth + (isElementwise(op) ? 1 : kMoveDepth);
+}
+
 bool Grouping::canJoin(Operation *op, Group &group) {
-  if (group.kind == Group::Closed || group.ops.size() >= kMostGroupOps)
+  if (group.kind == Group::Closed || group.ops.size() >= kMostGroupOps ||
+      getDepth(op, group) > kMostDepth)
     return false;
   auto reduce = dyn_cast<ReduceOp>(op);
   if (!reduce && !isElementwise(op))
@@ -248,6 +272,10 @@ void Grouping::formGroups(Block &block) {
       group->kind = Group::Rows;
       group->rowSize = getRowSize(reduce);
     }
+    int64_t depth = getDepth(op, *group);
+    depths[op] = depth;
+    group->depth = std::max(group->depth, depth);
+    group->branches += isa<ConcatenateOp>(op) ? op->getNumOperands() : 0;
     group->ops.push_back(op);
     groupOf[op] = group;
     latestOf[op] = {group->rank, group};
@@ -299,9 +327,23 @@ void Grouping::mergeIntoConsumer(Group &producer) {
   }
 
   Group *consumer = exit ? groupOf.lookup(exit->getOwner()) : nullptr;
-  if (!consumer || consumer->ops.size() + producer.ops.size() > kMostGroupOps ||
-      readsTiedOperand(producer, *consumer))
+  if (!consumer || readsTiedOperand(producer, *consumer))
     return;
+  Operation *reader = exit->getOwner();
+  const Group &origin = *originOf.lookup_or(reader, consumer);
+  int64_t depthAbove = origin.depthAbove + origin.depth;
+  int64_t copies = origin.copies;
+  if (!isElementwise(reader))
+    copies *= llvm::count(reader->getOperands(), exit->get());
+  int64_t branches = consumer->branches + producer.branches;
+  if (consumer->ops.size() + producer.ops.size() > kMostGroupOps ||
+      branches >
+          std::max({kMostBranches, consumer->branches, producer.branches}) ||
+      depthAbove + producer.depth > kMostDepth || copies > kMostCopies)
+    return;
+  producer.depthAbove = depthAbove;
+  producer.copies = copies;
+  consumer->branches = branches;
   for (Operation *op : producer.ops) {
     groupOf[op] = consumer;
     originOf[op] = &producer;

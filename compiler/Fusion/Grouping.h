@@ -31,6 +31,14 @@ struct Group {
   unsigned rank;
   /// Empty once the group has become part of another.
   SmallVector<Operation *> ops;
+
+  /// The operands of its concatenations. The kernel has a branch for each.
+  int64_t branches = 0;
+  /// The greatest depth of the ops that it had before others were merged in.
+  int64_t depth = 0;
+  /// Once it is merged into another: the depth of the ops that lie between it
+  /// and the kernel's results, and how many copies of it the kernel holds.
+  int64_t depthAbove = 0, copies = 1;
 };
 
 /// Divides the computations of a function or a global into those that are
@@ -50,6 +58,7 @@ public:
 private:
   void findInlinedOps(Block &block, const DenseSet<Operation *> &stored);
   void formGroups(Block &block);
+  int64_t getDepth(Operation *op, const Group &group) const;
   bool canJoin(Operation *op, Group &group);
   bool isAligned(Value value, ArrayRef<Index> point, const Index &position,
                  int64_t elements, const Group &group);
@@ -62,6 +71,8 @@ private:
 
   /// How many ops each inlined op brings along.
   DenseMap<Operation *, int64_t> inlinedSizes;
+  /// `getDepth` of each op in the group that it first joined.
+  DenseMap<Operation *, int64_t> depths;
   std::deque<Group> groups;
   DenseMap<Operation *, Group *> groupOf;
   /// Ops that have moved to their consumer's group, by the one that they left.

@@ -26,36 +26,56 @@ int64_t Index::getLanes() const {
   return lanes;
 }
 
+// A quotient and a remainder share their dividend, so the paths through nested
+// divisions double at each level. What follows them visits each atom once.
+
+/// Whether `sought` is in a dividend of `atom`, at any depth.
+static bool isDividedIn(const Atom *sought, const Atom *atom,
+                        SmallPtrSetImpl<const Atom *> &seen) {
+  return seen.insert(atom).second &&
+         llvm::any_of(atom->dividend.getTerms(), [&](const Index::Term &term) {
+           return term.first == sought || isDividedIn(sought, term.first, seen);
+         });
+}
+
 std::optional<int64_t> Index::getStride(const Index &variable) const {
   if (variable.isConstant())
     return 0;
   const Atom *moving = variable.terms.front().first;
   int64_t stride = 0;
+  SmallPtrSet<const Atom *, 8> seen;
   for (auto [atom, factor] : terms) {
     if (atom == moving)
       stride = factor;
-    else if (atom->dividend.getStride(variable) != 0 ||
-             (moving->kind == Atom::Lane && atom->lanes > 1))
+    else if ((moving->kind == Atom::Lane && atom->lanes > 1) ||
+             isDividedIn(moving, atom, seen))
       return std::nullopt;
   }
   return stride;
 }
 
-Index Index::substitute(ArrayRef<Index> variables,
-                        ArrayRef<Index> values) const {
-  Index sum = constant;
-  for (auto [atom, factor] : terms) {
-    if (atom->divisor == 0) {
-      sum =
-          sum + values[llvm::find(variables, Index(atom)) - variables.begin()] *
-                    factor;
-      continue;
+/// `known` has the values of all variables, and gains those of divisions.
+static Index evaluate(const Index &index,
+                      DenseMap<const Atom *, Index> &known) {
+  Index sum = index.getConstant();
+  for (auto [atom, factor] : index.getTerms()) {
+    if (!known.contains(atom)) {
+      auto [quotient, remainder] =
+          evaluate(atom->dividend, known).divide(atom->divisor);
+      known[atom] = atom->kind == Atom::Quotient ? quotient : remainder;
     }
-    auto [quotient, remainder] =
-        atom->dividend.substitute(variables, values).divide(atom->divisor);
-    sum = sum + (atom->kind == Atom::Quotient ? quotient : remainder) * factor;
+    sum = sum + known[atom] * factor;
   }
   return sum;
+}
+
+Index Index::substitute(ArrayRef<Index> variables,
+                        ArrayRef<Index> values) const {
+  DenseMap<const Atom *, Index> known;
+  for (auto [variable, value] : llvm::zip(variables, values))
+    if (!variable.isConstant())
+      known.try_emplace(variable.terms.front().first, value);
+  return evaluate(*this, known);
 }
 
 Index Index::operator*(int64_t factor) const {

@@ -33,9 +33,11 @@ Point getOperandPoint(Operation *op, ArrayRef<Index> point) {
       })
       .Case([&](TransposeOp op) { place(source, op.getPermutation(), point); })
       .Case([&](SliceOp op) {
+        // The stride of a single element may be any number, however large.
         for (auto [dim, index] : llvm::enumerate(point))
           source[dim] =
-              index * op.getStrides()[dim] + op.getStartIndices()[dim];
+              index * (shapeOf(op)[dim] == 1 ? 0 : op.getStrides()[dim]) +
+              op.getStartIndices()[dim];
       })
       .Case([&](ReverseOp op) {
         source = Point(point);

@@ -54,6 +54,40 @@ LogicalResult mergeTransposes(TransposeOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+LogicalResult mergeSlices(SliceOp op, PatternRewriter &rewriter) {
+  auto inner = op.getOperand().getDefiningOp<SliceOp>();
+  if (!inner || countElements(op) == 0)
+    return failure();
+  SmallVector<int64_t> starts, limits, strides;
+  for (auto [dim, size] : llvm::enumerate(shapeOf(op))) {
+    int64_t innerStride = inner.getStrides()[dim];
+    starts.push_back(inner.getStartIndices()[dim] +
+                     op.getStartIndices()[dim] * innerStride);
+    strides.push_back(size == 1 ? 1 : op.getStrides()[dim] * innerStride);
+    limits.push_back(starts.back() + (size - 1) * strides.back() + 1);
+  }
+  rewriter.replaceOpWithNewOp<SliceOp>(op, inner.getOperand(), starts, limits,
+                                       strides);
+  return success();
+}
+
+/// A kernel has a branch for each operand of a concatenation. Grouping can
+/// share a tree of short concatenations among several kernels.
+LogicalResult splitConcatenation(ConcatenateOp op, PatternRewriter &rewriter) {
+  constexpr size_t kMostOperands = 64, kPartOperands = 16;
+  if (op.getInputs().size() <= kMostOperands)
+    return failure();
+  SmallVector<Value> parts;
+  for (ValueRange rest = op.getInputs(); !rest.empty();) {
+    ValueRange part = rest.take_front(kPartOperands);
+    rest = rest.drop_front(part.size());
+    parts.push_back(
+        ConcatenateOp::create(rewriter, op.getLoc(), part, op.getDimension()));
+  }
+  rewriter.replaceOpWithNewOp<ConcatenateOp>(op, parts, op.getDimension());
+  return success();
+}
+
 LogicalResult mergeBroadcasts(BroadcastInDimOp op, PatternRewriter &rewriter) {
   auto inner = op.getOperand().getDefiningOp<BroadcastInDimOp>();
   if (!inner)
@@ -101,6 +135,8 @@ void addViewPatterns(RewritePatternSet &patterns) {
   addForAnyOp(patterns, {foldView});
   patterns.add(mergeReshapes)
       .add(mergeTransposes)
+      .add(mergeSlices)
+      .add(splitConcatenation)
       .add(mergeBroadcasts)
       .add(foldTransposedBroadcast)
       .add(reduceBeforeTranspose);

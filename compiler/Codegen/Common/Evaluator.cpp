@@ -139,7 +139,9 @@ std::optional<std::pair<Buffer, Index>> Evaluator::locate(Value value,
 
 Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
   if (fusion::isView(op))
-    return {get(op->getOperand(0), fusion::getOperandPoint(op, point))};
+    return {get(op->getOperand(0),
+                b.limitOvershoot(fusion::getOperandPoint(op, point),
+                                 shapeOf(op->getOperand(0))))};
   if (fusion::isElementwise(op))
     return {emitElementwise(
         b, op, b.splatAlike(getEach(op->getOperands(), point, 1)))};

@@ -50,6 +50,51 @@ bool fitsIn(const Index &index, int64_t size) {
   return index.getMin() >= 0 && index.getMax() < size;
 }
 
+Value emitIndex(KernelBuilder &b, const Index &index,
+                DenseMap<const Atom *, Value> &divisions);
+
+/// `divisions` has those that were emitted so far. Nested divisions would be
+/// reached along exponentially many paths.
+Value emitAtom(KernelBuilder &b, const Atom *atom,
+               DenseMap<const Atom *, Value> &divisions) {
+  if (atom->kind == Atom::Variable)
+    return atom->value;
+  if (atom->kind == Atom::Lane) {
+    auto numbers = llvm::to_vector(llvm::seq<int32_t>(atom->lanes));
+    return arith::ConstantOp::create(b, b.getI32VectorAttr(numbers));
+  }
+  if (Value emitted = divisions.lookup(atom))
+    return emitted;
+  Value dividend = emitIndex(b, atom->dividend, divisions);
+  Value divisor = integer(b, dividend.getType(), atom->divisor);
+  if (atom->kind == Atom::Quotient)
+    return divisions[atom] = arith::DivUIOp::create(b, dividend, divisor);
+  return divisions[atom] = arith::RemUIOp::create(b, dividend, divisor);
+}
+
+Value emitIndex(KernelBuilder &b, const Index &index,
+                DenseMap<const Atom *, Value> &divisions) {
+  auto addTerms = [&](Value sum, const Index &part) {
+    for (auto [atom, factor] : part.getTerms()) {
+      Value term = resize(b, emitAtom(b, atom, divisions),
+                          getElementTypeOrSelf(sum), /*isUnsigned=*/true);
+      if (factor != 1)
+        term =
+            arith::MulIOp::create(b, term, integer(b, term.getType(), factor));
+      sum = b.createOrFold<arith::AddIOp>(term, sum);
+    }
+    return sum;
+  };
+  auto [shared, varying] = splitByLanes(index);
+  Value sum = addTerms(b.constant(shared.getConstant()), shared);
+  if (varying.isConstant())
+    return sum;
+  bool narrow =
+      llvm::isInt<32>(index.getMin()) && llvm::isInt<32>(index.getMax());
+  sum = resize(b, sum, b.getIntegerType(narrow ? 32 : 64), false);
+  return addTerms(b.splat(sum, index.getLanes()), varying);
+}
+
 } // namespace
 
 int64_t getLanes(Value value) {
@@ -74,41 +119,9 @@ Value KernelBuilder::zero(Type type) {
   return arith::ConstantOp::create(*this, getZeroAttr(type));
 }
 
-Value KernelBuilder::materialize(const Atom &atom, Type type) {
-  Value value = atom.value;
-  if (atom.kind == Atom::Lane) {
-    auto numbers = llvm::to_vector(llvm::seq<int32_t>(atom.lanes));
-    value = arith::ConstantOp::create(*this, getI32VectorAttr(numbers));
-  } else if (atom.kind != Atom::Variable) {
-    Value dividend = materialize(atom.dividend);
-    Value divisor = integer(*this, dividend.getType(), atom.divisor);
-    if (atom.kind == Atom::Quotient)
-      value = arith::DivUIOp::create(*this, dividend, divisor);
-    else
-      value = arith::RemUIOp::create(*this, dividend, divisor);
-  }
-  return resize(*this, value, type, /*isUnsigned=*/true);
-}
-
 Value KernelBuilder::materialize(const Index &index) {
-  auto addTerms = [&](Value sum, const Index &part) {
-    for (auto [atom, factor] : part.getTerms()) {
-      Value term = materialize(*atom, getElementTypeOrSelf(sum));
-      if (factor != 1)
-        term = arith::MulIOp::create(*this, term,
-                                     integer(*this, term.getType(), factor));
-      sum = createOrFold<arith::AddIOp>(term, sum);
-    }
-    return sum;
-  };
-  auto [shared, varying] = splitByLanes(index);
-  Value sum = addTerms(constant(shared.getConstant()), shared);
-  if (varying.isConstant())
-    return sum;
-  bool narrow =
-      llvm::isInt<32>(index.getMin()) && llvm::isInt<32>(index.getMax());
-  sum = resize(*this, sum, getIntegerType(narrow ? 32 : 64), false);
-  return addTerms(splat(sum, index.getLanes()), varying);
+  DenseMap<const Atom *, Value> divisions;
+  return emitIndex(*this, index, divisions);
 }
 
 Index KernelBuilder::clamp(Value value, bool isUnsigned, int64_t size) {
@@ -122,6 +135,17 @@ Index KernelBuilder::clamp(Value value, bool isUnsigned, int64_t size) {
   value = arith::MinUIOp::create(*this, value,
                                  integer(*this, value.getType(), size - 1));
   return pool.getVariable(size, value);
+}
+
+Point KernelBuilder::limitOvershoot(Point point, ArrayRef<int64_t> shape) {
+  // With this much room, an offset still fits in a GPU's 32 bits.
+  int64_t room = std::max(int64_t{1} << 29, product(shape));
+  for (auto [index, size] : llvm::reverse(llvm::zip_equal(point, shape))) {
+    if (std::max(-index.getMin(), index.getMax() + 1 - size) > room)
+      index = clamp(materialize(index), /*isUnsigned=*/false, size);
+    room /= size;
+  }
+  return point;
 }
 
 Value KernelBuilder::isInside(const Index &index, int64_t size) {

@@ -55,6 +55,10 @@ public:
   Value materialize(const Index &index);
   /// The integers `value`, clamped to [0, size).
   Index clamp(Value value, bool isUnsigned, int64_t size);
+  /// Under a pad or a concatenation a point may lie outside `shape`, and the
+  /// strides of views multiply the excess. This clamps each index that is on
+  /// its way to overflow. A point that is inside stays the same.
+  Point limitOvershoot(Point point, ArrayRef<int64_t> shape);
   /// Whether `index` is in [0, size), for each lane. Null if it always is.
   Value isInside(const Index &index, int64_t size);
   /// The conjunction of two conditions, either of which may be null for true.
@@ -135,7 +139,6 @@ protected:
   Type offsetType;
 
 private:
-  Value materialize(const Atom &atom, Type type);
   Value getAddress(const Buffer &buffer, Value offset);
   Value getAddresses(const Buffer &buffer, const Index &offset, bool guarded);
   Value loadRun(const Buffer &buffer, const Index &first, int64_t count,
