@@ -3,9 +3,12 @@
 #include "compiler/Commands/Lifetimes.h"
 
 #include "compiler/Commands/BlockOrder.h"
+#include "llvm/ADT/SparseBitVector.h"
 
 namespace weir::commands {
 namespace {
+
+using BufferSet = llvm::SparseBitVector<>;
 
 struct Access {
   uint64_t time;
@@ -22,25 +25,31 @@ public:
       addBlock(block);
   }
 
+  /// Goes backwards, and visits a buffer only where its liveness may change.
   void addLiveValues() {
-    std::vector<BitVector> liveIn = findLiveIn();
+    std::vector<BufferSet> liveIn = findLiveIn();
     std::vector<uint64_t> liveUntil(plan.buffers.size());
-    for (auto [index, time] : llvm::enumerate(blockTimes)) {
-      BitVector live = getLiveOut(index, liveIn);
-      for (BufferId buffer : live.set_bits())
-        liveUntil[buffer] = time.end();
-      for (const Access &access : llvm::reverse(accesses[index])) {
+    BufferSet live;
+    auto switchTo = [&](const BufferSet &earlier, uint64_t time) {
+      for (BufferId buffer : live - earlier)
+        lifetimes.live[buffer].insert({time, liveUntil[buffer]});
+      for (BufferId buffer : earlier - live)
+        liveUntil[buffer] = time;
+      live = earlier;
+    };
+    for (unsigned block = plan.blocks.size(); block-- > 0;) {
+      switchTo(getLiveOut(block, liveIn), blockTimes[block].end());
+      for (const Access &access : llvm::reverse(accesses[block])) {
         uint64_t &until = liveUntil[access.buffer];
-        if (!live[access.buffer])
+        if (!live.test(access.buffer))
           until = access.time + 1;
-        live[access.buffer] = !access.writes;
+        stepBack(live, access);
         if (access.writes)
           lifetimes.live[access.buffer].insert(
               {access.time, std::max(until, access.time + 2)});
       }
-      for (BufferId buffer : live.set_bits())
-        lifetimes.live[buffer].insert({time.start(), liveUntil[buffer]});
     }
+    switchTo({}, blockTimes.front().start());
   }
 
   void addRemoteAccesses(Horizon horizon) {
@@ -98,20 +107,27 @@ private:
     blockTimes.emplace_back(start, getNow());
   }
 
-  BitVector getLiveOut(unsigned block, ArrayRef<BitVector> liveIn) const {
-    BitVector live(plan.buffers.size());
+  static void stepBack(BufferSet &live, const Access &access) {
+    if (access.writes)
+      live.reset(access.buffer);
+    else
+      live.set(access.buffer);
+  }
+
+  BufferSet getLiveOut(unsigned block, ArrayRef<BufferSet> liveIn) const {
+    BufferSet live;
     for (unsigned successor : plan.blocks[block].successors)
       live |= liveIn[successor];
     return live;
   }
 
-  std::vector<BitVector> findLiveIn() const {
-    std::vector<BitVector> liveIn(plan.blocks.size());
+  std::vector<BufferSet> findLiveIn() const {
+    std::vector<BufferSet> liveIn(plan.blocks.size());
     for (bool changed = true; std::exchange(changed, false);) {
       for (unsigned block = plan.blocks.size(); block-- > 0;) {
-        BitVector live = getLiveOut(block, liveIn);
+        BufferSet live = getLiveOut(block, liveIn);
         for (const Access &access : llvm::reverse(accesses[block]))
-          live[access.buffer] = !access.writes;
+          stepBack(live, access);
         changed |= live != liveIn[block];
         liveIn[block] = std::move(live);
       }

@@ -11,12 +11,10 @@
 
 #include "compiler/Fusion/ControlFlow.h"
 #include "compiler/Fusion/Devices.h"
+#include "compiler/Fusion/MergeEqualOps.h"
 #include "compiler/Fusion/Passes.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/IR/Dominance.h"
+#include "compiler/Import/PortAttributes.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/PatternMatch.h"
-#include "mlir/Transforms/CSE.h"
 
 namespace weir::fusion {
 namespace {
@@ -241,19 +239,21 @@ private:
 };
 
 void Writer::rewriteFunction() {
+  PortAttributes ports(function);
   for (BlockArgument input : function.getArguments()) {
     int64_t device = getInputDevice(function, input);
     copies[{input, device}] = input;
-    function.setArgAttr(input.getArgNumber(), kDeviceAttr,
-                        builder.getI64IntegerAttr(device));
+    ports.arguments[input.getArgNumber()].set(
+        kDeviceAttr, builder.getI64IntegerAttr(device));
   }
   Block *entry = &function.front();
   SmallVector<ValueOnDevice> results;
   for (OpOperand &returned : entry->getTerminator()->getOpOperands()) {
     results.push_back(needs.getResult(returned.get()));
-    function.setResultAttr(returned.getOperandNumber(), kDeviceAttr,
-                           builder.getI64IntegerAttr(results.back().second));
+    ports.results[returned.getOperandNumber()].set(
+        kDeviceAttr, builder.getI64IntegerAttr(results.back().second));
   }
+  ports.writeTo(function);
   Block *original = entry->splitBlock(entry->begin());
   write(*original, entry, results);
   original->erase();
@@ -345,6 +345,7 @@ void pairDonorsByDevice(func::FuncOp function) {
   auto getResultDevice = [&](int64_t result) {
     return getDevice(function.front().back().getOperand(result));
   };
+  PortAttributes ports(function);
   SmallVector<BlockArgument> donors;
   SmallVector<int64_t> results;
   for (BlockArgument input : function.getArguments()) {
@@ -352,7 +353,7 @@ void pairDonorsByDevice(func::FuncOp function) {
                                                          kDonatedAttr);
     if (!result || getResultDevice(result.getInt()) == getDevice(input))
       continue;
-    function.removeArgAttr(input.getArgNumber(), kDonatedAttr);
+    ports.arguments[input.getArgNumber()].erase(kDonatedAttr);
     donors.push_back(input);
     results.push_back(result.getInt());
   }
@@ -363,10 +364,11 @@ void pairDonorsByDevice(func::FuncOp function) {
     });
     if (match == results.end())
       continue;
-    function.setArgAttr(donor.getArgNumber(), kDonatedAttr,
-                        Builder(function).getI64IntegerAttr(*match));
+    ports.arguments[donor.getArgNumber()].set(
+        kDonatedAttr, Builder(function).getI64IntegerAttr(*match));
     results.erase(match);
   }
+  ports.writeTo(function);
 }
 
 LogicalResult placeFunction(func::FuncOp function, int64_t &deviceCount) {
@@ -389,11 +391,8 @@ LogicalResult placeFunction(func::FuncOp function, int64_t &deviceCount) {
 
   // Where transfers vanished, ops may have become equal. The device is an
   // attribute by now, so equal ops on two devices stay apart.
-  if (!transfers.empty()) {
-    IRRewriter rewriter(function.getContext());
-    DominanceInfo dominance(function);
-    eliminateCommonSubExpressions(rewriter, dominance, function);
-  }
+  if (!transfers.empty())
+    mergeEqualOps(function);
   return success();
 }
 

@@ -4,10 +4,9 @@
 // Expects: core ops. Ensures: no equal or dead ops, and an op that is not
 // control flow, a transfer or a barrier has only constants for empty tensors.
 
+#include "compiler/Fusion/MergeEqualOps.h"
 #include "compiler/Fusion/Passes.h"
 #include "compiler/Fusion/Patterns.h"
-#include "mlir/IR/Dominance.h"
-#include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace weir::fusion {
@@ -202,9 +201,7 @@ LogicalResult simplify(ModuleOp module) {
           .enableConstantCSE(false)
           .setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled));
 
-  IRRewriter rewriter(context);
-  DominanceInfo dominance;
-  eliminateCommonSubExpressions(rewriter, dominance, module);
+  mergeEqualOps(module);
   return success();
 }
 

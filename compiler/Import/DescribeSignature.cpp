@@ -25,12 +25,12 @@ static std::string getResultName(func::FuncOp function, unsigned index) {
   return (name.getValue().starts_with("[") ? "result" : "") + name.str();
 }
 
-static bool haveSameBytes(Type first, Type second) {
-  auto a = dyn_cast<RankedTensorType>(first);
-  auto b = dyn_cast<RankedTensorType>(second);
-  return a && b &&
-         a.getNumElements() * getElementBytes(a.getElementType()) ==
-             b.getNumElements() * getElementBytes(b.getElementType());
+/// Nothing for a tuple.
+static std::optional<int64_t> countBytes(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return std::nullopt;
+  return tensor.getNumElements() * getElementBytes(tensor.getElementType());
 }
 
 namespace {
@@ -49,8 +49,8 @@ public:
       if (!alias)
         continue;
       uint64_t result = alias.getValue().getLimitedValue();
-      if (result >= taken.size() || taken[result] ||
-          !haveSameBytes(type, function.getResultTypes()[result]))
+      if (result >= taken.size() || taken[result] || !countBytes(type) ||
+          countBytes(type) != countBytes(function.getResultTypes()[result]))
         return function.emitError()
                << "argument " << index << " is donated to result " << result
                << ", expected a result of its size that has no other donor";
@@ -59,20 +59,22 @@ public:
     return success();
   }
 
-  /// Pairs each other donor with the first free result that suits it.
-  void addDonors(function_ref<bool(Type, Type)> suits) {
+  /// Pairs each other donor with the first free result whose type has the same
+  /// key.
+  template <typename GetKey>
+  void addDonors(GetKey getKey) {
+    // The first is at the back.
+    DenseMap<decltype(getKey(Type())), SmallVector<unsigned>> free;
+    for (unsigned result : llvm::reverse(llvm::seq(taken.size())))
+      if (Type type = function.getResultTypes()[result];
+          !taken[result] && countBytes(type))
+        free[getKey(type)].push_back(result);
     for (auto [index, type] : llvm::enumerate(function.getArgumentTypes())) {
       auto donor =
           function.getArgAttrOfType<BoolAttr>(index, "jax.buffer_donor");
-      if (!donor || !donor.getValue() || results.contains(index))
-        continue;
-      for (auto [result, other] : llvm::enumerate(function.getResultTypes())) {
-        if (!taken[result] && haveSameBytes(type, other) &&
-            suits(type, other)) {
-          add(index, result);
-          break;
-        }
-      }
+      if (donor && donor.getValue() && !results.contains(index) &&
+          countBytes(type) && !free[getKey(type)].empty())
+        add(index, free[getKey(type)].pop_back_val());
     }
   }
 
@@ -95,8 +97,8 @@ LogicalResult describeSignature(func::FuncOp entry) {
   Donations donations(entry);
   if (failed(donations.addAliases()))
     return failure();
-  donations.addDonors(std::equal_to<>());
-  donations.addDonors(haveSameBytes);
+  donations.addDonors([](Type type) { return type; });
+  donations.addDonors([](Type type) { return *countBytes(type); });
 
   Builder b(entry);
   SmallVector<DictionaryAttr> arguments, results;

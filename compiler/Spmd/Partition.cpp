@@ -6,6 +6,7 @@
 // arguments, results and weights have `kTilingAttr` and `kWholeTypeAttr`.
 
 #include "compiler/Import/ControlFlow.h"
+#include "compiler/Import/PortAttributes.h"
 #include "compiler/Spmd/Choose.h"
 #include "compiler/Spmd/LocalOps.h"
 #include "compiler/Spmd/Passes.h"
@@ -277,6 +278,7 @@ TilingAttr Partitioner::getPortTiling(ConstrainOp constraint,
 }
 
 void Partitioner::addArguments(func::FuncOp local) {
+  PortAttributes ports(local);
   for (BlockArgument argument : function.getArguments()) {
     Sharding sharding = propagation.get(argument);
     TilingAttr port = getPortTiling(getOnlyConstraint(argument), sharding);
@@ -284,13 +286,15 @@ void Partitioner::addArguments(func::FuncOp local) {
         mesh.getTileType(typeOf(argument), sharding), argument.getLoc());
     define(argument, b.permute(tile, port, mesh.getTiling(sharding),
                                "order of an input's devices"));
-    local.setArgAttr(argument.getArgNumber(), kTilingAttr, port);
-    local.setArgAttr(argument.getArgNumber(), kWholeTypeAttr,
-                     TypeAttr::get(argument.getType()));
+    NamedAttrList &attributes = ports.arguments[argument.getArgNumber()];
+    attributes.set(kTilingAttr, port);
+    attributes.set(kWholeTypeAttr, TypeAttr::get(argument.getType()));
   }
+  ports.writeTo(local);
 }
 
 void Partitioner::addResults(func::FuncOp local) {
+  PortAttributes ports(local);
   Operation &terminator = function.front().back();
   SmallVector<Value> donors(function.getNumResults()), results;
   for (BlockArgument argument : function.getArguments())
@@ -310,13 +314,14 @@ void Partitioner::addResults(func::FuncOp local) {
     results.push_back(b.permute(get(value, sharding, "donated result").value,
                                 mesh.getTiling(sharding), port,
                                 "order of a result's devices"));
-    local.setResultAttr(index, kTilingAttr, port);
-    local.setResultAttr(index, kWholeTypeAttr, TypeAttr::get(value.getType()));
+    ports.results[index].set(kTilingAttr, port);
+    ports.results[index].set(kWholeTypeAttr, TypeAttr::get(value.getType()));
     if (donor && getTileBytes(mesh, typeOf(donor), propagation.get(donor)) !=
                      getTileBytes(mesh, typeOf(value), sharding))
-      local.removeArgAttr(cast<BlockArgument>(donor).getArgNumber(),
-                          kDonatedAttr);
+      ports.arguments[cast<BlockArgument>(donor).getArgNumber()].erase(
+          kDonatedAttr);
   }
+  ports.writeTo(local);
   func::ReturnOp::create(b, terminator.getLoc(), results);
 }
 
