@@ -4,6 +4,7 @@
 // Expects: a valid module. Ensures: the entry has one block and calls nothing.
 
 #include "compiler/Import/CompoundOps.h"
+#include "compiler/Import/Locations.h"
 #include "compiler/Import/Steps.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -12,6 +13,8 @@ namespace weir::importer {
 /// A few lines of text can call for more ops than memory holds.
 constexpr uint64_t kMaxInlinedOps = 5'000'000;
 constexpr size_t kMaxCallDepth = 500;
+/// Passes recurse into regions, and calls add up their depths.
+constexpr uint64_t kMaxRegionDepth = 600;
 
 /// Null unless `op` is a call or a composite.
 static FlatSymbolRefAttr getCalleeName(Operation *op) {
@@ -24,12 +27,19 @@ static FlatSymbolRefAttr getCalleeName(Operation *op) {
 
 namespace {
 
+/// Of a function, once its calls are inlined.
+struct Size {
+  uint64_t ops = 0;
+  /// How many ops with regions lie around its deepest op.
+  uint64_t depth = 0;
+};
+
 class Inliner {
 public:
   explicit Inliner(func::FuncOp entry) : symbols(entry->getParentOp()) {}
 
-  /// Checks `function` and all that it calls, and counts its ops once inlined.
-  FailureOr<uint64_t> measure(func::FuncOp function);
+  /// Checks `function` and all that it calls.
+  FailureOr<Size> measure(func::FuncOp function);
   /// Replaces `call` by a copy of its callee's body, whose calls join `calls`.
   void inlineCall(Operation *call, SmallVectorImpl<Operation *> &calls);
 
@@ -37,16 +47,16 @@ private:
   func::FuncOp getCallee(Operation *call) {
     return symbols.lookup<func::FuncOp>(getCalleeName(call).getAttr());
   }
-  FailureOr<uint64_t> measureCall(Operation *call);
+  FailureOr<Size> measureCall(Operation *call);
 
   SymbolTable symbols;
-  DenseMap<Operation *, uint64_t> sizes;
+  DenseMap<Operation *, Size> sizes;
   DenseSet<Operation *> active;
 };
 
 } // namespace
 
-FailureOr<uint64_t> Inliner::measureCall(Operation *call) {
+FailureOr<Size> Inliner::measureCall(Operation *call) {
   func::FuncOp callee = getCallee(call);
   auto fail = [&] {
     return call->emitError() << "the call of " << getCalleeName(call) << " ";
@@ -65,7 +75,7 @@ FailureOr<uint64_t> Inliner::measureCall(Operation *call) {
   return measure(callee);
 }
 
-FailureOr<uint64_t> Inliner::measure(func::FuncOp function) {
+FailureOr<Size> Inliner::measure(func::FuncOp function) {
   if (auto known = sizes.find(function); known != sizes.end())
     return known->second;
   if (!function.getBody().hasOneBlock() || function.front().empty() ||
@@ -80,26 +90,40 @@ FailureOr<uint64_t> Inliner::measure(func::FuncOp function) {
                                 << function.front().back().getOperandTypes()
                                 << ", expected " << function.getResultTypes();
 
-  uint64_t size = 0;
-  SmallVector<Operation *> calls;
-  function.walk([&](Operation *op) {
-    ++size;
-    if (getCalleeName(op))
-      calls.push_back(op);
+  Size size;
+  SmallVector<std::pair<Operation *, uint64_t>> calls;
+  uint64_t depth = 0;
+  function.walk([&](Operation *op, const WalkStage &stage) {
+    if (stage.isBeforeAllRegions()) {
+      ++size.ops;
+      size.depth = std::max(size.depth, depth);
+      if (getCalleeName(op))
+        calls.emplace_back(op, depth);
+      depth += op != function;
+    }
+    if (stage.isAfterAllRegions())
+      depth -= op != function;
   });
   active.insert(function);
-  for (Operation *call : calls) {
-    FailureOr<uint64_t> inlined = measureCall(call);
+  for (auto [call, depthOfCall] : calls) {
+    FailureOr<Size> inlined = measureCall(call);
     if (failed(inlined))
       return failure();
-    size += *inlined;
+    size.ops += inlined->ops;
+    size.depth = std::max(size.depth, depthOfCall + inlined->depth);
   }
   active.erase(function);
-  if (size > kMaxInlinedOps)
+  if (size.ops > kMaxInlinedOps)
     return function.emitError()
-           << "@" << function.getName() << " has " << size
+           << "@" << function.getName() << " has " << size.ops
            << " ops once its calls are inlined, expected at most "
            << kMaxInlinedOps << "; use a loop";
+  if (size.depth > kMaxRegionDepth)
+    return function.emitError()
+           << "@" << function.getName() << " has loops and branches nested "
+           << size.depth
+           << " deep once its calls are inlined, expected at most "
+           << kMaxRegionDepth;
   return sizes[function] = size;
 }
 
@@ -110,7 +134,7 @@ void Inliner::inlineCall(Operation *call, SmallVectorImpl<Operation *> &calls) {
   OpBuilder builder(call);
   for (Operation &op : body.without_terminator()) {
     builder.clone(op, copies)->walk([&](Operation *copy) {
-      copy->setLoc(CallSiteLoc::get(copy->getLoc(), call->getLoc()));
+      copy->setLoc(chooseLocation(copy->getLoc(), call->getLoc()));
       if (getCalleeName(copy))
         calls.push_back(copy);
     });

@@ -9,22 +9,42 @@ using namespace mlir;
 
 namespace weir {
 
-/// Whether the frame is in an installed Python package, such as Flax.
-static bool isInLibrary(FileLineColRange frame) {
-  StringRef file = frame.getFilename().getValue();
-  return file.contains("/site-packages/") || file.contains("/dist-packages/");
+bool isInLibrary(StringRef path) {
+  return path.contains("/site-packages/") || path.contains("/dist-packages/");
 }
 
-std::string describeLocation(Location location) {
+Location locate(StringAttr path, StringRef text, size_t position) {
+  StringRef before = text.take_front(position);
+  size_t lineStart = before.find_last_of('\n') + 1;
+  return FileLineColLoc::get(path, before.count('\n') + 1,
+                             before.size() - lineStart + 1);
+}
+
+static bool isUsers(FileLineColRange frame) {
+  return frame && !isInLibrary(frame.getFilename());
+}
+
+/// The innermost frame in the user's code, or else in any, or else null.
+static FileLineColRange findFrame(Location location) {
   // The walk visits callees before their callers.
   FileLineColRange best;
   location->walk([&](Location part) {
     auto frame = dyn_cast<FileLineColRange>(part);
-    if (frame && (!best || !isInLibrary(frame)))
+    if (!best || isUsers(frame))
       best = frame;
-    return best && !isInLibrary(best) ? WalkResult::interrupt()
-                                      : WalkResult::advance();
+    return isUsers(best) ? WalkResult::interrupt() : WalkResult::advance();
   });
+  return best;
+}
+
+Location chooseLocation(Location callee, Location caller) {
+  FileLineColRange inner = findFrame(callee);
+  return isUsers(inner) || (inner && !isUsers(findFrame(caller))) ? callee
+                                                                  : caller;
+}
+
+std::string describeLocation(Location location) {
+  FileLineColRange best = findFrame(location);
   if (!best)
     return "";
   if (best.getStartLine() == 0)

@@ -8,6 +8,17 @@
 
 namespace weir {
 
+/// Whether the path is in an installed Python package, such as Flax.
+bool isInLibrary(llvm::StringRef path);
+
+/// The line and column of the byte at `position` in the file's `text`.
+mlir::Location locate(mlir::StringAttr path, llvm::StringRef text,
+                      size_t position);
+
+/// For an op at `callee` that is inlined into a call at `caller`: the one of
+/// the two that has the better frame for `describeLocation`.
+mlir::Location chooseLocation(mlir::Location callee, mlir::Location caller);
+
 /// The innermost frame of `location` in the user's own code, as
 /// `file:line:column`. Empty if it has none.
 std::string describeLocation(mlir::Location location);

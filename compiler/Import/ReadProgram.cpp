@@ -3,6 +3,7 @@
 // tell them so.
 
 #include "compiler/Import/LargeConstants.h"
+#include "compiler/Import/Locations.h"
 #include "compiler/Import/Steps.h"
 #include "mlir/Parser/Parser.h"
 #include "runtime/io/File.h"
@@ -10,15 +11,17 @@
 
 namespace weir::importer {
 
-/// MLIR's parser recurses, so deeper text would overflow the stack.
-constexpr int64_t kMaxNesting = 200;
+static bool isControlByte(char c) {
+  return (static_cast<unsigned char>(c) < ' ' && !llvm::isSpace(c)) ||
+         c == '\x7f';
+}
 
 /// What the file is, if it is not MLIR text.
 static std::optional<std::string> describeWrongFormat(StringRef text) {
   StringRef start = text.take_front(4096);
-  bool isBinary = llvm::any_of(start, [](unsigned char c) {
-    return c < ' ' && !llvm::isSpace(static_cast<char>(c));
-  });
+  // Binary formats show at once. Text may have a stray byte, or end in zeros.
+  bool isBinary = llvm::any_of(start.take_front(16), isControlByte) &&
+                  llvm::count_if(start, isControlByte) > 2;
   if (isBinary ? text.contains("ML\xefR")
                : text.take_front(1 << 20).contains("vhlo.func_v1"))
     return "a serialized program (MLIR bytecode or vhlo); for text, write out "
@@ -31,34 +34,6 @@ static std::optional<std::string> describeWrongFormat(StringRef text) {
   if (isBinary || text.empty() || start.starts_with("version https://"))
     return io::describeContents(io::asBytes(text));
   return std::nullopt;
-}
-
-/// The position of the quote that closes the string that opens at `position`.
-static size_t findEndOfString(StringRef text, size_t position) {
-  while ((position = text.find('"', position + 1)) != StringRef::npos) {
-    StringRef before = text.take_front(position);
-    if ((before.size() - before.rtrim('\\').size()) % 2 == 0)
-      return position;
-  }
-  return text.size();
-}
-
-static bool isNestedTooDeeply(StringRef text) {
-  int64_t depth = 0;
-  for (size_t i = 0; i < text.size() && depth <= kMaxNesting; ++i) {
-    char c = text[i];
-    if (c == '"')
-      i = findEndOfString(text, i);
-    else if (text.substr(i).starts_with("//"))
-      i = std::min(text.find('\n', i), text.size());
-    else if (text.substr(i).starts_with("->"))
-      ++i;
-    else if (c == '(' || c == '[' || c == '{' || c == '<')
-      ++depth;
-    else if (c == ')' || c == ']' || c == '}' || c == '>')
-      --depth;
-  }
-  return depth > kMaxNesting;
 }
 
 /// Later versions of MLIR print a byte for each boolean of a hex constant,
@@ -103,15 +78,21 @@ OwningOpRef<ModuleOp> readProgram(MLIRContext &context, StringRef path) {
   }
   LargeConstants constants;
   std::string rest = constants.extract(**mapped, text);
-  packBooleanConstants({rest.data(), rest.size()});
-  if (isNestedTooDeeply(rest)) {
-    emitError(file) << "brackets are nested more than " << kMaxNesting
-                    << " deep";
+  StringAttr name = StringAttr::get(&context, path);
+  if (llvm::any_of(rest, isControlByte)) {
+    size_t position = text.find_if(isControlByte);
+    emitError(locate(name, text, position))
+        << "found the control byte 0x" << llvm::toHex(text.substr(position, 1))
+        << ", expected text; the file may be damaged";
     return nullptr;
   }
+  packBooleanConstants({rest.data(), rest.size()});
+  FailureOr<std::string> shallow = limitNesting(name, std::exchange(rest, {}));
+  if (failed(shallow))
+    return nullptr;
   ParserConfig config(&context, /*verifyAfterParse=*/false);
   OwningOpRef<ModuleOp> module =
-      parseSourceString<ModuleOp>(rest, config, path);
+      parseSourceString<ModuleOp>(*shallow, config, path);
   if (module)
     constants.restore(*module);
   return module;
