@@ -1,5 +1,6 @@
 #include "runtime/vm/BufferPool.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace weir::vm {
@@ -14,6 +15,14 @@ uint64_t findBin(BufferPool::Request request) {
   return kSmallBytes + (request.use == BufferPool::Use::Arena
                             ? 1
                             : std::bit_width(request.sizeBytes - 1));
+}
+
+/// The first of `idle` whose capacity is more than `sizeBytes`.
+auto findLarger(std::vector<Ref<hal::Buffer>> &idle, uint64_t sizeBytes) {
+  if (idle.empty() || idle.back()->capacityBytes() <= sizeBytes)
+    return idle.end();
+  return std::ranges::upper_bound(idle, sizeBytes, {},
+                                  &hal::Buffer::capacityBytes);
 }
 
 /// The pools of the process. Threads may outlive `exit`, so it is never freed.
@@ -46,6 +55,7 @@ void BufferPool::Reservation::addFunction(std::span<const Request> requests,
     // In this order, an exception leaves the counts true.
     size_t &added = entries.emplace_back(request, 0).second;
     Bin &bin = pool->bins[findBin(request)];
+    bin.idle.reserve(std::bit_ceil(bin.capacity + count));
     bin.reserved[request.sizeBytes] += count;
     bin.capacity += count;
     added = count;
@@ -78,8 +88,8 @@ BufferPool::Reservation::~Reservation() {
       bin.reserved.erase(size);
     while (!bin.idle.empty() &&
            (bin.idle.size() > bin.capacity ||
-            bin.idle.rbegin()->first > bin.reserved.rbegin()->first))
-      bin.idle.erase(std::prev(bin.idle.end()));
+            bin.idle.back()->capacityBytes() > bin.reserved.rbegin()->first))
+      bin.idle.pop_back();
   }
 }
 
@@ -93,33 +103,42 @@ BufferPool::~BufferPool() {
   std::erase(AllPools::get().pools, this);
 }
 
-Result<Ref<hal::Buffer>> BufferPool::take(Request request, Pressure pressure) {
+// The runtime is built for size, but every call takes and gives back buffers,
+// so what those two call is inlined.
+[[gnu::flatten]] Result<Ref<hal::Buffer>> BufferPool::take(Request request,
+                                                           Pressure pressure) {
   if (request.use == Use::Load)
     return allocate(request.sizeBytes, pressure);
-  Buffers::node_type node = takeIdle(request, pressure);
-  if (node) {
-    WEIR_TRY(node.mapped()->reuse(request.sizeBytes));
+  uint64_t key = findBin(request);
+  Ref<hal::Buffer> buffer = takeIdle(key, request, pressure);
+  if (buffer) {
+    WEIR_TRY(buffer->reuse(request.sizeBytes));
   } else {
-    WEIR_ASSIGN(auto buffer, allocate(request.sizeBytes, pressure));
-    Buffers one = {{request.sizeBytes, std::move(buffer)}};
-    node = one.extract(one.begin());
+    WEIR_ASSIGN(buffer, allocate(request.sizeBytes, pressure));
   }
-  hal::Buffer *lent = node.mapped().get();
-  return Ref<hal::Buffer>(
-      lent, Loan{shared_from_this(), findBin(request), std::move(node)});
+  hal::Buffer *lent = buffer.get();
+  return Ref<hal::Buffer>(lent,
+                          Loan{shared_from_this(), key, std::move(buffer)});
 }
 
-BufferPool::Buffers::node_type BufferPool::takeIdle(Request request,
-                                                    Pressure pressure) {
-  Buffers::node_type outgrown; // Freed after the lock is released.
+Ref<hal::Buffer> BufferPool::takeIdle(uint64_t key, Request request,
+                                      Pressure pressure) {
+  Ref<hal::Buffer> outgrown; // Freed after the lock is released.
   std::scoped_lock lock(mutex);
-  auto place = bins.find(findBin(request));
+  auto place = bins.find(key);
   if (place == bins.end())
     return {};
-  Buffers &idle = place->second.idle;
-  auto found = idle.lower_bound(request.sizeBytes);
-  if (found != idle.end() && found->first == request.sizeBytes)
-    return idle.extract(found);
+  std::vector<Ref<hal::Buffer>> &idle = place->second.idle;
+  auto extract = [&](auto position) {
+    Ref<hal::Buffer> buffer = std::move(*position);
+    idle.erase(position);
+    return buffer;
+  };
+  // Among equals, the one used last is the likeliest to be in a cache.
+  auto larger = findLarger(idle, request.sizeBytes);
+  if (larger != idle.begin() &&
+      larger[-1]->capacityBytes() == request.sizeBytes)
+    return extract(larger - 1);
 
   // A tensor's spare bytes cannot be taken back while the tensor is held, so
   // there are none where they could keep a call from fitting.
@@ -128,15 +147,15 @@ BufferPool::Buffers::node_type BufferPool::takeIdle(Request request,
       globalBytes + kAmpleCalls * callBytes <= device->info().memoryLimitBytes;
   if (pressure == Pressure::High || (request.use == Use::Tensor && !isAmple))
     return {};
-  if (found != idle.end())
-    return idle.extract(found);
-  if (found != idle.begin())
-    outgrown = idle.extract(std::prev(found));
+  if (larger != idle.end())
+    return extract(larger);
+  if (!idle.empty())
+    outgrown = extract(larger - 1);
   return {};
 }
 
-Result<Ref<hal::Buffer>> BufferPool::allocate(uint64_t sizeBytes,
-                                              Pressure pressure) {
+[[gnu::noinline]] Result<Ref<hal::Buffer>>
+BufferPool::allocate(uint64_t sizeBytes, Pressure pressure) {
   auto buffer = device->allocate(sizeBytes);
   if (pressure == Pressure::Low)
     return buffer;
@@ -171,18 +190,21 @@ bool BufferPool::freeIdle() {
   return hadAny;
 }
 
-void BufferPool::giveBack(uint64_t key, Buffers::node_type node) {
+[[gnu::flatten]] void BufferPool::giveBack(uint64_t key,
+                                           Ref<hal::Buffer> buffer) {
   std::scoped_lock lock(mutex);
   auto place = bins.find(key);
-  if (place == bins.end() || place->second.reserved.empty() ||
-      node.key() > place->second.reserved.rbegin()->first)
+  if (place == bins.end() || place->second.capacity == 0)
     return;
-  // Among equals it is taken first, being the likeliest to be in a cache.
-  Buffers &idle = place->second.idle;
-  auto first = idle.lower_bound(node.key());
-  auto added = idle.insert(first, std::move(node));
-  if (idle.size() > place->second.capacity)
-    idle.erase(added == idle.begin() ? std::prev(idle.end()) : idle.begin());
+  auto &[reserved, capacity, idle] = place->second;
+  uint64_t sizeBytes = buffer->capacityBytes();
+  if (sizeBytes > kSmallBytes && sizeBytes > reserved.rbegin()->first)
+    return;
+  // A full bin gives up another size, since this one is in use.
+  if (idle.size() == capacity)
+    idle.erase(idle.front()->capacityBytes() < sizeBytes ? idle.begin()
+                                                         : idle.end() - 1);
+  idle.insert(findLarger(idle, sizeBytes), std::move(buffer));
 }
 
 Status BufferPool::checkCouldFit(uint64_t sizeBytes) {

@@ -72,29 +72,27 @@ public:
   std::optional<hal::TimePoint> findExpectedReturn();
 
 private:
-  /// By capacity. The nodes travel with the loans, so giving back cannot fail.
-  using Buffers = std::multimap<uint64_t, Ref<hal::Buffer>>;
-
   struct Bin {
     /// How many buffers of each size are reserved, and how many in all.
     std::map<uint64_t, size_t> reserved;
     size_t capacity = 0;
-    Buffers idle;
+    /// By rising capacity. Has room for `capacity`, so giving back cannot fail.
+    std::vector<Ref<hal::Buffer>> idle;
   };
 
   /// The deleter of a buffer that is lent.
   struct Loan {
     Ref<BufferPool> pool;
     uint64_t bin;
-    Buffers::node_type node;
-    void operator()(hal::Buffer *) { pool->giveBack(bin, std::move(node)); }
+    Ref<hal::Buffer> buffer;
+    void operator()(hal::Buffer *) { pool->giveBack(bin, std::move(buffer)); }
   };
 
-  Buffers::node_type takeIdle(Request request, Pressure pressure);
+  Ref<hal::Buffer> takeIdle(uint64_t key, Request request, Pressure pressure);
   Result<Ref<hal::Buffer>> allocate(uint64_t sizeBytes, Pressure pressure);
   /// Says whether there were any.
   bool freeIdle();
-  void giveBack(uint64_t key, Buffers::node_type node);
+  void giveBack(uint64_t key, Ref<hal::Buffer> buffer);
   void forgetPastReturns();
 
   const Ref<hal::Device> device;

@@ -65,11 +65,17 @@ Status addArenas(const schema::Module &module, Program &program,
                     *kernels[device].target->functions()->Get(program.index),
                     module.is_sharded() ? 0 : device,
                     kernels[device].executable->device()));
-    uint32_t slot = arena.firstSlot = program.bindings.size();
-    for (Arena::Block block : arena.blocks)
-      program.allocations.push_back(
-          {slot++, device, {BufferPool::Use::Arena, block.sizeBytes}});
-    program.bindings.resize(slot);
+    arena.firstSlot = program.bindings.size();
+    for (Arena::Block block : arena.blocks) {
+      uint32_t slot = program.bindings.size();
+      Ref<hal::Buffer> &shared = program.bindings.emplace_back();
+      if (block.sizeBytes > 0) {
+        program.allocations.push_back(
+            {slot, device, {BufferPool::Use::Arena, block.sizeBytes}});
+      } else { // All calls can share an empty buffer.
+        WEIR_ASSIGN(shared, kernels[device].executable->device().allocate(0));
+      }
+    }
     program.arenas.push_back(std::move(arena));
   }
   return {};

@@ -65,8 +65,8 @@ struct Program {
   /// For each logical device.
   std::vector<Arena> arenas;
   std::vector<Allocation> allocations;
-  /// A table with only the globals filled in. It does not own them, so copying
-  /// it for a call touches no reference counts.
+  /// A table with only the globals and the empty arenas filled in. It does not
+  /// own the globals, so copying it for a call touches none of their counts.
   hal::Bindings bindings;
   /// For each partition.
   std::vector<std::vector<Phase>> phases;
