@@ -84,7 +84,8 @@ BufferPool::Reservation::~Reservation() {
       continue;
     }
     auto size = bin.reserved.find(request.sizeBytes);
-    if ((size->second -= count) == 0)
+    size->second -= count;
+    if (size->second == 0)
       bin.reserved.erase(size);
     while (!bin.idle.empty() &&
            (bin.idle.size() > bin.capacity ||
