@@ -1,5 +1,6 @@
 """ONNX Runtime as a peer, on the same architectures exported from PyTorch."""
 
+import inspect
 import time
 import zlib
 from importlib import metadata
@@ -30,7 +31,8 @@ def export(name: str, workload: Workload, inputs: list[np.ndarray], cache: Path)
     def fill(folder: Path) -> None:
         from build_tools.benchmark import torch_models
 
-        torch_models.export(name, workload.case.weights, inputs, folder / "model.onnx")
+        size = inspect.signature(models.suite[name]).parameters["size"].default
+        torch_models.export(name, size, workload.case.weights, inputs, folder / "model.onnx")
 
     key = (
         name,

@@ -1,10 +1,12 @@
-"""The inference cases of `tests/e2e/cases/models.py` in PyTorch, to export for ONNX Runtime.
+"""The inference cases of `tests/e2e/cases/models.py` in PyTorch.
 
-They use PyTorch's own layers, since ONNX Runtime's fusions are written for what those export to.
+They are exported for ONNX Runtime, and timed as they are by the check for a GPU. They use PyTorch's
+own layers, since ONNX Runtime's fusions are written for what those export to. Each takes a size,
+with the fields that it has in `models.py`, which is not imported because it needs JAX.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,8 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F  # noqa: N812
-
-from tests.e2e.cases import models
 
 Params: TypeAlias = Mapping[str, Tensor]
 OPSET = 23  # The first with Attention and RMSNormalization.
@@ -35,14 +35,13 @@ def attend(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)
 
 
-def gpt2(params: Params, x: Tensor, attention: Callable[..., Tensor]) -> Tensor:
+def gpt2(size: Any, params: Params, x: Tensor, attention: Callable[..., Tensor]) -> Tensor:
     """The last token's logits. `attention` takes the layer's number, and q, k and v."""
 
     def dense(name: str, y: Tensor) -> Tensor:
         product = torch.addmm(params[f"{name}.bias"], y.flatten(0, 1), params[f"{name}.weight"])
         return product.reshape(*y.shape[:2], -1)
 
-    size = models.GPT2_SMALL
     for layer in range(size.layers):
         block = f"h.{layer}"
         qkv = dense(f"{block}.attn.c_attn", layer_norm(params, f"{block}.ln_1", x))
@@ -53,13 +52,13 @@ def gpt2(params: Params, x: Tensor, attention: Callable[..., Tensor]) -> Tensor:
     return linear(params, "wte", layer_norm(params, "ln_f", x[:, -1]))
 
 
-def gpt2_prefill(params: Params, input_ids: Tensor) -> Tensor:
+def gpt2_prefill(size: Any, params: Params, input_ids: Tensor) -> Tensor:
     x = F.embedding(input_ids, params["wte.weight"]) + params["wpe.weight"][: input_ids.shape[1]]
-    return gpt2(params, x, lambda _, q, k, v: attend(q, k, v, is_causal=True))
+    return gpt2(size, params, x, lambda _, q, k, v: attend(q, k, v, is_causal=True))
 
 
 def gpt2_decode(
-    params: Params, input_ids: Tensor, position: Tensor, *caches: Tensor
+    size: Any, params: Params, input_ids: Tensor, position: Tensor, *caches: Tensor
 ) -> tuple[Tensor, ...]:
     """Takes each layer's keys and then each layer's values, so that all are updated in place."""
     updated = list(caches)
@@ -73,19 +72,21 @@ def gpt2_decode(
         return attend(q, updated[keys], updated[values], attn_mask=visible)
 
     x = F.embedding(input_ids, params["wte.weight"]) + F.embedding(position, params["wpe.weight"])
-    logits = gpt2(params, x, attention)
+    logits = gpt2(size, params, x, attention)
     return logits, *updated
 
 
-def minilm(params: Params, input_ids: Tensor, mask: Tensor, token_types: Tensor) -> Tensor:
-    size, tokens = models.MINILM_L6, input_ids.shape[1]
+def minilm(
+    size: Any, params: Params, input_ids: Tensor, mask: Tensor, token_types: Tensor
+) -> Tensor:
+    tokens = input_ids.shape[1]
     x = (
         F.embedding(input_ids, params["embeddings.word_embeddings.weight"])
         + params["embeddings.position_embeddings.weight"][:tokens]
         + F.embedding(token_types, params["embeddings.token_type_embeddings.weight"])
     )
     x = layer_norm(params, "embeddings.LayerNorm", x, 1e-12)
-    weights = mask.float()
+    weights = mask.to(x.dtype)
     bias = (1 - weights) * torch.finfo(x.dtype).min
     bias = bias[:, None, None, :].expand(-1, 1, tokens, -1)
     for layer in range(size.layers):
@@ -109,9 +110,9 @@ def conv_norm(params: Params, conv: str, norm: str, x: Tensor, stride: int = 1) 
     return F.batch_norm(x, *(params[f"{norm}.{name}"] for name in names))
 
 
-def resnet18(params: Params, image: Tensor) -> Tensor:
+def resnet18(size: Any, params: Params, image: Tensor) -> Tensor:
     x = F.max_pool2d(conv_norm(params, "conv1", "bn1", image, stride=2).relu(), 3, 2, 1)
-    for stage in range(1, len(models.RESNET18.channels) + 1):
+    for stage in range(1, len(size.channels) + 1):
         for block in (f"layer{stage}.0", f"layer{stage}.1"):
             shortcut, stride = x, 1
             if f"{block}.downsample.0.weight" in params:
@@ -122,11 +123,16 @@ def resnet18(params: Params, image: Tensor) -> Tensor:
     return linear(params, "fc", F.adaptive_avg_pool2d(x, 1).flatten(1))
 
 
-def llama_block(params: Params, x: Tensor) -> Tensor:
-    size, project = models.SMOLLM_360M_SLICE, partial(linear, params)
-    frequencies = 10000.0 ** (-np.arange(0, size.head_width, 2) / size.head_width)
-    angles = np.tile(np.outer(np.arange(x.shape[1]), frequencies), 2)
-    cos, sin = (torch.tensor(wave(angles), dtype=x.dtype) for wave in (np.cos, np.sin))
+@cache
+def rotary_tables(tokens: int, head_width: int, dtype: torch.dtype) -> list[Tensor]:
+    frequencies = 10000.0 ** (-np.arange(0, head_width, 2) / head_width)
+    angles = np.tile(np.outer(np.arange(tokens), frequencies), 2)
+    return [torch.tensor(wave(angles), dtype=dtype) for wave in (np.cos, np.sin)]
+
+
+def llama_block(size: Any, params: Params, x: Tensor) -> Tensor:
+    project = partial(linear, params)
+    cos, sin = rotary_tables(x.shape[1], size.width // size.heads, x.dtype)
 
     def rotary(y: Tensor) -> Tensor:
         low, high = y.chunk(2, -1)
@@ -145,15 +151,26 @@ def llama_block(params: Params, x: Tensor) -> Tensor:
     return x
 
 
-def tiny_mlp(params: Params, x: Tensor) -> Tensor:
+def tiny_mlp(size: Any, params: Params, x: Tensor) -> Tensor:
     x = linear(params, "layers.0", x)
     for layer in range(1, len(params) // 2):
         x = linear(params, f"layers.{layer}", F.gelu(x, approximate="tanh"))
     return x
 
 
-def matmul_1024(_: Params, a: Tensor, b: Tensor) -> Tensor:
+def matmul_1024(size: Any, params: Params, a: Tensor, b: Tensor) -> Tensor:
     return a @ b
+
+
+def negate(size: Any, params: Params, x: Tensor) -> Tensor:
+    return -x
+
+
+def unstack(name: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Llama's weights are stacked for a scan, and PyTorch has a set for each layer."""
+    if name != "llama_block":
+        return dict(weights)
+    return {f"{i}.{key}": w for key, stack in weights.items() for i, w in enumerate(stack)}
 
 
 class Model(torch.nn.Module):  # type: ignore[misc]
@@ -170,11 +187,13 @@ class Model(torch.nn.Module):  # type: ignore[misc]
 
 
 def export(
-    name: str, weights: Mapping[str, np.ndarray], inputs: Sequence[np.ndarray], path: Path
+    name: str,
+    size: Any,
+    weights: Mapping[str, np.ndarray],
+    inputs: Sequence[np.ndarray],
+    path: Path,
 ) -> None:
     """Writes the function called `name` to an ONNX file, with these weights and input shapes."""
-    if name == "llama_block":  # Its weights are stacked for a scan, and PyTorch has a set a layer.
-        weights = {f"{i}.{key}": w for key, stack in weights.items() for i, w in enumerate(stack)}
-    model = Model(globals()[name], weights).eval()
+    model = Model(partial(globals()[name], size), unstack(name, weights)).eval()
     arguments = tuple(map(torch.tensor, inputs))
     torch.onnx.export(model, arguments, path, opset_version=OPSET, verbose=False)

@@ -4,129 +4,360 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import json
+import math
 import os
+import re
 import subprocess
 import sys
+import tempfile
+import threading
+import time
+import zipfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+from build_tools.gpu.archive import Archive
 
 HERE = Path(__file__).resolve().parent
-TIMEOUT_SECONDS = 300
+# One program that hangs on a GPU must not use up the time of all the rest.
+PROGRAM_SECONDS, PEER_SECONDS = 120, 180
+PEERS = {"torch": "PyTorch", "jax": "JAX"}
+STAND_INS = {"test double": "test double", "llvmpipe|SwiftShader": "software device"}
+PASSED, FAILED, CUT_OFF, NO_TIME = "passed", "FAILED", "cut off", "no time"
 
 
-def call(
-    program: str, *arguments: object, folder: Path = HERE, **variables: str
-) -> tuple[bool, str]:
-    """Whether the program succeeded, and its output or else the end of all that it said."""
-    command = [str(word) for word in (HERE / program, *arguments)]
-    try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            env={**os.environ, **variables},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=TIMEOUT_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return False, f"still running after {TIMEOUT_SECONDS} s"
-    if done.returncode:
-        return False, f"status {done.returncode}: {(done.stdout + done.stderr).strip()[-2000:]}"
-    return True, done.stdout
+class StepError(Exception):
+    """A step did not pass."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
 
 
-def find_devices(driver: str) -> list[str]:
-    found, text = call("weir-topology", "--device", f"{driver}:all", "--json")
-    devices = json.loads(text)["processes"][0]["devices"] if found else []
-    print(
-        "\n".join(f"{each['name']}: {each['model']}" for each in devices) or f"no {driver}: {text}"
+@dataclass(frozen=True)
+class Device:
+    name: str
+    model: str
+
+    @property
+    def driver(self) -> str:
+        return self.name.split(":")[0]
+
+    @property
+    def stand_in(self) -> str:
+        """What it is, if it is not a GPU."""
+        return next((kind for key, kind in STAND_INS.items() if re.search(key, self.model)), "")
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.stand_in})" if self.stand_in else self.name
+
+
+def allow_seconds(devices: list[Device]) -> float:
+    """A stand-in is as slow as the machine is busy, so only the deadline limits it."""
+    return math.inf if any(device.stand_in for device in devices) else PROGRAM_SECONDS
+
+
+class Check:
+    """Runs steps until the deadline, and writes each one's outcome at once."""
+
+    def __init__(self, archive: Archive, options: argparse.Namespace, results: TextIO) -> None:
+        self.archive, self.options, self.results = archive, options, results
+        self.deadline: float = time.monotonic() + options.deadline
+        self.records: list[dict[str, Any]] = []
+        self.gaps: list[str] = []  # Why this is less than the whole check.
+        self._lock = threading.Lock()
+
+    def record(self, step: str, status: str, text: str = "", **figures: Any) -> None:
+        with self._lock:
+            self.records.append({"step": step, "status": status, "text": text, **figures})
+            print(json.dumps(self.records[-1]), file=self.results, flush=True)
+            if status != CUT_OFF and text:
+                print(f"{step}: {text}" if status == PASSED else f"{status}: {step}: {text}")
+
+    def is_chosen(self, step: str) -> bool:
+        return bool(re.search(self.options.only or "", step))
+
+    def attempt(self, step: str, work: Callable[[], dict[str, Any]]) -> None:
+        if self.is_chosen(step):
+            try:
+                self.record(step, PASSED, **work())
+            except StepError as error:
+                self.record(step, error.status, str(error))
+
+    def time_left(self) -> float:
+        if (seconds := self.deadline - time.monotonic()) <= 0:
+            raise StepError(CUT_OFF, "the deadline passed")
+        return seconds
+
+    def call(self, *command: object, seconds: float = PROGRAM_SECONDS, **env: str) -> Iterator[str]:
+        """Gives a program's lines as it prints them."""
+        limit, start, lines = min(seconds, self.time_left()), time.monotonic(), []
+        try:
+            process = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=HERE,
+                env={**os.environ, **env},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            )
+        except OSError as error:
+            raise StepError(FAILED, str(error)) from error
+        timer = threading.Timer(limit, process.kill)
+        timer.daemon = True
+        timer.start()
+        with process:
+            for line in process.stdout or ():
+                lines.append(line)
+                yield line
+        timer.cancel()
+        if process.returncode and time.monotonic() - start >= limit:
+            self.time_left()
+            raise StepError(FAILED, f"still running after {seconds} s")
+        if process.returncode:
+            text = "".join(lines).strip()  # weir-run describes all its results before its error.
+            output = text[max(text.find("weir-run: error"), len(text) - 1000, 0) :]
+            raise StepError(FAILED, f"status {process.returncode}: {output}")
+
+    def find_devices(self, driver: str) -> list[Device]:
+        try:
+            text = "".join(self.call(HERE / "weir-topology", "--device", f"{driver}:all", "--json"))
+        except StepError as error:
+            if driver in self.options.require.split(",") or error.status == CUT_OFF:
+                self.record(f"loading {driver}", error.status, str(error))
+            else:
+                print(f"no {driver}: {error}")
+                self.gaps.append(f"{driver} has no device")
+            return []
+        report, _ = json.JSONDecoder().raw_decode(text, text.index('{"format_version"'))
+        devices = [Device(d["name"], d["model"]) for d in report["processes"][0]["devices"]]
+        for device in devices:
+            self.record(f"loading {device}", PASSED, device.model)
+        return devices
+
+    def choose_size(self, sizes: dict[str, Any], devices: list[Device]) -> dict[str, Any]:
+        wanted = "small" if any(device.stand_in for device in devices) else "full"
+        if wanted == "full" and wanted not in sizes:
+            self.gaps.append("only small sizes were packed")
+        job: dict[str, Any] = sizes.get(wanted) or next(iter(sizes.values()))
+        return job
+
+    def unpack(self, name: str) -> Path:
+        self.time_left()
+        try:
+            return self.archive.unpack(name)
+        except (KeyError, OSError, zipfile.BadZipFile) as error:
+            raise StepError(FAILED, f"cannot unpack {name}: {error}") from error
+
+    def run_job(
+        self, job: dict[str, Any], devices: list[Device], option: str, *flags: object
+    ) -> str:
+        """Fails unless every result is as expected. The devices are dealt out in turn."""
+        names = [device.name + (option and f":{option}") for device in devices]
+        command: list[object] = [HERE / "weir-run", self.unpack(job["module"]), *flags]
+        command += ["--device", ",".join(names[i % len(names)] for i in range(job["devices"]))]
+        for flag in ("weights", "input", "expect"):
+            command += [f"--{flag}={self.unpack(name)}" for name in job[flag]]
+        command += ["--rtol", job["rtol"], "--atol", job["atol"]]
+        return "".join(self.call(*command, seconds=allow_seconds(devices)))
+
+    def run_cases(self, devices: list[Device], option: str = "") -> None:
+        """Several devices serve only the cases that need several."""
+        place = ",".join(map(str, devices)) + (option and f" with {option}")
+
+        def run(name: str) -> None:
+            job = self.choose_size(self.archive.manifest["cases"][name], devices)
+            if len(devices) == 1 or job["devices"] > 1:
+                self.attempt(f"case {name} on {place}", partial(check, job))
+
+        def check(job: dict[str, Any]) -> dict[str, Any]:
+            self.run_job(job, devices, option)
+            return {}
+
+        first = len(self.records)
+        with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)))) as pool:
+            list(pool.map(run, self.archive.manifest["cases"]))
+        if statuses := [record["status"] for record in self.records[first:]]:
+            cut = f", {statuses.count(CUT_OFF)} cut off" if CUT_OFF in statuses else ""
+            print(f"cases on {place}: {statuses.count(PASSED)} of {len(statuses)} passed{cut}")
+
+    def run_hal_suite(self, device: Device) -> None:
+        def run() -> dict[str, Any]:
+            lines = self.call(
+                HERE / f"weir-{device.driver}-test",
+                "--gtest_brief=1",
+                "--gtest_filter=-VulkanTest.*",  # Those alter a software device.
+                seconds=allow_seconds([device]),
+                WEIR_TEST_DEVICE=device.name,
+            )
+            counts = re.findall(r"\[ +(PASSED|SKIPPED) +\] (\d+) test", "".join(lines))
+            if "SKIPPED" in dict(counts):
+                self.gaps.append("the HAL suite skipped tests")
+            return {"text": ", ".join(f"{count} {word.lower()}" for word, count in counts)}
+
+        self.attempt(f"HAL suite on {device}", run)
+
+    def run_timings(self, device: Device) -> None:
+        def run(name: str, job: dict[str, Any]) -> dict[str, Any]:
+            output = self.run_job(job, [device], "", "--benchmark", self.options.seconds)
+            line = next(line for line in output.splitlines() if line.startswith('{"median_ms"'))
+            return describe_time(name, job, str(device), json.loads(line)["median_ms"])
+
+        for name, sizes in self.archive.manifest["timings"].items():
+            job = self.choose_size(sizes, [device])
+            self.attempt(f"timing {name} on {device}", partial(run, name, job))
+
+    def run_peer(self, package: str, device: Device) -> None:
+        """On the same GPU if that is a real one of CUDA's, and otherwise on the CPU."""
+        place = device.name if device.driver == "cuda" and not device.stand_in else "cpu"
+        peer = f"{PEERS[package]} on {place}"
+        jobs = {
+            name: self.choose_size(sizes, [device])
+            for name, sizes in self.archive.manifest["timings"].items()
+            if self.is_chosen(f"timing {name} in {peer}")
+        }
+        if not jobs or not importlib.util.find_spec(package):
+            if jobs:
+                print(f"{PEERS[package]} is not installed for {sys.executable}")
+            return
+        status, reason = NO_TIME, "it gave no answer"
+        try:
+            request = self.archive.scratch / "jobs.json"
+            request.write_text(json.dumps(jobs))
+            command = ["-m", "build_tools.gpu.peers", package, place, request, self.options.seconds]
+            for line in self.call(sys.executable, *command, seconds=PEER_SECONDS):
+                if line.startswith('{"timing"'):
+                    answer = json.loads(line)
+                    name = answer["timing"]
+                    step, job = f"timing {name} in {peer}", jobs.pop(name)
+                    if "error" in answer:
+                        self.record(step, NO_TIME, answer["error"])
+                    else:
+                        self.record(step, PASSED, **describe_time(name, job, peer, answer["ms"]))
+                elif line.startswith("version "):
+                    print(f"{PEERS[package]} {line.strip()}")
+        except StepError as error:
+            status, reason = CUT_OFF if error.status == CUT_OFF else NO_TIME, str(error)
+        for name in jobs:
+            self.record(f"timing {name} in {peer}", status, reason)
+            reason = "as above"
+
+    def run(self) -> list[Device]:
+        """The most valuable work comes first: real GPUs before stand-ins, CUDA before Vulkan, and
+        a driver's first GPU before the others, which are most likely its twins."""
+        cuda, vulkan = self.find_devices("cuda"), self.find_devices("vulkan")
+        firsts = sorted(cuda[:1] + vulkan[:1], key=lambda device: bool(device.stand_in))
+        if not firsts:
+            return []
+        self.run_cases(firsts[:1])
+        self.run_hal_suite(firsts[0])
+        self.run_timings(firsts[0])
+        if len(cuda) > 1:
+            self.run_cases(cuda)
+        for device in firsts[1:]:
+            self.run_cases([device])
+        for package in PEERS:
+            self.run_peer(package, firsts[0])
+        for device in firsts[1:]:
+            self.run_hal_suite(device)
+            self.run_timings(device)
+        if len(cuda) > 1:
+            self.run_cases(cuda, "peer=0")
+            self.run_cases(cuda, "nccl=0")
+        if len(vulkan) > 1:
+            self.run_cases(vulkan)
+        if cuda and vulkan:
+            self.run_cases([cuda[0], vulkan[-1]])
+            self.run_cases([vulkan[0], cuda[-1]])
+        # Of each model of GPU, one has had every case. That its twins work, the runs above show.
+        seen = {(device.driver, device.model) for device in firsts}
+        for device in cuda[1:] + vulkan[1:]:
+            self.run_hal_suite(device)
+            if (device.driver, device.model) not in seen:
+                seen.add((device.driver, device.model))
+                self.run_cases([device])
+                self.run_timings(device)
+        return cuda + vulkan
+
+
+def describe_time(name: str, job: dict[str, Any], system: str, ms: float) -> dict[str, Any]:
+    rate = f", {job['rate'][0] / ms * 1e3:.4g} {job['rate'][1]}" if job["rate"] else ""
+    return {"text": f"{ms:.4g} ms{rate}", "timing": name, "system": system, "median_ms": ms}
+
+
+def print_table(records: list[dict[str, Any]]) -> None:
+    times = {(r["timing"], r["system"]): f"{r['median_ms']:.4g}" for r in records if "timing" in r}
+    names, systems = (list(dict.fromkeys(key[i] for key in times)) for i in (0, 1))
+    rows = [["median ms", *systems]]
+    rows += [[name, *(times.get((name, system), "-") for system in systems)] for name in names]
+    widths = [max(len(row[column]) for row in rows) for column in range(len(systems) + 1)]
+    for row in rows if times else ():
+        cells = [cell.rjust(widths[column]) for column, cell in enumerate(row)]
+        print(row[0].ljust(widths[0]), *cells[1:], sep="  ")
+
+
+def give_verdict(check: Check, devices: list[Device]) -> int:
+    """Says "all passed" only if the whole check ran. Gives the exit status."""
+    passed, failed, cut, untimed = (
+        [record["step"] for record in check.records if record["status"] == status]
+        for status in (PASSED, FAILED, CUT_OFF, NO_TIME)
     )
-    return [each["name"] for each in devices]
-
-
-def run_hal_suite(device: str) -> int:
-    """Gives the number of failures, as does run_cases."""
-    driver = device.split(":")[0]
-    passed, text = call(
-        f"weir-{driver}-test",
-        "--gtest_brief=1",
-        "--gtest_filter=-VulkanTest.*",  # Those alter a software device.
-        WEIR_TEST_DEVICE=device,
-    )
-    print(f"HAL suite on {device}: {'passed' if passed else 'FAILED, ' + text}", flush=True)
-    return int(not passed)
-
-
-def run_cases(cases: dict[str, Any], devices: list[str]) -> int:
-    """Deals the devices out in turn. Several serve only the cases that need several."""
-
-    def run(name: str) -> tuple[bool, str]:
-        names = ",".join(devices[i % len(devices)] for i in range(cases[name]["devices"]))
-        arguments = cases[name]["arguments"]
-        return call("weir-run", *arguments, "--device", names, folder=HERE / "cases" / name)
-
-    chosen = [name for name in cases if len(devices) == 1 or cases[name]["devices"] > 1]
-    with ThreadPoolExecutor(4) as pool:
-        outcomes = dict(zip(chosen, pool.map(run, chosen)))  # noqa: B905
-    failures = [f"\n  FAILED {name}: {text}" for name, (ok, text) in outcomes.items() if not ok]
-    summary = f"{len(chosen) - len(failures)} of {len(chosen)} passed"
-    print(f"cases on {','.join(devices)}: {summary}{''.join(failures)}", flush=True)
-    return len(failures)
-
-
-def measure(device: str, size: int, seconds: float) -> int:
-    """Both sides wait for each call, and give the median."""
-    peers: dict[str, float] = {}
-    if device.startswith("cuda"):
-        found, text = call("peers.py", device.split(":")[1], size, seconds)
-        peers = json.loads(text) if found else {}
-    failures = 0
-    for function, amount, unit, peer in [
-        ("f32", 2 * size**3 / 1e12, "TFLOP/s", "cuBLAS"),
-        ("bf16", 2 * size**3 / 1e12, "TFLOP/s", "cuBLAS"),
-        ("copy", 2 * 4 * (2 * size) ** 2 / 1e9, "GB/s", "the memory's peak"),
-        ("launch", 0, "", ""),
-    ]:
-        passed, line = call(
-            *("weir-run", "benchmarks.weir", "--function", function, "--device", device),
-            *("--input", "random", "--benchmark", seconds),
-        )
-        failures += not passed
-        if passed:
-            taken = json.loads(line)["median_ms"] / 1e3
-            line = f"{amount / taken:.4g} {unit}" if amount else f"{taken * 1e6:.1f} us a call"
-            if function in peers:
-                line += f", {amount / taken / peers[function]:.0%} of {peer}, {peers[function]:.4g}"
-            elif peer:
-                line += f"; {peer} is not available"
-        print(f"{function} on {device}: {line}", flush=True)
-    return failures
+    gaps = list(dict.fromkeys(check.gaps))
+    if left_out := check.archive.manifest["left_out"]:
+        gaps.append(f"{len(left_out)} cases and timings were not packed")
+    if check.options.only:
+        gaps.append("--only chose the steps")
+        if all(step.startswith("loading") for step in passed) and not failed + cut + untimed:
+            failed.append("--only, which matches no step")
+    for label, steps in [(FAILED, failed), ("cut off by the deadline", cut)]:
+        if steps:
+            more = f", and {len(steps) - 10} more" if len(steps) > 10 else ""
+            print(f"{label}: {'; '.join(steps[:10])}{more}")
+    if failed or cut:
+        verdict = f"{len(failed)} failed, {len(cut)} cut off, {len(passed)} passed"
+    elif gaps:
+        verdict = f"{len(passed)} passed, but this was not the whole check: {'; '.join(gaps)}"
+    else:
+        verdict = f"all passed, on {', '.join(map(str, devices))}"
+    if untimed:
+        verdict += f"; {len(untimed)} timings of PyTorch or JAX are missing"
+    print(json.dumps({"verdict": verdict}), file=check.results)
+    print(verdict)
+    return int(bool(failed or cut))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=1, help="for each timing")
-    parser.add_argument("--skip-hal", action="store_true", help="leave out the HAL suite")
+    parser.add_argument(
+        "--require",
+        choices=["cuda", "vulkan", "cuda,vulkan"],
+        default="cuda",
+        help="the drivers that must load (default: cuda)",
+    )
+    parser.add_argument("--deadline", type=float, default=540, help="in seconds (default: 540)")
+    parser.add_argument("--seconds", type=float, default=0.5, help="for each timing (default: 0.5)")
+    parser.add_argument("--only", metavar="REGEX", help="run only the steps whose names match")
+    parser.add_argument(
+        "--results", type=Path, default=HERE / "results.jsonl", help="gets a line for each step"
+    )
     options = parser.parse_args()
-    manifest = json.loads((HERE / "manifest.json").read_text())
-    cuda, vulkan = find_devices("cuda"), find_devices("vulkan")
-    if not cuda + vulkan:
-        return 1
-    groups = [[device] for device in cuda + vulkan]
-    groups += [names for names in (cuda, vulkan) if len(names) > 1]
-    if len(cuda) > 1:
-        groups.append([f"{device}:peer=0" for device in cuda])
-    if cuda and vulkan:
-        groups += [[cuda[0], vulkan[-1]], [vulkan[0], cuda[-1]]]
-
-    failures = 0 if options.skip_hal else sum(map(run_hal_suite, cuda + vulkan))
-    failures += sum(run_cases(manifest["cases"], devices) for devices in groups)
-    failures += sum(measure(each, manifest["size"], options.seconds) for each in cuda + vulkan)
-    print(f"{failures} failed" if failures else "all passed")
-    return int(failures > 0)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            archive = Archive(HERE, Path(scratch))
+        except (OSError, ValueError, zipfile.BadZipFile) as error:
+            sys.exit(f"error: pack.py did not finish {HERE}, or it was not copied whole: {error}")
+        with options.results.open("w") as results:
+            check = Check(archive, options, results)
+            devices = check.run()
+            print_table(check.records)
+            return give_verdict(check, devices)
 
 
 if __name__ == "__main__":

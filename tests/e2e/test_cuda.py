@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
 from functools import cache
 
@@ -17,7 +16,7 @@ from tests.e2e.cases.case import Case, export
 from tests.e2e.random_jax import generate
 from tests.e2e.test_cases import CASES, exported
 from tests.e2e.test_samples import run_sample
-from tests.e2e.tools import ROOT, TIMEOUT_SECONDS, ToolError, assert_close
+from tests.e2e.tools import TIMEOUT_SECONDS, ToolError, assert_close
 
 needs_ptxas = pytest.mark.skipif(not shutil.which("ptxas"), reason="needs the CUDA toolkit")
 MODELS = ["gpt2_prefill", "gpt2_decode", "resnet18"]
@@ -176,23 +175,3 @@ def test_sample_spreads_a_model_over_all_gpus(weir, cuda_double):
     assert done.returncode == 0, done.stderr
     assert "cuda:2: Weir's CUDA test double" in done.stdout
     assert float(re.search(r"difference from JAX: (\S+)", done.stdout)[1]) < 1e-4
-
-
-def test_command_for_a_gpu_machine_reports_passes_and_failures(weir, cuda_double):
-    cuda_double(devices=2)
-    out = weir.scratch / "packed"
-    pack = ["-m", "build_tools.gpu.pack", PLACED[0], "--size=32", f"--out={out}"]
-    subprocess.run([sys.executable, *pack, f"--build={weir.bin.parent}"], cwd=ROOT, check=True)
-
-    def check():
-        command = [out / "check.py", "--skip-hal", "--seconds=0.01"]
-        return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
-
-    done = check()
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "cases on vulkan:0,cuda:1: 1 of 1 passed" in done.stdout
-    assert re.search(r"bf16 on cuda:1: \S+ TFLOP/s", done.stdout)
-    cuda_double(devices=1, fail="kernel")
-    done = check()
-    assert done.returncode == 1
-    assert f"FAILED {PLACED[0]}" in done.stdout

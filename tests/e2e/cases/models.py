@@ -345,7 +345,7 @@ def rms_norm(x: Array, weight: Array) -> Array:
 def rotary(x: Array) -> Array:
     tokens, width = x.shape[-2:]
     angles = jnp.outer(jnp.arange(tokens), 10000.0 ** (-jnp.arange(0, width, 2) / width))
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
     low, high = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([low * cos - high * sin, high * cos + low * sin], axis=-1)
 

@@ -146,24 +146,26 @@ def fan_out_and_in(rng: Random) -> Case:
     return placed(rng, program, 4, transfers=moves)
 
 
-def eight_batches(rng: Random, move: Callable[..., Array], devices: int, **schedule: Any) -> Case:
+def eight_batches(
+    rng: Random, move: Callable[..., Array], devices: int, width: int, **schedule: Any
+) -> Case:
     def program(params: Params, batches: list[Array]) -> list[Array]:
         return [stage(params, 1, move(stage(params, 0, x), device=1)) for x in batches]
 
-    params = {f"w{index}": rng.matrix(1024, 1024) for index in range(2)}
-    inputs = (list(rng.normal(8, 256, 1024)),)
+    params = {f"w{index}": rng.matrix(width, width) for index in range(2)}
+    inputs = (list(rng.normal(8, width // 4, width)),)
     return Case(program, inputs, params, atol=5e-5, devices=devices, schedule=schedule)
 
 
 @suite.add
-def pipeline(rng: Random) -> Case:
+def pipeline(rng: Random, width: int = 1024) -> Case:
     """Sixteen equal stages in nine steps: at best 1.78 times the speed of the case below."""
-    return eight_batches(rng, transfer, 2, partitions=[8, 8], transfers=[[0, 1, 0]] * 8)
+    return eight_batches(rng, transfer, 2, width, partitions=[8, 8], transfers=[[0, 1, 0]] * 8)
 
 
 @suite.add
-def pipeline_on_one_device(rng: Random) -> Case:
-    return eight_batches(rng, stay, 1, partitions=[1], transfers=[])
+def pipeline_on_one_device(rng: Random, width: int = 1024) -> Case:
+    return eight_batches(rng, stay, 1, width, partitions=[1], transfers=[])
 
 
 # Control flow and aliasing across devices.
