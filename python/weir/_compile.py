@@ -65,7 +65,7 @@ def _read_torch(program: Any, files: _weights.Weights | None) -> _Program:
             return Leaf(name, is_ignored=name not in used)
         return Constant(name, Static.of(example))
 
-    args, kwargs = program.example_inputs
+    args, kwargs = _torch.get_examples(program)
     _, *keywords = inspect.signature(function).parameters
     parameters = {
         keyword: _signature.describe(keyword, example, make_leaf)
@@ -82,7 +82,9 @@ def _read_torch(program: Any, files: _weights.Weights | None) -> _Program:
 def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None) -> _Program:
     torch = sys.modules.get("torch")
     if torch and isinstance(program, torch.nn.Module):
-        program, examples = torch.export.export(program, tuple(examples)), ()
+        from weir import _torch
+
+        program, examples = _torch.capture(program, examples), ()
     is_torch = torch and isinstance(program, torch.export.ExportedProgram)
     if examples and (is_torch or not callable(program)):
         raise TypeError(f"example arguments go with a function, not a {type(program).__name__}")

@@ -30,8 +30,7 @@ def write_case(recipe: Recipe, folder: Path) -> None:
     (folder / "weights.safetensors").unlink(missing_ok=True)
     (folder / "weights.safetensors").symlink_to(weights)
     for index, tensor in enumerate(inputs):
-        narrowed = tensor if tensor.is_floating_point() else tensor.int()  # As JAX has it.
-        np.save(folder / f"input_{index}.npy", narrowed.numpy())
+        np.save(folder / f"input_{index}.npy", tensor.numpy())
     np.save(folder / "expected_0.npy", expected)
     case = {"devices": 1, "rtol": 0, "atol": TOLERANCE * float(abs(expected).max())}
     (folder / "case.json").write_text(json.dumps(case) + "\n")
