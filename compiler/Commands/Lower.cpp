@@ -330,12 +330,15 @@ private:
   }
 
   void lowerOps(Block &block) {
-    for (Operation &op : block)
+    unsigned start = getCurrentBlock();
+    for (Operation &op : block) {
+      plan.blocks.back().regionStart = start;
       TypeSwitch<Operation *>(&op)
           .Case([&](stream::PartitionOp op) { lowerPartition(op); })
           .Case([&](RepeatOp op) { lowerRepeat(op); })
           .Case([&](stablehlo::WhileOp op) { lowerWhile(op); })
           .Case([&](stablehlo::CaseOp op) { lowerCase(op); });
+    }
   }
 
   /// Lowers a region that leaves its values in the results of its op.

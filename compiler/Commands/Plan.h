@@ -95,6 +95,9 @@ struct BasicBlock {
   PartitionId begin = 0;
   PartitionId end = 0;
   bool inLoop = false;
+  /// The first block of the function's, loop's or branch's region that it is
+  /// directly in. The host passes through the blocks of a region in order.
+  unsigned regionStart = 0;
   SmallVector<unsigned, 2> successors;
   /// A scalar that picks the successor; the last one if it is out of range.
   std::optional<Slice> selector;

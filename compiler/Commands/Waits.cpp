@@ -25,10 +25,12 @@ class WaitFinder {
 public:
   explicit WaitFinder(Plan &plan)
       : plan(plan), users(plan.buffers.size()),
-        predecessors(plan.blocks.size()) {
-    for (auto [index, block] : llvm::enumerate(plan.blocks))
+        predecessors(plan.blocks.size()), regions(plan.blocks.size()) {
+    for (auto [index, block] : llvm::enumerate(plan.blocks)) {
+      regions[block.regionStart].push_back(index);
       for (unsigned successor : block.successors)
         predecessors[successor].push_back(index);
+    }
     for (PartitionId id = 0; id < plan.partitions.size(); ++id)
       forEachCommand(plan.partitions[id], [&](const Command &command) {
         for (const Slice &slice : command.reads)
@@ -69,6 +71,18 @@ private:
       users[buffer].someRemote = true;
   }
 
+  /// The earliest block in the region of `block` such that none of `sought`
+  /// lies between the starts of the two. A search goes straight there, past any
+  /// number of loops and branches.
+  unsigned skipBack(unsigned block, ArrayRef<PartitionId> sought) const {
+    const BasicBlock &from = plan.blocks[block];
+    sought = between(sought, 0, from.begin);
+    return *llvm::partition_point(
+        regions[from.regionStart], [&](unsigned other) {
+          return !sought.empty() && plan.blocks[other].begin <= sought.back();
+        });
+  }
+
   /// The partitions that may be the last to write `buffer` before `end`, which
   /// is in or ends `startBlock`, and perhaps those that may have read it since.
   Partitions findLast(Who who, BufferId buffer, unsigned startBlock,
@@ -87,7 +101,10 @@ private:
         since = writers.back();
         last.push_back(since);
       } else {
-        for (unsigned predecessor : predecessors[block])
+        unsigned first = skipBack(block, all.writers);
+        if (who == Who::WritersAndReaders)
+          first = std::max(first, skipBack(block, all.readers));
+        for (unsigned predecessor : predecessors[first])
           if (seen.insert(predecessor).second)
             work.emplace_back(predecessor, plan.blocks[predecessor].end);
       }
@@ -134,6 +151,8 @@ private:
   /// For each buffer, in ascending order.
   std::vector<Users> users;
   std::vector<SmallVector<unsigned, 2>> predecessors;
+  /// For each block that starts a region, the blocks directly in that region.
+  std::vector<SmallVector<unsigned, 2>> regions;
 };
 
 } // namespace
