@@ -21,16 +21,16 @@ public:
           ArrayRef<Sharding> shardings,
           function_ref<int64_t(unsigned, const Sharding &)> getOperandCost)
       : op(op), rule(rule), mesh(mesh), shardings(shardings),
-        getOperandCost(getOperandCost) {}
+        getOperandCost(getOperandCost), isReached(rule.factors.size()) {
+    for (const Reach &reach : rule.reaches)
+      isReached.set(rule.getFactor(reach));
+  }
 
   Assignment run() &&;
 
 private:
   bool needsNoExchange(unsigned factor) const {
-    return !rule.factors[factor].isReduced &&
-           llvm::none_of(rule.reaches, [&](const Reach &reach) {
-             return rule.getFactor(reach) == factor;
-           });
+    return !rule.factors[factor].isReduced && !isReached[factor];
   }
 
   void consider(const Assignment &assignment);
@@ -45,6 +45,8 @@ private:
   const Mesh &mesh;
   ArrayRef<Sharding> shardings;
   function_ref<int64_t(unsigned, const Sharding &)> getOperandCost;
+  /// For each factor, whether one of the rule's reaches is along it.
+  BitVector isReached;
   std::vector<Assignment> seen;
   Assignment best;
   double leastCost = std::numeric_limits<double>::infinity();
