@@ -19,11 +19,9 @@ static bool isControlByte(char c) {
 /// What the file is, if it is not MLIR text.
 static std::optional<std::string> describeWrongFormat(StringRef text) {
   StringRef start = text.take_front(4096);
-  // Binary formats show at once. Text may have a stray byte, or end in zeros.
-  bool isBinary = llvm::any_of(start.take_front(16), isControlByte) &&
-                  llvm::count_if(start, isControlByte) > 2;
-  if (isBinary ? text.contains("ML\xefR")
-               : text.take_front(1 << 20).contains("vhlo.func_v1"))
+  int64_t controlBytes = llvm::count_if(start, isControlByte);
+  if (controlBytes > 0 ? text.contains("ML\xefR")
+                       : text.take_front(1 << 20).contains("vhlo.func_v1"))
     return "a serialized program (MLIR bytecode or vhlo); for text, write out "
            "`jax.export.deserialize(data).mlir_module()`, or run "
            "`stablehlo-translate --deserialize`";
@@ -31,6 +29,9 @@ static std::optional<std::string> describeWrongFormat(StringRef text) {
     return "HLO; in JAX, write out `jax.export.export(f)(*args).mlir_module()`";
   if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
     return "UTF-16 text; save it as UTF-8";
+  // Binary formats show at once. Text may have a stray byte, or end in zeros.
+  bool isBinary =
+      controlBytes > 2 && llvm::any_of(start.take_front(16), isControlByte);
   if (isBinary || text.empty() || start.starts_with("version https://"))
     return io::describeContents(io::asBytes(text));
   return std::nullopt;
