@@ -1,7 +1,7 @@
-"""Private copies of safetensors checkpoints, which outlive any change to the originals.
+"""Safetensors checkpoints, held so that they outlive their paths.
 
-A checkpoint is a file, an index of shards, or a folder. The compiler and the runtime read the
-copies and report what is wrong in them, so a damaged file is copied like any other.
+A checkpoint is a file, an index of shards, or a folder. The compiler and the runtime read the held
+files and report what is wrong in them, so a damaged file is held like any other.
 """
 
 import json
@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from weir import _arrays, _native
-from weir._scratch import Scratch
+from weir._scratch import HeldFile, hold, store
 
 # By their names in a safetensors header.
 _DTYPES: dict[str, _arrays.Dtype] = {
@@ -33,6 +33,8 @@ _DTYPES: dict[str, _arrays.Dtype] = {
     "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+# A copy also outlives a rewrite in place, but a large one would be slow, and might not fit.
+_MOST_COPIED_BYTES = 1 << 30
 # What reading JSON of an unexpected form raises.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -80,7 +82,7 @@ def encode(entries: Mapping[str, Entry], metadata: Mapping[str, str]) -> Iterato
         yield _arrays.as_bytes(entries[key].data)
 
 
-def _decode(file: Scratch) -> tuple[dict[str, Entry], dict[str, str]]:
+def _decode(file: HeldFile) -> tuple[dict[str, Entry], dict[str, str]]:
     """A file's tensors, which are mapped and not read, and its metadata."""
     try:
         contents = np.memmap(file.path, np.uint8, "r")
@@ -134,11 +136,11 @@ def _search_folder(folder: Path) -> list[Path]:
 class Checkpoint:
     """`file` is what to open: a safetensors file, or else an index of `shards`."""
 
-    def __init__(self, file: Scratch, shards: Sequence[Scratch] = ()) -> None:
+    def __init__(self, file: HeldFile, shards: Sequence[HeldFile] = ()) -> None:
         self.file, self.shards = file, shards
 
     @property
-    def files(self) -> list[Scratch]:
+    def files(self) -> list[HeldFile]:
         return [self.file, *self.shards]
 
     @property
@@ -179,8 +181,13 @@ def merge(
     return {key: entry for key, entry in entries.items() if counts[key] == 1}, metadata
 
 
-def copy(name: str) -> Checkpoint:
-    """Of the file, the index or the folder at the path `name`."""
+def _hold_all(paths: Sequence[str]) -> list[HeldFile]:
+    is_small = sum(map(os.path.getsize, paths)) <= _MOST_COPIED_BYTES
+    return [store(path, path) if is_small else hold(path) for path in paths]
+
+
+def open_checkpoint(name: str) -> Checkpoint:
+    """Holds the file, the index or the folder at the path `name`."""
     try:
         path, *others = _search_folder(Path(name)) if os.path.isdir(name) else [Path(name)]
         # Keys that an index does not list are found too, so it need only name each shard once.
@@ -189,17 +196,18 @@ def copy(name: str) -> Checkpoint:
     except OSError as error:
         raise _native.Error(f"cannot open '{error.filename}': {error.strerror}") from None
     if index is None:
-        return Checkpoint(Scratch(str(path), str(path)))
+        return Checkpoint(_hold_all([str(path)])[0])
     places = {key: str(path.parent / shard) for key, shard in index["weight_map"].items()}
-    shards = {
-        place: Scratch(place, place)
+    readable = [
+        place
         for place in dict.fromkeys(places.values())
         if os.path.isfile(place) and os.access(place, os.R_OK)
-    }
+    ]
+    shards = dict(zip(readable, _hold_all(readable), strict=True))
     # A shard that cannot be read is an error only for a module that needs it.
     index["weight_map"] = {
         key: shards[place].path if place in shards else os.path.abspath(place)
         for key, place in places.items()
     }
     text = json.dumps(index, ensure_ascii=False).encode(errors="surrogateescape")
-    return Checkpoint(Scratch(name, [text]), list(shards.values()))
+    return Checkpoint(store(name, [text]), list(shards.values()))

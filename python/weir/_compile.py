@@ -174,11 +174,11 @@ def _read_if_contested(files: _weights.Weights, programs: Iterable[_Program]) ->
 def _run_compiler(
     programs: Mapping[str, _Program], signatures: str, weights: _weights.Weights, flags: list[str]
 ) -> bytes:
-    files = [_scratch.Scratch("signatures", [signatures.encode()])] if signatures else []
+    files = [_scratch.store("signatures", [signatures.encode()])] if signatures else []
     command = [_find_compiler(), *(f"--signatures={file.path}" for file in files), *flags]
     for index, (name, program) in enumerate(programs.items()):
         if isinstance(source := program.source, str):
-            files.append(_scratch.Scratch(f"program{index}.mlir", [source.encode()]))
+            files.append(_scratch.store(f"program{index}.mlir", [source.encode()]))
             source = files[-1].path
         command.append(f"{name}={source}")
     files += weights.files

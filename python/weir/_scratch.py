@@ -1,7 +1,7 @@
-"""Temporary files without names.
+"""Files that are held by a descriptor, so that it does not matter what happens to any path.
 
-The kernel frees such a file with its last descriptor. So none is left behind, however a process
-ends, and a forked child cannot take one away from its parent.
+Temporary ones have no names. The kernel frees such a file with its last descriptor, so none is left
+behind, however a process ends, and a forked child cannot take one away from its parent.
 """
 
 import fcntl
@@ -12,7 +12,7 @@ import tempfile
 import time
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import IO, Any
 
 from weir import _native
 
@@ -24,7 +24,7 @@ def _identify(descriptor: int) -> tuple[int, ...] | None:
         status = os.fstat(descriptor)
     except OSError:
         return None
-    return status.st_dev, status.st_ino, status.st_mtime_ns
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _close(descriptor: int, identity: tuple[int, ...] | None) -> None:
@@ -32,31 +32,13 @@ def _close(descriptor: int, identity: tuple[int, ...] | None) -> None:
         os.close(descriptor)
 
 
-class Scratch:
-    """A file that lasts as long as this object, and never changes.
+class HeldFile:
+    """An open file, which must not change. `label` is what messages call it."""
 
-    It holds a copy of the file at the path `contents`, or else those pieces of bytes. `label` is
-    what messages call it.
-    """
-
-    def __init__(self, label: str, contents: str | Iterable[Any]) -> None:
+    def __init__(self, label: str, file: IO[bytes]) -> None:
         self.label = label
-        try:
-            with tempfile.TemporaryFile(prefix="weir-") as file:
-                if isinstance(contents, str):
-                    shutil.copyfile(contents, f"{_FOLDER}{file.fileno()}")
-                else:
-                    file.writelines(iter(contents))
-                    file.flush()
-                # A later file may get the same descriptor and inode, but not this nanosecond.
-                os.utime(file.fileno(), ns=(0, time.time_ns()))
-                # Above the standard streams, which a child process is given anew.
-                self.descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
-        except OSError as error:
-            raise _native.Error(
-                f"cannot copy {label} to a temporary file in {tempfile.gettempdir()}: "
-                f"{error.strerror or error}"
-            ) from None
+        # Above the standard streams, which a child process is given anew.
+        self.descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
         self._identity = _identify(self.descriptor)
         weakref.finalize(self, _close, self.descriptor, self._identity).atexit = False
 
@@ -65,13 +47,38 @@ class Scratch:
         """Opens the file, in this process or in a child that has been given `descriptor`."""
         if _identify(self.descriptor) != self._identity:
             raise _native.Error(
-                f"the program has closed descriptor {self.descriptor}, which held {self.label}; "
-                "load or compile the module again"
+                f"the program has closed descriptor {self.descriptor}, which held {self.label}, or "
+                "that file was rewritten in place; load or compile the module again"
             )
         return f"{_FOLDER}{self.descriptor}"
 
 
-def relabel(message: str, files: Iterable[Scratch]) -> str:
+def hold(path: str) -> HeldFile:
+    """The file itself, which may then be moved, replaced or removed."""
+    with open(path, "rb") as file:
+        return HeldFile(path, file)
+
+
+def store(label: str, contents: str | Iterable[Any]) -> HeldFile:
+    """A temporary copy of the file at the path `contents`, or else of those pieces of bytes."""
+    try:
+        with tempfile.TemporaryFile(prefix="weir-") as file:
+            if isinstance(contents, str):
+                shutil.copyfile(contents, f"{_FOLDER}{file.fileno()}")
+            else:
+                file.writelines(iter(contents))
+                file.flush()
+            # A later file may get the same descriptor and inode, but not this nanosecond.
+            os.utime(file.fileno(), ns=(0, time.time_ns()))
+            return HeldFile(label, file)
+    except OSError as error:
+        raise _native.Error(
+            f"cannot copy {label} to a temporary file in {tempfile.gettempdir()}: "
+            f"{error.strerror or error}"
+        ) from None
+
+
+def relabel(message: str, files: Iterable[HeldFile]) -> str:
     """Puts the labels of `files` in place of their paths."""
     labels = {f"{_FOLDER}{file.descriptor}": file.label for file in files}
     return re.sub(rf"{_FOLDER}\d+", lambda path: labels.get(path[0], path[0]), message)

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from weir import _arrays, _checkpoints, _trees
 from weir._checkpoints import Checkpoint
-from weir._scratch import Scratch
+from weir._scratch import HeldFile, store
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Weights:
         return list(dict.fromkeys(checkpoint for _, checkpoint in self.bindings))
 
     @property
-    def files(self) -> list[Scratch]:
+    def files(self) -> list[HeldFile]:
         return [file for checkpoint in self._checkpoints for file in checkpoint.files]
 
     @property
@@ -64,18 +64,18 @@ class Weights:
 
 
 def from_files(weights: Any) -> Weights | None:
-    """Copies the checkpoints that `weights` names, each as `[ROOT=]PATH`. None if it has arrays."""
+    """Opens the checkpoints that `weights` names, each as `[ROOT=]PATH`. None if it has arrays."""
     names = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
     if not all(isinstance(name, str | os.PathLike) for name in names):
         return None
-    bindings, copies = [], {}
+    bindings, opened = [], {}
     for name in map(os.fspath, names):
         root, has_root, path = name.partition("=")
         if not has_root or "/" in root or os.path.exists(name):
             root, path = "", name
-        if path not in copies:
-            copies[path] = _checkpoints.copy(path)
-        bindings.append((root, copies[path]))
+        if path not in opened:
+            opened[path] = _checkpoints.open_checkpoint(path)
+        bindings.append((root, opened[path]))
     return Weights(tuple(bindings))
 
 
@@ -101,7 +101,7 @@ def from_leaves(leaves: Mapping[str, Any], *, narrows: bool = False) -> Weights:
             entries[key] = _checkpoints.to_entry(key, _arrays.narrow(array) if narrows else array)
         except OverflowError as error:
             raise OverflowError(f"weight '{key}': {error}") from None
-    checkpoint = Checkpoint(Scratch("the weights", _checkpoints.encode(entries, {})))
+    checkpoint = Checkpoint(store("the weights", _checkpoints.encode(entries, {})))
     return Weights((("", checkpoint),))
 
 

@@ -156,6 +156,31 @@ def test_load_and_save_hold_on_to_what_was_opened(compiled, form, change, tmp_pa
     np.testing.assert_equal(load_file("again.safetensors"), STUDENT)
 
 
+@pytest.mark.parametrize("change", ["removed", "replaced", "overwritten", "truncated"])
+def test_large_checkpoint_is_held_open_and_not_copied(compiled, change, tmp_path):
+    compiled.save(tmp_path / "m.weir")
+    path = tmp_path / "large.safetensors"
+    save_file(STUDENT, path)
+    contents = path.read_bytes()
+    end = 8 + int.from_bytes(contents[:8], "little")
+    offsets = [len(contents) - end, len(contents) - end + (2 << 30)]
+    unused = {"unused": {"dtype": "U8", "shape": [2 << 30], "data_offsets": offsets}}
+    header = json.dumps(json.loads(contents[8:end]) | unused).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + contents[end:])
+    os.truncate(path, 8 + len(header) + offsets[1])  # The rest is a hole.
+    module = weir.load(tmp_path / "m.weir", weights=path)
+    if change == "overwritten":
+        with path.open("r+b") as file:
+            file.write(bytes(1000))
+    else:
+        CHANGES[change](path)
+    if change in ("removed", "replaced"):
+        assert_matches(module(X), layer(STUDENT, X))
+    else:
+        with pytest.raises(weir.Error, match=r"large\.safetensors.*rewritten in place"):
+            module(X)
+
+
 def test_compile_holds_on_to_a_folder_with_tied_weights(tmp_path):
     (folder := tmp_path / "first").mkdir()
     save_file({"kept": X}, folder / "1.safetensors", {"dropped": "kept"})
