@@ -88,8 +88,12 @@ public:
     metadata.device_count =
         spmd::getMeshSize(program) *
         program->getAttrOfType<IntegerAttr>(kDeviceCountAttr).getInt();
-    for (auto global : program.getOps<fusion::GlobalOp>())
-      append(metadata.globals).device = getDevice(global);
+    for (auto global : program.getOps<fusion::GlobalOp>()) {
+      schema::GlobalT &added = append(metadata.globals);
+      added.device = getDevice(global);
+      added.is_temporary = global->hasAttr(kTemporaryAttr);
+    }
+    globals = commands::numberGlobals(program);
     for (const CompiledTarget &target : targets)
       addTarget(target);
     for (auto [function, plan] :
@@ -186,7 +190,6 @@ private:
 
   void addInitializer(fusion::GlobalOp global, const CompiledTarget &target,
                       schema::TargetT &owner) {
-    uint32_t index = owner.initializers.size();
     schema::InitializerT &added = append(owner.initializers);
     added.size_bytes = fusion::getSizeBytes(global.getValue().getType());
     for (Operation *op : commands::getSources(global)) {
@@ -203,10 +206,11 @@ private:
             box(blobs.add(cast<stablehlo::ConstantOp>(op).getValue()));
       }
     }
-    if (global.getBody().getOps<fusion::DispatchOp>().empty())
+    if (llvm::none_of(global.getBody().front(),
+                      llvm::IsaPred<fusion::DispatchOp, fusion::LoadOp>))
       return;
 
-    Plan plan = commands::planGlobal(global, index);
+    Plan plan = commands::planGlobal(global, globals);
     added.arena_bytes = plan.arenas[getDevice(global)].sizeBytes;
     added.commands = std::make_unique<schema::CommandListT>();
     addCommands(plan, plan.partitions[0].steps[0].commands[0], target,
@@ -332,6 +336,7 @@ private:
   ArrayRef<CompiledTarget> targets;
   schema::ModuleT &metadata;
   Blobs &blobs;
+  commands::GlobalIndices globals;
   llvm::StringMap<uint32_t> locationIndices;
   DenseMap<StringAttr, int32_t> weightIndices;
   std::map<std::vector<int64_t>, uint32_t> listIndices;

@@ -90,7 +90,7 @@ Place getPlace(stream::TransferOp transfer) {
 
 class Lowering {
 public:
-  explicit Lowering(Operation *op) {
+  Lowering(Operation *op, const GlobalIndices &globals) : globals(globals) {
     plan.name = SymbolTable::getSymbolName(op);
     auto module = op->getParentOfType<ModuleOp>();
     plan.arenas.resize(
@@ -101,8 +101,6 @@ public:
   Plan lowerFunction(ArrayRef<func::FuncOp> versions) && {
     func::FuncOp function = versions.front();
     plan.targetCount = versions.size();
-    for (auto global : function->getBlock()->getOps<fusion::GlobalOp>())
-      globals.try_emplace(global.getSymNameAttr(), globals.size());
     for (BlockArgument argument : function.getArguments())
       addInput(argument);
     shareBuffers(versions);
@@ -418,8 +416,7 @@ private:
   }
 
   Plan plan;
-  /// The index of each global, by its name.
-  DenseMap<StringAttr, unsigned> globals;
+  const GlobalIndices &globals;
   /// The buffer of each root, in every target's copy.
   DenseMap<Value, BufferId> bufferOf;
   /// Each collective's, for all targets, by the buffer of its result.
@@ -431,12 +428,13 @@ private:
 
 } // namespace
 
-Plan lowerFunction(ArrayRef<func::FuncOp> versions) {
-  return Lowering(versions.front()).lowerFunction(versions);
+Plan lowerFunction(ArrayRef<func::FuncOp> versions,
+                   const GlobalIndices &globals) {
+  return Lowering(versions.front(), globals).lowerFunction(versions);
 }
 
-Plan lowerGlobal(fusion::GlobalOp global) {
-  return Lowering(global).lowerGlobal(global);
+Plan lowerGlobal(fusion::GlobalOp global, const GlobalIndices &globals) {
+  return Lowering(global, globals).lowerGlobal(global);
 }
 
 } // namespace weir::commands

@@ -10,8 +10,9 @@ namespace weir::commands {
 
 /// Gives every value a buffer of its own, and copies it wherever a particular
 /// buffer is needed.
-Plan lowerFunction(ArrayRef<func::FuncOp> versions);
-Plan lowerGlobal(fusion::GlobalOp global);
+Plan lowerFunction(ArrayRef<func::FuncOp> versions,
+                   const GlobalIndices &globals);
+Plan lowerGlobal(fusion::GlobalOp global, const GlobalIndices &globals);
 
 /// Moves a command that should overwrite a buffer behind the buffer's readers.
 void orderReadersFirst(Plan &plan);

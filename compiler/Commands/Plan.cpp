@@ -30,17 +30,26 @@ std::vector<Plan> planFunctions(ArrayRef<ModuleOp> versions) {
   for (ModuleOp version : versions)
     for (auto function : version.getOps<func::FuncOp>())
       functions[function.getName()].push_back(function);
+  GlobalIndices globals = numberGlobals(versions.front());
   std::vector<Plan> plans;
   for (auto &[name, copies] : functions)
-    plans.push_back(finish(lowerFunction(copies), versions));
+    plans.push_back(finish(lowerFunction(copies, globals), versions));
   return plans;
 }
 
-Plan planGlobal(fusion::GlobalOp global, unsigned index) {
-  Plan plan = finish(lowerGlobal(global), global->getParentOfType<ModuleOp>());
+GlobalIndices numberGlobals(ModuleOp module) {
+  GlobalIndices globals;
+  for (auto global : module.getOps<fusion::GlobalOp>())
+    globals.try_emplace(global.getSymNameAttr(), globals.size());
+  return globals;
+}
+
+Plan planGlobal(fusion::GlobalOp global, const GlobalIndices &globals) {
+  Plan plan =
+      finish(lowerGlobal(global, globals), global->getParentOfType<ModuleOp>());
   Buffer &output = plan.buffers[plan.outputs.front().buffer];
   output.home = Home::Global;
-  output.index = index;
+  output.index = globals.at(global.getSymNameAttr());
   return plan;
 }
 

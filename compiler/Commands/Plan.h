@@ -161,9 +161,12 @@ std::vector<Plan> planFunctions(ArrayRef<ModuleOp> versions);
 /// from.
 SmallVector<Operation *> getSources(fusion::GlobalOp global);
 
-/// Plans one command list that makes the global with this index. Its sources
-/// are the inputs.
-Plan planGlobal(fusion::GlobalOp global, unsigned index);
+/// The index of each global in its module, by its name.
+using GlobalIndices = DenseMap<StringAttr, unsigned>;
+GlobalIndices numberGlobals(ModuleOp module);
+
+/// Plans one command list that makes `global`. Its sources are the inputs.
+Plan planGlobal(fusion::GlobalOp global, const GlobalIndices &globals);
 
 /// Prints a plan for people and tests.
 void printPlan(const Plan &plan, raw_ostream &stream);

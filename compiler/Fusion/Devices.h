@@ -12,6 +12,8 @@ inline constexpr StringLiteral kDeviceAttr = "weir.device";
 /// On a loop or a branch: an array with the device of each result. A loop's
 /// block arguments are on the devices of its results.
 inline constexpr StringLiteral kDevicesAttr = "weir.devices";
+/// On a global that only other globals read. It is freed once they are made.
+inline constexpr StringLiteral kTemporaryAttr = "weir.temporary";
 /// On the module: how many logical devices it needs.
 inline constexpr StringLiteral kDeviceCountAttr = "weir.device_count";
 

@@ -1,8 +1,11 @@
 //===- HoistToGlobals.cpp - Do at load what needs no input ----------------===//
 // Folding a batch norm or building a table of rotations should not be paid for
-// in every call, and functions should share one copy of each weight.
+// in every call, and functions should share one copy of each weight. A value
+// that is larger than what it is made from stays in the call, which needs room
+// for only one such value at a time.
 // Expects: placed core ops. Ensures: functions hold no weight and no constant
-// but splats, and equal values on one device are one global.
+// but splats; equal values on one device are one global; and globals come after
+// those that they read, and repeat none of their work.
 
 #include "compiler/Fusion/Devices.h"
 #include "compiler/Fusion/Fingerprint.h"
@@ -12,27 +15,55 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
 
+#include <deque>
 #include <map>
 
 namespace weir::fusion {
 namespace {
 
-/// A value with more elements than this, and than all that it is made from, is
-/// cheaper to compute where it is used than to keep.
-constexpr int64_t kSmallElements = 1 << 18;
-/// Each global computes its value from scratch, so this bounds repeated work.
-constexpr int64_t kMostOps = 1 << 12;
+/// A value of this size is worth keeping even if it is made from less.
+constexpr int64_t kSmallBytes = 1 << 20;
+/// The values that a device keeps may together be this much larger than its
+/// weights and constants.
+constexpr int64_t kSpareBytes = 8 << 20;
+/// Globals repeat up to this many of the cheap ops that they have in common.
+constexpr int64_t kMostRepeatedOps = 16;
 
-/// What is known of a value that depends only on weights and constants.
+/// A value that depends only on weights and constants. It stands for all that
+/// are computed alike on one device, in any function.
 struct Static {
-  /// Equal for values that are computed alike, in any function.
-  uintptr_t identity;
-  /// The most elements of any tensor in memory that it is made from.
-  int64_t sourceElements = 0;
-  /// The length of the longest chain of ops that it is made by.
-  int64_t depth = 0;
+  enum Role : uint8_t {
+    /// Computed, if at all, by whoever needs it.
+    Inline,
+    /// A global that only other globals read, and that is then freed.
+    Temporary,
+    /// A global that calls read.
+    Kept,
+  };
+
+  Value value;
+  /// The size of the tensors in memory that it is made from.
+  int64_t sourceBytes = 0;
+  /// How many ops a global repeats to have it. Zero if it is worth loading from
+  /// another global instead.
+  int64_t repeatedOps = 0;
+  bool needsWeights = false;
+  /// Whether it takes more than views and elementwise ops to make.
+  bool isCostly = false;
   bool worthKeeping = false;
+  Role role = Inline;
+  /// The one global that computes it, unless `isShared`.
+  const Static *user = nullptr;
+  bool isShared = false;
+  GlobalOp global;
+
+  bool isWorthLoading() const { return repeatedOps == 0; }
 };
+
+bool isSource(Operation *op) {
+  return isa<WeightOp, stablehlo::ConstantOp, spmd::PerDeviceOp>(op) &&
+         !isSplat(op);
+}
 
 /// The uses of weights that their device can keep in place of the whole: if all
 /// are slices, such as the layers of a stack, that take no more room than it.
@@ -62,125 +93,230 @@ DenseSet<Operation *> findPartsOfWeights(ModuleOp module) {
 class Hoister {
 public:
   explicit Hoister(ModuleOp module)
-      : globals(OpBuilder::atBlockBegin(module.getBody())), symbols(module),
-        parts(findPartsOfWeights(module)) {}
-  void run(func::FuncOp function);
+      : module(module), parts(findPartsOfWeights(module)) {}
+  void run();
 
 private:
   void analyze(Operation *op);
-  GlobalOp getGlobal(Value value);
-  void replaceByLoad(Value value);
+  Static describe(OpResult result) const;
+  bool tryToKeep(Static &info);
+  SmallVector<Value> chooseKeptValues();
+  void chooseTemporaries();
+  void createGlobal(OpBuilder &builder, Static &info, unsigned number);
 
-  OpBuilder globals;
-  SymbolTable symbols;
+  ModuleOp module;
   DenseSet<Operation *> parts;
-  DenseMap<Value, Static> statics;
-  std::map<Fingerprint, uintptr_t> identities;
-  DenseMap<uintptr_t, GlobalOp> globalOf;
+  /// Each of these two lists has operands before their users.
+  SmallVector<Operation *> staticOps;
+  std::deque<Static> distinct;
+  std::map<Fingerprint, Static *> byFingerprint;
+  DenseMap<Value, Static *> statics;
+  /// For each device, the bytes that it may still spend on computed values.
+  DenseMap<int64_t, int64_t> budgets;
 };
 
-void Hoister::analyze(Operation *op) {
-  bool isSource = isa<WeightOp, stablehlo::ConstantOp, spmd::PerDeviceOp>(op) &&
-                  !isSplat(op);
-  auto isStatic = [&](Value value) { return statics.contains(value); };
-  if (!isSource &&
-      !(isComputation(op) && llvm::all_of(op->getOperands(), isStatic)))
-    return;
-
-  Fingerprint print = getFingerprint(op);
-  Static info{};
+Static Hoister::describe(OpResult result) const {
+  Operation *op = result.getOwner();
+  int64_t bytes = getSizeBytes(result.getType());
+  Static info{result};
+  info.needsWeights = isa<WeightOp>(op);
   for (Value operand : op->getOperands()) {
-    const Static &source = statics.at(operand);
-    print.push_back(source.identity);
-    info.sourceElements = std::max(info.sourceElements, source.sourceElements);
-    info.depth = std::max(info.depth, source.depth + 1);
+    const Static &source = *statics.at(operand);
+    info.needsWeights |= source.needsWeights;
+    info.isCostly |= source.isCostly;
+    info.sourceBytes =
+        isa<stablehlo::ConcatenateOp>(op)
+            ? std::min(info.sourceBytes + source.sourceBytes, bytes)
+            : std::max(info.sourceBytes, source.sourceBytes);
+    info.repeatedOps += source.repeatedOps;
   }
-  if (info.depth > kMostOps)
-    return;
+  bool isCheap = isSource(op) || isFree(op) || isElementwise(op);
+  if (++info.repeatedOps > kMostRepeatedOps || !isCheap)
+    info.repeatedOps = 0;
+  if (isSource(op))
+    info.sourceBytes = bytes;
+  info.isCostly |= !isCheap;
+  // A table that takes a product or a gather to build cannot be fused away.
+  int64_t allowance =
+      info.isCostly && !info.needsWeights ? kSpareBytes : kSmallBytes;
   // Indexing a stack is a slice, and then a reshape that drops the dimension.
   bool isPart =
       parts.contains(op) ||
       (isa<stablehlo::ReshapeOp>(op) && op->getOperand(0).hasOneUse() &&
        parts.contains(op->getOperand(0).getDefiningOp()));
-  for (Value result : op->getResults()) {
-    int64_t elements = countElements(result);
-    // A concatenation or a product may well outgrow its operands.
-    if (isSource || !(isFree(op) || isElementwise(op)))
-      info.sourceElements = std::max(info.sourceElements, elements);
-    info.worthKeeping =
-        (isPart || !isFree(op)) &&
-        elements <= std::max(kSmallElements, info.sourceElements);
+  info.worthKeeping =
+      (isPart || !isFree(op)) && bytes <= std::max(allowance, info.sourceBytes);
+  return info;
+}
+
+void Hoister::analyze(Operation *op) {
+  auto isStatic = [&](Value value) { return statics.contains(value); };
+  if (!llvm::all_of(op->getOperands(), isStatic))
+    return;
+  // Equal ops have been merged by now, and a barrier would hide a weight from
+  // the target that lays it out.
+  if (isa<FusionBarrierOp>(op)) {
+    op->replaceAllUsesWith(op->getOperands());
+    op->erase();
+    return;
+  }
+  if (!isSource(op) && !isComputation(op))
+    return;
+
+  staticOps.push_back(op);
+  Fingerprint print = getFingerprint(op);
+  for (Value operand : op->getOperands())
+    print.push_back(reinterpret_cast<uintptr_t>(statics.at(operand)));
+  for (OpResult result : op->getResults()) {
     print.push_back(0);
-    info.identity =
-        identities.try_emplace(print, identities.size()).first->second;
+    Static *&info = byFingerprint[print];
+    if (!info) {
+      info = &distinct.emplace_back(describe(result));
+      int64_t &budget =
+          budgets.try_emplace(getDevice(op), kSpareBytes).first->second;
+      budget += isSource(op) ? info->sourceBytes : 0;
+    }
     statics[result] = info;
   }
 }
 
-GlobalOp Hoister::getGlobal(Value value) {
-  GlobalOp &global = globalOf[statics.at(value).identity];
-  if (global)
-    return global;
-  std::string name = "global_" + std::to_string(globalOf.size() - 1);
-  global = GlobalOp::create(globals, value.getLoc(), name);
-  symbols.insert(global);
-  setDevice(global, getDevice(value));
+bool Hoister::tryToKeep(Static &info) {
+  if (info.role == Static::Kept || !info.worthKeeping)
+    return info.role == Static::Kept;
+  if (!isSource(info.value.getDefiningOp())) {
+    int64_t &budget = budgets[getDevice(info.value)];
+    int64_t bytes = getSizeBytes(info.value.getType());
+    if (bytes > budget)
+      return false;
+    budget -= bytes;
+  }
+  info.role = Static::Kept;
+  return true;
+}
 
-  // Clones the ops that `value` needs, each after those that it needs itself.
+/// Backwards, so that only what a call still needs becomes a global.
+SmallVector<Value> Hoister::chooseKeptValues() {
+  SmallVector<Value> kept;
+  DenseSet<Operation *> hoisted;
+  auto isHoisted = [&](Operation *user) { return hoisted.contains(user); };
+  for (Operation *op : llvm::reverse(staticOps)) {
+    bool staysInCall = false;
+    for (Value result : op->getResults()) {
+      if (llvm::all_of(result.getUsers(), isHoisted))
+        continue;
+      if (tryToKeep(*statics.at(result)))
+        kept.push_back(result);
+      else
+        staysInCall = true;
+    }
+    if (!staysInCall)
+      hoisted.insert(op);
+  }
+  return kept;
+}
+
+/// What several globals need becomes a global too. Otherwise each link of a
+/// chain would compute all the links before it.
+void Hoister::chooseTemporaries() {
+  for (Static &info : llvm::reverse(distinct)) {
+    if (info.role == Static::Inline && info.isShared && info.isWorthLoading() &&
+        countElements(info.value) != 0)
+      info.role = Static::Temporary;
+    bool isGlobal = info.role != Static::Inline;
+    bool isRepeated = info.isShared && !(isGlobal && info.isWorthLoading());
+    const Static *user = isGlobal ? &info : info.user;
+    if (!user)
+      continue;
+    for (Value operand : info.value.getDefiningOp()->getOperands()) {
+      Static &source = *statics.at(operand);
+      source.isShared |= isRepeated || (source.user && source.user != user);
+      source.user = user;
+    }
+  }
+}
+
+Value createLoad(OpBuilder &builder, const Static &info, Location loc) {
+  GlobalOp global = info.global;
+  auto load =
+      LoadOp::create(builder, loc, info.value.getType(), global.getSymName());
+  setDevice(load, getDevice(global));
+  return load;
+}
+
+void Hoister::createGlobal(OpBuilder &builder, Static &info, unsigned number) {
+  Location loc = info.value.getLoc();
+  auto global =
+      GlobalOp::create(builder, loc, "global_" + std::to_string(number));
+  setDevice(global, getDevice(info.value));
+  if (info.role == Static::Temporary)
+    global->setAttr(kTemporaryAttr, builder.getUnitAttr());
+
+  // Clones the ops that the value needs, each after those that it needs itself.
   auto body = OpBuilder::atBlockEnd(&global.getBody().emplaceBlock());
-  IRMapping clones;
-  SmallVector<Value> pending = {value};
+  DenseMap<const Static *, Value> made;
+  SmallVector<const Static *> pending = {&info};
   while (!pending.empty()) {
-    Operation *op = pending.back().getDefiningOp();
-    auto missing = llvm::find_if_not(op->getOperands(), [&](Value operand) {
-      return clones.contains(operand);
-    });
-    if (missing != op->operand_end()) {
-      pending.push_back(*missing);
+    const Static *next = pending.back();
+    if (made.contains(next)) {
+      pending.pop_back();
       continue;
     }
-    body.clone(*op, clones)->removeAttr(kDeviceAttr);
-    pending.pop_back();
-  }
-  YieldOp::create(body, value.getLoc(), clones.lookup(value));
-  return global;
-}
-
-void Hoister::replaceByLoad(Value value) {
-  GlobalOp global = getGlobal(value);
-  OpBuilder builder(value.getDefiningOp());
-  auto load = LoadOp::create(builder, value.getLoc(), value.getType(),
-                             global.getSymName());
-  setDevice(load, getDevice(global));
-  value.replaceAllUsesWith(load);
-}
-
-void Hoister::run(func::FuncOp function) {
-  SmallVector<Operation *> ops;
-  function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    ops.push_back(op);
-    analyze(op);
-    return isComputation(op) ? WalkResult::skip() : WalkResult::advance();
-  });
-  // Backwards, so that only what a call still needs becomes a global.
-  for (Operation *op : llvm::reverse(ops)) {
-    if (op->getNumResults() == 0 || !statics.contains(op->getResult(0)))
+    if (next->global && next->isWorthLoading()) {
+      made[next] = createLoad(body, *next, next->value.getLoc());
       continue;
-    for (Value result : op->getResults())
-      if (!result.use_empty() && statics.at(result).worthKeeping)
-        replaceByLoad(result);
+    }
+    Operation *op = next->value.getDefiningOp();
+    IRMapping operands;
+    size_t before = pending.size();
+    for (Value operand : llvm::reverse(op->getOperands()))
+      if (Value copy = made.lookup(statics.at(operand)))
+        operands.map(operand, copy);
+      else
+        pending.push_back(statics.at(operand));
+    if (pending.size() > before)
+      continue;
+    Operation *copy = body.clone(*op, operands);
+    copy->removeAttr(kDeviceAttr);
+    for (auto [old, result] :
+         llvm::zip_equal(op->getResults(), copy->getResults()))
+      made.try_emplace(statics.at(old), result);
+  }
+  YieldOp::create(body, loc, made.at(&info));
+  info.global = global;
+}
+
+void Hoister::run() {
+  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    bool isLeaf = op->getNumRegions() == 0 || isComputation(op);
+    analyze(op);
+    return isLeaf ? WalkResult::skip() : WalkResult::advance();
+  });
+  SmallVector<Value> kept = chooseKeptValues();
+  chooseTemporaries();
+
+  auto builder = OpBuilder::atBlockBegin(module.getBody());
+  SymbolTable functions(module);
+  unsigned number = 0;
+  for (Static &info : distinct) {
+    if (info.role == Static::Inline)
+      continue;
+    createGlobal(builder, info, number++);
+    functions.insert(info.global); // Renames it if a function has its name.
+  }
+  for (Value value : kept) {
+    builder.setInsertionPoint(value.getDefiningOp());
+    value.replaceAllUsesWith(
+        createLoad(builder, *statics.at(value), value.getLoc()));
+  }
+  for (Operation *op : llvm::reverse(staticOps))
     if (op->use_empty())
       op->erase();
-  }
-  statics.clear();
 }
 
 } // namespace
 
 LogicalResult hoistToGlobals(ModuleOp module) {
-  Hoister hoister(module);
-  for (auto function : module.getOps<func::FuncOp>())
-    hoister.run(function);
+  Hoister(module).run();
   return success();
 }
 

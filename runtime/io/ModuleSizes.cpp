@@ -19,8 +19,9 @@ std::vector<uint64_t> peakBytes(const schema::Module &module, uint32_t function,
     const auto &arenas = *each->functions()->Get(function)->arena_bytes();
     std::vector<uint64_t> totals(arenas.begin(), arenas.end());
     for (uint32_t i = 0; i < module.globals()->size(); ++i)
-      addSaturating(totals[module.globals()->Get(i)->device()],
-                    each->initializers()->Get(i)->size_bytes());
+      if (!module.globals()->Get(i)->is_temporary())
+        addSaturating(totals[module.globals()->Get(i)->device()],
+                      each->initializers()->Get(i)->size_bytes());
     for (size_t device = 0; device < peaks.size(); ++device)
       peaks[device] = std::max(peaks[device], totals[device]);
   }

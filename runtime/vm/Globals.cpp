@@ -3,6 +3,7 @@
 #include "runtime/vm/Scheduler.h"
 
 #include <algorithm>
+#include <set>
 
 namespace weir::vm {
 namespace {
@@ -30,6 +31,18 @@ std::string describe(const schema::Module &module,
                 module.weights()->Get(source.weight())->key()->c_str(), "'");
 }
 
+/// The globals in `commands` other than `own`, in order.
+std::vector<uint32_t> findReads(const schema::CommandList &commands,
+                                uint32_t own) {
+  std::set<uint32_t> reads;
+  for (const schema::Command *command : *commands.commands())
+    if (command->ranges())
+      for (const schema::Range *range : *command->ranges())
+        if (range->space() == schema::Space::Global && range->index() != own)
+          reads.insert(range->index());
+  return {reads.begin(), reads.end()};
+}
+
 } // namespace
 
 Result<GlobalLoader> GlobalLoader::create(const Module &module,
@@ -37,14 +50,30 @@ Result<GlobalLoader> GlobalLoader::create(const Module &module,
                                           uint32_t device) {
   GlobalLoader loader(module, kernels, device);
   const auto &globals = *module.metadata().globals();
-  std::multimap<uint64_t, Job, std::greater<>> byTemporaryBytes;
+  std::vector<Job> planned;
+  // Where in `planned` each global's last reader is.
+  std::vector<std::optional<size_t>> lastReaders(globals.size());
   for (uint32_t index = 0; index < globals.size(); ++index) {
     if (globals[index]->device() != device && !module.metadata().is_sharded())
       continue;
     WEIR_ASSIGN(Job job, loader.planJob(index));
-    byTemporaryBytes.emplace(job.temporaryBytes, job);
+    for (uint32_t read : job.reads)
+      lastReaders[read] = planned.size();
+    planned.push_back(std::move(job));
   }
-  for (auto &[bytes, job] : byTemporaryBytes)
+
+  std::multimap<uint64_t, Job, std::greater<>> independent;
+  for (size_t position = 0; Job &job : planned) {
+    std::optional<size_t> lastReader = lastReaders[job.global];
+    if (globals[job.global]->is_temporary())
+      planned[lastReader.value_or(position)].frees.push_back(job.global);
+    if (lastReader || !job.reads.empty())
+      loader.jobs.push_back(std::move(job));
+    else
+      independent.emplace(job.temporaryBytes, std::move(job));
+    ++position;
+  }
+  for (auto &[bytes, job] : independent)
     loader.jobs.push_back(std::move(job));
   return loader;
 }
@@ -74,21 +103,25 @@ Result<GlobalLoader::Job> GlobalLoader::planJob(uint32_t global) const {
     job.temporaries.push_back(sourceBytes(metadata, *source));
   for (uint64_t size : job.temporaries)
     job.temporaryBytes += size;
+  job.reads = findReads(*job.initializer->commands(), global);
   return job;
 }
 
 uint64_t GlobalLoader::finalBytes() const {
   uint64_t bytes = 0;
   for (const Job &job : jobs)
-    bytes += job.initializer->size_bytes();
+    if (!module.metadata().globals()->Get(job.global)->is_temporary())
+      bytes += getSizeBytes(job.global);
   return bytes;
 }
 
 uint64_t GlobalLoader::peakBytes() const {
   uint64_t finished = 0, peak = 0;
   for (const Job &job : jobs) {
-    finished += job.initializer->size_bytes();
+    finished += getSizeBytes(job.global);
     peak = std::max(peak, finished + job.temporaryBytes);
+    for (uint32_t global : job.frees)
+      finished -= getSizeBytes(global);
   }
   return peak;
 }
@@ -111,15 +144,20 @@ Status GlobalLoader::run(std::span<const io::HostTensor> weights,
   for (const Job &job : jobs) {
     WEIR_TRY(resize(bindings, job.temporaries, allocate));
     WEIR_ASSIGN(globals[job.global], allocate(job.initializer->size_bytes()));
+    for (uint32_t read : job.reads)
+      bindings.push_back(globals[read]);
     bindings.push_back(globals[job.global]);
     if (!bindings.back()->device().isRemote())
       WEIR_TRY(runJob(job, weights, bindings));
-    bindings.pop_back();
+    bindings.resize(job.temporaries.size());
+    for (uint32_t global : job.frees)
+      globals[global] = nullptr;
   }
   return {};
 }
 
-/// `bindings` are the job's temporaries, and then its global.
+/// `bindings` are the job's temporaries, the globals that it reads, and its
+/// own.
 Status GlobalLoader::runJob(const Job &job,
                             std::span<const io::HostTensor> weights,
                             const hal::Bindings &bindings) const {
@@ -133,9 +171,13 @@ Status GlobalLoader::runJob(const Job &job,
   auto locate = [&](const schema::Range &range) -> hal::Range {
     if (range.space() == schema::Space::Arena)
       return job.arena.locate(range);
-    bool isSource = range.space() == schema::Space::Input;
-    return {firstSource + (isSource ? range.index() : sources.size()),
-            range.offset(), range.size()};
+    size_t slot = firstSource + range.index();
+    // Its own global has a higher index than any that it reads.
+    if (range.space() == schema::Space::Global)
+      slot = job.temporaries.size() +
+             (std::ranges::lower_bound(job.reads, range.index()) -
+              job.reads.begin());
+    return {static_cast<uint32_t>(slot), range.offset(), range.size()};
   };
   WEIR_ASSIGN(auto commands,
               kernels.record(*job.initializer->commands(), locate));

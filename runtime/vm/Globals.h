@@ -39,12 +39,19 @@ private:
     /// commands.
     std::vector<uint64_t> temporaries;
     uint64_t temporaryBytes = 0;
+    /// The other globals that it reads, in order.
+    std::vector<uint32_t> reads;
+    /// The temporary globals that no later job reads.
+    std::vector<uint32_t> frees;
   };
 
   GlobalLoader(const Module &module, const Kernels &kernels, uint32_t device)
       : module(module), kernels(kernels), device(device) {}
 
   Result<Job> planJob(uint32_t global) const;
+  uint64_t getSizeBytes(uint32_t global) const {
+    return kernels.target->initializers()->Get(global)->size_bytes();
+  }
   Status upload(const schema::Source &source,
                 std::span<const io::HostTensor> weights,
                 hal::Buffer &buffer) const;
@@ -54,7 +61,8 @@ private:
   const Module &module;
   const Kernels &kernels;
   uint32_t device;
-  /// The hungriest first, while the device is still empty.
+  /// First those that depend on each other, in the module's order. Then those
+  /// with the largest temporaries, while the device still has room.
   std::vector<Job> jobs;
 };
 

@@ -201,8 +201,9 @@ Status TargetVerifier::check() {
                      [&](auto &initializer, uint32_t index) {
                        return checkInitializer(initializer, index);
                      }));
-  for (Memory &global : memoryIn(Space::Global))
-    global.access = Access::Read;
+  for (uint32_t index = 0; index < module.globals()->size(); ++index)
+    if (module.globals()->Get(index)->is_temporary())
+      memoryIn(Space::Global)[index].access = Access::Absent;
   return checkEach(
       "function", *module.functions(), [&](auto &function, uint32_t index) {
         return checkFunction(function, *target.functions()->Get(index));
@@ -235,7 +236,7 @@ Status TargetVerifier::checkInitializer(const Initializer &initializer,
     sources.push_back({sourceBytes(module, *source), device, Access::Write});
   }
 
-  // No initializer sees another's global, so they can run in any order.
+  // Later globals are still absent, so initializers cannot form a cycle.
   Memory &global = memoryIn(Space::Global)[index];
   global = {size, device, Access::Write};
   if (hasCommands(initializer)) {
@@ -247,7 +248,7 @@ Status TargetVerifier::checkInitializer(const Initializer &initializer,
     WEIR_TRY(checkCount("sources", sources.size(), 1));
     WEIR_TRY(checkCount("bytes in its source", sources[0].sizeBytes, size));
   }
-  global.access = Access::Absent;
+  global.access = Access::Read;
   return {};
 }
 

@@ -104,6 +104,9 @@ void packWeights(ModuleOp module, const Machine &machine) {
   DenseMap<StringRef, SmallVector<LoadOp, 1>> loads;
   module.walk([&](LoadOp load) { loads[load.getGlobal()].push_back(load); });
   module.walk([&](DispatchOp dispatch) {
+    // What runs once, at load, reads whatever layout suits the calls.
+    if (isa<fusion::GlobalOp>(dispatch->getParentOp()))
+      return;
     auto [input, layout] = proposeLayout(dispatch, machine);
     if (!input)
       return;

@@ -23,8 +23,9 @@ std::vector<uint64_t> sumGlobals(const schema::Module &module,
                                  const schema::Target &target) {
   std::vector<uint64_t> bytes(vm::countNamedDevices(module));
   for (uint32_t i = 0; i < module.globals()->size(); ++i)
-    bytes[module.globals()->Get(i)->device()] +=
-        target.initializers()->Get(i)->size_bytes();
+    if (!module.globals()->Get(i)->is_temporary())
+      bytes[module.globals()->Get(i)->device()] +=
+          target.initializers()->Get(i)->size_bytes();
   return bytes;
 }
 

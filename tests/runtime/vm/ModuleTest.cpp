@@ -274,12 +274,22 @@ const std::vector<Damage> kDamages = {
      "found an empty source"},
     {"SourceOfAnotherSize", [](Sample &s) { s.initializer(0).size_bytes = 16; },
      "found 8 bytes in its source, expected 16"},
-    {"InitializerOfAnotherGlobal",
+    {"InitializerThatReadsAnotherDevice",
      [](Sample &s) {
        s.initializer(1).commands->commands[0]->ranges[0] = {Space::Global, 0, 0,
                                                             8};
      },
-     "Global 0 cannot be used here"},
+     "found Global 0 on device 1, expected device 0"},
+    {"InitializerThatReadsALaterGlobal",
+     [](Sample &s) {
+       s.weight("later", 0);
+       s.initializer(1).commands->commands[0]->ranges[0] = {Space::Global, 2, 0,
+                                                            8};
+     },
+     "Global 2 cannot be used here"},
+    {"CallThatReadsATemporaryGlobal",
+     [](Sample &s) { s.module.globals[1]->is_temporary = true; },
+     "Global 1 cannot be used here"},
 };
 
 INSTANTIATE_TEST_SUITE_P(, VerifierTest, ::testing::ValuesIn(kDamages),
