@@ -25,6 +25,7 @@ std::vector<PipelinePass> getPipeline(const PipelineOptions &options) {
       {"simplify-control-flow", importer::simplifyControlFlow},
       {"remove-dead-values", importer::removeDeadValues},
       {"check-core", importer::checkCore},
+      {"count-initial-values-once", importer::countInitialValuesOnce},
 
       // From a few shardings to one program for all devices.
       {"check-manual-regions", spmd::checkManualRegions},
@@ -34,6 +35,7 @@ std::vector<PipelinePass> getPipeline(const PipelineOptions &options) {
       {"simplify", fusion::simplify},
       {"move-channels-last", fusion::moveChannelsLast},
       {"split-reductions", fusion::splitReductions},
+      {"round-shared-values", fusion::roundSharedValues},
       {"split",
        [&](ModuleOp module) {
          return fusion::splitOverDevices(module, options.split);
@@ -41,6 +43,7 @@ std::vector<PipelinePass> getPipeline(const PipelineOptions &options) {
       {"place-on-devices", fusion::placeOnDevices},
       {"hoist-to-globals", fusion::hoistToGlobals},
       {"form-dispatches", fusion::formDispatches},
+      {"view-slices", fusion::viewSlices},
 
       // From dispatches to partitions.
       {"form-partitions", stream::formPartitions},

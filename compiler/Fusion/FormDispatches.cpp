@@ -264,6 +264,10 @@ void formDispatchesIn(Region &body) {
 LogicalResult formDispatches(ModuleOp module) {
   for (Operation &op : *module.getBody())
     formDispatchesIn(op.getRegion(0));
+  module.walk([](FusionBarrierOp barrier) {
+    barrier.replaceAllUsesWith(barrier.getSource());
+    barrier.erase();
+  });
   return success();
 }
 

@@ -17,8 +17,11 @@ mlir::LogicalResult simplify(mlir::ModuleOp module);
 /// Transposes the values between convolutions, so that channels come last.
 mlir::LogicalResult moveChannelsLast(mlir::ModuleOp module);
 
-/// Cuts long reductions and running sums into levels of short ones.
+/// Cuts long reductions, large windows and running sums into levels.
 mlir::LogicalResult splitReductions(mlir::ModuleOp module);
+
+/// Rounds each narrow float that has several readers, so that they all agree.
+mlir::LogicalResult roundSharedValues(mlir::ModuleOp module);
 
 /// Adds transfers that cut a one-device program into a stage for each of
 /// `shares`, which are positive, with the bytes of weights in proportion.
@@ -34,5 +37,8 @@ mlir::LogicalResult hoistToGlobals(mlir::ModuleOp module);
 /// Groups ops into dispatches. Outside them, functions are left with views,
 /// loads, empty tensors, transfers, barriers and control flow.
 mlir::LogicalResult formDispatches(mlir::ModuleOp module);
+
+/// Gives a dispatch a view in place of an input that it only slices.
+mlir::LogicalResult viewSlices(mlir::ModuleOp module);
 
 } // namespace weir::fusion

@@ -140,7 +140,7 @@ LogicalResult foldUpdate(Operation *op, PatternRewriter &rewriter) {
 }
 
 LogicalResult foldEmptyOperands(Operation *op, PatternRewriter &rewriter) {
-  if (isa<TransferOp, BarrierOp>(op))
+  if (isa<TransferOp, BarrierOp, FusionBarrierOp>(op))
     return failure();
   bool changed = false;
   for (OpOperand &operand : op->getOpOperands()) {

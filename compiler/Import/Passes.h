@@ -23,4 +23,8 @@ mlir::LogicalResult removeDeadValues(mlir::ModuleOp module);
 /// Refuses whatever could not be reduced to the core.
 mlir::LogicalResult checkCore(mlir::ModuleOp module);
 
+/// Moves the initial value of a reduction out of it, unless that value may
+/// count any number of times.
+mlir::LogicalResult countInitialValuesOnce(mlir::ModuleOp module);
+
 } // namespace weir::importer

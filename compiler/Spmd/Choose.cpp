@@ -5,6 +5,7 @@
 
 #include "compiler/Spmd/Choose.h"
 
+#include "compiler/Import/Reducers.h"
 #include "compiler/Spmd/LocalOps.h"
 
 namespace weir::spmd {
@@ -57,7 +58,11 @@ double Chooser::getResultCost(const Assignment &assignment,
   unsigned tensor = op->getNumOperands() + result.getResultNumber();
   Sharding made = rule.project(assignment, tensor);
   Axes reduced = rule.getReducedAxes(assignment);
-  int64_t cost = reduced.empty() ? 0 : getTileBytes(mesh, typeOf(result), made);
+  RankedTensorType partial = typeOf(result);
+  if (isa<stablehlo::DotGeneralOp, stablehlo::ConvolutionOp>(op) &&
+      isNarrowFloat(result))
+    partial = partial.clone(Float32Type::get(op->getContext()));
+  int64_t cost = reduced.empty() ? 0 : getTileBytes(mesh, partial, made);
   return static_cast<double>(
       cost + Route::find(mesh, typeOf(result), made, shardings[tensor]).cost);
 }

@@ -5,6 +5,7 @@
 #include "compiler/Spmd/LocalOps.h"
 
 #include "compiler/Import/Combiners.h"
+#include "compiler/Import/Reducers.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -57,6 +58,15 @@ private:
   template <typename Op>
   Op clone(Op) {
     return cast<Op>(cloneOp());
+  }
+  /// For an op that accumulates. If it gives each device only a partial result,
+  /// narrow floats stay f32 until all parts are combined, as on one device.
+  template <typename Op>
+  Op clonePartial(Op op) {
+    Op local = clone(op);
+    if (!reducedAxes.empty())
+      widenAccumulators(local);
+    return local;
   }
   void exchangeHalos(function_ref<Value(unsigned)> getFiller = nullptr);
   void fillReducedPadding(unsigned operand, Value filler);
@@ -119,7 +129,7 @@ void Emitter::fillReducedPadding(unsigned operand, Value filler) {
       tile.value = b.fillPadding(tile, dim, filler);
 }
 
-/// What a reduction starts from must count once, not once for each device.
+/// What a scatter starts from must count once, not once for each device.
 void Emitter::keepOnFirstDevice(unsigned operand, Expr identity) {
   Value source = operands[operand].value;
   while (auto broadcast = source.getDefiningOp<BroadcastInDimOp>())
@@ -345,29 +355,28 @@ void Emitter::emit(ScatterOp op) {
 
 void Emitter::emit(ReduceOp op) {
   unsigned count = op.getNumResults();
-  TypedAttr identity = getIdentity(op.getBody());
-  if (identity && !reducedAxes.empty()) {
+  for (unsigned input : llvm::seq(count))
+    fillReducedPadding(input, in(count + input));
+  ReduceOp local = clonePartial(op);
+  if (reducedAxes.empty())
+    return;
+  if (getIdentity(op.getBody())) {
     reduction = getReduction(op.getBody());
-    Expr filler = b.getScalar(identity, in(0).element());
-    fillReducedPadding(0, filler);
-    keepOnFirstDevice(1, filler);
-  }
-  if (identity || reducedAxes.empty()) {
-    clone(op);
     return;
   }
 
   // No collective has this body, so every device reduces all partial results.
-  // The specification lets the initial values come in any number of times.
-  for (unsigned input : llvm::seq(count))
-    fillReducedPadding(input, in(count + input));
-  clone(op);
   Exchange groups = b.mesh.getGroups(std::exchange(reducedAxes, {}),
                                      explain("partial results"));
-  for (auto [operand, partial] : llvm::zip(operands, results))
-    operand.value =
-        createCollective(b, CollectiveKind::AllGather, partial.value, groups);
-  clone(op).setDimensions({0});
+  SmallVector<Value> partials;
+  for (Value partial : local.getResults())
+    partials.push_back(
+        createCollective(b, CollectiveKind::AllGather, partial, groups));
+  auto total = cast<ReduceOp>(b.clone(*local));
+  total.getInputsMutable().assign(partials);
+  total.setDimensions({0});
+  for (auto [tile, result] : llvm::zip_equal(results, total.getResults()))
+    tile.value = result;
 }
 
 void Emitter::emit(ReduceWindowOp op) {
@@ -381,7 +390,7 @@ void Emitter::emit(ReduceWindowOp op) {
 void Emitter::emit(DotGeneralOp op) {
   for (unsigned side : {0, 1})
     fillReducedPadding(side, Expr::full(b, getScalarType(in(0).element()), 0));
-  clone(op);
+  clonePartial(op);
 }
 
 void Emitter::emit(ConvolutionOp op) {
@@ -390,7 +399,7 @@ void Emitter::emit(ConvolutionOp op) {
     fillReducedPadding(side, zero);
   exchangeHalos([&](unsigned) { return zero; });
   ConvDimensionNumbersAttr dims = op.getDimensionNumbers();
-  ConvolutionOp local = clone(op);
+  ConvolutionOp local = clonePartial(op);
   local.setPaddingAttr(getPadding(dims.getInputSpatialDimensions()));
   if (int64_t groups = op.getFeatureGroupCount(); groups > 1)
     local.setFeatureGroupCount(b.mesh.getTileSize(
@@ -432,6 +441,8 @@ SmallVector<Tile> Emitter::run(const Sharding &wanted) && {
   if (!reducedAxes.empty())
     results[0] = b.reduce(results[0], reducedAxes, reduction, wanted,
                           explain("partial results"));
+  for (Tile &tile : results)
+    tile.value = Expr(b, tile.value).convert(tile.whole.getElementType());
   return std::move(results);
 }
 

@@ -388,7 +388,7 @@ void RuleBuilder::describe(Operation *op, const Mesh &mesh) {
   if (isa<EnterOp, LeaveOp>(op))
     return describeBoundary(op, mesh);
   if (op->hasTrait<OpTrait::Elementwise>() ||
-      isa<ConstrainOp, BarrierOp, IotaOp>(op))
+      isa<ConstrainOp, BarrierOp, FusionBarrierOp, IotaOp>(op))
     return tieAllBut();
   if (llvm::any_of(values, [](Value v) { return !typeOf(v).getNumElements(); }))
     return;

@@ -25,6 +25,36 @@ Values foldWindow(KernelBuilder &b, ArrayRef<int64_t> shape, Values values,
   return values;
 }
 
+/// Adds `addTerm` for every point of `shape` to `zero`. A long sum is done in
+/// levels, so that its rounding error does not grow with its length.
+Value sumInLevels(KernelBuilder &b, ArrayRef<int64_t> shape, Value zero,
+                  function_ref<Values(Point, ValueRange)> addTerm) {
+  constexpr int64_t kLongestLevel = 1024;
+  if (product(shape) <= kLongestLevel ||
+      !isa<FloatType>(getElementTypeOrSelf(zero)))
+    return foldWindow(b, shape, {zero}, addTerm).front();
+  int64_t block =
+      std::max<int64_t>(kLongestLevel / product(shape.drop_front()), 1);
+  auto addBlock = [&](const Index &first, int64_t count, Value sum) {
+    // A block of one drops the dimension, so that the next one is cut in turn.
+    SmallVector<int64_t> inner(shape.drop_front());
+    if (count > 1)
+      inner.insert(inner.begin(), count);
+    Value part = sumInLevels(b, inner, zero, [&](Point point, ValueRange sums) {
+      if (count == 1)
+        point.insert(point.begin(), 0);
+      point.front() = point.front() + first;
+      return addTerm(point, sums);
+    });
+    return Value(arith::AddFOp::create(b, sum, part));
+  };
+  int64_t blocks = shape.front() / block, rest = shape.front() % block;
+  Value sum = b.fold(blocks, zero, [&](const Index &index, ValueRange sums) {
+                 return Values{addBlock(index * block, block, sums[0])};
+               }).front();
+  return rest ? addBlock(blocks * block, rest, sum) : sum;
+}
+
 } // namespace
 
 Type getSumType(Type resultElement) {
@@ -81,25 +111,22 @@ Values Evaluator::reduceAcrossLanes(ReduceOp op, const Point &source,
   ArrayRef<int64_t> inner = ArrayRef(shape).take_back(innerDims);
   int64_t length = product(inner), rest = length % lanes;
 
-  // With no known identity, the specification lets the initial value be one.
-  Values inits = getEach(op.getInitValues(), {}, 1), seeds = inits;
-  TypedAttr identity = fusion::getIdentity(body);
-  if (identity)
-    seeds = {emitConstant(b, identity)};
+  Values inits = getEach(op.getInitValues(), {}, 1);
+  bool commutes = bool(fusion::getIdentity(body));
   auto addChunk = [&](Point reduced, const Index &first, int64_t count,
                       ValueRange partials) {
     reduced.append(delinearize(first + b.lane(count), inner));
     Point point = source;
     place(point, dims, reduced);
     Values chunk = getEach(op.getInputs(), point, count);
-    for (auto [value, seed] : llvm::zip_equal(chunk, seeds))
-      value = b.widen(value, lanes, seed);
+    for (auto [value, init] : llvm::zip_equal(chunk, inits))
+      value = b.widen(value, lanes, init);
     return combine(body, partials,
-                   identity ? chunk : combineLanes(body, chunk));
+                   commutes ? chunk : combineLanes(body, chunk));
   };
 
   Values partials = llvm::map_to_vector<2>(
-      seeds, [&](Value seed) { return b.splat(seed, identity ? lanes : 1); });
+      inits, [&](Value init) { return b.splat(init, commutes ? lanes : 1); });
   partials = b.foldPoints(
       ArrayRef(shape).drop_back(innerDims), partials,
       [&](const Point &outer, ValueRange before) {
@@ -109,8 +136,7 @@ Values Evaluator::reduceAcrossLanes(ReduceOp op, const Point &source,
             });
         return rest ? addChunk(outer, length - rest, rest, after) : after;
       });
-  return identity ? combine(body, inits, combineLanes(body, partials))
-                  : partials;
+  return commutes ? combineLanes(body, partials) : partials;
 }
 
 Values Evaluator::evaluate(ReduceOp op, ArrayRef<Index> point) {
@@ -185,8 +211,7 @@ Value Evaluator::evaluate(ConvolutionOp op, ArrayRef<Index> point) {
   };
   Value zero = b.splat(b.zero(getComputeType(type)), weir::getLanes(point));
   return finishSum(
-      b, foldWindow(b, pick(kernelShape, summedDims), {zero}, addProduct)[0],
-      to);
+      b, sumInLevels(b, pick(kernelShape, summedDims), zero, addProduct), to);
 }
 
 } // namespace weir::codegen

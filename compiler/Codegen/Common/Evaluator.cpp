@@ -22,6 +22,15 @@ Buffer getBuffer(Value tensor, Value pointer) {
           fusion::getSizeBytes(tensor.getType()) / getElementBytes(element)};
 }
 
+/// A store rounds, so a rounding that only the store reads is not needed.
+Value skipRounding(Value output) {
+  auto convert = output.getDefiningOp<ConvertOp>();
+  return convert && convert->hasOneUse() &&
+                 convert.getOperand().getType() == convert.getType()
+             ? convert.getOperand()
+             : output;
+}
+
 } // namespace
 
 Evaluator::Evaluator(KernelBuilder &b, fusion::DispatchOp dispatch,
@@ -285,7 +294,7 @@ void Evaluator::storeResults(ArrayRef<Index> point, ArrayRef<int64_t> shape) {
     if (fusion::countElements(output) != product(shape))
       continue;
     Point own = reshapePoint(point, shape, shapeOf(output));
-    stores.emplace_back(index, own, get(output, own));
+    stores.emplace_back(index, own, get(skipRounding(output), own));
   }
   for (auto &[index, own, element] : stores)
     storeResult(index, own, element);

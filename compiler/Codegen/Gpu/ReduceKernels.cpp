@@ -1,7 +1,6 @@
 //===- ReduceKernels.cpp - Reductions, with a team for each result --------===//
 // Fusion has already cut the long ones into levels.
 
-#include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Gpu/Kernels.h"
 #include "compiler/Codegen/Gpu/Team.h"
 
@@ -39,17 +38,12 @@ void reduce(Launch launch, Team &team, ReduceOp op, const Point &point,
     return combine(partials, elements);
   };
 
-  // With no known identity, the specification lets the initial value be one.
-  // Such a body may not commute, so it must meet the elements in order.
-  int64_t lanes = weir::getLanes(point);
-  Values inits = evaluator.getEach(op.getInitValues(), {}, lanes);
-  TypedAttr identity = fusion::getIdentity(op.getBody());
-  Values seeds =
-      identity ? Values{b.splat(emitConstant(b, identity), lanes)} : inits;
-  Values totals =
-      team.combine(team.fold(seeds, addStep, /*inOrder=*/!identity), combine);
-  if (identity)
-    totals = combine(inits, totals);
+  // A body with no known identity may not commute, so it must meet the elements
+  // in order. Every member starts from the initial values.
+  Values inits =
+      evaluator.getEach(op.getInitValues(), {}, weir::getLanes(point));
+  bool inOrder = !fusion::getIdentity(op.getBody());
+  Values totals = team.combine(team.fold(inits, addStep, inOrder), combine);
   // Fusion lets no consumer use any other element of a result.
   for (auto [result, total] : llvm::zip_equal(op.getResults(), totals))
     evaluator.define(result,

@@ -27,13 +27,17 @@ static Replacement lowerIf(ImplicitLocOpBuilder &b, IfOp op) {
   return ValueRange(lowered.getResults());
 }
 
-/// The body of a reduction or the like runs in a kernel, which has no branches.
-static Replacement selectAmongBranches(ImplicitLocOpBuilder &b, CaseOp op) {
+static bool isInScalarBody(Operation *op) {
   Operation *owner = op->getParentOp();
   while (isa<CaseOp, IfOp>(owner))
     owner = owner->getParentOp();
-  if (!isa<MapOp, ReduceOp, ReduceWindowOp, ScatterOp, SelectAndScatterOp,
-           SortOp>(owner) ||
+  return isa<MapOp, ReduceOp, ReduceWindowOp, ScatterOp, SelectAndScatterOp,
+             SortOp>(owner);
+}
+
+/// The body of a reduction or the like runs in a kernel, which has no branches.
+static Replacement selectAmongBranches(ImplicitLocOpBuilder &b, CaseOp op) {
+  if (!isInScalarBody(op) ||
       llvm::any_of(op.getResultTypes(), llvm::IsaPred<TupleType>))
     return {};
   SmallVector<Value> results = inlineBody(b, op.getBranches().back(), {});
@@ -145,6 +149,31 @@ static Replacement unifyFactors(ImplicitLocOpBuilder &b, Operation *op) {
   return Expr(b, count) != 0;
 }
 
+static Value addFusionBarrier(ImplicitLocOpBuilder &b, Value value) {
+  auto tuple = dyn_cast<TupleType>(value.getType());
+  if (!tuple)
+    return FusionBarrierOp::create(b, value);
+  SmallVector<Value> elements;
+  for (auto [i, type] : llvm::enumerate(tuple.getTypes()))
+    elements.push_back(
+        addFusionBarrier(b, GetTupleElementOp::create(b, type, value, i)));
+  return TupleOp::create(b, tuple, elements);
+}
+
+/// Nothing goes through memory in a scalar body, so there it only rounds.
+static Replacement lowerOptimizationBarrier(ImplicitLocOpBuilder &b,
+                                            OptimizationBarrierOp op) {
+  SmallVector<Value> results;
+  for (Value input : op.getInputs())
+    if (!isInScalarBody(op))
+      results.push_back(addFusionBarrier(b, input));
+    else if (isa<RankedTensorType>(input.getType()))
+      results.push_back(ConvertOp::create(b, input, elementTypeOf(input)));
+    else
+      results.push_back(input);
+  return ValueRange(results);
+}
+
 void addBasicRewrites(Rewrites &rewrites) {
   rewrites.add<ClampOp>(lowerClamp);
   rewrites.add<SelectOp>(broadcastPredicate);
@@ -155,8 +184,7 @@ void addBasicRewrites(Rewrites &rewrites) {
   rewrites.add<BroadcastInDimOp, ReshapeOp, TransposeOp>(dropIfScalar);
   rewrites.add<ReduceOp, ReduceWindowOp, ScatterOp>(promoteInputs);
   rewrites.add<DotGeneralOp, ConvolutionOp>(unifyFactors);
-  rewrites.add<OptimizationBarrierOp>(
-      [](auto &, auto op) { return ValueRange(op.getInputs()); });
+  rewrites.add<OptimizationBarrierOp>(lowerOptimizationBarrier);
   rewrites.add<ReplicaIdOp>(
       [](auto &b, auto op) { return Expr::full(b, op.getType(), 0); });
   rewrites.add<GetDimensionSizeOp>([](auto &b, auto op) {

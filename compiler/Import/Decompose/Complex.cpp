@@ -91,8 +91,8 @@ void addComplexRewrites(Rewrites &rewrites) {
   rewrites.add<AddOp, SubtractOp, NegOp, SelectOp, BroadcastInDimOp, ReshapeOp,
                TransposeOp, SliceOp, ReverseOp, PadOp, ConcatenateOp,
                DynamicSliceOp, DynamicUpdateSliceOp, GatherOp, TransferOp,
-               BarrierOp, spmd::ConstrainOp, spmd::EnterOp, spmd::LeaveOp,
-               spmd::CollectiveOp>(applyToEachPart);
+               BarrierOp, FusionBarrierOp, spmd::ConstrainOp, spmd::EnterOp,
+               spmd::LeaveOp, spmd::CollectiveOp>(applyToEachPart);
   rewrites.add<MulOp, DotGeneralOp, ConvolutionOp>(expandProduct);
   rewrites.add<ConstantOp>(splitConstant);
   rewrites.add<IotaOp>(splitIota);

@@ -73,6 +73,14 @@ SmallVector<Value> inlineBody(ImplicitLocOpBuilder &b, Region &body,
 /// the rows at the end.
 std::array<Expr, 3> factorLu(Expr a);
 
+/// On a window that a rewrite made: its initial values change no result.
+inline constexpr StringLiteral kStartsFromIdentityAttr =
+    "weir.starts_from_identity";
+
+/// Gives `op` its core form: every attribute is there, and a pad op, filled
+/// with the initial values, does any dilating or cropping of the input.
+void normalizeReduceWindow(stablehlo::ReduceWindowOp op);
+
 // Each is in the file of its name.
 void addBasicRewrites(Rewrites &rewrites);
 void addWindowRewrites(Rewrites &rewrites);

@@ -39,8 +39,8 @@ static void clearPadding(Window &window) {
   llvm::fill(window.inputDilations, 1);
 }
 
-static Replacement normalizeReduceWindow(ImplicitLocOpBuilder &b,
-                                         ReduceWindowOp op) {
+void normalizeReduceWindow(ReduceWindowOp op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
   Window window = getWindow(op);
   if (needsPadOp(window)) {
     Shape dims = llvm::to_vector(llvm::seq(std::ssize(window.sizes)));
@@ -52,7 +52,6 @@ static Replacement normalizeReduceWindow(ImplicitLocOpBuilder &b,
   op.setWindowDilations(window.dilations);
   op.setBaseDilations(window.inputDilations);
   op.setPaddingAttr(getPaddingAttr(b, window));
-  return {};
 }
 
 /// Moves the batch's `groups` into the features, ahead of what is there.
@@ -122,6 +121,7 @@ static Expr selectIndices(ImplicitLocOpBuilder &b, SelectAndScatterOp op,
       b, TypeRange{type, type.clone(indexType)}, ValueRange{operand, indices},
       ValueRange{op.getInitValue(), none}, op.getWindowDimensionsAttr(),
       op.getWindowStridesAttr(), nullptr, nullptr, op.getPaddingAttr());
+  search->setAttr(kStartsFromIdentityAttr, b.getUnitAttr());
 
   OpBuilder::InsertionGuard guard(b);
   Type scalar = op.getInitValue().getType();
@@ -166,7 +166,6 @@ static Replacement lowerSelectAndScatter(ImplicitLocOpBuilder &b,
 
 void addWindowRewrites(Rewrites &rewrites) {
   rewrites.add<ReduceWindowOp, ConvolutionOp, SelectAndScatterOp>(dropIfEmpty);
-  rewrites.add<ReduceWindowOp>(normalizeReduceWindow);
   rewrites.add<ConvolutionOp>(normalizeConvolution);
   rewrites.add<SelectAndScatterOp>(lowerSelectAndScatter);
 }
