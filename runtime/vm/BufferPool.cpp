@@ -1,5 +1,7 @@
 #include "runtime/vm/BufferPool.h"
 
+#include "runtime/base/Fork.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -25,16 +27,14 @@ auto findLarger(std::vector<Ref<hal::Buffer>> &idle, uint64_t sizeBytes) {
                                   &hal::Buffer::capacityBytes);
 }
 
-/// The pools of the process. Threads may outlive `exit`, so it is never freed.
-struct AllPools {
-  static AllPools &get() {
-    static auto *all = new AllPools;
-    return *all;
-  }
+std::mutex allPoolsMutex;
+[[maybe_unused]] const int kRegistered = holdAcrossFork<allPoolsMutex>();
 
-  std::mutex mutex;
-  std::vector<BufferPool *> pools;
-};
+/// The pools of the process. Threads may outlive `exit`, so it is never freed.
+std::vector<BufferPool *> &getAllPools() {
+  static auto *pools = new std::vector<BufferPool *>;
+  return *pools;
+}
 
 } // namespace
 
@@ -95,13 +95,13 @@ BufferPool::Reservation::~Reservation() {
 }
 
 BufferPool::BufferPool(Ref<hal::Device> device) : device(std::move(device)) {
-  std::scoped_lock lock(AllPools::get().mutex);
-  AllPools::get().pools.push_back(this);
+  std::scoped_lock lock(allPoolsMutex);
+  getAllPools().push_back(this);
 }
 
 BufferPool::~BufferPool() {
-  std::scoped_lock lock(AllPools::get().mutex);
-  std::erase(AllPools::get().pools, this);
+  std::scoped_lock lock(allPoolsMutex);
+  std::erase(getAllPools(), this);
 }
 
 // The runtime is built for size, but every call takes and gives back buffers,
@@ -172,8 +172,8 @@ BufferPool::allocate(uint64_t sizeBytes, Pressure pressure) {
 
   // The hardware is full, and other logical devices on it may have some idle.
   {
-    std::scoped_lock lock(AllPools::get().mutex);
-    for (BufferPool *other : AllPools::get().pools)
+    std::scoped_lock lock(allPoolsMutex);
+    for (BufferPool *other : getAllPools())
       if (other->device->info().driver == info.driver &&
           other->device->info().ordinal == info.ordinal)
         other->freeIdle();

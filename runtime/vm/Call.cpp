@@ -65,6 +65,18 @@ Call::Pause Call::run() {
     publishOutputs(pc);
     return *std::move(pause);
   }
+  // An output may be a donated input that no submission waits for. The frame
+  // stays until that is ready, or the call that makes it would be abandoned.
+  for (const Program::Port &output : program.outputs) {
+    if (output.donation < 0)
+      continue;
+    for (const auto &[timeline, value] : inputWaits[output.donation])
+      if (!timeline->hasReached(value))
+        timeline->whenSettled(value,
+                              [timeline, held = frame](const Status &) mutable {
+                                held = nullptr;
+                              });
+  }
   // Whoever wakes on the last output should find the frame free already, or
   // its next call would allocate another.
   Ref<const Instance> programOwner = frame->instance;
