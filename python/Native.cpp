@@ -142,6 +142,19 @@ struct Tensor {
   /// What Ctrl-C cancels, until the tensor is known to be ready.
   std::shared_ptr<weir_instance> maker;
 
+  /// A copy of `bytes`, on a device of its own.
+  static Tensor onCpu(int element, const std::vector<int64_t> &shape,
+                      const ConstBytes &bytes) {
+    weir::DevicesPtr devices;
+    check(weir_devices_open("cpu:threads=1", nullptr, weir::out(devices)));
+    weir_type type{static_cast<weir_element_type>(element), shape.size(),
+                   shape.data()};
+    Tensor tensor;
+    check(weir_tensor_create(devices.get(), 0, &type, bytes.data(),
+                             bytes.size(), weir::out(tensor.handle)));
+    return tensor;
+  }
+
   /// Whether it became ready in time.
   bool wait(std::optional<double> seconds) {
     Clock::time_point start = Clock::now();
@@ -349,6 +362,7 @@ NB_MODULE(_native, m) {
       .def("find_function", &Module::findFunction, "name"_a.none());
 
   nb::class_<Tensor>(m, "Tensor")
+      .def_static("on_cpu", Tensor::onCpu)
       .def("wait", &Tensor::wait, "seconds"_a.none())
       .def("read", &Tensor::read, "into"_a.noconvert())
       .def("view_bytes", &Tensor::viewBytes)

@@ -22,8 +22,11 @@ constexpr const char *kExamples = R"(Examples:
 std::vector<NamedPath> splitNames(const std::vector<std::string> &arguments) {
   std::vector<NamedPath> result;
   for (const std::string &argument : arguments) {
-    // A path may hold `=` too, as in `runs/lr=0.1/model.mlir`.
-    size_t cut = argument.find_first_of("=/");
+    // A path may hold `=` too, as in `runs/lr=0.1/model.mlir`, and a name
+    // may hold either within brackets, as in `params['mlp/linear']`.
+    size_t cut = argument.find_first_of("=/[");
+    while (cut != std::string::npos && argument[cut] == '[')
+      cut = argument.find_first_of("=/[", argument.find(']', cut));
     std::error_code ignored;
     if (cut == std::string::npos || argument[cut] != '=' ||
         std::filesystem::exists(argument, ignored))

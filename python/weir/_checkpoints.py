@@ -16,7 +16,7 @@ import ml_dtypes
 import numpy as np
 
 from weir import _arrays, _native
-from weir._scratch import HeldFile, hold, store
+from weir._scratch import HeldFile, hold, store_in_memory
 
 # By their names in a safetensors header.
 _DTYPES: dict[str, _arrays.Dtype] = {
@@ -33,8 +33,6 @@ _DTYPES: dict[str, _arrays.Dtype] = {
     "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
-# A copy also outlives a rewrite in place, but a large one would be slow, and might not fit.
-_MOST_COPIED_BYTES = 1 << 30
 # What reading JSON of an unexpected form raises.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -149,6 +147,13 @@ class Checkpoint:
         paths = [file.path for file in self.files]
         return paths[0]
 
+    def list_keys(self) -> set[str]:
+        """Those that its index lists or its files have. Raises if a file is damaged."""
+        index = json.loads(Path(self.file.path).read_bytes())["weight_map"] if self.shards else {}
+        # A folder's files are indexed under their own names, which are no keys.
+        listed = (key for key in index if not key.endswith(".safetensors"))
+        return set(listed).union(*(_decode(file)[0] for file in self.shards or [self.file]))
+
     def read(self) -> tuple[dict[str, Entry], dict[str, str]]:
         """Its tensors, and its metadata, which records tied weights."""
         if not self.shards:
@@ -181,11 +186,6 @@ def merge(
     return {key: entry for key, entry in entries.items() if counts[key] == 1}, metadata
 
 
-def _hold_all(paths: Sequence[str]) -> list[HeldFile]:
-    is_small = sum(map(os.path.getsize, paths)) <= _MOST_COPIED_BYTES
-    return [store(path, path) if is_small else hold(path) for path in paths]
-
-
 def open_checkpoint(name: str) -> Checkpoint:
     """Holds the file, the index or the folder at the path `name`."""
     try:
@@ -196,18 +196,18 @@ def open_checkpoint(name: str) -> Checkpoint:
     except OSError as error:
         raise _native.Error(f"cannot open '{error.filename}': {error.strerror}") from None
     if index is None:
-        return Checkpoint(_hold_all([str(path)])[0])
+        return Checkpoint(hold([str(path)])[0])
     places = {key: str(path.parent / shard) for key, shard in index["weight_map"].items()}
     readable = [
         place
         for place in dict.fromkeys(places.values())
         if os.path.isfile(place) and os.access(place, os.R_OK)
     ]
-    shards = dict(zip(readable, _hold_all(readable), strict=True))
+    shards = dict(zip(readable, hold(readable), strict=True))
     # A shard that cannot be read is an error only for a module that needs it.
     index["weight_map"] = {
         key: shards[place].path if place in shards else os.path.abspath(place)
         for key, place in places.items()
     }
     text = json.dumps(index, ensure_ascii=False).encode(errors="surrogateescape")
-    return Checkpoint(store(name, [text]), list(shards.values()))
+    return Checkpoint(store_in_memory(name, text), list(shards.values()))

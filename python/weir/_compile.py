@@ -1,12 +1,13 @@
 """Runs `weir-compile`, in a process of its own so that its LLVM stays clear of JAX's."""
 
+import argparse
 import inspect
 import os
 import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from weir import _arrays, _matching, _native, _scratch, _signature, _trees, _weights
-from weir._module import Devices, Image, Module, Port, join_devices
+from weir._module import Devices, Image, Module, join_devices
 from weir._signature import Constant, Leaf, Node, Signature
 from weir._static import Static
 
@@ -32,6 +33,7 @@ class _Program:
     examples: Mapping[str, Any] = field(default_factory=dict)  # By the arguments' names.
     arrays: Mapping[str, _arrays.Array] = field(default_factory=dict)  # Weights that it brings.
     narrows: bool = False  # It takes nothing of 64 bits, so weights of 64 bits are narrowed.
+    has_values: bool = False  # Its examples are the user's, and no placeholders.
 
     def list_used(self) -> list[str]:
         """The names of the arrays that it takes, weights included."""
@@ -103,7 +105,13 @@ def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None)
     exported = _jax.export(function, examples) if function else program
     text = exported.mlir_module()
     signature, arguments = _jax.get_signature(exported, text, function, examples)
-    return _Program(text, signature, arguments, narrows=_jax.is_narrow(exported))
+    return _Program(
+        text,
+        signature,
+        arguments,
+        narrows=_jax.is_narrow(exported),
+        has_values=function is not None,
+    )
 
 
 def _gather_own_weights(programs: Iterable[_Program]) -> _weights.Weights:
@@ -116,59 +124,58 @@ def _gather_own_weights(programs: Iterable[_Program]) -> _weights.Weights:
     return _weights.from_leaves(arrays) if arrays else _weights.Weights()
 
 
-class _TreeOfWeights:
-    """Weights as arrays, and the argument that they stand for in each program."""
+def _get_prefix(flags: Sequence[str]) -> str:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--weights-prefix", nargs="?")
+    return parser.parse_known_args(list(map(str, flags)))[0].weights_prefix or ""
 
-    def __init__(self, tree: Any, programs: Mapping[str, _Program]) -> None:
-        self.leaves = _weights.get_leaves(tree)
+
+def _remove_prefix(leaves: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return {key[len(prefix) :]: leaf for key, leaf in leaves.items() if key.startswith(prefix)}
+
+
+class _Matches:
+    """The argument that the weights `tree`, with `leaves` by key, stand for in each program."""
+
+    def __init__(
+        self, tree: Any, leaves: Mapping[str, Any], programs: Mapping[str, _Program]
+    ) -> None:
         self._inputs: dict[str, set[str]] = {}  # What each program with a match must be left with.
         roots = []
         for name, program in programs.items():
             used = set(program.list_used())
             if program.signature is None:
                 roots.append("")
-            elif match := _matching.find_argument(tree, self.leaves, program.examples, used):
+            elif match := _matching.find_argument(
+                tree, leaves, program.examples, used, has_values=program.has_values
+            ):
                 self._inputs[name] = used.difference(match.leaves)
                 if self._inputs[name] != used:
                     roots.append(match.root)
-                # Calls leave weights out even where the program ignores them.
-                for leaf in _signature.list_leaves(*program.signature.parameters.values()):
-                    leaf.is_ignored &= leaf.name not in match.leaves
+                program.signature.mark_weights(match.leaves)
         # With no match at all, the compiler says how the keys differ from the arguments.
         self.roots = tuple(dict.fromkeys(roots)) if self._inputs else ("",)
 
-    def check(self, name: str, program: _Program, inputs: Sequence[Port]) -> None:
+    def check(self, name: str, inputs: Collection[str]) -> None:
         """Refuses a function in which the compiler, going by names, bound something else."""
-        names = {port.name for port in inputs}
-        if wrong := sorted(names ^ self._inputs.get(name, names)):
+        if wrong := sorted(set(inputs) ^ self._inputs.get(name, set(inputs))):
             raise ValueError(
                 f"the weights cannot be bound to the right argument of {name}, since their keys "
                 f"also match another; see {wrong[0]}, and rename an argument or a key"
             )
-        if program.signature:
-            return
-        shapes = {key: _matching.get_shape(leaf) for key, leaf in self.leaves.items()}
-        roots = {_trees.get_root(port.name) for port in inputs}
-        roots -= {
-            _trees.get_root(port.name)
-            for port in inputs
-            if shapes.get(_trees.get_key(port.name)) != port.shape
-        }
-        if roots:
-            _matching.refuse_to_choose("an earlier argument", min(roots))
 
 
-def _read_if_contested(files: _weights.Weights, programs: Iterable[_Program]) -> Any:
-    """The tensors of `files` if several arguments have their keys, and otherwise None.
+def _read_tensors(files: _weights.Weights) -> dict[str, _arrays.Array]:
+    with suppress(_native.Error):  # The compiler says better what is wrong with a file.
+        return files.read()
+    return {}
 
-    Left to itself, the compiler would bind the first of those arguments.
-    """
-    shared = {key for each in programs for key in _matching.list_shared_keys(each.examples)}
-    if shared and not files.has_roots:
-        with suppress(_native.Error):  # The compiler says better what is wrong with a file.
-            arrays = files.read(with_ties=True)
-            return arrays if shared & arrays.keys() else None
-    return None
+
+def _mark_roots(signature: Signature, roots: Iterable[str]) -> None:
+    """Marks everything under the arguments, or the parts of them, that files were named for."""
+    starts = tuple(_trees.get_key(f".{root}") + "." for root in roots)
+    names = [leaf.name for leaf in _signature.list_leaves(*signature.parameters.values())]
+    signature.mark_weights({n for n in names if _trees.get_key(f".{n}").startswith(starts)})
 
 
 def _run_compiler(
@@ -244,15 +251,23 @@ def compile(
     programs = {name: _read(each, examples, bound) for name, each in named.items()}
     signatures = {name: each.signature for name, each in programs.items() if each.signature}
     narrows = all(each.narrows for each in programs.values())
-    tree = None
+    prefix, matches = _get_prefix(flags), None
+    leaves: dict[str, Any] = {}  # Of weights for which no argument is named.
     if bound is None:
-        tree = _TreeOfWeights(weights, programs)
-        bound = _weights.from_leaves(tree.leaves, narrows=narrows).with_roots(tree.roots)
+        given = _weights.get_leaves(weights)
+        matches = _Matches(weights, leaves := _remove_prefix(given, prefix), programs)
+        bound = _weights.from_leaves(given, narrows=narrows).with_roots(matches.roots)
     elif not bound:
         bound = _gather_own_weights(programs.values())
-    elif arrays := _read_if_contested(bound, programs.values()):
-        tree = _TreeOfWeights(arrays, programs)
-        bound = bound.with_roots(tree.roots)
+    elif not any(bound.roots):
+        leaves = _remove_prefix(_read_tensors(bound), prefix)
+        # Left to itself, the compiler would bind the first of several arguments with these keys.
+        if any(_matching.list_shared_keys(p.examples) & leaves.keys() for p in programs.values()):
+            matches = _Matches(leaves, leaves, programs)
+            bound = bound.with_roots(matches.roots)
+    elif all(bound.roots):
+        for signature in signatures.values():
+            _mark_roots(signature, bound.roots)
 
     if target is None and (names := join_devices(device)):
         target = list(dict.fromkeys(name.partition(":")[0] for name in names.split(",")))
@@ -263,8 +278,10 @@ def compile(
             options.append(f"{option}={_join(value)}")
     text = _signature.to_json(signatures, narrows) if signatures else ""
     image = Image(_run_compiler(programs, text, bound, options), signatures)
-    if tree:
-        for name, each in programs.items():
-            _, _, inputs, _ = image.find_function(name)
-            tree.check(name, each, inputs)
+    for name, each in programs.items():
+        inputs = {port.name: port.shape for port in image.find_function(name)[2]}
+        if not each.signature:
+            _matching.refuse_rivals(leaves, inputs)
+        elif matches:
+            matches.check(name, inputs)
     return Module(image, device, bound)

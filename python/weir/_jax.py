@@ -96,15 +96,18 @@ def _drop_static(
 ) -> list[_Argument]:
     """JAX does not say which arguments were static: they are those that it did not trace."""
     kept: list[_Argument] = []
-    extra = len(declared) - len(traced)
+    extra, names = len(declared) - len(traced), {argument.name for argument in declared}
     for argument in declared:
         if len(kept) == len(traced):
             break
         leaves, tree = jax.tree.flatten(argument.example)
         expected: object = jax.tree.structure(traced[len(kept)])
-        is_next = expected == tree and (
-            prefixes[len(kept)] == argument.name or all(hasattr(leaf, "shape") for leaf in leaves)
-        )
+        if (prefix := prefixes[len(kept)]) in names:
+            is_next = prefix == argument.name
+        else:  # The program ignores it. A dtype or a scalar's class has a `shape` too.
+            is_next = expected == tree and all(
+                hasattr(leaf, "dtype") and not isinstance(leaf, type) for leaf in leaves
+            )
         if is_next or not extra:
             kept.append(argument)
         else:

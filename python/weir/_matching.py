@@ -2,7 +2,8 @@
 
 Keys alone do not say: a student and its teacher have the same ones. So the argument that is the
 same object wins, then one that holds the same arrays, and last one with the same keys and shapes.
-Among several of those, only an example with the weights' values decides.
+Among several of those, only an example with the weights' values decides. Something that takes only
+some of the keys that an argument takes is no candidate.
 """
 
 import operator
@@ -30,6 +31,10 @@ def _has_values(leaf: Any) -> bool:
     return hasattr(leaf, "__array__") or not hasattr(leaf, "shape")
 
 
+def _has_same_shape(first: Any, second: Any) -> bool:
+    return get_shape(first) == get_shape(second)
+
+
 def _is_equal(first: Any, second: Any) -> bool:
     return np.array_equal(_arrays.to_numpy(first), _arrays.to_numpy(second))
 
@@ -41,6 +46,17 @@ def refuse_to_choose(first: str, second: str) -> NoReturn:
     )
 
 
+def refuse_rivals(leaves: Mapping[str, Any], inputs: Mapping[str, tuple[int, ...]]) -> None:
+    """For text, in which the compiler binds the first argument that has the keys of `leaves`.
+
+    `inputs` are the shapes of what it left, by name. The weights must fit no argument among those.
+    """
+    shapes = {key: get_shape(leaf) for key, leaf in leaves.items()}
+    misfits = (name for name, shape in inputs.items() if shapes.get(_trees.get_key(name)) != shape)
+    if roots := set(map(_trees.get_root, inputs)) - set(map(_trees.get_root, misfits)):
+        refuse_to_choose("an earlier argument", min(roots))
+
+
 def list_shared_keys(examples: Mapping[str, Any]) -> set[str]:
     """The keys that more than one argument has."""
     counts = Counter(
@@ -50,11 +66,17 @@ def list_shared_keys(examples: Mapping[str, Any]) -> set[str]:
 
 
 def find_argument(
-    tree: Any, leaves: Mapping[str, Any], examples: Mapping[str, Any], used: Collection[str]
+    tree: Any,
+    leaves: Mapping[str, Any],
+    examples: Mapping[str, Any],
+    used: Collection[str],
+    *,
+    has_values: bool,
 ) -> Match | None:
     """Finds the weights `tree`, whose `leaves` are given by key, among or inside `examples`.
 
-    Only the arrays that the program has `used` need be among the weights.
+    Only the arrays that the program has `used` need be among the weights. Unless it `has_values`,
+    its examples are placeholders.
     """
 
     def holds(name: str, value: Any, prefix: str, is_same: Callable[[Any, Any], bool]) -> bool:
@@ -76,7 +98,7 @@ def find_argument(
         # An argument itself is preferred to a part of another, such as an optimizer's state.
         found = {name: value for name, value in found.items() if name in examples} or found
         rivals = [leaf for value in found.values() for _, leaf in _trees.flatten("", value)]
-        if len(found) > 1 and all(map(_has_values, rivals)):
+        if len(found) > 1 and has_values and all(map(_has_values, rivals)):
             found = {
                 n: value for n, value in found.items() if holds(n, value, "", _is_equal)
             } or found
@@ -87,8 +109,14 @@ def find_argument(
     def match(trees: Mapping[str, Any], is_same: Callable[[Any, Any], bool]) -> Match | None:
         if chosen := choose({n: tree for n, tree in trees.items() if holds(n, tree, "", is_same)}):
             return chosen
-        named = {n: value for n, value in examples.items() if holds(n, value, f".{n}", is_same)}
-        return Match("", list_leaves(named)) if named else None
+        if not any(holds(n, value, f".{n}", is_same) for n, value in examples.items()):
+            return None
+        # Whole names bind every argument that they name, whichever of them were the examples.
+        named = {n: v for n, v in examples.items() if holds(n, v, f".{n}", _has_same_shape)}
+        return Match("", list_leaves(named))
+
+    def list_keys(value: Any) -> set[str]:
+        return {_trees.get_key(name) for name, _ in _trees.flatten("", value)} & leaves.keys()
 
     subtrees = {
         name: value
@@ -96,9 +124,9 @@ def find_argument(
         for name, value, is_leaf in _trees.walk(*example)
         if not is_leaf
     }
+    if chosen := choose({name: value for name, value in subtrees.items() if value is tree}):
+        return chosen
+    taken = [list_keys(v) for name, v in examples.items() if holds(name, v, "", _has_same_shape)]
+    subtrees = {n: v for n, v in subtrees.items() if not any(map(list_keys(v).__lt__, taken))}
     arguments = {name: value for name, value in subtrees.items() if name in examples}
-    return (
-        choose({name: value for name, value in subtrees.items() if value is tree})
-        or match(subtrees, operator.is_)
-        or match(arguments, lambda first, second: get_shape(first) == get_shape(second))
-    )
+    return match(subtrees, operator.is_) or match(arguments, _has_same_shape)

@@ -1,7 +1,9 @@
 """Modules, and calls of their functions."""
 
+import io
 import os
 import secrets
+import shutil
 import struct
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
+import numpy as np
+
 from weir import _arrays, _calls, _native, _scratch, _signature, _weights
 from weir._tensor import HostCopy, Tensor
 
 Devices: TypeAlias = str | Sequence[str] | None
 PathLike: TypeAlias = str | os.PathLike[str]
+
+# A larger module is mapped from a file, at the cost of a descriptor.
+_MOST_READ_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -31,11 +38,12 @@ class Port:
         return f"{self.name}: {_arrays.describe(self.dtype, self.shape)}"
 
 
-def _read_signatures(contents: bytes) -> bytes:
+def _read_signatures(file: BinaryIO) -> bytes:
     """They lie between a module file's metadata and its blobs; see runtime/schema/FileFormat.h."""
     header = struct.Struct("<24xQQ")
-    metadata_bytes, blobs_offset = header.unpack_from(contents)
-    return contents[header.size + metadata_bytes : blobs_offset].rstrip(b"\0")
+    metadata_bytes, blobs_offset = header.unpack(file.read(header.size))
+    start = file.seek(header.size + metadata_bytes)
+    return file.read(blobs_offset - start).rstrip(b"\0")
 
 
 class Image:
@@ -46,12 +54,33 @@ class Image:
     """
 
     def __init__(
-        self, contents: bytes, signatures: Mapping[str, _signature.Signature] | None = None
+        self,
+        contents: bytes | _scratch.HeldFile,
+        signatures: Mapping[str, _signature.Signature] | None = None,
     ) -> None:
-        self.contents, self.handle = contents, _native.Module.parse(contents)
+        self._contents = contents
+        if isinstance(contents, bytes):
+            self._handle = _native.Module.parse(contents)
+        else:
+            try:
+                self._handle = _native.Module.load(contents.path)
+            except _native.Error as error:
+                raise _native.Error(str(error).removeprefix(f"{contents.path}: ")) from None
         self.is_loaded = signatures is None
-        stored, self.narrows_weights = _signature.from_json(_read_signatures(contents))
+        with self.open() as file:
+            stored, self.narrows_weights = _signature.from_json(_read_signatures(file))
         self.signatures = signatures or stored
+
+    @property
+    def handle(self) -> _native.Module:
+        """Raises if the file that it maps has been rewritten."""
+        if not isinstance(self._contents, bytes):
+            self._contents.check()
+        return self._handle
+
+    def open(self) -> BinaryIO:
+        contents = self._contents
+        return io.BytesIO(contents) if isinstance(contents, bytes) else open(contents.path, "rb")
 
     def find_function(
         self, name: str | None
@@ -80,13 +109,18 @@ class _Placement:
         # By process: a forked child has none of the threads that run its parent's devices, or
         # that may have taken its parent's lock.
         self._instances: dict[int, _native.Instance] = {}
-        self._locks: dict[int, threading.Lock] = {}
+        self._locks: dict[int, threading.RLock] = {}
+
+    @property
+    def lock(self) -> "threading.RLock":
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
 
     def get(self) -> _native.Instance:
         return self._instances.get(os.getpid()) or self._create(os.getpid())
 
     def _create(self, process: int) -> _native.Instance:
-        with self._locks.setdefault(process, threading.Lock()):
+        with self.lock:
             if process not in self._instances:
                 paths = self.weights.paths
                 try:
@@ -118,9 +152,20 @@ class Function:
         Arrays are copied before this returns.
         """
         values = self._convention.bind(args, kwargs)
+        inputs = [self._prepare(index, value) for index, value in enumerate(values)]
         instance = self._placement.get()
-        handles = [self._prepare(instance, index, value) for index, value in enumerate(values)]
-        results = zip(instance.call(self._index, handles), self.outputs, strict=True)
+        # Under a memory limit, two threads' uploads could leave room for neither of their calls.
+        with self._placement.lock:
+            handles = instance.call(
+                self._index,
+                [
+                    instance.put_input(self._index, index, _arrays.as_bytes(each))
+                    if isinstance(each, np.ndarray)
+                    else each
+                    for index, each in enumerate(inputs)
+                ],
+            )
+        results = zip(handles, self.outputs, strict=True)
         tensors = [Tensor(handle, port.dtype, port.shape) for handle, port in results]
         return self._convention.rebuild(tensors)
 
@@ -128,7 +173,7 @@ class Function:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"<weir.Function {self.name}({inputs}) -> ({outputs})>"
 
-    def _prepare(self, instance: _native.Instance, index: int, value: Any) -> _native.Tensor:
+    def _prepare(self, index: int, value: Any) -> _native.Tensor | _arrays.Array:
         port = self.inputs[index]
         try:
             array = value if isinstance(value, Tensor) else _arrays.convert(value, port.dtype)
@@ -140,11 +185,9 @@ class Function:
                 f"found {_arrays.describe(array.dtype, array.shape)}, "
                 f"expected {_arrays.describe(port.dtype, port.shape)}"
             )
-        if isinstance(array, Tensor):
-            if not isinstance(array._handle, HostCopy):
-                return array._handle
-            array = array._handle.array
-        return instance.put_input(self._index, index, _arrays.as_bytes(array))
+        if not isinstance(array, Tensor):
+            return array
+        return array._handle.array if isinstance(array._handle, HostCopy) else array._handle
 
 
 @contextmanager
@@ -228,8 +271,10 @@ class Module:
             raise ValueError(
                 f"found {path} for both the module and its weights, expected two files"
             )
-        with _replacing(path) as file:
-            file.write(self._placement.image.contents)
+        if weights is not None and not self._placement.weights.is_whole():
+            self._placement.get()  # The runtime raises if the module needs what cannot be read.
+        with _replacing(path) as file, self._placement.image.open() as contents:
+            shutil.copyfileobj(contents, file)
             if weights is not None:
                 with _replacing(weights) as checkpoint:
                     self._placement.weights.write(checkpoint)
@@ -244,7 +289,10 @@ def load(source: PathLike | bytes, *, device: Devices = None, weights: Any = Non
         image = Image(source)
     else:
         try:
-            image = Image(Path(source).read_bytes())
+            is_small = os.path.getsize(source) <= _MOST_READ_BYTES
+            image = Image(
+                Path(source).read_bytes() if is_small else _scratch.hold([os.fspath(source)])[0]
+            )
         except OSError as error:
             raise _native.Error(f"cannot open '{source}': {error.strerror}") from None
         except _native.Error as error:

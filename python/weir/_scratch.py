@@ -11,12 +11,15 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import IO, Any
 
 from weir import _native
 
 _FOLDER = "/proc/self/fd/"
+# A copy also outlives a rewrite in place, but a large one would be slow, and might not fit.
+_MOST_COPIED_BYTES = 1 << 30
 
 
 def _identify(descriptor: int) -> tuple[int, ...] | None:
@@ -42,21 +45,39 @@ class HeldFile:
         self._identity = _identify(self.descriptor)
         weakref.finalize(self, _close, self.descriptor, self._identity).atexit = False
 
-    @property
-    def path(self) -> str:
-        """Opens the file, in this process or in a child that has been given `descriptor`."""
+    def check(self) -> None:
         if _identify(self.descriptor) != self._identity:
             raise _native.Error(
                 f"the program has closed descriptor {self.descriptor}, which held {self.label}, or "
                 "that file was rewritten in place; load or compile the module again"
             )
+
+    @property
+    def path(self) -> str:
+        """Opens the file, in this process or in a child that has been given `descriptor`."""
+        self.check()
         return f"{_FOLDER}{self.descriptor}"
 
 
-def hold(path: str) -> HeldFile:
-    """The file itself, which may then be moved, replaced or removed."""
-    with open(path, "rb") as file:
-        return HeldFile(path, file)
+def hold(paths: Sequence[str]) -> list[HeldFile]:
+    """Copies of the files. If they are large or there is no room, then the files themselves, which
+    may be moved, replaced or removed."""
+    if sum(map(os.path.getsize, paths)) <= _MOST_COPIED_BYTES:
+        with suppress(_native.Error):
+            return [store(path, path) for path in paths]
+    files = []
+    for path in paths:
+        with open(path, "rb") as file:
+            files.append(HeldFile(path, file))
+    return files
+
+
+def store_in_memory(label: str, contents: bytes) -> HeldFile:
+    """For what is small. It needs no temporary folder."""
+    with open(os.memfd_create("weir"), "wb") as file:
+        file.write(contents)
+        file.flush()
+        return HeldFile(label, file)
 
 
 def store(label: str, contents: str | Iterable[Any]) -> HeldFile:
@@ -73,7 +94,7 @@ def store(label: str, contents: str | Iterable[Any]) -> HeldFile:
             return HeldFile(label, file)
     except OSError as error:
         raise _native.Error(
-            f"cannot copy {label} to a temporary file in {tempfile.gettempdir()}: "
+            f"cannot copy {label} to a temporary file in {tempfile.tempdir or 'TMPDIR'}: "
             f"{error.strerror or error}"
         ) from None
 

@@ -45,6 +45,7 @@ def _refuse(name: str, found: str, expected: str) -> NoReturn:
 class Leaf:
     name: str
     is_ignored: bool = False  # Otherwise it is the port of that name, or else a weight.
+    is_beside_weights: bool = False  # It is ignored, and weights bind another part of its argument.
 
     def gather(self, value: Any, arrays: list[Any]) -> None:
         if not _trees.is_array(value):
@@ -277,7 +278,8 @@ def omit_weights(node: Node, ports: Collection[str]) -> Node:
     """What is left of an argument for a call to give. A leaf that is used, and yet has no port, is
     a weight."""
     used = list_used(node)
-    if used and not any(name in ports for name in used):
+    is_passed = (leaf.name in ports or leaf.is_beside_weights for leaf in list_leaves(node))
+    if used and not any(is_passed):
         return Omitted(node.name)
     if isinstance(node, Container) and not all(name in ports for name in used):
         return replace(node, children=[omit_weights(child, ports) for child in node.children])
@@ -290,6 +292,16 @@ class Signature:
     results: Node
     optional: Collection[str] = ()  # Keywords of constants that are their parameters' defaults.
 
+    def mark_weights(self, names: Collection[str]) -> None:
+        """Calls leave these leaves out, and give the others, whichever the program ignores."""
+        for node in self.parameters.values():
+            leaves = list(list_leaves(node))
+            if any(leaf.name in names for leaf in leaves):
+                for leaf in leaves:
+                    leaf.is_beside_weights = leaf.is_ignored = (
+                        leaf.is_ignored and leaf.name not in names
+                    )
+
 
 def to_json(signatures: Mapping[str, Signature], narrows_weights: bool) -> str:
     def write(node: Node) -> Any:
@@ -298,7 +310,9 @@ def to_json(signatures: Mapping[str, Signature], narrows_weights: bool) -> str:
             return [node.kind, node.name, *statics, [write(child) for child in node.children]]
         if isinstance(node, Constant):
             return ["constant", node.name, node.value.description]
-        return ["ignored" if isinstance(node, Leaf) and node.is_ignored else "array", node.name]
+        if isinstance(node, Leaf) and node.is_ignored:
+            return ["beside_weights" if node.is_beside_weights else "ignored", node.name]
+        return ["array", node.name]
 
     functions = {
         name: {
@@ -321,8 +335,8 @@ def from_json(text: str | bytes) -> tuple[dict[str, Signature], bool]:
         return statics.setdefault(json.dumps(description), Static(description))
 
     def read(kind: str, name: str, *rest: Any) -> Node:
-        if kind in ("array", "ignored"):
-            return Leaf(name, kind == "ignored")
+        if kind in ("array", "ignored", "beside_weights"):
+            return Leaf(name, kind != "array", kind == "beside_weights")
         if kind == "constant":
             return Constant(name, share(*rest))
         cls, static, children = rest

@@ -6,6 +6,7 @@ are already imported: nothing is imported, evaluated or unpickled.
 """
 
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -159,18 +160,27 @@ class Static:
         self.description = description
         self.fingerprint = _fingerprint(description)
         self._value: Any = _UNKNOWN
+        self._snapshot: Any = _UNKNOWN  # What `_value` was, even if it is changed in place.
         self.is_original = False
 
     @classmethod
     def of(cls, value: Any) -> Self:
         static = cls(describe(value))
-        static._value, static.is_original = value, True
+        static._remember(value)
+        static.is_original = True
         return static
+
+    def _remember(self, value: Any) -> None:
+        self._value = self._snapshot = value
+        # Not everything can be copied, or equals its copy.
+        with contextlib.suppress(Exception):
+            if (snapshot := copy.deepcopy(value)) == value:
+                self._snapshot = snapshot
 
     def get(self) -> Any:
         """The value, or the last that matched it. Raises LookupError as `restore` does."""
         if self._value is _UNKNOWN:
-            self._value = restore(self.description)
+            self._remember(restore(self.description))
         return self._value
 
     def is_described_by(self, value: Any) -> bool:
@@ -180,15 +190,16 @@ class Static:
     def matches(self, value: Any) -> bool:
         """Compares as JAX does. After loading, there may be only the description to go by."""
         with contextlib.suppress(ValueError):  # It holds an array, which has no one truth.
-            if value is self._value or value == self._value:
+            if value is self._snapshot or value == self._snapshot:
                 return True
         if self.is_original or not self.is_described_by(value):
             return False
-        self._value = value
+        self._remember(value)
         return True
 
     def __str__(self) -> str:
         try:
-            return repr(self.get())
+            self.get()
+            return repr(self._snapshot)
         except LookupError:
             return self.fingerprint

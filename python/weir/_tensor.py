@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from weir import _native
-from weir._arrays import Array, Dtype, as_bytes, describe
+from weir._arrays import ELEMENTS, Array, Dtype, as_bytes, describe
 
 DLPACK_CPU = (1, 0)
 
@@ -33,7 +33,11 @@ class HostCopy:
         return view
 
     def to_dlpack(self) -> object:
-        return self.array.__dlpack__()
+        """By way of the runtime, since NumPy exports none of the types of `ml_dtypes`."""
+        array = self.array
+        return _native.Tensor.on_cpu(
+            ELEMENTS[array.dtype], array.shape, as_bytes(array)
+        ).to_dlpack()
 
 
 def _from_numpy(array: Array) -> "Tensor":
@@ -102,7 +106,7 @@ class Tensor:
     ) -> object:
         if dl_device not in (None, DLPACK_CPU):
             raise BufferError(f"found DLPack device {dl_device}, expected the host's {DLPACK_CPU}")
-        return self.numpy().__dlpack__() if copy else self._handle.to_dlpack()
+        return (HostCopy(self.numpy()) if copy else self._handle).to_dlpack()
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CPU
@@ -125,6 +129,7 @@ class Tensor:
     __contains__ = _as_numpy(operator.contains)
     __getitem__ = _as_numpy(operator.getitem)
     item = _as_numpy(np.ndarray.item)
+    tobytes = _as_numpy(np.ndarray.tobytes)
     tolist = _as_numpy(np.ndarray.tolist)
 
     def astype(self, dtype: DTypeLike) -> Array:

@@ -1,12 +1,13 @@
 """Weights as files, which is how the compiler and the runtime read them."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from weir import _arrays, _checkpoints, _trees
+from weir import _arrays, _checkpoints, _native, _trees
 from weir._checkpoints import Checkpoint
 from weir._scratch import HeldFile, store
 
@@ -39,19 +40,27 @@ class Weights:
         return [f"--weights={root}{root and '='}{each.path}" for root, each in self.bindings]
 
     @property
-    def has_roots(self) -> bool:
-        return any(root for root, _ in self.bindings)
+    def roots(self) -> list[str]:
+        return [root for root, _ in self.bindings]
 
     def with_roots(self, roots: Sequence[str]) -> "Weights":
         """The same checkpoints, each bound to all of these arguments."""
         return Weights(tuple((root, each) for root in roots for each in self._checkpoints))
 
-    def read(self, *, with_ties: bool = False) -> dict[str, _arrays.Array]:
+    def read(self) -> dict[str, _arrays.Array]:
         """Each tensor by its key, mapped from its file. Ties give a tensor further keys."""
         entries, metadata = _checkpoints.merge(each.read() for each in self._checkpoints)
         arrays = _checkpoints.to_arrays(entries)
         ties = {key: arrays[kept] for key, kept in metadata.items() if kept in arrays}
-        return ties | arrays if with_ties else arrays
+        return ties | arrays
+
+    def is_whole(self) -> bool:
+        """Whether every key can be read: none is in two files, or in a damaged or absent one."""
+        try:
+            keys = set().union(*(each.list_keys() for each in self._checkpoints))
+            return keys <= self.read().keys()
+        except _native.Error:
+            return False
 
     def write(self, destination: BinaryIO) -> None:
         """As one safetensors file."""
@@ -70,9 +79,9 @@ def from_files(weights: Any) -> Weights | None:
         return None
     bindings, opened = [], {}
     for name in map(os.fspath, names):
-        root, has_root, path = name.partition("=")
-        if not has_root or "/" in root or os.path.exists(name):
-            root, path = "", name
+        # A root has `=` or `/` only within brackets, as in `params['mlp/linear']`.
+        parts = re.fullmatch(r"((?:[^=/\[]|\[[^\]]*\])*)=(.*)", name, re.DOTALL)
+        root, path = parts.groups() if parts and not os.path.exists(name) else ("", name)
         if path not in opened:
             opened[path] = _checkpoints.open_checkpoint(path)
         bindings.append((root, opened[path]))

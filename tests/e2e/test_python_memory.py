@@ -1,5 +1,7 @@
 """What a module keeps between calls, and how calls share a memory limit."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,3 +61,41 @@ def test_modules_on_one_gpu_give_up_idle_memory_to_each_other(cuda_double):
             assert (model(x).numpy() == x + 1).all()
     """
     run_script(script)
+
+
+def test_threads_take_turns_under_a_memory_limit():
+    def function(x, y):
+        return lax.fori_loop(0, 10, lambda _, c: c * 0.5 + y[::-1], x).max()
+
+    x = np.ones(MIB, np.float32)
+    model = weir.compile(function, x, x, device="cpu:memory=17M")
+    with ThreadPoolExecutor(3) as pool:
+        found = set(pool.map(lambda _: float(model(x, x)), range(24)))
+    assert found == {float(function(x, x))}
+
+
+def test_result_that_was_passed_through_keeps_its_call_going():
+    x, trips = np.ones(2, np.float32), np.int32(50_000)
+    loop = weir.compile(lambda x, n: lax.fori_loop(0, n, lambda _, c: c + 1, x), x, trips)
+    same = weir.compile(jax.jit(lambda x: x, donate_argnums=0), x)
+    np.testing.assert_array_equal(same(same(same(loop(x, trips)))), x + trips)
+
+
+def test_large_module_is_mapped_and_outlives_its_file(tmp_path):
+    table = np.arange(6 * MIB, dtype=np.int32)
+    weir.compile(lambda i: jnp.asarray(table)[i], np.int32(0)).save(tmp_path / "m.weir")
+    script = """
+        import weir
+
+        def anonymous_kib():
+            with open("/proc/self/status") as file:
+                return next(int(line.split()[1]) for line in file if line.startswith("RssAnon"))
+
+        before = anonymous_kib()
+        model = weir.load("m.weir")
+        assert anonymous_kib() - before < 12 << 10
+        open("m.weir", "wb").close()
+        model.save("again.weir")
+        print(model(77), weir.load("again.weir")(78))
+    """
+    assert run_script(script, tmp_path) == "77 78\n"

@@ -32,7 +32,7 @@ USES = """
     str(a); f"{a}"; f"{a:.3f}"; f"{a:>4d}"; "%s" % (a,); "%d" % (a,); list(a); list(reversed(a))
     a[0]; a[..., None]; a[()]; a.item(); a.tolist(); a.astype(np.float16); a.ndim; a.size
     np.asarray(a); np.array(a, np.float64); np.array([a, a], complex); np.stack([a, a]); np.sum(a)
-    float(max(a, a)); jnp.ones(a.shape) == a; jnp.asarray(a)"""
+    float(max(a, a)); jnp.ones(a.shape) == a; jnp.asarray(a); a.tobytes()"""
 
 
 @pytest.fixture(scope="module")
@@ -67,3 +67,11 @@ def test_copy_outlives_a_donation_and_can_be_passed_on(increment, duplicate):
     assert increment(tensor) == increment(other) == 3
     assert other == np.from_dlpack(other) == other.wait().numpy() == 2
     assert not np.asarray(other).flags.writeable
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, np.bool])
+def test_copy_goes_through_dlpack_in_any_type(increment, dtype):
+    array = np.array([[0, 1, 2]]).astype(dtype)
+    tensor = increment.put(array)
+    for found in (jnp.from_dlpack(copy.copy(tensor)), jnp.from_dlpack(tensor, copy=True)):
+        np.testing.assert_array_equal(np.asarray(found), array, strict=True)

@@ -73,6 +73,16 @@ def test_exported_program_keeps_its_arguments_and_results(from_file, tmp_path):
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
 
 
+def test_untied_model_runs_from_a_file_of_tied_weights(tmp_path):
+    from safetensors.torch import save_model
+
+    model, x = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3)), torch.randn(2, 3)
+    model[1].weight = model[0].weight
+    save_model(model, file := str(tmp_path / "model.safetensors"))
+    model[1].weight = nn.Parameter(model[0].weight.detach().clone())
+    torch.testing.assert_close(torch.from_dlpack(weir.compile(model, x, weights=file)(x)), model(x))
+
+
 def test_module_without_weights_takes_strided_bfloat16():
     x = torch.randn(4, 3).bfloat16().T
     module = weir.compile(torch.nn.ReLU(), x)

@@ -216,3 +216,30 @@ def test_text_takes_registered_classes_by_their_names():
 
     module = weir.compile(weir.export(apply, Scaled(X, Y), STATE))
     assert_matches(module(Scaled(X, Y), STATE), apply(Scaled(X, Y), STATE))
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.float16), jnp.float16])
+def test_static_dtype_does_not_shift_the_keywords(dtype):
+    function = jax.jit(lambda dtype, ignored, p, q: (p - q).astype(dtype), static_argnums=0)
+    module = weir.compile(function, dtype, X, X, X)
+    assert_matches(module(q=Y, p=X, ignored=Y), function(dtype, Y, X, Y))
+
+
+def test_refuses_static_data_that_was_changed_in_place():
+    @dataclasses.dataclass(unsafe_hash=True)
+    class Options:
+        factor: int
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Scaled:
+        array: Any
+        options: Options = dataclasses.field(metadata={"static": True})
+
+    example = Scaled(X, Options(3))
+    module = weir.compile(lambda s: s.array * s.options.factor, example)
+    assert_matches(module(example), 3 * X)
+    example.options.factor = 10
+    with pytest.raises(TypeError, match=r"factor=10.* expected .*factor=3"):
+        module(example)
+    assert_matches(module(Scaled(Y, Options(3))), 3 * Y)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 
 import jax
 import numpy as np
@@ -65,6 +66,65 @@ def test_refuses_weights_that_two_arguments_match(kind):
         weir.compile(*program, weights=TEACHER)
     module = weir.compile(*program, weights={"teacher": TEACHER})
     assert_matches(module(STUDENT, X), distill(STUDENT, TEACHER, X))
+
+
+def test_text_refuses_a_file_that_two_arguments_match(tmp_path):
+    save_file(TEACHER, file := tmp_path / "w")
+    text = weir.export(distill, STUDENT, TEACHER, X)
+    with pytest.raises(ValueError, match=r"match both .* and teacher"):
+        weir.compile(text, weights=file)
+    module = weir.compile(text, weights=f"teacher={file}")
+    assert_matches(module(STUDENT, X), distill(STUDENT, TEACHER, X))
+
+
+def test_prefix_does_not_hide_which_argument_the_weights_are(tmp_path):
+    save_file({f"net.{key}": array for key, array in TEACHER.items()}, tmp_path / "w")
+    for weights, flags in [
+        (tmp_path / "w", ["--weights-prefix", "net."]),
+        ({"net": TEACHER}, ["--weights-prefix=net."]),
+    ]:
+        module = weir.compile(distill, STUDENT, TEACHER, X, weights=weights, flags=flags)
+        assert_matches(module(STUDENT, X), distill(STUDENT, TEACHER, X))
+
+
+def test_whole_names_bind_examples_and_other_arrays_alike():
+    def function(w, b, x):
+        return x @ w + b
+
+    weights = {"w": STUDENT["w"], "b": TEACHER["b"]}
+    module = weir.compile(function, STUDENT["w"], STUDENT["b"], X, weights=weights)
+    assert_matches(module(X), layer(weights, X))
+
+
+def test_export_has_no_values_to_tell_arguments_apart_by():
+    exported = jax.export.export(jax.jit(distill))(STUDENT, TEACHER, X)
+    with pytest.raises(ValueError, match="match both student and teacher"):
+        weir.compile(exported, weights=jax.tree.map(np.zeros_like, TEACHER))
+
+
+@pytest.mark.parametrize("shared", [2.0, np.zeros(3, np.float32)], ids=["number", "array"])
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_argument_that_shares_one_leaf_does_not_take_the_weights(shared, is_exported):
+    def function(extra, params, x):
+        return layer(params, x) - 3 * extra["b"]
+
+    examples = {"b": shared}, {"w": STUDENT["w"], "b": shared}, X
+    program = [function, *examples]
+    program = [jax.export.export(jax.jit(function))(*examples)] if is_exported else program
+    weights, extra = {"w": TEACHER["w"], "b": shared}, {"b": shared + 1}
+    assert_matches(weir.compile(*program, weights=weights)(extra, X), function(extra, weights, X))
+
+
+@pytest.mark.parametrize("key", ["params", "mlp/linear"])
+@pytest.mark.parametrize("from_file", [False, True])
+def test_call_gives_the_ignored_rest_of_an_argument(key, from_file, tmp_path):
+    save_file(TEACHER, file := tmp_path / "w")
+    weights = f"state['{key}']={file}" if from_file else TEACHER
+    state = {key: TEACHER, "step": X}
+    module = weir.compile(lambda state, x: layer(state[key], x), state, X, weights=weights)
+    module.save(tmp_path / "m.weir")
+    for each in (module, weir.load(tmp_path / "m.weir", weights=file)):
+        assert_matches(each({"step": X}, X), layer(TEACHER, X))
 
 
 def test_binds_part_of_an_argument():
@@ -203,6 +263,27 @@ def test_save_may_replace_its_own_files_but_not_put_both_in_one(compiled, tmp_pa
         compiled.to(weights=STUDENT).save(tmp_path / "absent/m.weir", weights=weights)
     assert_matches(weir.load(path, weights=weights)(X), layer(TEACHER, X))
     assert sorted(os.listdir(tmp_path)) == ["m.weir", "w"]
+
+
+@pytest.mark.parametrize("form", ["file", "index", "folder"])
+def test_save_refuses_to_write_weights_with_one_missing(compiled, form, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    weights = write_checkpoint(form, tmp_path, STUDENT)
+    damaged = tmp_path / ("all.safetensors" if form == "file" else "b.safetensors")
+    os.truncate(damaged, damaged.stat().st_size - 4)
+    with pytest.raises(weir.Error, match=f"{damaged.name}|'b' is missing"):
+        compiled.to(weights=weights).save("m.weir", weights="out")
+    assert not {"m.weir", "out"} & set(os.listdir())
+
+
+@pytest.mark.parametrize("form", ["file", "index", "folder"])
+def test_load_needs_no_temporary_folder(compiled, form, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    compiled.save("m.weir")
+    weights = write_checkpoint(form, tmp_path, STUDENT)
+    with monkeypatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+        assert_matches(weir.load("m.weir", weights=weights)(X), layer(STUDENT, X))
 
 
 def test_errors_name_the_original_files(compiled, tmp_path):
