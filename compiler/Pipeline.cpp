@@ -43,6 +43,7 @@ std::vector<PipelinePass> getPipeline(const PipelineOptions &options) {
       {"place-on-devices", fusion::placeOnDevices},
       {"hoist-to-globals", fusion::hoistToGlobals},
       {"form-dispatches", fusion::formDispatches},
+      {"remove-fusion-barriers", fusion::removeFusionBarriers},
       {"view-slices", fusion::viewSlices},
 
       // From dispatches to partitions.

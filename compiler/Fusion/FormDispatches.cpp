@@ -2,6 +2,8 @@
 // Expects: placed core ops, with weights and constants in globals.
 // Ensures: every computation is in a dispatch, which stands about where the
 // last of its ops stood, so that values live as briefly as the user had them.
+// One that reads more than it writes stands where its dominant op stood: the
+// update of a weight must not hold back the product that gives its gradient.
 
 #include "compiler/Fusion/Devices.h"
 #include "compiler/Fusion/Grouping.h"
@@ -185,31 +187,58 @@ DispatchOp createDispatch(const Group &group, const Contents &contents,
   return dispatch;
 }
 
-/// Moves each op after those that it uses, and otherwise keeps their order.
-void restoreDominance(Block &block) {
+/// The bytes of `values` that a call has to make room for.
+int64_t countTemporaryBytes(ValueRange values) {
+  int64_t bytes = 0;
+  for (Value value : values)
+    if (value.getDefiningOp() && !value.getDefiningOp<LoadOp>())
+      bytes += getSizeBytes(value.getType());
+  return bytes;
+}
+
+/// Moves each op after those that it uses, and otherwise keeps their order. An
+/// op in `early` keeps its place, and those that it uses move up instead.
+void restoreDominance(Block &block, const DenseSet<Operation *> &early) {
   auto ops =
       llvm::to_vector(llvm::make_pointer_range(block.without_terminator()));
-  DenseMap<Operation *, SmallVector<size_t, 2>> users;
-  SmallVector<size_t> waiting(ops.size());
-  std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
-  for (size_t i = 0; i < ops.size(); ++i) {
+  DenseMap<Operation *, size_t> positions;
+  for (Operation *op : ops)
+    positions.try_emplace(op, positions.size());
+  std::vector<SmallVector<size_t, 2>> producers(ops.size()), users(ops.size());
+  for (size_t i = 0; i < ops.size(); ++i)
     ops[i]->walk([&](Operation *nested) {
       for (Value operand : nested->getOperands())
         if (operand.getDefiningOp() && operand.getParentBlock() == &block) {
-          users[operand.getDefiningOp()].push_back(i);
-          ++waiting[i];
+          producers[i].push_back(positions.at(operand.getDefiningOp()));
+          users[producers[i].back()].push_back(i);
         }
     });
-    if (waiting[i] == 0)
-      ready.push(i);
+
+  auto deadlines = llvm::to_vector(llvm::seq(ops.size()));
+  for (size_t i = 0; i < ops.size(); ++i) {
+    SmallVector<size_t, 2> pending;
+    if (early.contains(ops[i]))
+      pending = producers[i];
+    while (!pending.empty())
+      if (size_t next = pending.pop_back_val(); deadlines[next] > i) {
+        deadlines[next] = i;
+        pending.append(producers[next]);
+      }
   }
+
+  using Entry = std::pair<size_t, size_t>; // A deadline and a position.
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> ready;
+  SmallVector<size_t> waiting;
+  for (size_t i = 0; i < ops.size(); ++i)
+    if (waiting.emplace_back(producers[i].size()) == 0)
+      ready.emplace(deadlines[i], i);
   while (!ready.empty()) {
-    Operation *op = ops[ready.top()];
+    size_t next = ready.top().second;
     ready.pop();
-    op->moveBefore(block.getTerminator());
-    for (size_t user : users.lookup(op))
+    ops[next]->moveBefore(block.getTerminator());
+    for (size_t user : users[next])
       if (--waiting[user] == 0)
-        ready.push(user);
+        ready.emplace(deadlines[user], user);
   }
 }
 
@@ -240,6 +269,7 @@ void formDispatchesIn(Region &body) {
     }
 
   SmallVector<std::pair<Value, Value>> replacements;
+  DenseSet<Operation *> early;
   for (auto &[group, contents] : plans) {
     SmallVector<Value> outputs;
     for (Operation *op : group->ops)
@@ -247,6 +277,13 @@ void formDispatchesIn(Region &body) {
         if (needed.contains(result) || !getTiedOperands(op).empty())
           outputs.push_back(result);
     DispatchOp dispatch = createDispatch(*group, contents, outputs);
+    auto dominant = llvm::find_if(group->ops, isDominant);
+    if (dominant != group->ops.end() && *dominant != group->ops.back() &&
+        countTemporaryBytes(contents.inputs.getArrayRef()) >
+            countTemporaryBytes(outputs)) {
+      dispatch->moveBefore(*dominant);
+      early.insert(dispatch);
+    }
     for (auto [output, result] :
          llvm::zip_equal(outputs, dispatch.getResults()))
       replacements.emplace_back(output, result);
@@ -256,7 +293,7 @@ void formDispatchesIn(Region &body) {
   for (Operation *op : llvm::reverse(computations))
     op->erase();
   for (Block *block : blocks)
-    restoreDominance(*block);
+    restoreDominance(*block, early);
 }
 
 } // namespace
@@ -264,10 +301,6 @@ void formDispatchesIn(Region &body) {
 LogicalResult formDispatches(ModuleOp module) {
   for (Operation &op : *module.getBody())
     formDispatchesIn(op.getRegion(0));
-  module.walk([](FusionBarrierOp barrier) {
-    barrier.replaceAllUsesWith(barrier.getSource());
-    barrier.erase();
-  });
   return success();
 }
 

@@ -29,7 +29,8 @@ def Fusion_LayoutAttr : AttrDef<Fusion_Dialect, "Layout"> {
 
     If `window` is not zero, the tensor holds a convolution's filters after
     Winograd's transform, which gives that size to the second and third
-    dimensions in `order`. Only a kernel that expects them may read it.
+    dimensions in `order`. Five of each filter's own taps follow its transform.
+    Only a kernel that expects all this may read it.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$order, "int64_t":$dim,
                         "int64_t":$block, "int64_t":$window);

@@ -131,7 +131,8 @@ Static Hoister::describe(OpResult result) const {
     info.repeatedOps += source.repeatedOps;
   }
   bool isCheap = isSource(op) || isFree(op) || isElementwise(op);
-  if (++info.repeatedOps > kMostRepeatedOps || !isCheap)
+  bool isLong = ++info.repeatedOps > kMostRepeatedOps;
+  if (!isCheap || (isLong && !isa<stablehlo::BroadcastInDimOp>(op)))
     info.repeatedOps = 0;
   if (isSource(op))
     info.sourceBytes = bytes;

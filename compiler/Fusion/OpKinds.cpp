@@ -66,6 +66,11 @@ bool isFree(Operation *op) {
   return isView(op) || isSplat(op) || isa<IotaOp, DynamicSliceOp>(op);
 }
 
+bool isTranscendental(Operation *op) {
+  return isa<ExpOp, Expm1Op, LogOp, Log1pOp, LogisticOp, TanhOp, PowOp, SineOp,
+             CosineOp, TanOp, Atan2Op, CbrtOp, chlo::ErfOp, chlo::ErfcOp>(op);
+}
+
 bool isDominant(Operation *op) {
   return isa<ReduceOp, ReduceWindowOp, DotGeneralOp, ConvolutionOp, SortOp,
              chlo::TopKOp, DynamicUpdateSliceOp, ScatterOp>(op);

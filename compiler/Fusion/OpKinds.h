@@ -38,6 +38,9 @@ TypedAttr getSplatElement(Value value);
 /// Whether computing `op` again costs less than reading its result from memory.
 bool isFree(Operation *op);
 
+/// Whether `op` is an elementwise op that takes dozens of instructions.
+bool isTranscendental(Operation *op);
+
 /// Whether `op` sets the loops of any dispatch that holds it.
 bool isDominant(Operation *op);
 

@@ -38,6 +38,9 @@ mlir::LogicalResult hoistToGlobals(mlir::ModuleOp module);
 /// loads, empty tensors, transfers, barriers and control flow.
 mlir::LogicalResult formDispatches(mlir::ModuleOp module);
 
+/// Replaces each fusion barrier by its operand.
+mlir::LogicalResult removeFusionBarriers(mlir::ModuleOp module);
+
 /// Gives a dispatch a view in place of an input that it only slices.
 mlir::LogicalResult viewSlices(mlir::ModuleOp module);
 

@@ -1,6 +1,7 @@
 //===- SimplifyViews.cpp - Shorten chains of views ------------------------===//
 
 #include "compiler/Fusion/Patterns.h"
+#include "compiler/Import/Dialects/Shapes.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 namespace weir::fusion {
@@ -71,6 +72,63 @@ LogicalResult mergeSlices(SliceOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Whether `op`, or a short chain of elementwise ops that only it reads, is
+/// transcendental.
+bool holdsTranscendental(Operation *op, int64_t depth = 8) {
+  return op && depth > 0 && isElementwise(op) &&
+         (isTranscendental(op) ||
+          llvm::any_of(op->getOperands(), [&](Value operand) {
+            return operand.hasOneUse() &&
+                   holdsTranscendental(operand.getDefiningOp(), depth - 1);
+          }));
+}
+
+/// `concatenate(f(a), f(b))` is `f(concatenate(a, b))`, whose kernel holds the
+/// long code of a transcendental `f` only once. The parts may be reshaped.
+LogicalResult computeAfterConcatenation(ConcatenateOp op,
+                                        PatternRewriter &rewriter) {
+  // With fewer parts, `f` is better fused with what makes each of them.
+  constexpr size_t kFewestParts = 16;
+  if (op.getInputs().size() < kFewestParts)
+    return failure();
+  SmallVector<Operation *> producers;
+  for (Value part : op.getInputs()) {
+    Operation *producer = part.getDefiningOp();
+    if (isa_and_present<ReshapeOp, BroadcastInDimOp>(producer) &&
+        countElements(producer->getOperand(0)) == countElements(part) &&
+        (isa<ReshapeOp>(producer) ||
+         llvm::is_sorted(
+             cast<BroadcastInDimOp>(producer).getBroadcastDimensions())))
+      producer = producer->getOperand(0).getDefiningOp();
+    if (!holdsTranscendental(producer) || !producer->hasOneUse())
+      return failure();
+    Operation *first = producers.empty() ? producer : producers.front();
+    if (producer->getName() != first->getName() ||
+        producer->getAttrDictionary() != first->getAttrDictionary() ||
+        elementTypeOf(producer->getOperand(0)) !=
+            elementTypeOf(first->getOperand(0)))
+      return failure();
+    producers.push_back(producer);
+  }
+
+  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
+  SmallVector<Value> operands;
+  for (unsigned index : llvm::seq(producers.front()->getNumOperands())) {
+    SmallVector<Value> parts;
+    for (auto [producer, part] : llvm::zip_equal(producers, op.getInputs())) {
+      Value source = producer->getOperand(index);
+      parts.push_back(
+          ReshapeOp::create(b, typeOf(source).clone(shapeOf(part)), source));
+    }
+    operands.push_back(ConcatenateOp::create(b, parts, op.getDimension()));
+  }
+  Operation *whole = b.clone(*producers.front());
+  whole->setOperands(operands);
+  whole->getResult(0).setType(op.getType());
+  rewriter.replaceOp(op, whole);
+  return success();
+}
+
 /// A kernel has a branch for each operand of a concatenation. Grouping can
 /// share a tree of short concatenations among several kernels.
 LogicalResult splitConcatenation(ConcatenateOp op, PatternRewriter &rewriter) {
@@ -136,6 +194,7 @@ void addViewPatterns(RewritePatternSet &patterns) {
   patterns.add(mergeReshapes)
       .add(mergeTransposes)
       .add(mergeSlices)
+      .add(computeAfterConcatenation, /*benefit=*/2)
       .add(splitConcatenation)
       .add(mergeBroadcasts)
       .add(foldTransposedBroadcast)

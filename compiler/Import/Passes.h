@@ -8,6 +8,9 @@
 
 namespace weir::importer {
 
+/// On a fusion barrier: equal for those made from one optimization barrier.
+inline constexpr llvm::StringLiteral kSiblingsAttr = "weir.siblings";
+
 /// Rewrites ops outside the core, and rare forms of core ops, into core ops.
 mlir::LogicalResult decompose(mlir::ModuleOp module);
 

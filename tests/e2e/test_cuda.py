@@ -10,6 +10,7 @@ from functools import cache
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 from tests.e2e.cases import kernels, streams, tensor_cores
 from tests.e2e.cases.case import Case, export
@@ -97,16 +98,17 @@ def test_streams_across_gpus_and_drivers(weir, cuda_double, name):
 
 
 def test_kernel_with_many_operands_asks_for_a_newer_ptx(weir, cuda_double):
-    names, one, whole = [f"%x{i}" for i in range(520)], "tensor<1xi32>", "tensor<520xi32>"
-    module = weir.compile(f"""
-        func.func @main({", ".join(f"{name}: {one}" for name in names)}) -> {whole} {{
-          %all = stablehlo.concatenate {", ".join(names)}, dim = 0
-              : ({", ".join([one] * 520)}) -> {whole}
-          return %all : {whole}
-        }}""")
+    """Each step has two inputs and a result."""
+
+    def choose(conditions, values):
+        steps = [values[0]]
+        for condition, value in zip(conditions, values[1:], strict=True):
+            steps.append(lax.select(condition, value, steps[-1]))
+        return steps[1:]
+
+    values = np.arange(181 * 3, dtype=np.int32).reshape(181, 3)
+    module = weir.check(Case(choose, (list(values[1:] % 7 == 0), list(values))))
     assert extract_ptx(module).read_text().startswith(".version 8.1")
-    values = np.arange(520, dtype=np.int32)
-    assert_close(module.run(*values[:, None]), [values])
 
 
 @needs_ptxas

@@ -181,6 +181,17 @@ def test_stack_of_products_puts_each_product_in_the_kernel_that_places_it(weir):
     assert sum(part["dispatches"] for part in module.plan()["partitions"]) < 40
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_stack_of_sines_holds_the_code_of_few(weir, axis):
+    def waves(xp, x):
+        return [xp.stack([xp.sin(x * i) * i for i in range(2, 402)], axis)]
+
+    x = np.arange(7, dtype=np.float32)
+    module = compile_under_caps(weir, export(lambda x: waves(jnp, x), x))
+    assert_close(module.run(x), waves(np, x), rtol=1e-5)
+    assert module.path.stat().st_size < 150_000  # One sine takes over 1,000 bytes.
+
+
 def branches(count):
     """Each adds `step` if `choice` is 1. The states are summed at the end, so all stay live."""
     lines = [

@@ -1,5 +1,7 @@
 """What is computed at load and kept, and what a call computes again to save memory."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from tests.e2e.cases.case import Case
 from tests.e2e.cases.sharded import Sharded, make_mesh
+from tests.e2e.python_package import weir as package
 
 MIB = 1 << 20
 
@@ -99,20 +102,45 @@ LAYERS = {
 }
 
 
-def training_case(rng, layer):
+def training_case(rng, layer, update=lambda weights, gradients: gradients):
     def loss(weights, x):
         for up, down in weights:
             x = layer(x, up, down)
         return (x * x).mean()
 
     weights = [(rng.matrix(32, 512), rng.matrix(512, 32)) for _ in range(12)]
-    return Case(jax.value_and_grad(loss), (weights, rng.normal(1024, 32)), rtol=1e-4, atol=1e-4)
+
+    def step(weights, x):
+        return update(weights, jax.grad(loss)(weights, x))
+
+    return Case(step, (weights, rng.normal(1024, 32)), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_checkpoints_free_the_activations(weir, rng, name):
     module = weir.check(training_case(rng, jax.checkpoint(LAYERS[name])))
     assert peak_bytes(module) < 15 * MIB  # Each layer's activations take 2.
+
+
+@pytest.mark.parametrize("donate", [(), (0,)])
+def test_updates_of_the_weights_do_not_keep_the_activations(weir, rng, donate):
+    def update(weights, gradients):
+        rate = 0.1 / (1 + jnp.tanh(weights[0][0][0, 0]))  # Comes after the backward pass.
+        return jax.tree.map(lambda w, g: w - rate * g, weights, gradients)
+
+    case = training_case(rng, jax.checkpoint(LAYERS["products"]), update)
+    assert peak_bytes(weir.check(replace(case, donate=donate))) < 15 * MIB
+
+
+def test_a_stage_does_not_recompute_before_its_cotangent_comes_back(weir, rng):
+    def loss(weights, x):
+        for up, down in weights:
+            x = jax.checkpoint(LAYERS["products"])(x, up, down)
+        return (package.transfer(x, 1) ** 2).mean()
+
+    weights = [(rng.matrix(32, 512), rng.matrix(512, 32)) for _ in range(12)]
+    case = Case(jax.grad(loss), (weights, rng.normal(1024, 32)), rtol=1e-4, atol=1e-4)
+    assert peak_bytes(weir.check(case)) < 15 * MIB
 
 
 @pytest.mark.parametrize("weights", [P(), P("data")], ids=["replicated", "sharded"])

@@ -15,11 +15,6 @@ constexpr int64_t kLongestKeptRow = 1 << 17;
 /// several rows before the next, for as many as stay in the nearest cache.
 constexpr int64_t kGroupRows = 16, kGroupElements = 2048;
 
-bool isCostly(Operation *op) {
-  return isa<ExpOp, Expm1Op, LogOp, Log1pOp, LogisticOp, TanhOp, PowOp, SineOp,
-             CosineOp, chlo::ErfOp, chlo::ErfcOp>(op);
-}
-
 /// The costly values that several passes need, and so are worth keeping.
 DenseSet<Value> findKeptValues(const RowProgram &program) {
   DenseSet<Value> kept;
@@ -44,7 +39,7 @@ DenseSet<Value> findKeptValues(const RowProgram &program) {
       need(op->getOperands(), op);
     } else if (found != passOf.end() &&
                (fusion::isElementwise(op) || isa<ReshapeOp>(op))) {
-      bool keeps = !found->second && isCostly(op);
+      bool keeps = !found->second && fusion::isTranscendental(op);
       if (keeps)
         kept.insert(op->getResult(0));
       need(op->getOperands(), keeps ? op : found->second);

@@ -2,6 +2,7 @@
 
 #include "compiler/Import/Decompose/Rewrites.h"
 
+#include "compiler/Import/Passes.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace weir::importer {
@@ -149,24 +150,29 @@ static Replacement unifyFactors(ImplicitLocOpBuilder &b, Operation *op) {
   return Expr(b, count) != 0;
 }
 
-static Value addFusionBarrier(ImplicitLocOpBuilder &b, Value value) {
+static Value addFusionBarrier(ImplicitLocOpBuilder &b, Value value,
+                              Attribute siblings) {
   auto tuple = dyn_cast<TupleType>(value.getType());
-  if (!tuple)
-    return FusionBarrierOp::create(b, value);
+  if (!tuple) {
+    auto barrier = FusionBarrierOp::create(b, value);
+    barrier->setAttr(kSiblingsAttr, siblings);
+    return barrier;
+  }
   SmallVector<Value> elements;
   for (auto [i, type] : llvm::enumerate(tuple.getTypes()))
-    elements.push_back(
-        addFusionBarrier(b, GetTupleElementOp::create(b, type, value, i)));
+    elements.push_back(addFusionBarrier(
+        b, GetTupleElementOp::create(b, type, value, i), siblings));
   return TupleOp::create(b, tuple, elements);
 }
 
 /// Nothing goes through memory in a scalar body, so there it only rounds.
 static Replacement lowerOptimizationBarrier(ImplicitLocOpBuilder &b,
                                             OptimizationBarrierOp op) {
+  auto siblings = DistinctAttr::create(b.getUnitAttr());
   SmallVector<Value> results;
   for (Value input : op.getInputs())
     if (!isInScalarBody(op))
-      results.push_back(addFusionBarrier(b, input));
+      results.push_back(addFusionBarrier(b, input, siblings));
     else if (isa<RankedTensorType>(input.getType()))
       results.push_back(ConvertOp::create(b, input, elementTypeOf(input)));
     else
