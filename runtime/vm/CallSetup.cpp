@@ -114,6 +114,9 @@ void Call::trackInterest(std::span<Tensor *const> inputs,
       inInputs = std::make_shared<std::vector<Interest>>();
     inInputs->push_back(input->interest);
   }
+  // Only a loop, here or in a call that makes an input, asks about interest.
+  if (!inInputs && !program.hasLoop)
+    return;
   frame->inputInterests = inInputs;
   if (frame->instance->devices().communicator())
     frame->remoteInterest = inInputs;

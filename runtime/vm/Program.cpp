@@ -124,6 +124,17 @@ std::vector<uint32_t> findPartitionEnds(const schema::Function &function) {
   return ends;
 }
 
+bool jumpsBack(const schema::Function &function) {
+  for (uint32_t pc = 0; const schema::Instruction *step : *function.code()) {
+    if ((step->opcode() == Opcode::Jump ||
+         step->opcode() == Opcode::JumpIfEqual) &&
+        step->b() <= pc)
+      return true;
+    ++pc;
+  }
+  return false;
+}
+
 void addSettlements(Program &program) {
   std::vector<uint32_t> ends = findPartitionEnds(*program.function);
   for (uint32_t index = 0; index < program.outputs.size(); ++index) {
@@ -146,6 +157,7 @@ Result<Program> Program::create(const Module &module, uint32_t index,
   program.function = metadata.functions()->Get(index);
   program.index = index;
   program.laneCount = countLanes(metadata);
+  program.hasLoop = jumpsBack(*program.function);
   addPorts(metadata, program);
   addSettlements(program);
 

@@ -61,6 +61,7 @@ struct Program {
   /// The function's, in its module.
   uint32_t index = 0;
   uint32_t laneCount = 1, slotsPerLane = 0, firstGlobalSlot = 0;
+  bool hasLoop = false;
   std::vector<Port> inputs, outputs;
   /// For each logical device.
   std::vector<Arena> arenas;
