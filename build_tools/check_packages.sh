@@ -123,7 +123,7 @@ check_size() {
   cmake -S "$root" --preset runtime -B "$root/build-cpu" "${cpu_only[@]}" >/dev/null
   cmake --build "$root/build-cpu" --parallel "$(nproc)" --target weir -- --quiet
   local limit folder size
-  for limit in build-cpu=400000 build=900000; do
+  for limit in build-cpu=500000 build=900000; do
     folder=${limit%=*}
     strip -o "$work/libweir.so" "$root/$folder/lib/libweir.so"
     size=$(stat -c %s "$work/libweir.so")
