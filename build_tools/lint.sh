@@ -28,13 +28,15 @@ list_changed_sources() {
     done | sort -u
 }
 
-# The header's own source, or else the first that the build saw include it.
+# The header's own source, or else the first that includes it, perhaps through other headers.
 find_includer() {
+  local found include="#include [<\"]${1#runtime/include/}[>\"]"
   [[ -f ${1%.*}.cpp ]] && echo "${1%.*}.cpp" && return
-  ninja -C build -t deps | awk -v root="$root/" -v header="$root/$1" '
-    /^[^ ]/ { getline; source = $1 }
-    !found && $1 == header && index(source, root "build/") != 1 {
-      found = 1; print substr(source, length(root) + 1) }'
+  if found=$(git grep --untracked -lE "$include" -- '*.c' '*.cpp'); then
+    echo "${found%%$'\n'*}"
+  elif found=$(git grep --untracked -lE "$include" -- '*.h' '*.hpp'); then
+    find_includer "${found%%$'\n'*}"
+  fi
 }
 
 # lint PATTERN COMMAND...: runs the command on the files whose names match, if any do.
