@@ -17,8 +17,8 @@ from safetensors.numpy import save
 
 from tests.e2e.cases import programs, sharded
 from tests.e2e.cases.case import Random, configure_jax
-from tests.e2e.random_programs import WEIGHTS, generate
-from tests.e2e.tools import DEFAULT_BIN, ROOT, Weir
+from tests.e2e.support.random_programs import WEIGHTS, generate
+from tests.e2e.support.tools import DEFAULT_BIN, ROOT, Weir
 
 BUILD = ROOT / "build-fuzz"
 # MLIR's headers poison memory that its library, built without the sanitizer, goes on to use.

@@ -29,5 +29,5 @@ fi
 # The tests skip themselves where one of these is missing, which here is a failure.
 PYTHONPATH=build/python "$prefix/bin/python" -c 'import torch, torchax, weir'
 "$prefix/bin/python" -m pytest --quiet --numprocesses "$(nproc)" --dist worksteal \
-  tests/e2e/test_python_torch.py \
-  "tests/e2e/test_gpu_check.py::test_times_a_peer_beside_weir[torch-PyTorch]" "$@"
+  tests/e2e/python/test_python_torch.py \
+  "tests/e2e/project/test_gpu_check.py::test_times_a_peer_beside_weir[torch-PyTorch]" "$@"

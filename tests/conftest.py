@@ -10,8 +10,8 @@ import jax
 import pytest
 
 from tests.e2e.cases.case import Random, configure_jax
-from tests.e2e.sdk import Sdk
-from tests.e2e.tools import DEFAULT_BIN, Weir
+from tests.e2e.support.sdk import Sdk
+from tests.e2e.support.tools import DEFAULT_BIN, Weir
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

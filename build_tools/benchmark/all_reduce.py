@@ -10,7 +10,7 @@ from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from build_tools.benchmark import harness
-from tests.e2e.processes import TRANSPORTS, mpirun
+from tests.e2e.support.processes import TRANSPORTS, mpirun
 
 ELEMENTS = 16 << 20
 

@@ -12,7 +12,7 @@ from build_tools.benchmark import chart, harness, iree_runner, limits, onnx_runn
 from build_tools.benchmark.report import WEIR, Footprint, Result
 from build_tools.benchmark.runners import Runner, WeirRunner, XlaRunner
 from build_tools.benchmark.workload import Workload
-from tests.e2e.tools import Weir
+from tests.e2e.support.tools import Weir
 
 ALSO_WITH_BF16 = "gpt2_decode"
 # Beside smaller weights, the process's own few megabytes would decide the ratio.

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from build_tools.benchmark import harness
-from tests.e2e.random_programs import WEIGHTS, Block, generate
-from tests.e2e.tools import DEFAULT_BIN, Weir
+from tests.e2e.support.random_programs import WEIGHTS, Block, generate
+from tests.e2e.support.tools import DEFAULT_BIN, Weir
 
 DEVICES = 4
 SIZES = (2_000, 20_000)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.e2e.cases.case import configure_jax
-from tests.e2e.tools import DEFAULT_BIN, ROOT, Weir
+from tests.e2e.support.tools import DEFAULT_BIN, ROOT, Weir
 
 CORES = len(os.sched_getaffinity(0))
 DEFAULT_CACHE = ROOT / ".cache" / "benchmark"

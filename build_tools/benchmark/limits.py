@@ -11,7 +11,7 @@ from jax.extend.mlir import ir
 from jax.interpreters.mlir import make_ir_context
 
 from build_tools.benchmark.workload import Workload
-from tests.e2e.tools import Weir
+from tests.e2e.support.tools import Weir
 
 PARTIAL_READS = {"stablehlo.gather", "stablehlo.slice", "stablehlo.dynamic_slice"}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from build_tools.benchmark import harness, workload
 from tests.e2e.cases import models
-from tests.e2e.tools import DEFAULT_BIN, Weir
+from tests.e2e.support.tools import DEFAULT_BIN, Weir
 
 ARENA = re.compile(r"arena0: (\d+) bytes, (\d+) live at once")
 

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from build_tools.benchmark.workload import Workload, compile_with_xla
-from tests.e2e.tools import Weir, assert_close
+from tests.e2e.support.tools import Weir, assert_close
 
 MIN_CALLS = 3
 # Long enough for a peer's spinning workers to go to sleep, and leave the cores to the next runner.

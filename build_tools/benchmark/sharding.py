@@ -14,7 +14,7 @@ from build_tools.benchmark import harness, workload
 from build_tools.benchmark.runners import WeirRunner
 from tests.e2e.cases import models
 from tests.e2e.cases.case import export
-from tests.e2e.tools import Weir
+from tests.e2e.support.tools import Weir
 
 DEVICE = "cpu:threads=1"
 # Each model, the axis of its mesh, and its rules.

@@ -10,7 +10,7 @@ from build_tools.benchmark import harness, iree_runner, limits, report, workload
 from build_tools.benchmark.report import WEIR, Result
 from build_tools.benchmark.runners import Runner, WeirRunner
 from build_tools.benchmark.workload import Workload
-from tests.e2e.tools import Weir
+from tests.e2e.support.tools import Weir
 
 IREE = "IREE"
 

@@ -20,7 +20,7 @@ from safetensors.numpy import load_file
 from build_tools.benchmark import harness
 from tests.e2e.cases import models
 from tests.e2e.cases.case import ExportedCase, Suite
-from tests.e2e.tools import load_array
+from tests.e2e.support.tools import load_array
 
 WEIGHT_NAME = re.compile(r"params\['(.+)'\]")
 

@@ -25,7 +25,7 @@ from build_tools.gpu import archive
 from build_tools.gpu.cases import CASES, LARGE_CASES, build_large
 from build_tools.gpu.timings import TIMINGS, Timing
 from tests.e2e.cases.case import Case, ExportedCase, configure_jax
-from tests.e2e.tools import ROOT, Weir
+from tests.e2e.support.tools import ROOT, Weir
 
 PROGRAMS = ["bin/weir-run", "bin/weir-topology", "tests/weir-cuda-test", "tests/weir-vulkan-test"]
 TEST_KERNELS = ["tests/cuda/device/*.ptx", "tests/runtime/hal/vulkan/Kernels.spv"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.compatibility.programs import PROGRAMS, build
 from tests.e2e.cases.case import configure_jax
-from tests.e2e.tools import DEFAULT_BIN, ROOT, Weir
+from tests.e2e.support.tools import DEFAULT_BIN, ROOT, Weir
 
 SCHEMA = ROOT / "runtime" / "schema" / "Module.fbs"
 HEADER = ROOT / "runtime" / "include" / "weir" / "weir.h"

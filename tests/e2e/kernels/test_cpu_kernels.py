@@ -1,0 +1,201 @@
+"""The CPU's special forms of products and convolutions fire on their patterns, and are right."""
+
+import re
+import subprocess
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from tests.e2e.cases.case import Case
+from tests.e2e.programs.test_cases import HOST_HAS_AVX512
+
+CPUS = ["native", "x86-64-v3"] if HOST_HAS_AVX512 else ["native"]
+CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
+
+
+def check(weir, case):
+    """Checks the case at each vector width, and returns its dispatches as text."""
+    exported = case.export()
+    for cpu in CPUS:
+        weir.check(exported, "--cpu", cpu)
+    return weir.compile(
+        exported.text, "--emit", "kernels", weights=exported.weights
+    ).path.read_text()
+
+
+def count_dispatches(text):
+    return text[text.index("func.func") :].count("fusion.dispatch")
+
+
+def attend(q, k, v, adjust=lambda scores: scores):
+    return jax.nn.softmax(adjust(q @ k.swapaxes(-1, -2) * 0.25)) @ v
+
+
+def ignore_hidden_rows(q, k, v):
+    """As PyTorch does it: a row with no visible key gives zeros, and not NaN."""
+    visible = jnp.tri(q.shape[-2], k.shape[-2], -2, dtype=bool)
+    scores = jnp.where(visible, q @ k.swapaxes(-1, -2) * 0.25, -jnp.inf)
+    return jnp.where((scores != -jnp.inf).any(-1, keepdims=True), jax.nn.softmax(scores), 0) @ v
+
+
+ATTENTIONS = {
+    "plain": (attend, 37, 53),
+    "one_query": (attend, 1, 70),
+    "several_blocks": (attend, 150, 1100),
+    "capped_and_biased": (
+        partial(attend, adjust=lambda s: 5 * jnp.tanh(s / 5) - 0.1 * jnp.arange(48)),
+        20,
+        48,
+    ),
+    "hidden_rows": (ignore_hidden_rows, 33, 33),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention_is_one_dispatch(weir, rng, name):
+    function, queries, keys = ATTENTIONS[name]
+    inputs = (rng.normal(2, 3, queries, 24), rng.normal(2, 3, keys, 24), rng.normal(2, 3, keys, 20))
+    assert count_dispatches(check(weir, Case(function, inputs))) == 1
+
+
+def test_attention_with_shared_keys_is_fused(weir, rng):
+    function = partial(jax.nn.dot_product_attention, is_causal=True)
+    inputs = (rng.normal(2, 40, 6, 16), rng.normal(2, 40, 2, 16), rng.normal(2, 40, 2, 16))
+    assert count_dispatches(check(weir, Case(function, inputs))) == 2  # And a transpose.
+
+
+def test_what_only_resembles_attention_is_right(weir, rng):
+    def resemblances(q, k, v):
+        wanted = jax.nn.softmax(q @ k.T)
+        return (
+            (wanted, wanted @ v),
+            jax.nn.softmax(k @ q.T, axis=0) @ v,
+            jax.nn.softmax(q @ v.T).T @ k,
+            jax.nn.softmax(v @ k.T)[:, ::-1] @ q,
+        )
+
+    check(weir, Case(resemblances, tuple(rng.normal(32, 16, scale=0.5) for _ in range(3))))
+
+
+@pytest.mark.parametrize(
+    ("shape", "features", "padding", "window"),
+    [
+        ((2, 22, 19, 40), 72, "SAME", 6),
+        ((1, 31, 30, 33), 50, "VALID", 6),
+        ((1, 7, 7, 64), 32, ((2, 0), (0, 2)), 4),
+    ],
+)
+def test_winograd_convolution(weir, rng, shape, features, padding, window):
+    def layer(params, x):
+        y = lax.conv_general_dilated(x, params["w"], (1, 1), padding, None, None, CHANNELS_LAST)
+        return y, jax.nn.relu(y + params["b"])
+
+    w = rng.normal(3, 3, shape[-1], features, scale=(9 * shape[-1]) ** -0.5)
+    text = check(weir, Case(layer, (rng.normal(*shape),), {"w": w, "b": rng.normal(features)}))
+    assert f", {window}>>" in text
+
+
+def test_filters_that_have_another_use_are_not_transformed(weir, rng):
+    def layer(params, x):
+        convolve = partial(lax.conv_general_dilated, dimension_numbers=CHANNELS_LAST)
+        return [convolve(x, params["w"], (stride, stride), "SAME") for stride in (1, 2)]
+
+    params = {"w": rng.normal(3, 3, 32, 32, scale=0.06)}
+    assert ", 6>>" not in check(weir, Case(layer, (rng.normal(1, 24, 24, 32),), params))
+
+
+def test_a_network_of_planes_runs_with_channels_last(weir, rng):
+    def network(params, x):
+        def convolve(x, name, stride=1, groups=1):
+            y = lax.conv_general_dilated(
+                x, params[name], (stride, stride), "SAME", feature_group_count=groups
+            )
+            return jnp.tanh(y + params["bias"][:, None, None])
+
+        x = convolve(x, "stem")
+        x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 3, 2), (1, 1, 2, 1), "SAME")
+        y = convolve(jnp.pad(x, ((0, 0), (0, 0), (1, 0), (0, 2))), "depthwise", groups=20)
+        y = jnp.concatenate([x, y[:, :, 1:, :-2]], 1)
+        return convolve(y, "pointwise", stride=2).mean((2, 3))
+
+    params = {
+        "stem": rng.normal(20, 3, 3, 3, scale=0.2),
+        "depthwise": rng.normal(20, 1, 3, 3, scale=0.3),
+        "pointwise": rng.normal(20, 40, 1, 1, scale=0.2),
+        "bias": rng.normal(20),
+    }
+    text = check(weir, Case(network, (rng.normal(2, 3, 17, 13),), params))
+    assert "tensor<2x9x13x40xf32>" in text
+    assert "tensor<2x40x9x13xf32>" not in text
+
+
+def test_transposed_convolutions_skip_their_zeros(weir, rng):
+    def upsample(x, w):
+        return [
+            lax.conv_transpose(x, w, (2, 2), "SAME"),
+            lax.conv_transpose(x, w[:2], (3, 1), "VALID"),
+            lax.conv_general_dilated(x, w, (1, 1), ((-1, 3), (0, -2)), (2, 4), None, CHANNELS_LAST),
+        ]
+
+    text = check(weir, Case(upsample, (rng.normal(2, 5, 6, 7), rng.normal(4, 3, 7, 9))))
+    assert "(tensor<2x5x6x7xf32>, tensor<f32>)" not in text  # Nothing pads the input.
+
+
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
+def test_a_few_rows_times_a_transposed_matrix(weir, rng, dtype):
+    def products(x, a):
+        wide = a.astype(np.float32)
+        return wide @ x[0], x @ wide.T, x[:, :16] @ wide[:5, :16].T
+
+    x, a = rng.integers(3, 83, low=-9, high=9), rng.integers(70, 83, low=-9, high=9)
+    check(weir, Case(products, (x.astype(np.float32), a.astype(dtype)), rtol=0, atol=0))
+
+
+def innermost_loops(assembly):
+    """The instructions of each loop that has no other jump in it."""
+    code = [(int(at, 16), text) for at, text in re.findall(r"^ +(\w+):\s+(.*)", assembly, re.M)]
+    for end, text in code:
+        if jump := re.match(r"j\w+\s+0x(\w+)", text):
+            body = [text for at, text in code if int(jump[1], 16) <= at < end]
+            if not any(text.startswith("j") for text in body):
+                yield body
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "znver3", "x86-64-v4"])
+@pytest.mark.parametrize("activation", [jax.nn.gelu, jax.nn.silu, jnp.tanh])
+def test_consumers_leave_the_registers_to_a_product(weir, rng, activation, cpu):
+    def layer(params, x):
+        return activation(x @ params["w"] + params["b"])
+
+    params = {"w": rng.matrix(768, 384), "b": rng.normal(384)}
+    case = Case(layer, (rng.normal(120, 768),), params).export()
+    module, folder = weir.compile(case.text, "--cpu", cpu, weights=params), weir.new_folder()
+    weir.call("weir-inspect", module.path, "--extract", folder)
+    command = ["llvm-objdump-22", "--disassemble", "--no-show-raw-insn", folder / "cpu.so"]
+    loops = map("\n".join, innermost_loops(subprocess.check_output(command, text=True)))
+    (product,) = [loop for loop in loops if "prefetch" in loop and "vfmadd" in loop]
+    assert "%rsp" not in product
+
+
+TRANSPOSES = {
+    "alone": (lambda x: x.T, (131, 70)),
+    "with_itself": (lambda x: (x + x.T, x * x.T), (83, 83)),
+    "channels_first": (lambda x: jnp.tanh(x.transpose(0, 3, 1, 2)) + 1, (2, 3, 17, 65)),
+    "between_views": (lambda x: (x[1:, ::-1] * 2).T.reshape(-1) - 1, (40, 128)),
+    "narrow": (lambda x: x.astype(jnp.bfloat16).T.astype(jnp.float32) > 0, (33, 129)),
+    "also_sliced": (lambda x: (lambda t: t[1:] - t[:-1])(x.T), (64, 65)),
+}
+
+
+@pytest.mark.parametrize(("function", "shape"), TRANSPOSES.values(), ids=TRANSPOSES)
+def test_transposes_in_squares(weir, rng, function, shape):
+    check(weir, Case(function, (rng.normal(*shape),)))
+
+
+@pytest.mark.parametrize("shape", [(7, 128), (1500, 203)])
+def test_wide_reductions_down_columns(weir, rng, shape):
+    check(weir, Case(lambda x: ((x * x).mean(0), x.argmax(0)), (rng.normal(*shape),)))

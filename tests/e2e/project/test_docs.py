@@ -1,0 +1,88 @@
+"""The manual's links lead somewhere, and its commands and snippets work.
+
+A page's blocks run in order, in one folder, against an installed Weir. Python blocks share their
+variables. A C++ block is saved under the name in its first line. A block is left out if the line
+before it is `<!-- not run: REASON -->`, or if it calls the tree's own scripts, which CI and
+test_samples.py run, or weir-opt, which is not installed. Even then,
+the options that it gives to Weir's tools must exist.
+"""
+
+import re
+import shutil
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.e2e.cases.case import Random, export
+from tests.e2e.support.tools import ROOT
+
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, *sorted(ROOT.glob("samples/*/README.md"))]
+RUN = {"README.md", "devices.md", "embedding.md", "python.md", "tools.md"}
+BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)\n((?s:.*?))^```$", re.M)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text()))
+    links = re.findall(r"\]\(([^)#:]+)[)#]", prose)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_options_exist(weir, page):
+    scripts = [code for _, language, code in BLOCK.findall(page.read_text()) if language == "sh"]
+    text = "".join(scripts).replace("\\\n", " ")
+    for tool, words in re.findall(r"\b(weir-(?:compile|run|inspect|topology)) ([^|&#\n]*)", text):
+        known = re.findall(r"--[\w-]+", weir.call(tool, "--help"))
+        assert set(re.findall(r" (--[\w-]+)", f" {words}")) <= set(known), f"{tool} {words}"
+
+
+def half(params, x, key):
+    return jnp.tanh(x @ params[key])
+
+
+def model(params, x):
+    return half(params, half(params, x, "first"), "second")
+
+
+def set_scene(page, folder):
+    """Writes the files that a page takes for granted, and gives such variables."""
+    if page.name == "embedding.md":
+        shutil.copytree(ROOT / "samples" / "embed", folder, dirs_exist_ok=True)
+    if page.name in ("embedding.md", "python.md"):
+        return {}
+    rng = Random()
+    params, x = {"first": rng.matrix(8, 8), "second": rng.matrix(8, 8)}, rng.matrix(4, 8)
+    for file in ("model.mlir", "a.mlir", "b.mlir"):
+        (folder / file).write_text(export(model, params, x))
+    safetensors.numpy.save_file(params, folder / "model.safetensors")
+    np.save(folder / "x.npy", x)
+    libraries = {"jax": jax, "jnp": jnp, "lax": jax.lax, "np": np, "safetensors": safetensors}
+    return libraries | {"Path": Path, "partial": partial, "model": model, "params": params, "x": x}
+
+
+@pytest.mark.parametrize("page", [page for page in MANUAL if page.name in RUN], ids=name)
+def test_blocks_run(sdk, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    variables = set_scene(page, tmp_path)
+    for is_left_out, language, code in BLOCK.findall(page.read_text()):
+        if is_left_out or re.search(r"\b(build_tools/|samples/|weir-opt )", code):
+            continue
+        if language == "sh":
+            sdk.run(code, tmp_path)
+        elif language == "python":
+            if "import weir" in code:
+                pytest.importorskip("weir", reason="the build has no WEIR_BUILD_PYTHON")
+            exec(compile(code, f"a block of {name(page)}", "exec"), variables)
+        elif language == "cpp" and (file := re.match(r"// (\w+\.cpp)\n", code)):
+            Path(file[1]).write_text(code)
