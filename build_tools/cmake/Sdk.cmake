@@ -10,9 +10,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION
   set(lto -flto -ffat-lto-objects)
 endif()
 
-# Both libraries are made of the objects of weir_api and of all that it links.
+# Both libraries are made of the objects of the C API, the drivers, and all that those link.
 set(objects "")
-set(pending weir_api)
+set(pending weir_api weir_drivers)
 while(pending)
   list(POP_FRONT pending library)
   if(NOT TARGET ${library} OR "$<TARGET_OBJECTS:${library}>" IN_LIST objects)

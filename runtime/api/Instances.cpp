@@ -1,7 +1,7 @@
 //===- Instances.cpp - Devices, weights, instances and calls --------------===//
 
-#include "hal_drivers/Drivers.h"
 #include "runtime/api/Errors.h"
+#include "runtime/hal/DriverRegistry.h"
 #include "runtime/vm/Scheduler.h"
 
 #include <algorithm>

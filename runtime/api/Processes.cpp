@@ -1,7 +1,7 @@
 //===- Processes.cpp - Joining other processes, and the topology ----------===//
 
-#include "hal_drivers/Drivers.h"
 #include "runtime/api/Errors.h"
+#include "runtime/hal/DriverRegistry.h"
 #include "runtime/hal/Remote.h"
 
 #include <algorithm>

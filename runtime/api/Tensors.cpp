@@ -2,7 +2,7 @@
 
 #include "runtime/api/Errors.h"
 #include "runtime/vm/Scheduler.h"
-#include "runtime/vm/Verifier.h"
+#include "runtime/vm/module/Verifier.h"
 
 using namespace weir;
 using namespace weir::api;

@@ -11,7 +11,7 @@
 namespace weir::schema {
 
 inline constexpr std::array<char, 4> kMagic = {'W', 'E', 'I', 'R'};
-/// `runtime/vm/Migration.cpp` brings older files up to this version.
+/// `runtime/vm/module/Migration.cpp` brings older files up to this version.
 inline constexpr uint32_t kFormatVersion = 2;
 
 /// The alignment of each blob in a file, and of each buffer on a device.

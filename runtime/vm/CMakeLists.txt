@@ -1,8 +1,9 @@
-weir_library(weir_vm DEPENDS weir_collectives weir_hal weir_io weir_schema weir_topology)
-# These run only as a module is loaded, so the runtime's size matters more.
-set_source_files_properties(
-  Cliques.cpp DeviceSet.cpp Globals.cpp Kernels.cpp Migration.cpp Phases.cpp Verifier.cpp
+add_subdirectory(module)
+
+weir_library(weir_vm DEPENDS weir_hal weir_topology weir_vm_module)
+# These files run only as an instance is created, so their size matters most.
+set_source_files_properties(Cliques.cpp DeviceSet.cpp Globals.cpp Kernels.cpp Phases.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Oz> SKIP_PRECOMPILE_HEADERS ON)
-# These are most of the cost of a tiny call, so their speed matters more.
+# These files are most of the cost of a tiny call, so their speed matters most.
 set_source_files_properties(Call.cpp CallSetup.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> SKIP_PRECOMPILE_HEADERS ON)

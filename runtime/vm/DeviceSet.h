@@ -7,7 +7,7 @@
 #include "runtime/hal/Queue.h"
 #include "runtime/topology/Topology.h"
 #include "runtime/vm/BufferPool.h"
-#include "runtime/vm/Module.h"
+#include "runtime/vm/module/Module.h"
 
 namespace weir::vm {
 

@@ -6,7 +6,7 @@
 
 #include "runtime/hal/Communicator.h"
 #include "runtime/hal/Device.h"
-#include "runtime/vm/Module.h"
+#include "runtime/vm/module/Module.h"
 
 namespace weir::vm {
 

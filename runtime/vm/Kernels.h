@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/hal/Device.h"
-#include "runtime/vm/Module.h"
+#include "runtime/vm/module/Module.h"
 
 #include <functional>
 

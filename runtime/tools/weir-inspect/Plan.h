@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/io/TensorType.h"
-#include "runtime/vm/Module.h"
+#include "runtime/vm/module/Module.h"
 
 namespace weir::inspect {
 

@@ -1,2 +1,2 @@
 add_executable(weir-topology weir-topology.cpp)
-target_link_libraries(weir-topology PRIVATE weir_api weir_tool_support)
+target_link_libraries(weir-topology PRIVATE weir_api weir_drivers weir_tool_support)

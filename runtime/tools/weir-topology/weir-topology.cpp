@@ -1,8 +1,8 @@
 //===- weir-topology.cpp - Shows the devices of one process, or of many ---===//
 
-#include "hal_drivers/Drivers.h"
 #include "runtime/api/Handles.h"
 #include "runtime/base/System.h"
+#include "runtime/hal/DriverRegistry.h"
 #include "runtime/include/weir/weir.hpp"
 #include "runtime/tools/common/CommandLine.h"
 #include "runtime/tools/common/Units.h"

@@ -1,4 +1,4 @@
-weir_test(weir-fault-test weir_api)
+weir_test(weir-fault-test weir_api weir_drivers)
 target_sources(weir-fault-test PRIVATE ../vm/ModuleBuilder.cpp)
 add_dependencies(weir-fault-test weir_vm_test_kernels)
 target_compile_definitions(weir-fault-test PRIVATE

@@ -2,7 +2,7 @@
 // A faulty device passes everything on to a real one, of each driver that this
 // machine has, until it is its turn to fail.
 
-#include "hal_drivers/Drivers.h"
+#include "runtime/hal/DriverRegistry.h"
 #include "tests/runtime/faults/Journey.h"
 
 namespace weir::test {

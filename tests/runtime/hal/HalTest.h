@@ -9,7 +9,7 @@
 
 #pragma once
 
-#include "hal_drivers/Drivers.h"
+#include "runtime/hal/DriverRegistry.h"
 #include "runtime/hal/Queue.h"
 #include "runtime/io/File.h"
 #include "tests/runtime/StatusMatchers.h"

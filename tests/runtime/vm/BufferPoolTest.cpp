@@ -1,7 +1,7 @@
 // What a device keeps idle, and what it allocates anew.
 
 #include "runtime/vm/BufferPool.h"
-#include "hal_drivers/Drivers.h"
+#include "runtime/hal/DriverRegistry.h"
 #include "tests/runtime/StatusMatchers.h"
 
 namespace weir::vm {

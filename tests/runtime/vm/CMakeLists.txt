@@ -1,7 +1,7 @@
 add_library(weir_vm_test_kernels MODULE cpu/Kernels.cpp)
 target_link_libraries(weir_vm_test_kernels PRIVATE weir_headers)
 
-weir_test(weir-vm-test weir_api)
+weir_test(weir-vm-test weir_api weir_drivers)
 add_dependencies(weir-vm-test weir_vm_test_kernels)
 target_compile_definitions(weir-vm-test PRIVATE
   WEIR_VM_TEST_KERNELS="$<TARGET_FILE:weir_vm_test_kernels>")

@@ -1,6 +1,6 @@
 // Damaged modules of each kind are refused at load, with the place and cause.
 
-#include "runtime/vm/Module.h"
+#include "runtime/vm/module/Module.h"
 #include "runtime/schema/FileFormat.h"
 #include "tests/runtime/StatusMatchers.h"
 #include "tests/runtime/vm/ModuleBuilder.h"

@@ -1,7 +1,7 @@
 //===- Migration.cpp - Brings older modules up to the current format ------===//
 // Version 1 lacks `Kernel.workgroup_size`. A CUDA kernel's is in its PTX.
 
-#include "runtime/vm/Migration.h"
+#include "runtime/vm/module/Migration.h"
 
 #include "runtime/base/System.h"
 #include "runtime/io/File.h"

@@ -1,8 +1,8 @@
-#include "runtime/vm/Verifier.h"
+#include "runtime/vm/module/Verifier.h"
 
 #include "runtime/io/TensorType.h"
 #include "runtime/schema/FileFormat.h"
-#include "runtime/vm/Module.h"
+#include "runtime/vm/module/Module.h"
 
 #include <algorithm>
 #include <array>

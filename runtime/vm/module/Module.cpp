@@ -1,9 +1,9 @@
-#include "runtime/vm/Module.h"
+#include "runtime/vm/module/Module.h"
 
 #include "runtime/io/TensorType.h"
 #include "runtime/schema/FileFormat.h"
-#include "runtime/vm/Migration.h"
-#include "runtime/vm/Verifier.h"
+#include "runtime/vm/module/Migration.h"
+#include "runtime/vm/module/Verifier.h"
 
 #include <algorithm>
 #include <cstring>

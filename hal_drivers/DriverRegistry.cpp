@@ -1,4 +1,6 @@
-#include "hal_drivers/Drivers.h"
+//===- DriverRegistry.cpp - Lists the drivers of this build ---------------===//
+
+#include "runtime/hal/DriverRegistry.h"
 
 #include "hal_drivers/cpu/CpuDriver.h"
 #include "hal_drivers/cuda/CudaDriver.h"
