@@ -86,7 +86,7 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
   info.memoryLimitBytes =
       std::min(info.memoryLimitBytes, countUsableMemoryBytes());
   info.model = modelName();
-  info.capabilities = listCapabilities();
+  info.capabilities = listCapabilities(std::min(threadCount, coreCount));
   return std::make_shared<CpuDevice>(std::move(info), threadCount, coreCount);
 }
 

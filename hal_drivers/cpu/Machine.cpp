@@ -1,12 +1,17 @@
 #include "hal_drivers/cpu/Machine.h"
 
 #include "runtime/base/System.h"
+#include "runtime/hal/Requirements.h"
 
-#include <algorithm>
 #include <array>
 
+#include <unistd.h>
+
 #if defined(__x86_64__)
-#include <cpuid.h>
+// glibc's header uses `_Bool`, which clang lacks in standard C++.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+#define _Bool bool
+#include <sys/platform/x86.h>
 #include <xmmintrin.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
@@ -21,71 +26,46 @@ namespace {
 
 constexpr std::string_view kArchitecture = "x86_64";
 
-enum Register : uint8_t { Eax, Ebx, Ecx, Edx };
-/// Bits of XCR0: the registers that the operating system saves.
-enum SavedState : uint8_t { None = 0, Ymm = 0x06, Zmm = 0xE6 };
-
-/// Where CPUID reports a feature.
+/// LLVM's name for a feature, and glibc's. glibc reads CPUID, and checks that
+/// the operating system saves the wide registers. `__builtin_cpu_supports`
+/// would not do: with GCC 12's library it sees no features on a Hygon
+/// processor.
 struct Feature {
   std::string_view name;
-  uint32_t leaf;
-  uint8_t subleaf;
-  Register where;
-  uint8_t bit;
-  SavedState state;
+  unsigned id;
 };
 
 constexpr auto kFeatures = std::to_array<Feature>({
-    {"sse3", 1, 0, Ecx, 0, None},
-    {"ssse3", 1, 0, Ecx, 9, None},
-    {"sse4.1", 1, 0, Ecx, 19, None},
-    {"sse4.2", 1, 0, Ecx, 20, None},
-    {"popcnt", 1, 0, Ecx, 23, None},
-    {"avx", 1, 0, Ecx, 28, Ymm},
-    {"avx2", 7, 0, Ebx, 5, Ymm},
-    {"fma", 1, 0, Ecx, 12, Ymm},
-    {"f16c", 1, 0, Ecx, 29, Ymm},
-    {"bmi", 7, 0, Ebx, 3, None},
-    {"bmi2", 7, 0, Ebx, 8, None},
-    {"lzcnt", 0x80000001, 0, Ecx, 5, None},
-    {"movbe", 1, 0, Ecx, 22, None},
-    {"avx512f", 7, 0, Ebx, 16, Zmm},
-    {"avx512cd", 7, 0, Ebx, 28, Zmm},
-    {"avx512dq", 7, 0, Ebx, 17, Zmm},
-    {"avx512bw", 7, 0, Ebx, 30, Zmm},
-    {"avx512vl", 7, 0, Ebx, 31, Zmm},
-    {"avx512vbmi", 7, 0, Ecx, 1, Zmm},
-    {"avx512vbmi2", 7, 0, Ecx, 6, Zmm},
-    {"avx512vnni", 7, 0, Ecx, 11, Zmm},
-    {"avx512bf16", 7, 1, Eax, 5, Zmm},
-    {"avx512fp16", 7, 0, Edx, 23, Zmm},
-    {"avx512bitalg", 7, 0, Ecx, 12, Zmm},
-    {"avx512vpopcntdq", 7, 0, Ecx, 14, Zmm},
-    {"avxvnni", 7, 1, Eax, 4, Ymm},
-    {"gfni", 7, 0, Ecx, 8, None},
+    {"sse3", x86_cpu_SSE3},
+    {"ssse3", x86_cpu_SSSE3},
+    {"sse4.1", x86_cpu_SSE4_1},
+    {"sse4.2", x86_cpu_SSE4_2},
+    {"popcnt", x86_cpu_POPCNT},
+    {"avx", x86_cpu_AVX},
+    {"avx2", x86_cpu_AVX2},
+    {"fma", x86_cpu_FMA},
+    {"f16c", x86_cpu_F16C},
+    {"bmi", x86_cpu_BMI1},
+    {"bmi2", x86_cpu_BMI2},
+    {"lzcnt", x86_cpu_LZCNT},
+    {"movbe", x86_cpu_MOVBE},
+    {"avx512f", x86_cpu_AVX512F},
+    {"avx512cd", x86_cpu_AVX512CD},
+    {"avx512dq", x86_cpu_AVX512DQ},
+    {"avx512bw", x86_cpu_AVX512BW},
+    {"avx512vl", x86_cpu_AVX512VL},
+    {"avx512vbmi", x86_cpu_AVX512_VBMI},
+    {"avx512vbmi2", x86_cpu_AVX512_VBMI2},
+    {"avx512vnni", x86_cpu_AVX512_VNNI},
+    {"avx512bf16", x86_cpu_AVX512_BF16},
+    {"avx512fp16", x86_cpu_AVX512_FP16},
+    {"avx512bitalg", x86_cpu_AVX512_BITALG},
+    {"avx512vpopcntdq", x86_cpu_AVX512_VPOPCNTDQ},
+    {"avxvnni", x86_cpu_AVX_VNNI},
+    {"gfni", x86_cpu_GFNI},
 });
 
-bool hasCpuidBit(uint32_t leaf, uint32_t subleaf, Register where,
-                 unsigned bit) {
-  std::array<unsigned, 4> words{};
-  return __get_cpuid_count(leaf, subleaf, &words[Eax], &words[Ebx], &words[Ecx],
-                           &words[Edx]) &&
-         (words[where] >> bit & 1U);
-}
-
-uint32_t readSavedState() {
-  constexpr unsigned kOsXsaveBit = 27;
-  uint32_t low = 0, high = 0;
-  if (hasCpuidBit(1, 0, Ecx, kOsXsaveBit))
-    asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
-  return low;
-}
-
-bool isPresent(const Feature &feature) {
-  static const uint32_t savedState = readSavedState();
-  return (savedState & feature.state) == feature.state &&
-         hasCpuidBit(feature.leaf, feature.subleaf, feature.where, feature.bit);
-}
+bool isPresent(const Feature &feature) { return x86_cpu_active(feature.id); }
 
 /// MXCSR with flush-to-zero, denormals-are-zero, and all exceptions masked.
 constexpr uint64_t kKernelFloatMode = 0x9FC0;
@@ -96,7 +76,7 @@ void writeFloatMode(uint64_t mode) { _mm_setcsr(mode); }
 
 constexpr std::string_view kArchitecture = "aarch64";
 
-/// Where Linux reports a feature.
+/// LLVM's name for a feature, and its bits in Linux's auxiliary vector.
 struct Feature {
   std::string_view name;
   uint64_t vector;
@@ -139,7 +119,8 @@ std::string modelName() {
   return std::string(kArchitecture);
 }
 
-std::vector<std::string> listCapabilities() {
+/// The architecture, and then the features that this processor has.
+static std::vector<std::string> listFeatures() {
   std::vector<std::string> names = {std::string(kArchitecture)};
   for (const Feature &feature : kFeatures)
     if (isPresent(feature))
@@ -147,31 +128,25 @@ std::vector<std::string> listCapabilities() {
   return names;
 }
 
+std::vector<std::string> listCapabilities(uint32_t coreCount) {
+  std::vector<std::string> names = listFeatures();
+  names.push_back(concat("cores=", coreCount));
+  if (long sizeBytes = ::sysconf(_SC_LEVEL2_CACHE_SIZE); sizeBytes > 0)
+    names.push_back(concat("l2Bytes=", sizeBytes));
+  return names;
+}
+
 Status checkRequirements(std::span<const std::string> requirements) {
-  if (requirements.empty())
+  std::vector<std::string> features = listFeatures();
+  std::string unmet = listUnmet(requirements, features), present;
+  if (unmet.empty())
     return {};
-  constexpr std::string_view kAdvice =
-      "; compile the module on this machine, or with another --cpu";
-  if (requirements[0] != kArchitecture)
-    return makeError(ErrorCode::Unsupported, "the kernels are for ",
-                     requirements[0], ", but this CPU is ", kArchitecture,
-                     kAdvice);
-  std::string missing;
-  for (const std::string &name : requirements.subspan(1)) {
-    const auto *feature = std::ranges::find(kFeatures, name, &Feature::name);
-    if (feature == kFeatures.end())
-      missing += concat(" ", name, " (unknown to this runtime)");
-    else if (!isPresent(*feature))
-      missing += concat(" ", name);
-  }
-  if (missing.empty())
-    return {};
-  std::string present;
-  for (const Feature &feature : kFeatures)
-    if (isPresent(feature))
-      present += concat(" ", feature.name);
-  return makeError(ErrorCode::Unsupported, "the kernels need the CPU features",
-                   missing, ", but this CPU has only", present, kAdvice);
+  for (const std::string &name : features)
+    present += concat(present.empty() ? "" : ", ", name);
+  return makeError(
+      ErrorCode::Unsupported, "the kernels need ", unmet,
+      ", but this CPU has only ", present,
+      "; compile the module on this machine, or with another --cpu");
 }
 
 KernelFloatMode::KernelFloatMode() : saved(readFloatMode()) {

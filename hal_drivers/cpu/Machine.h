@@ -12,10 +12,11 @@ namespace weir::hal::cpu {
 /// What the processor calls itself, or else its architecture.
 std::string modelName();
 
-/// The architecture, and then all the features that kernels may use here.
-std::vector<std::string> listCapabilities();
+/// The architecture, the features that kernels may use, as LLVM spells them,
+/// `cores=N`, and `l2Bytes=N` if the system knows the size of a core's L2.
+std::vector<std::string> listCapabilities(uint32_t coreCount);
 
-/// Checks an architecture, and then features, as LLVM spells them.
+/// `Unsupported` unless this processor has the architecture and the features.
 Status checkRequirements(std::span<const std::string> requirements);
 
 /// While this lives, the thread rounds to nearest, traps nothing, and flushes

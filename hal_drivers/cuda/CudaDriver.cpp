@@ -3,6 +3,7 @@
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "hal_drivers/cuda/CudaCommandBuffer.h"
 #include "hal_drivers/cuda/Nccl.h"
+#include "runtime/hal/Requirements.h"
 
 #include <algorithm>
 
@@ -47,7 +48,13 @@ private:
   makeExecutable(std::span<const std::byte> image,
                  std::span<const std::string> requirements,
                  std::span<const Kernel> kernels) override {
-    return CudaExecutable::load(memory.context, image, requirements, kernels);
+    const std::string &architecture = info().capabilities.front();
+    if (std::string unmet = listUnmet(requirements, info().capabilities);
+        !unmet.empty())
+      return makeError(ErrorCode::Unsupported, "the CUDA kernels need ", unmet,
+                       ", but this GPU is ", architecture,
+                       "; compile with --cuda-arch ", architecture);
+    return CudaExecutable::load(memory.context, image, kernels);
   }
 
   Result<Ref<CommandBuffer>>
@@ -79,6 +86,21 @@ GpuKind getGpuKind(uint32_t ordinal) {
   return isIntegrated ? GpuKind::Integrated : GpuKind::Discrete;
 }
 
+/// The architecture comes first, as in `sm_86`.
+Result<std::vector<std::string>> listCapabilities(const Context &context) {
+  WEIR_ASSIGN(int major,
+              context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
+  WEIR_ASSIGN(int minor,
+              context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  WEIR_ASSIGN(int multiprocessors,
+              context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  WEIR_ASSIGN(int l2Bytes,
+              context.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
+  return std::vector{concat("sm_", major * 10 + minor),
+                     concat("multiprocessors=", multiprocessors),
+                     concat("l2Bytes=", l2Bytes)};
+}
+
 Status describe(const Context &context, bool allowPeers, DeviceInfo &info) {
   size_t totalBytes = 0;
   WEIR_TRY(WEIR_CU(DeviceTotalMem, &totalBytes, context.device()));
@@ -87,8 +109,7 @@ Status describe(const Context &context, bool allowPeers, DeviceInfo &info) {
   WEIR_TRY(
       WEIR_CU(DeviceGetName, model.data(), model.size() - 1, context.device()));
   info.model = model.data();
-  WEIR_ASSIGN(int architecture, getArchitecture(context));
-  info.capabilities = {concat("sm_", architecture)};
+  WEIR_ASSIGN(info.capabilities, listCapabilities(context));
 
   WEIR_ASSIGN(uint32_t count, countDevices());
   for (uint32_t ordinal = 0; allowPeers && ordinal < count; ++ordinal) {

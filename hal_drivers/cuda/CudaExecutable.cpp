@@ -1,29 +1,6 @@
 #include "hal_drivers/cuda/CudaExecutable.h"
 
-#include "runtime/base/System.h"
-
 namespace weir::hal::cuda {
-
-Result<int> getArchitecture(const Context &context) {
-  WEIR_ASSIGN(int major,
-              context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR));
-  WEIR_ASSIGN(int minor,
-              context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-  return major * 10 + minor;
-}
-
-static Status checkRequirement(const Context &context,
-                               std::string_view requirement) {
-  WEIR_ASSIGN(uint64_t found, getArchitecture(context));
-  std::optional<uint64_t> needed = requirement.starts_with("sm_")
-                                       ? parseUnsigned(requirement.substr(3))
-                                       : std::nullopt;
-  if (needed && *needed <= found)
-    return {};
-  return makeError(ErrorCode::Unsupported, "the CUDA kernels need ",
-                   requirement, ", but this GPU is sm_", found,
-                   "; compile with --cuda-arch sm_", found);
-}
 
 Status CudaExecutable::compile(const Ref<const Context> &context,
                                std::span<const std::byte> image) {
@@ -82,13 +59,9 @@ Status CudaExecutable::addKernel(const Context &context, const Kernel &kernel) {
   return {};
 }
 
-Result<Ref<Executable>>
-CudaExecutable::load(const Ref<const Context> &context,
-                     std::span<const std::byte> image,
-                     std::span<const std::string> requirements,
-                     std::span<const Kernel> kernels) {
-  for (const std::string &requirement : requirements)
-    WEIR_TRY(checkRequirement(*context, requirement));
+Result<Ref<Executable>> CudaExecutable::load(const Ref<const Context> &context,
+                                             std::span<const std::byte> image,
+                                             std::span<const Kernel> kernels) {
   auto self = std::make_shared<CudaExecutable>();
   if (kernels.empty())
     return self;

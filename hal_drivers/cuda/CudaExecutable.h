@@ -11,10 +11,8 @@ namespace weir::hal::cuda {
 
 class CudaExecutable final : public Executable {
 public:
-  /// A requirement is the least architecture, as in `sm_80`.
   static Result<Ref<Executable>> load(const Ref<const Context> &context,
                                       std::span<const std::byte> image,
-                                      std::span<const std::string> requirements,
                                       std::span<const Kernel> kernels);
 
   /// All of a launch but its `kernelParams`.
@@ -30,8 +28,5 @@ private:
   Owned<CUmodule, &Api::ModuleUnload> module;
   std::vector<CUDA_KERNEL_NODE_PARAMS_v1> launches;
 };
-
-/// The compute capability as one number, such as 86.
-Result<int> getArchitecture(const Context &context);
 
 } // namespace weir::hal::cuda

@@ -1,9 +1,6 @@
 #include "hal_drivers/vulkan/Requirements.h"
 
-#include "runtime/base/System.h"
 #include "runtime/schema/VulkanKernel.h"
-
-#include <algorithm>
 
 namespace weir::hal::vulkan {
 namespace {
@@ -71,23 +68,6 @@ auto limitsOf(const PhysicalDevice &device) {
 
 #undef WEIR_MEMBER
 
-/// How the device falls short of the requirement, if it does.
-std::optional<std::string> findLack(const PhysicalDevice &device,
-                                    std::string_view requirement) {
-  for (auto [name, isPresent] : featuresOf(device))
-    if (name == requirement)
-      return isPresent ? std::nullopt : std::optional(std::string(name));
-  for (auto [name, limit] : limitsOf(device)) {
-    if (!requirement.starts_with(concat(name, ">=")))
-      continue;
-    auto needed = parseUnsigned(requirement.substr(name.size() + 2));
-    if (needed && *needed <= limit)
-      return std::nullopt;
-    return concat(requirement, " (it has ", limit, ")");
-  }
-  return concat(requirement, " (unknown to this runtime)");
-}
-
 } // namespace
 
 std::vector<std::string> capabilitiesOf(const PhysicalDevice &device) {
@@ -98,18 +78,6 @@ std::vector<std::string> capabilitiesOf(const PhysicalDevice &device) {
   for (auto [name, limit] : limitsOf(device))
     capabilities.push_back(concat(name, "=", limit));
   return capabilities;
-}
-
-Status checkRequirements(const PhysicalDevice &device,
-                         std::span<const std::string> requirements) {
-  std::string lacks;
-  for (const std::string &requirement : requirements)
-    if (std::optional<std::string> lack = findLack(device, requirement))
-      lacks += concat(lacks.empty() ? "" : ", ", *lack);
-  if (lacks.empty())
-    return {};
-  return makeError(ErrorCode::Unsupported, "the module needs what '",
-                   device.properties.deviceName, "' lacks: ", lacks);
 }
 
 Result<VkDevice>

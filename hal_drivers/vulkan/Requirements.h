@@ -10,10 +10,6 @@ namespace weir::hal::vulkan {
 /// as `NAME=N`.
 std::vector<std::string> capabilitiesOf(const PhysicalDevice &device);
 
-/// `Unsupported`, naming all that the device lacks.
-Status checkRequirements(const PhysicalDevice &device,
-                         std::span<const std::string> requirements);
-
 /// Creates the device with each feature that it has and a kernel may need.
 Result<VkDevice>
 createWithFeatures(const PhysicalDevice &device,

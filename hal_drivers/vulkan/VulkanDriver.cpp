@@ -3,6 +3,7 @@
 #include "hal_drivers/vulkan/Recording.h"
 #include "hal_drivers/vulkan/Requirements.h"
 #include "hal_drivers/vulkan/Staging.h"
+#include "runtime/hal/Requirements.h"
 
 #include <algorithm>
 #include <cstring>
@@ -184,7 +185,10 @@ private:
   makeExecutable(std::span<const std::byte> image,
                  std::span<const std::string> requirements,
                  std::span<const Kernel> kernels) override {
-    WEIR_TRY(checkRequirements(services->context->physical, requirements));
+    if (std::string unmet = listUnmet(requirements, info().capabilities);
+        !unmet.empty())
+      return makeError(ErrorCode::Unsupported, "the module needs what '",
+                       info().model, "' lacks: ", unmet);
     auto executable = std::make_shared<VulkanExecutable>();
     WEIR_ASSIGN(executable->pipelines,
                 services->pipelines->load(image, kernels));

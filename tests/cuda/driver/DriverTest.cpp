@@ -57,7 +57,8 @@ TEST_F(CudaTest, DescribesTheGpu) {
   DeviceInfo info = open("cuda:1")->info();
   EXPECT_EQ(info.model, "Weir's CUDA test double");
   EXPECT_EQ(info.memoryLimitBytes, 64U << 20U);
-  EXPECT_THAT(info.capabilities, ElementsAre("sm_86"));
+  EXPECT_THAT(info.capabilities,
+              ElementsAre("sm_86", "multiprocessors=108", "l2Bytes=41943040"));
   EXPECT_THAT(info.peerOrdinals, ElementsAre(0, 2));
 }
 
@@ -210,7 +211,7 @@ TEST_F(CudaTest, SaysWhyKernelsDoNotLoad) {
   EXPECT_THAT(tryToLoad({{.name = "add", .workgroupSize = 0}}),
               FailsWith(Damaged, "kernel 'add' has a block of 0 threads"));
   weirDoubleConfigure("arch=75,ptx=60");
-  EXPECT_THAT(device->load({}, std::array<std::string, 1>{"sm_80"}, {}),
+  EXPECT_THAT(open("cuda")->load({}, std::array<std::string, 1>{"sm_80"}, {}),
               FailsWith(Unsupported,
                         "need sm_80, but this GPU is sm_75; compile "
                         "with --cuda-arch sm_75"));

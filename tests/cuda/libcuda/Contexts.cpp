@@ -105,6 +105,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which,
     *value = arch % 10;
   else if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
     *value = (arch < 80 ? 64 : 99) << 10;
+  else if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    *value = 108;
+  else if (which == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
+    *value = 40 << 20;
   else if (which == CU_DEVICE_ATTRIBUTE_INTEGRATED)
     *value = device == state().settings.integrated;
   else if (which == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE ||

@@ -71,14 +71,15 @@ TEST(CpuTest, AcceptsRequirementsThatAreMet) {
 }
 
 TEST(CpuTest, RefusesAnotherArchitecture) {
-  EXPECT_THAT(loadRequiring({"riscv64"}),
-              FailsWith(Unsupported, concat("for riscv64, but this CPU is ",
-                                            kThisArchitecture)));
+  EXPECT_THAT(
+      loadRequiring({"riscv64"}),
+      FailsWith(Unsupported, concat("need riscv64, but this CPU has only ",
+                                    kThisArchitecture)));
 }
 
 TEST(CpuTest, RefusesUnknownFeatureAndListsThoseFound) {
   Status status = loadRequiring({kThisArchitecture, "avx1024"});
-  EXPECT_THAT(status, FailsWith(Unsupported, "avx1024 (unknown"));
+  EXPECT_THAT(status, FailsWith(Unsupported, "need avx1024, but"));
   EXPECT_THAT(status, FailsWith(Unsupported, kCommonFeature));
 }
 
@@ -103,10 +104,14 @@ TEST(CpuTest, FindsTheFeaturesThatLinuxLists) {
     // An old kernel may not list a feature that the processor has.
     if (flags.find(concat(" ", spellings.back(), " ")) != std::string::npos)
       must(status);
-    EXPECT_THAT(status.message(), Not(::testing::HasSubstr("unknown")));
   }
 }
 #endif
+
+TEST(CpuTest, ListsNoMoreCoresThanItsThreadsUse) {
+  EXPECT_THAT(open("cpu:threads=1")->info().capabilities,
+              ::testing::Contains("cores=1"));
+}
 
 TEST(CpuTest, AlignsSmallBuffersToLinesAndLargeOnesToHugePages) {
   Ref<Device> device = open("cpu:threads=1");

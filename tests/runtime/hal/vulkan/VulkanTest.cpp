@@ -3,7 +3,9 @@
 // limits, and functions that watch, or play a part that the device lacks.
 
 #include "hal_drivers/vulkan/Loader.h"
+#include "hal_drivers/vulkan/Requirements.h"
 #include "hal_drivers/vulkan/VulkanDriver.h"
+#include "runtime/hal/Requirements.h"
 #include "runtime/schema/VulkanKernel.h"
 #include "tests/runtime/hal/HalTest.h"
 #include "tests/runtime/io/Folder.h"
@@ -274,7 +276,7 @@ TEST_F(VulkanTest, NamesAllThatAModuleNeedsAndTheDeviceLacks) {
       must(openAltered())->load({}, needs, {}),
       FailsWith(Unsupported,
                 "lacks: shaderFloat64, maxComputeSharedMemorySize>=16385"
-                " (it has 16384), warp (unknown to this runtime)"));
+                " (it has 16384), warp"));
 }
 
 TEST_F(VulkanTest, KnowsEveryRequirementThatACompilerMayName) {
@@ -282,8 +284,12 @@ TEST_F(VulkanTest, KnowsEveryRequirementThatACompilerMayName) {
                                  schema::kVulkanFeatures.end());
   for (std::string_view limit : schema::kVulkanLimits)
     needs.push_back(concat(limit, ">=1"));
-  EXPECT_THAT(device->load({}, needs, {}).status().message(),
-              ::testing::Not(::testing::HasSubstr("unknown")));
+  auto setAll = [](auto &...parts) {
+    (std::memset(&parts, 0xFF, sizeof parts), ...);
+  };
+  setAll(physical.features, physical.features11, physical.features12,
+         physical.properties11, physical.properties12);
+  EXPECT_EQ(listUnmet(needs, capabilitiesOf(physical)), "");
 }
 
 TEST_F(VulkanTest, RefusesDevicesThatAreTooOld) {
