@@ -66,6 +66,10 @@ Status checkType(const TensorType &type) {
   return checkLimit("bytes", size, kMaxBufferBytes);
 }
 
+uint32_t countLabels(const schema::Module &module) {
+  return module.labels() ? module.labels()->size() : 0;
+}
+
 Status checkDeviceList(const schema::Module &module, uint32_t index) {
   const auto *lists = module.device_lists();
   WEIR_TRY(checkIndex("device list", index, lists ? lists->size() : 0));
@@ -219,6 +223,12 @@ Status TargetVerifier::checkKernel(const Kernel &kernel) const {
   }
   WEIR_TRY(
       checkLimit("results", kernel.result_count(), kernel.binding_count()));
+  if (const Work *work = kernel.work()) {
+    WEIR_TRY(checkIndex("kind label", work->kind(), countLabels(module)));
+    WEIR_TRY(
+        checkCount("types", work->types()->size(), kernel.binding_count()));
+    WEIR_TRY(checkIndices("type label", *work->types(), countLabels(module)));
+  }
   return checkLimit("bytes of scratch", kernel.scratch_bytes(),
                     kMaxBufferBytes);
 }
@@ -366,6 +376,8 @@ Status TargetVerifier::checkCommand(const Command &command,
     return checkCount("ranges", rangeCount, 0);
   WEIR_TRY(
       checkIndex("location", command.location(), module.locations()->size()));
+  if (command.scope() >= 0)
+    WEIR_TRY(checkIndex("scope label", command.scope(), countLabels(module)));
   if (command.kind() == CommandKind::Copy) {
     WEIR_TRY(checkCount("ranges", rangeCount, 2));
     return checkCopy(*ranges->Get(0), device, *ranges->Get(1), device);

@@ -37,6 +37,12 @@ struct Sample : ModuleBuilder {
   CommandT &copy() const { return *main.code.segments[1]->commands[0]; }
   TransferT &transfer() const { return *partition().steps[2]->transfer; }
   InitializerT &initializer(int i) const { return *target.initializers[i]; }
+  WorkT &addWork() {
+    module.labels = {"elementwise", "i32[2]"};
+    target.kernels[0]->work = std::make_unique<WorkT>();
+    target.kernels[0]->work->types = {1, 1, 1};
+    return *target.kernels[0]->work;
+  }
 
   FunctionBuilder main;
 };
@@ -209,6 +215,14 @@ const std::vector<Damage> kDamages = {
      "command 0: found kernel 3"},
     {"MissingLocation", [](Sample &s) { s.dispatch().location = 1; },
      "found location 1"},
+    {"MissingScope", [](Sample &s) { s.dispatch().scope = 0; },
+     "command 0: found scope label 0, expected one below 0"},
+    {"MissingKind", [](Sample &s) { s.addWork().kind = 2; },
+     "kernel 0: found kind label 2, expected one below 2"},
+    {"MissingType", [](Sample &s) { s.addWork().types[2] = 2; },
+     "kernel 0: found type label 2"},
+    {"TooFewTypes", [](Sample &s) { s.addWork().types.pop_back(); },
+     "kernel 0: found 2 types, expected 3"},
     {"UnknownCommand", [](Sample &s) { s.dispatch().kind = CommandKind{3}; },
      "found command kind 3"},
     {"TooFewBindings", [](Sample &s) { s.dispatch().ranges.pop_back(); },
