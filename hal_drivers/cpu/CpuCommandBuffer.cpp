@@ -21,7 +21,7 @@ struct Task {
   /// Null for a copy.
   schema::CpuKernel entry = nullptr;
   std::vector<Range> ranges;
-  /// Its workgroups, in the numbering of its wave.
+  /// The task's workgroups, in the numbering of its wave.
   uint32_t begin = 0, end = 0;
   uint64_t scratchBytes = 0;
   uint32_t command = 0;
@@ -117,7 +117,7 @@ void CpuCommandBuffer::runTasks(const Wave &wave, std::span<const Task> tasks,
   if (executor.random)
     return runShuffled(tasks, bindings, *executor.random);
 
-  // Captures are by value, so that a helper finds them in one cache line.
+  // Captures are by value, so that a worker finds them in one cache line.
   uint32_t first = tasks.front().begin, count = tasks.back().end - first;
   auto body = [tasks, first, &bindings,
                workspaces = executor.workspaces.data()](

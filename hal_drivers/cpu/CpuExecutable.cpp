@@ -12,14 +12,15 @@ namespace {
 
 constexpr const char *kFileName = "weir-kernels";
 
-/// A child that is forked in the midst of `dlopen` or `dlclose` can use
-/// neither.
+/// Held during `dlopen` and `dlclose`, since a child that is forked in the
+/// middle of either can use neither.
 std::mutex loaderMutex;
 [[maybe_unused]] const int kRegistered = holdAcrossFork<loaderMutex>();
 
-/// A path to an open file, spelt like that of no other file. `dlopen` gives the
-/// library that it already has under a path, and descriptors' numbers are
-/// reused. So the bits of the inode's number are written out as `./` and `/`.
+/// A path to an open file, that is spelt differently for each file. `dlopen`
+/// returns the library that it has already loaded from the same path, and
+/// descriptors' numbers are reused. So the bits of the inode's number are
+/// written out as `./` and `/`.
 std::string getUniquePath(int descriptor, ino_t inode) {
   std::string path = "/proc/self/fd/";
   for (; inode != 0; inode >>= 1U)

@@ -35,7 +35,7 @@ Status Executor::reserve(uint64_t bindingCount, uint64_t scratchBytes) {
 }
 
 void Executor::copy(std::span<const std::byte> source, std::byte *destination) {
-  // Anything smaller is done before a sleeping helper could join in.
+  // A smaller copy is done before a sleeping worker could join in.
   constexpr uint64_t kMinParallelBytes = uint64_t{1} << 20U;
   std::unique_lock lock(mutex, std::defer_lock);
   if (source.size() < kMinParallelBytes || pool.threadCount() == 1 ||

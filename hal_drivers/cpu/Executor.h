@@ -42,7 +42,7 @@ public:
 
   std::mutex mutex;
   std::vector<Workspace> workspaces;
-  /// Present under `stress`.
+  /// Set if the device has the `stress` option.
   std::optional<Random> random;
   ThreadPool pool;
 

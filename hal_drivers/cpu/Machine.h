@@ -19,8 +19,8 @@ std::vector<std::string> listCapabilities(uint32_t coreCount);
 /// `Unsupported` unless this processor has the architecture and the features.
 Status checkRequirements(std::span<const std::string> requirements);
 
-/// While this lives, the thread rounds to nearest, traps nothing, and flushes
-/// subnormals to zero, since they can make a kernel many times slower.
+/// While this guard lives, the thread rounds to nearest, traps nothing, and
+/// flushes subnormals to zero, since they can make a kernel many times slower.
 class KernelFloatMode {
 public:
   KernelFloatMode();

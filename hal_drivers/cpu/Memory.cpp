@@ -21,7 +21,7 @@ Memory takeFromHeap(size_t sizeBytes) {
       static_cast<std::byte *>(std::aligned_alloc(kCacheLineBytes, size)));
 }
 
-/// The tail that fills no huge page keeps small ones, so that nothing is
+/// The tail that fills no huge page keeps small pages, so that nothing is
 /// wasted.
 Memory mapHugePages(size_t sizeBytes) {
   size_t size = roundUp(sizeBytes, ::sysconf(_SC_PAGESIZE));

@@ -18,8 +18,8 @@ struct MemoryDeleter {
 
 using Memory = std::unique_ptr<std::byte, MemoryDeleter>;
 
-/// Whole cache lines, and at least one. Large blocks get huge pages where the
-/// system has them, and go back to it when they are freed.
+/// Allocates whole cache lines, and at least one. Large blocks get huge pages
+/// where the system has them, and are unmapped when they are freed.
 Result<Memory> allocateMemory(uint64_t sizeBytes);
 
 } // namespace weir::hal::cpu

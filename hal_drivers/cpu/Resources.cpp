@@ -43,7 +43,8 @@ std::vector<std::string> findCgroups(const std::string &root,
   return folders;
 }
 
-/// Rounded up. With no quota, its text is `max` or -1.
+/// The cores that a CPU quota allows, rounded up. Without a limit, `quota` is
+/// `max` or -1.
 uint64_t coresInQuota(std::string_view quota, std::string_view period) {
   std::optional<uint64_t> quotaUs = parseUnsigned(quota);
   uint64_t periodUs = parseUnsigned(period).value_or(0);

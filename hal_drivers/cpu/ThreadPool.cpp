@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a helper spins once its pool is idle: about a caller's turnaround.
+/// How long a worker spins once its pool is idle: about a caller's turnaround.
 constexpr std::chrono::nanoseconds kSpinTime = 100us;
 /// How many times as long a thread may spin while its pool has work.
 constexpr int kActiveSpinRounds = 10;
@@ -25,31 +25,31 @@ constexpr int kActiveSpinRounds = 10;
 constexpr uint32_t kPiecesInShare = 16;
 
 /// The threads of all the active pools in this process.
-alignas(2 * kCacheLineBytes) std::atomic<uint32_t> demand = 0;
+alignas(2 * kCacheLineBytes) std::atomic<uint32_t> activeThreadCount = 0;
 /// No pool is active in the child of a fork.
 [[maybe_unused]] const int kRegistered =
-    ::pthread_atfork(nullptr, nullptr, [] { demand = 0; });
+    ::pthread_atfork(nullptr, nullptr, [] { activeThreadCount = 0; });
 
 } // namespace
 
 template <typename Predicate>
-void ThreadPool::Lane::sleepUnless(Predicate hasNews) {
+void ThreadPool::ThreadState::sleepUnless(Predicate shouldWake) {
   isAsleep = 1;
-  if (!hasNews())
+  if (!shouldWake())
     ::syscall(SYS_futex, &isAsleep, FUTEX_WAIT_PRIVATE, 1, nullptr);
   isAsleep = 0;
 }
 
-void ThreadPool::Lane::wake() {
+void ThreadPool::ThreadState::wake() {
   if (isAsleep && isAsleep.exchange(0))
     ::syscall(SYS_futex, &isAsleep, FUTEX_WAKE_PRIVATE, 1);
 }
 
 ThreadPool::ThreadPool(uint32_t threadCount, uint32_t coreCount)
-    : lanes(threadCount), coreCount(coreCount) {
+    : states(threadCount), coreCount(coreCount) {
   try {
     for (uint32_t thread = 1; thread < threadCount; ++thread)
-      helpers.emplace_back([this, thread] { help(thread); });
+      workers.emplace_back([this, thread] { runWorker(thread); });
   } catch (...) {
     stop();
     throw;
@@ -60,26 +60,26 @@ ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
   isStopping = true;
-  for (Lane &lane : lanes)
-    lane.wake();
-  for (std::thread &helper : helpers)
-    helper.join();
+  for (ThreadState &state : states)
+    state.wake();
+  for (std::thread &worker : workers)
+    worker.join();
 }
 
 ThreadPool::Activity::Activity(ThreadPool &pool) : pool(pool) {
-  demand.fetch_add(pool.threadCount(), std::memory_order_relaxed);
+  activeThreadCount.fetch_add(pool.threadCount(), std::memory_order_relaxed);
   pool.isActive.store(true, std::memory_order_relaxed);
 }
 
 ThreadPool::Activity::~Activity() {
   pool.isActive.store(false, std::memory_order_relaxed);
-  demand.fetch_sub(pool.threadCount(), std::memory_order_relaxed);
+  activeThreadCount.fetch_sub(pool.threadCount(), std::memory_order_relaxed);
 }
 
 /// This pool's part of `capacity` threads, when all active pools share them.
 uint32_t ThreadPool::fairThreadCount(uint32_t capacity) const {
-  uint32_t wanted =
-      std::max(demand.load(std::memory_order_relaxed), threadCount());
+  uint32_t wanted = std::max(activeThreadCount.load(std::memory_order_relaxed),
+                             threadCount());
   if (wanted <= capacity)
     return threadCount();
   return std::max(threadCount() * capacity / wanted, 1U);
@@ -100,38 +100,38 @@ void ThreadPool::runLoop(uint32_t count, const void *context,
   loop.unfinished.store(count, std::memory_order_relaxed);
   for (uint32_t thread = 0; thread < shares; ++thread)
     if (Items items{boundary(thread), boundary(thread + 1)}; !items.empty())
-      lanes[thread].share.store(items, std::memory_order_release);
-  // Either a helper sees its share before it sleeps, or this sees it asleep.
+      states[thread].share.store(items, std::memory_order_release);
+  // Either a worker sees its share before it sleeps, or this sees it asleep.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   for (uint32_t thread = 1; thread < shares; ++thread)
     if (boundary(thread) != boundary(thread + 1))
-      lanes[thread].wake();
+      states[thread].wake();
 
   work(0);
 
   auto isDone = [&] { return loop.unfinished == 0; };
   spinUntil(isDone, kActiveSpinRounds * kSpinTime,
-            /*holdFor=*/demand <= coreCount ? kSpinTime : 0ns);
+            /*holdFor=*/activeThreadCount <= coreCount ? kSpinTime : 0ns);
   while (!isDone())
-    lanes[0].sleepUnless(isDone);
+    states[0].sleepUnless(isDone);
 }
 
 /// Runs items of a share until it is empty, and says how many.
-uint32_t ThreadPool::drain(uint32_t thread, Lane &lane, End from) {
+uint32_t ThreadPool::drain(uint32_t thread, ThreadState &state, End from) {
   uint32_t finished = 0;
-  for (Items items = lane.share; !items.empty();) {
+  for (Items items = state.share; !items.empty();) {
     uint32_t size = std::max((items.end - items.begin) / kPiecesInShare, 1U);
     Items taken = items, left = items;
-    if (from == End::Near)
+    if (from == End::Front)
       taken.end = left.begin = items.begin + size;
     else
       taken.begin = left.end = items.end - size;
     // This may succeed on an equal share of a later loop, which does no harm.
-    if (!lane.share.compare_exchange_weak(items, left))
+    if (!state.share.compare_exchange_weak(items, left))
       continue;
     loop.function(loop.context, thread, taken.begin, taken.end);
     finished += size;
-    items = lane.share;
+    items = state.share;
   }
   return finished;
 }
@@ -139,10 +139,10 @@ uint32_t ThreadPool::drain(uint32_t thread, Lane &lane, End from) {
 void ThreadPool::work(uint32_t thread) {
   for (uint32_t i = 0, victim = thread; i < threadCount(); ++i) {
     uint32_t finished =
-        drain(thread, lanes[victim], i == 0 ? End::Near : End::Far);
+        drain(thread, states[victim], i == 0 ? End::Front : End::Back);
     if (finished > 0 && loop.unfinished.fetch_sub(finished) == finished) {
       if (thread != 0)
-        lanes[0].wake();
+        states[0].wake();
       return;
     }
     victim = victim + 1 < threadCount() ? victim + 1 : 0;
@@ -151,31 +151,31 @@ void ThreadPool::work(uint32_t thread) {
 
 /// Spins only for a while, and only if there is a core to spare for it.
 bool ThreadPool::spinForWork(uint32_t thread) {
-  auto hasWork = [&] { return !lanes[thread].share.load().empty(); };
+  auto hasWork = [&] { return !states[thread].share.load().empty(); };
   for (int round = 0; round < kActiveSpinRounds; ++round) {
     if (thread >= fairThreadCount(coreCount) || isStopping)
       return false;
     bool wasActive = isActive.load(std::memory_order_relaxed);
     // Once the pool is idle, whoever waited for its results needs a core.
-    auto hasNews = [&] { return hasWork() || isActive != wasActive; };
-    bool hadNews = spinUntil(hasNews, kSpinTime,
-                             wasActive && round == 0 ? kSpinTime : 0ns);
+    auto shouldWake = [&] { return hasWork() || isActive != wasActive; };
+    bool wasWoken = spinUntil(shouldWake, kSpinTime,
+                              wasActive && round == 0 ? kSpinTime : 0ns);
     if (hasWork())
       return true;
-    if (!hadNews && !wasActive)
+    if (!wasWoken && !wasActive)
       return false;
   }
   return false;
 }
 
-void ThreadPool::help(uint32_t thread) {
+void ThreadPool::runWorker(uint32_t thread) {
   ::pthread_setname_np(::pthread_self(), "weir-worker");
   KernelFloatMode mode;
-  Lane &lane = lanes[thread];
+  ThreadState &state = states[thread];
   while (!isStopping) {
     if (!spinForWork(thread))
-      lane.sleepUnless(
-          [&] { return !lane.share.load().empty() || isStopping; });
+      state.sleepUnless(
+          [&] { return !state.share.load().empty() || isStopping; });
     work(thread);
   }
 }

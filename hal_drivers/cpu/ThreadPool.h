@@ -1,9 +1,10 @@
 //===- ThreadPool.h - Parallel loops that cost little to start ------------===//
-// A model runs hundreds of short loops, one after another. Each is dealt out as
-// one contiguous share for each thread, so data tends to stay in one core's
-// cache from loop to loop. A thread takes from the near end of its own share,
-// and then from the far end of the others'. A loop ends when its items are
-// done, not when every thread has come by, so an absent thread delays nothing.
+// A model runs hundreds of short loops, one after another. Each loop is divided
+// into one contiguous share for each thread, so data tends to stay in one
+// core's cache from loop to loop. A thread takes items from the front of its
+// own share, and then steals from the back of the others'. A loop ends when its
+// items are done, not when every thread has checked in, so a descheduled thread
+// delays nothing.
 
 #pragma once
 
@@ -23,10 +24,11 @@ public:
   ThreadPool(uint32_t threadCount, uint32_t coreCount);
   ~ThreadPool();
 
-  uint32_t threadCount() const { return lanes.size(); }
+  uint32_t threadCount() const { return states.size(); }
 
-  /// Spans a series of loops. Meanwhile helpers stay awake longer, and the
-  /// process's other pools leave this one its part of the cores.
+  /// A guard that is held over a series of loops. Meanwhile workers stay awake
+  /// longer, and the process's other pools leave this one its part of the
+  /// cores.
   class Activity {
   public:
     explicit Activity(ThreadPool &pool);
@@ -39,8 +41,8 @@ public:
   };
 
   /// Calls `body(thread, begin, end)` on ranges that cover `[0, count)`, and
-  /// returns when all are done. Helpers call it in `KernelFloatMode`. It must
-  /// not throw.
+  /// returns when all are done. Workers run `body` in `KernelFloatMode`. `body`
+  /// must not throw.
   template <typename Body>
   void forEach(uint32_t count, const Body &body) {
     runLoop(
@@ -60,29 +62,29 @@ private:
   };
 
   /// One thread's state. Prefetchers fetch lines in pairs, hence the alignment.
-  struct alignas(2 * kCacheLineBytes) Lane {
+  struct alignas(2 * kCacheLineBytes) ThreadState {
     std::atomic<Items> share = Items();
     /// A futex.
     std::atomic<uint32_t> isAsleep = 0;
 
     template <typename Predicate>
-    void sleepUnless(Predicate hasNews);
+    void sleepUnless(Predicate shouldWake);
     void wake();
   };
 
-  enum class End : uint8_t { Near, Far };
+  enum class End : uint8_t { Front, Back };
 
   void runLoop(uint32_t count, const void *context, Function function);
-  uint32_t drain(uint32_t thread, Lane &lane, End from);
+  uint32_t drain(uint32_t thread, ThreadState &state, End from);
   void work(uint32_t thread);
-  void help(uint32_t thread);
+  void runWorker(uint32_t thread);
   bool spinForWork(uint32_t thread);
   uint32_t fairThreadCount(uint32_t capacity) const;
   void stop();
 
-  std::vector<Lane> lanes;
+  std::vector<ThreadState> states;
   const uint32_t coreCount;
-  std::vector<std::thread> helpers;
+  std::vector<std::thread> workers;
   std::atomic<bool> isStopping = false;
 
   /// A thread reads the body only after taking items, when it cannot change.

@@ -17,7 +17,7 @@ Status require(void *library, const char *symbol, Function &function) {
 }
 
 Status openLibrary() {
-  // It is never closed, since its threads outlive its contexts.
+  // The library is never closed, since its threads outlive its contexts.
   void *library = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library)
     return makeError(ErrorCode::Unavailable,

@@ -1,6 +1,6 @@
 //===- Api.h - The functions of libcuda that Weir calls -------------------===//
-// Each is pinned to one version of its signature, so that a build against any
-// toolkit runs on any driver from CUDA 11.4 on.
+// Each function is pinned to one version of its signature, so that a build
+// against any toolkit runs on any driver from CUDA 11.4 on.
 
 #pragma once
 
@@ -77,7 +77,7 @@ bool resolve(void *library, const char *symbol, Function &function) {
 
 /// Opens and initialises the library, once. `Unavailable` with the reason.
 Status loadApi();
-/// Only after `loadApi` has succeeded.
+/// Valid only after `loadApi` has succeeded.
 const Api &api();
 
 /// Success, or an error with CUDA's name for `result`.

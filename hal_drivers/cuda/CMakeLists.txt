@@ -10,7 +10,7 @@ weir_library(weir_cuda_driver DEPENDS weir_hal ${CMAKE_DL_LIBS})
 target_include_directories(weir_cuda_driver SYSTEM PUBLIC ${WEIR_CUDA_INCLUDE_DIR})
 target_compile_definitions(weir_cuda_driver INTERFACE WEIR_HAS_CUDA)
 
-# So is libnccl.
+# libnccl is opened at run time too.
 find_path(WEIR_NCCL_INCLUDE_DIR nccl.h HINTS ${WEIR_CUDA_INCLUDE_DIR})
 if(WEIR_NCCL_INCLUDE_DIR)
   target_include_directories(weir_cuda_driver SYSTEM PUBLIC ${WEIR_NCCL_INCLUDE_DIR})

@@ -5,11 +5,12 @@
 
 namespace weir::hal::cuda {
 
-/// Fences may outlive their device, so they share this.
+/// Fences may outlive their device, so they share ownership of the pool.
 struct ComputeStream::EventPool {
   Ref<const Context> context;
   std::mutex mutex;
-  /// It has room for all `count` events, so giving one back cannot throw.
+  /// The vector has room for all `count` events, so giving one back cannot
+  /// throw.
   std::vector<Event> idle;
   size_t count = 0;
 
@@ -30,7 +31,8 @@ public:
   EventFence(Ref<EventPool> pool, Event event)
       : pool(std::move(pool)), event(std::move(event)) {}
   ~EventFence() override {
-    // Recording it again does not disturb the waits that are already queued.
+    // Recording the event again does not disturb the waits that are already
+    // queued.
     std::scoped_lock lock(pool->mutex);
     pool->idle.push_back(std::move(event));
   }

@@ -7,7 +7,8 @@
 
 namespace weir::hal::cuda {
 
-/// Its fences are events, which the stream of any GPU can wait for.
+/// A native queue whose fences are CUDA events, which the stream of any GPU can
+/// wait for.
 class ComputeStream final : public NativeQueue {
 public:
   ComputeStream(Ref<const Context> context, Stream stream);

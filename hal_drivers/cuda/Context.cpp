@@ -24,7 +24,7 @@ Context::~Context() {
     api().DevicePrimaryCtxRelease(gpu);
 }
 
-Context::Popper::~Popper() {
+Context::PopOnExit::~PopOnExit() {
   CUcontext popped = nullptr;
   api().CtxPopCurrent(&popped);
 }
@@ -44,7 +44,7 @@ bool canLink(CUdevice one, CUdevice other) {
 }
 
 bool Context::enableAccessTo(const Context &other) const {
-  // It can still be refused, as when a GPU has too many peers.
+  // Peer access can still be refused, as when a GPU has too many peers.
   auto enable = [&] {
     CUresult result = api().CtxEnablePeerAccess(other.context, 0);
     return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED

@@ -27,16 +27,17 @@ public:
   template <typename Body>
   auto with(Body body) const -> decltype(body()) {
     WEIR_TRY(WEIR_CU(CtxPushCurrent, context));
-    Popper popper;
+    PopOnExit pop;
     return body();
   }
 
-  /// Whether each can use the other's memory, which is arranged at first need.
+  /// Whether the two contexts have peer access to each other. The first call
+  /// enables it.
   bool isLinkedTo(const Context &other) const;
 
 private:
-  struct Popper {
-    ~Popper();
+  struct PopOnExit {
+    ~PopOnExit();
   };
 
   Context(CUdevice gpu, bool allowPeers);
@@ -45,7 +46,8 @@ private:
   CUdevice gpu;
   CUcontext context = nullptr;
   bool allowPeers;
-  /// Unlike an address or an ordinal, it never stands for a later context.
+  /// Identifies the context. Unlike an address or an ordinal, the id is never
+  /// reused.
   uint64_t id;
   mutable std::mutex mutex;
   mutable std::map<uint64_t, bool> links;
@@ -68,7 +70,8 @@ public:
     return *this;
   }
   ~Owned() {
-    // It fails only in a context that is spoilt, or as the process ends.
+    // Destruction fails only in a context with a sticky error, or as the
+    // process ends.
     if (context)
       (void)context->with(
           [&] { return check((api().*Destroy)(handle), "a destructor"); });
@@ -85,9 +88,9 @@ private:
 using Stream = Owned<CUstream, &Api::StreamDestroy>;
 using Event = Owned<CUevent, &Api::EventDestroy>;
 
-// These three need the context to be current.
+// The next three functions need the context to be current.
 
-/// It does not synchronise with the application's default stream.
+/// The stream does not synchronise with the application's default stream.
 Result<Stream> makeStream(const Ref<const Context> &context);
 Result<Event> makeEvent(const Ref<const Context> &context,
                         bool isTimed = false);

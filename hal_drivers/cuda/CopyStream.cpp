@@ -5,7 +5,8 @@
 
 namespace weir::hal::cuda {
 
-/// Large enough to hide a copy's fixed cost, and small enough for a cache.
+/// A piece is large enough to hide a copy's fixed cost, and small enough for a
+/// cache.
 static constexpr uint64_t kPieceBytes = uint64_t{2} << 20U;
 
 static uint64_t sizeAt(uint64_t offset, uint64_t sizeBytes) {
@@ -31,7 +32,8 @@ Status CopyStream::prepare() {
   if (stream)
     return {};
   for (Piece &piece : pieces) {
-    // Portable, so that it counts as pinned for the receiver of a relay too.
+    // The memory is portable, so that it counts as pinned for the receiver of a
+    // relay too.
     void *memory = nullptr;
     WEIR_TRY(
         WEIR_CU(MemHostAlloc, &memory, kPieceBytes, CU_MEMHOSTALLOC_PORTABLE));

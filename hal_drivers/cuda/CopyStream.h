@@ -1,6 +1,6 @@
 //===- CopyStream.h - Copies that do not wait behind kernels --------------===//
-// Host memory passes through two pinned pieces, so that the host fills or
-// empties one while the GPU copies the other.
+// Copies are double-buffered through two pieces of pinned memory, so that the
+// host fills or empties one while the GPU copies the other.
 
 #pragma once
 

@@ -11,7 +11,7 @@ Result<Allocation> MemoryPool::allocate(uint64_t sizeBytes) const {
 }
 
 Result<Allocation> MemoryPool::take(uint64_t sizeBytes) {
-  if (sizeBytes == 0) // CUDA refuses these.
+  if (sizeBytes == 0) // CUDA refuses an empty allocation.
     return Allocation();
   std::unique_lock lock(mutex);
   if (auto found = idle.extract(sizeBytes)) {

@@ -27,7 +27,7 @@ private:
     uint32_t command;
     bool followsBarrier;
     std::vector<Range> ranges;
-    /// Its `func` is null for a copy.
+    /// `launch.func` is null for a copy.
     CUDA_KERNEL_NODE_PARAMS_v1 launch{};
     /// The address of each range, and where `launch` finds each address.
     std::vector<CUdeviceptr> addresses;
@@ -46,7 +46,7 @@ private:
   Status runTimed(const Bindings &bindings, std::vector<Timing> &timings) const;
 
   ComputeStream &stream;
-  /// Guards all below, which is a cache of the last bindings.
+  /// Guards the fields below, which are a cache of the last bindings.
   mutable std::mutex mutex;
   mutable std::vector<Node> nodes;
   mutable Owned<CUgraph, &Api::GraphDestroy> graph;

@@ -15,7 +15,7 @@ public:
                                       std::span<const std::byte> image,
                                       std::span<const Kernel> kernels);
 
-  /// All of a launch but its `kernelParams`.
+  /// A kernel's launch parameters, except for `kernelParams`.
   const CUDA_KERNEL_NODE_PARAMS_v1 &launchOf(uint32_t kernel) const {
     return launches[kernel];
   }

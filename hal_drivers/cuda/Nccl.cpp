@@ -9,12 +9,13 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
-// All have had these signatures since NCCL 2.10, which added bf16.
-// clang-format off
+// These functions have had the same signatures since NCCL 2.10, which added
+// bf16. clang-format off
 #define WEIR_NCCL_FUNCTIONS(X)                                                 \
-  X(GetVersion) X(GetErrorString) X(GetUniqueId) X(CommInitRank) X(CommAbort)  \
-  X(CommGetAsyncError) X(GroupStart) X(GroupEnd) X(AllReduce)                  \
-  X(ReduceScatter) X(AllGather) X(Send) X(Recv)
+  X(GetVersion)                                                                \
+  X(GetErrorString) X(GetUniqueId) X(CommInitRank) X(CommAbort)                \
+      X(CommGetAsyncError) X(GroupStart) X(GroupEnd) X(AllReduce)              \
+          X(ReduceScatter) X(AllGather) X(Send) X(Recv)
 // clang-format on
 
 #define WEIR_NCCL(name, ...) checkNccl(nccl->name(__VA_ARGS__), "nccl" #name)
@@ -59,7 +60,8 @@ Status checkNccl(ncclResult_t result, const char *function) {
                    "does without NCCL");
 }
 
-/// With the size of an element, in the order of `Collective::Element`.
+/// NCCL's types, each with the size of an element, in the order of
+/// `Collective::Element`.
 constexpr auto kElements =
     std::to_array<std::pair<ncclDataType_t, size_t>>({{ncclInt8, 1},
                                                       {ncclUint8, 1},
@@ -182,7 +184,8 @@ private:
     });
   }
 
-  /// Success while `isDone` may yet become true.
+  /// Sets `isDone` if all ranks have finished. Fails on an error in CUDA, in
+  /// NCCL or in another process.
   Status poll(bool &isDone) const {
     isDone = true;
     for (const Rank &rank : ranks) {
@@ -199,7 +202,8 @@ private:
     return communicator && !isDone ? communicator->status() : Status();
   }
 
-  /// It polls, since a kernel whose peer has failed never ends by itself.
+  /// Waits for the collective by polling, since a kernel whose peer has failed
+  /// never ends by itself.
   Status finish() const {
     using namespace std::chrono_literals;
     for (const Rank &rank : ranks)
@@ -240,7 +244,8 @@ public:
 
   std::string identify() override {
     static const bool isLoaded = loadNccl();
-    // Ordinals will not do: a launcher may show each process one GPU, as 0.
+    // The GPU's UUID identifies it. An ordinal would not, since a launcher may
+    // show each process one GPU, as 0.
     CUuuid uuid{};
     if (!isLoaded ||
         api().DeviceGetUuid(&uuid, context->device()) != CUDA_SUCCESS)

@@ -50,7 +50,7 @@ struct Api {
 
 /// The library stays loaded, since MPI can be started only once.
 Result<Api> loadApi() {
-  // Its plug-ins look for its symbols in the global scope.
+  // Open MPI's plug-ins look for its symbols in the global scope.
   void *library = ::dlopen(kLibrary, RTLD_NOW | RTLD_GLOBAL);
   if (!library)
     return makeError(

@@ -104,8 +104,8 @@ void Context::recordBarrier(VkCommandBuffer commands, Access before,
                            0, nullptr, 0, nullptr);
 }
 
-Result<Feeder> Feeder::create(Context &context, DeviceQueue &queue) {
-  Feeder self(context, queue);
+Result<Submitter> Submitter::create(Context &context, DeviceQueue &queue) {
+  Submitter self(context, queue);
   for (Owned<VkFence> &fence : self.fences) {
     WEIR_ASSIGN(fence, context.create(context.api.vkCreateFence,
                                       context.api.vkDestroyFence,
@@ -115,7 +115,7 @@ Result<Feeder> Feeder::create(Context &context, DeviceQueue &queue) {
   return self;
 }
 
-Status Feeder::await(size_t slot) {
+Status Submitter::await(size_t slot) {
   if (!std::exchange(isInFlight[slot], false))
     return {};
   VkFence fence = fences[slot].get();
@@ -124,7 +124,7 @@ Status Feeder::await(size_t slot) {
                "finish the submitted work");
 }
 
-Status Feeder::submit(size_t slot, VkCommandBuffer commands) {
+Status Submitter::submit(size_t slot, VkCommandBuffer commands) {
   VkFence fence = fences[slot].get();
   WEIR_TRY(check(context->api.vkResetFences(context->device, 1, &fence),
                  "submit work"));
@@ -138,7 +138,7 @@ Status Feeder::submit(size_t slot, VkCommandBuffer commands) {
   return {};
 }
 
-Status Feeder::finish(const Status &outcome) {
+Status Submitter::finish(const Status &outcome) {
   Status first = outcome;
   for (size_t slot = 0; slot < kSlotCount; ++slot)
     if (Status status = await(slot); first.ok())

@@ -38,7 +38,7 @@ struct DeviceQueue {
 };
 
 /// Threading: any thread may use it.
-/// Ownership: it must outlive all that is made with it.
+/// Ownership: the context must outlive all that is made with it.
 class Context {
 public:
   /// `Unsupported` if the device is too old, or cannot compute.
@@ -88,24 +88,25 @@ private:
   std::array<DeviceQueue, 2> queues;
 };
 
-/// Feeds a queue from one thread at a time, with a submission in flight in each
-/// of two slots: the device works on one while the host prepares the other.
-class Feeder {
+/// Submits to a queue from one thread at a time, with a submission in flight in
+/// each of two slots: the device works on one while the host prepares the
+/// other.
+class Submitter {
 public:
   static constexpr size_t kSlotCount = 2;
 
-  static Result<Feeder> create(Context &context, DeviceQueue &queue);
+  static Result<Submitter> create(Context &context, DeviceQueue &queue);
 
   /// Waits for what was last submitted in the slot, if anything.
   Status await(size_t slot);
   /// The slot must be idle.
   Status submit(size_t slot, VkCommandBuffer commands);
-  /// Waits for both slots. Returns `outcome` if that is an error, which is how
-  /// failed work makes sure that the device has let go of its memory.
+  /// Waits for both slots. Returns `outcome` if that is an error. Failed work
+  /// calls this too, so that the device has stopped using its memory.
   Status finish(const Status &outcome);
 
 private:
-  Feeder(Context &context, DeviceQueue &queue)
+  Submitter(Context &context, DeviceQueue &queue)
       : context(&context), queue(&queue) {}
 
   Context *context;

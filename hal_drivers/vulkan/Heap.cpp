@@ -18,8 +18,8 @@ bool isStaging(MemoryKind kind) {
   return kind == MemoryKind::Upload || kind == MemoryKind::Download;
 }
 
-/// Sets of properties, the best first.
-std::vector<VkMemoryPropertyFlags> wishesFor(MemoryKind kind) {
+/// The sets of memory properties that suit `kind`, the best first.
+std::vector<VkMemoryPropertyFlags> getPreferredFlags(MemoryKind kind) {
   constexpr VkFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
                     kVisible = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT,
                     kCoherent = VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
@@ -34,7 +34,7 @@ std::vector<VkMemoryPropertyFlags> wishesFor(MemoryKind kind) {
 }
 
 /// Takes the bytes from the first gap that has room, and gives their offset.
-std::optional<uint64_t> carve(Block &block, uint64_t sizeBytes) {
+std::optional<uint64_t> takeFirstFit(Block &block, uint64_t sizeBytes) {
   auto gap = std::ranges::find_if(
       block.gaps, [&](const auto &gap) { return gap.second >= sizeBytes; });
   if (gap == block.gaps.end())
@@ -51,10 +51,10 @@ std::optional<uint64_t> carve(Block &block, uint64_t sizeBytes) {
 std::optional<uint32_t> findMemoryType(const PhysicalDevice &device,
                                        MemoryKind kind, uint32_t allowedTypes) {
   // Vulkan lists a type before those that have further properties.
-  for (VkMemoryPropertyFlags wish : wishesFor(kind))
+  for (VkMemoryPropertyFlags flags : getPreferredFlags(kind))
     for (uint32_t type = 0; type < device.memory.memoryTypeCount; ++type)
       if ((allowedTypes >> type & 1U) != 0 &&
-          (device.memory.memoryTypes[type].propertyFlags & wish) == wish)
+          (device.memory.memoryTypes[type].propertyFlags & flags) == flags)
         return type;
   return std::nullopt;
 }
@@ -94,10 +94,11 @@ Result<Allocation> Heap::allocate(uint64_t sizeBytes) {
 
   std::scoped_lock lock(mutex);
   for (Block &block : blocks)
-    if (std::optional<uint64_t> offset = carve(block, sizeBytes))
+    if (std::optional<uint64_t> offset = takeFirstFit(block, sizeBytes))
       return Allocation(block, *offset, sizeBytes);
 
-  // What is large gets a block to itself, as does all when memory is short.
+  // A large allocation gets a block to itself, as does any allocation when
+  // memory is short.
   uint64_t usual = isStaging(kind) ? kStagingBlockBytes : kDeviceBlockBytes;
   bool shares = sizeBytes <= usual / 4;
   Result<Block> block = makeBlock(shares ? usual : sizeBytes);
@@ -106,7 +107,7 @@ Result<Allocation> Heap::allocate(uint64_t sizeBytes) {
   if (!block.ok())
     return block.status();
   Block &added = blocks.emplace_back(*std::move(block));
-  return Allocation(added, *carve(added, sizeBytes), sizeBytes);
+  return Allocation(added, *takeFirstFit(added, sizeBytes), sizeBytes);
 }
 
 Result<Block> Heap::makeBlock(uint64_t sizeBytes) {

@@ -1,4 +1,4 @@
-//===- Heap.h - Memory of one kind, cut from large blocks -----------------===//
+//===- Heap.h - Suballocates memory of one kind ---------------------------===//
 // A device may allow as few as 4,096 allocations, and each is slow.
 
 #pragma once
@@ -11,12 +11,12 @@
 namespace weir::hal::vulkan {
 
 enum class MemoryKind : uint8_t {
-  /// The device's own, which the host does not touch.
+  /// Device-local memory, which the host does not touch.
   Local,
-  /// The device's own, which the host uses as it does any other memory.
+  /// Device-local memory that the host can also use, cached and coherent.
   Unified,
-  /// For staging, and not assumed to be coherent. The host only writes the
-  /// first, and only reads the second.
+  /// Staging memory, which need not be coherent. The host only writes `Upload`,
+  /// and only reads `Download`.
   Upload,
   Download,
 };
@@ -43,7 +43,7 @@ struct Block {
   std::map<uint64_t, uint64_t> gaps;
 };
 
-/// Owns part of a block, or nothing. It must not outlive its heap.
+/// Owns part of a block, or nothing. An allocation must not outlive its heap.
 class Allocation {
 public:
   Allocation() = default;
@@ -60,8 +60,8 @@ public:
     return block->hostAddress ? block->hostAddress + offset() : nullptr;
   }
 
-  /// For staging memory: after the host has written its first bytes, and before
-  /// the host reads them.
+  /// For staging memory: call `flush` after the host has written the first
+  /// `sizeBytes`, and `invalidate` before it reads them.
   Status flush(uint64_t sizeBytes) const;
   Status invalidate(uint64_t sizeBytes) const;
 

@@ -70,9 +70,9 @@ struct Api {
 #undef WEIR_DECLARE
 };
 
-/// All that the driver knows of a device before it opens it, and all that it
-/// goes by afterwards. Every `pNext` is null. On a device older than Vulkan
-/// 1.2, only `properties` is filled in.
+/// A device's properties and features, read once. The driver consults only this
+/// copy, so tests can alter it. Every `pNext` is null. On a device older than
+/// Vulkan 1.2, only `properties` is filled in.
 struct PhysicalDevice {
   Api api;
   VkPhysicalDevice handle = nullptr;
@@ -85,7 +85,8 @@ struct PhysicalDevice {
   VkPhysicalDeviceVulkan12Features features12{};
   VkPhysicalDeviceMemoryProperties memory{};
   std::vector<VkQueueFamilyProperties> families;
-  /// What the device can do in a small part of a watchdog's two seconds.
+  /// How many operations the device does in a small part of a watchdog's two
+  /// seconds.
   uint64_t operationsPerSubmission = 0;
 };
 

@@ -15,7 +15,8 @@ constexpr uint32_t kCopyCode[] = {
 #include "hal_drivers/vulkan/Copy.inc"
 };
 
-/// Vulkan does not check this, and a driver may crash if it is not so.
+/// Whether the SPIR-V has an entry point `name`. Vulkan does not check that,
+/// and a driver may crash without one.
 bool hasEntryPoint(std::span<const uint32_t> code, const std::string &name) {
   constexpr uint32_t kMagic = 0x07230203, kOpEntryPoint = 15;
   constexpr size_t kHeaderWords = 5, kWordsBeforeName = 3;
@@ -52,7 +53,7 @@ std::string readCache(const std::filesystem::path &file) {
 
 /// Other processes may be reading or replacing the file.
 Status writeCache(const std::filesystem::path &file, const std::string &data) {
-  std::error_code ignored; // It shows when the file is made.
+  std::error_code ignored; // A failure shows when the file is written.
   std::filesystem::create_directories(file.parent_path(), ignored);
   std::string contents = hashOf(data) + data;
   return writeFile(file, std::array{std::as_bytes(std::span(contents))})
@@ -151,13 +152,13 @@ Result<std::vector<Pipeline>> Pipelines::load(std::span<const std::byte> image,
     }
     return {};
   };
-  std::vector<std::future<Status>> helpers;
-  while (helpers.size() + 1 <
+  std::vector<std::future<Status>> workers;
+  while (workers.size() + 1 <
          std::min<size_t>(kernels.size(), std::thread::hardware_concurrency()))
-    helpers.push_back(std::async(std::launch::async, work));
+    workers.push_back(std::async(std::launch::async, work));
   WEIR_TRY(work());
-  for (std::future<Status> &helper : helpers)
-    WEIR_TRY(helper.get());
+  for (std::future<Status> &worker : workers)
+    WEIR_TRY(worker.get());
   WEIR_TRY(saveCache());
   return pipelines;
 }

@@ -29,12 +29,12 @@ public:
   /// All pipelines have this layout.
   VkPipelineLayout layout() const { return commonLayout.get(); }
 
-  /// Gives one for each kernel. `Damaged` if the image is not theirs.
+  /// Returns a pipeline for each kernel. `Damaged` if the image lacks a kernel.
   Result<std::vector<Pipeline>> load(std::span<const std::byte> image,
                                      std::span<const Kernel> kernels);
 
-  /// The kernel of `Copy.comp`. It stands in for `vkCmdCopyBuffer`, which would
-  /// tie a recording to its buffers.
+  /// The kernel of `Copy.comp`. The kernel replaces `vkCmdCopyBuffer`, which
+  /// would tie a recording to its buffers.
   Result<const Pipeline *> copyKernel();
 
 private:

@@ -13,7 +13,8 @@ constexpr Context::Access kKernelUses{VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                       VK_ACCESS_SHADER_READ_BIT |
                                           VK_ACCESS_SHADER_WRITE_BIT};
 
-/// A GPU runs about this many at once, so fewer would end no sooner.
+/// A GPU runs about this many workgroups at once, so a smaller box would end no
+/// sooner.
 constexpr uint64_t kMinWorkgroupsPerBox = 64;
 
 /// The largest part of the launch's grid that one dispatch may cover.
@@ -73,7 +74,8 @@ Result<Recording> Recording::create(Context &context, VkPipelineLayout layout,
   return self;
 }
 
-/// Barriers reach across the submissions of a queue, so a cut needs none.
+/// Barriers reach across the submissions of a queue, so starting a new part
+/// needs no barrier.
 Status Recording::startPart() {
   if (!parts.empty())
     WEIR_TRY(context->end(parts.back()));
@@ -143,14 +145,14 @@ uint32_t Recording::timestampBits() const {
       .timestampValidBits;
 }
 
-Status Recording::run(Feeder &feeder) const {
+Status Recording::run(Submitter &submitter) const {
   Status status;
   for (size_t i = 0; status.ok() && i < parts.size(); ++i) {
-    status = feeder.await(i % Feeder::kSlotCount);
+    status = submitter.await(i % Submitter::kSlotCount);
     if (status.ok())
-      status = feeder.submit(i % Feeder::kSlotCount, parts[i]);
+      status = submitter.submit(i % Submitter::kSlotCount, parts[i]);
   }
-  return feeder.finish(status);
+  return submitter.finish(status);
 }
 
 Status Recording::readTimings(std::span<const Launch> launches, int64_t beginNs,

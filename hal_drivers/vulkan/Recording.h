@@ -11,9 +11,9 @@ namespace weir::hal::vulkan {
 struct Launch {
   const Pipeline *pipeline;
   std::array<uint32_t, 3> grid;
-  /// Where its bindings start in the table, in entries.
+  /// Where the launch's bindings start in the table, in entries.
   size_t firstEntry;
-  /// Its index among the commands.
+  /// The launch's index among the commands.
   uint32_t command;
   bool followsBarrier;
 };
@@ -22,9 +22,9 @@ struct Launch {
 /// while the recording does not.
 struct BindingTable {
   uint64_t sizeBytes = 0;
-  /// What kernels read.
+  /// The table that kernels read.
   Allocation onDevice;
-  /// What the host writes, unless it can write the other.
+  /// The copy that the host writes, unless it can write `onDevice` directly.
   std::optional<Allocation> staged;
 };
 
@@ -38,7 +38,7 @@ public:
                                   bool isTimed);
 
   /// Returns when the work is done.
-  Status run(Feeder &feeder) const;
+  Status run(Submitter &submitter) const;
   /// After a timed run that lasted from `beginNs` to `endNs` on the host,
   /// appends a timing for each launch.
   Status readTimings(std::span<const Launch> launches, int64_t beginNs,
@@ -60,9 +60,10 @@ private:
   VkPipelineLayout layout;
   Owned<VkQueryPool> timestamps;
   Owned<VkCommandPool> pool;
-  /// Each is a submission, short enough for a watchdog.
+  /// Each part is one submission, short enough for a watchdog.
   std::vector<VkCommandBuffer> parts;
-  /// Of the part that is being recorded.
+  /// The operations so far, and the bound pipeline, of the part that is being
+  /// recorded.
   double operationCount = 0;
   const Pipeline *bound = nullptr;
 };

@@ -51,7 +51,8 @@ auto featuresOf(const PhysicalDevice &device) {
 }
 
 auto limitsOf(const PhysicalDevice &device) {
-  // Beyond this, older versions of lavapipe silently leave each loop.
+  // Older versions of lavapipe silently leave all loops after 65,535
+  // iterations.
   bool countsLoops =
       device.properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE &&
       VK_API_VERSION_MAJOR(device.properties.driverVersion) < 26;
@@ -83,7 +84,8 @@ std::vector<std::string> capabilitiesOf(const PhysicalDevice &device) {
 Result<VkDevice>
 createWithFeatures(const PhysicalDevice &device,
                    std::span<const VkDeviceQueueCreateInfo> queues) {
-  // Others stay off: some, such as robust buffer access, slow every kernel.
+  // Other features stay off: some, such as robust buffer access, slow every
+  // kernel.
   const VkPhysicalDeviceVulkan12Features &has = device.features12;
   VkPhysicalDeviceVulkan12Features features12{
       .sType = has.sType,

@@ -16,7 +16,7 @@ public:
       : context(context), up(context, MemoryKind::Upload),
         down(context, MemoryKind::Download) {}
 
-  /// These return when the bytes have arrived.
+  /// Both methods return when the bytes have arrived.
   Status upload(const Allocation &target, uint64_t offset,
                 std::span<const std::byte> source);
   Status download(const Allocation &source, uint64_t offset,
@@ -24,23 +24,23 @@ public:
 
 private:
   /// What one direction needs. All but the heap is made on first use.
-  struct Lane {
-    Lane(Context &context, MemoryKind kind) : heap(context, kind) {}
+  struct Direction {
+    Direction(Context &context, MemoryKind kind) : heap(context, kind) {}
 
     std::mutex mutex;
     Heap heap;
     Owned<VkCommandPool> pool;
-    std::array<VkCommandBuffer, Feeder::kSlotCount> commands{};
-    std::array<Allocation, Feeder::kSlotCount> pieces;
-    std::optional<Feeder> feeder;
+    std::array<VkCommandBuffer, Submitter::kSlotCount> commands{};
+    std::array<Allocation, Submitter::kSlotCount> pieces;
+    std::optional<Submitter> submitter;
   };
 
-  Status prepare(Lane &lane);
-  Status startCopy(Lane &lane, size_t slot, VkBuffer from, VkBuffer to,
-                   const VkBufferCopy &region);
+  Status prepare(Direction &direction);
+  Status startCopy(Direction &direction, size_t slot, VkBuffer from,
+                   VkBuffer to, const VkBufferCopy &region);
 
   Context &context;
-  Lane up, down;
+  Direction up, down;
 };
 
 } // namespace weir::hal::vulkan

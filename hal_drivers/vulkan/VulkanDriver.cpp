@@ -15,8 +15,8 @@ constexpr std::array<std::string_view, 3> kOptionKeys = {"cache", "discrete",
                                                          "max_buffer"};
 
 /// What a device shares with the things that it makes.
-struct Services {
-  Services(std::unique_ptr<Context> opened, MemoryKind kind)
+struct DeviceState {
+  DeviceState(std::unique_ptr<Context> opened, MemoryKind kind)
       : context(std::move(opened)), heap(*context, kind),
         stagedTables(*context, MemoryKind::Upload), staging(*context) {}
 
@@ -24,9 +24,9 @@ struct Services {
   Heap heap, stagedTables;
   Staging staging;
   std::unique_ptr<Pipelines> pipelines;
-  /// Held during a run, which uses `feeder`.
+  /// Held during a run, which uses `submitter`.
   std::mutex runMutex;
-  std::optional<Feeder> feeder;
+  std::optional<Submitter> submitter;
 };
 
 class VulkanBuffer final : public Buffer {
@@ -62,7 +62,7 @@ struct VulkanExecutable final : Executable {
 
 class VulkanCommandBuffer final : public CommandBuffer {
 public:
-  explicit VulkanCommandBuffer(Services &services) : services(services) {}
+  explicit VulkanCommandBuffer(DeviceState &state) : state(state) {}
 
   Status record(const VulkanExecutable *kernels,
                 std::span<const Command> commands);
@@ -81,12 +81,12 @@ private:
   Result<Launch> planLaunch(const VulkanExecutable *kernels,
                             const Command &command);
   Result<Recording> makeRecording(bool isTimed) const {
-    return Recording::create(*services.context, services.pipelines->layout(),
-                             table, launches, isTimed);
+    return Recording::create(*state.context, state.pipelines->layout(), table,
+                             launches, isTimed);
   }
   Status fillTable(const Bindings &bindings) const;
 
-  Services &services;
+  DeviceState &state;
   std::vector<Launch> launches;
   std::vector<Entry> entries;
   BindingTable table;
@@ -109,7 +109,7 @@ Result<Launch> VulkanCommandBuffer::planLaunch(const VulkanExecutable *kernels,
   uint64_t span = to.offset % Pipelines::kCopyAlignment + to.size;
   uint32_t count =
       to.size == 0 ? 0 : (span - 1) / Pipelines::kCopyBytesPerWorkgroup + 1;
-  WEIR_ASSIGN(const Pipeline *copy, services.pipelines->copyKernel());
+  WEIR_ASSIGN(const Pipeline *copy, state.pipelines->copyKernel());
   return Launch{copy, {count, 1, 1}, firstEntry};
 }
 
@@ -132,9 +132,9 @@ Status VulkanCommandBuffer::record(const VulkanExecutable *kernels,
     return {};
 
   table.sizeBytes = std::max<size_t>(entries.size(), 1) * sizeof(uint64_t);
-  WEIR_ASSIGN(table.onDevice, services.heap.allocate(table.sizeBytes));
+  WEIR_ASSIGN(table.onDevice, state.heap.allocate(table.sizeBytes));
   if (!table.onDevice.hostAddress()) {
-    WEIR_ASSIGN(table.staged, services.stagedTables.allocate(table.sizeBytes));
+    WEIR_ASSIGN(table.staged, state.stagedTables.allocate(table.sizeBytes));
   }
   WEIR_ASSIGN(plain, makeRecording(/*isTimed=*/false));
   return {};
@@ -155,30 +155,30 @@ Status VulkanCommandBuffer::run(const Bindings &bindings,
                                 std::vector<Timing> *timings) const {
   if (launches.empty())
     return {};
-  std::scoped_lock lock(services.runMutex);
+  std::scoped_lock lock(state.runMutex);
   WEIR_TRY(fillTable(bindings));
   if (!timings)
-    return plain->run(*services.feeder);
+    return plain->run(*state.submitter);
   if (!timed) {
     WEIR_ASSIGN(timed, makeRecording(/*isTimed=*/true));
   }
   int64_t beginNs = nowNs();
-  WEIR_TRY(timed->run(*services.feeder));
+  WEIR_TRY(timed->run(*state.submitter));
   return timed->readTimings(launches, beginNs, nowNs(), *timings);
 }
 
 class VulkanDevice final : public Device {
 public:
-  VulkanDevice(DeviceInfo info, std::unique_ptr<Services> services)
-      : Device(std::move(info)), services(std::move(services)) {}
+  VulkanDevice(DeviceInfo info, std::unique_ptr<DeviceState> state)
+      : Device(std::move(info)), state(std::move(state)) {}
 
 private:
   Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) override {
-    Result<Allocation> memory = services->heap.allocate(sizeBytes);
+    Result<Allocation> memory = state->heap.allocate(sizeBytes);
     if (!memory.ok())
       return memory.status().withContext(concat("device '", info().name, "'"));
     return std::make_shared<VulkanBuffer>(*std::move(memory), sizeBytes,
-                                          services->staging);
+                                          state->staging);
   }
 
   Result<Ref<Executable>>
@@ -190,21 +190,20 @@ private:
       return makeError(ErrorCode::Unsupported, "the module needs what '",
                        info().model, "' lacks: ", unmet);
     auto executable = std::make_shared<VulkanExecutable>();
-    WEIR_ASSIGN(executable->pipelines,
-                services->pipelines->load(image, kernels));
+    WEIR_ASSIGN(executable->pipelines, state->pipelines->load(image, kernels));
     return executable;
   }
 
   Result<Ref<CommandBuffer>>
   makeCommandBuffer(const Executable *executable,
                     std::span<const Command> commands) override {
-    auto recorded = std::make_shared<VulkanCommandBuffer>(*services);
+    auto recorded = std::make_shared<VulkanCommandBuffer>(*state);
     WEIR_TRY(recorded->record(static_cast<const VulkanExecutable *>(executable),
                               commands));
     return recorded;
   }
 
-  std::unique_ptr<Services> services;
+  std::unique_ptr<DeviceState> state;
 };
 
 Result<uint32_t> countDevices() {
@@ -248,11 +247,11 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
       !isForcedDiscrete && findMemoryType(physical, MemoryKind::Unified) &&
       physical.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   MemoryKind kind = isUnified ? MemoryKind::Unified : MemoryKind::Local;
-  auto services = std::make_unique<Services>(std::move(opened), kind);
-  Context &context = *services->context;
-  WEIR_ASSIGN(services->pipelines, Pipelines::create(context, cacheFolder));
-  WEIR_ASSIGN(services->feeder,
-              Feeder::create(context, context.computeQueue()));
+  auto state = std::make_unique<DeviceState>(std::move(opened), kind);
+  Context &context = *state->context;
+  WEIR_ASSIGN(state->pipelines, Pipelines::create(context, cacheFolder));
+  WEIR_ASSIGN(state->submitter,
+              Submitter::create(context, context.computeQueue()));
 
   // Vulkan promises that there is local memory.
   const VkMemoryType &type =
@@ -263,7 +262,7 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
       std::min(info.maxBufferBytes, findMaxBufferBytes(physical));
   info.model = physical.properties.deviceName;
   info.capabilities = capabilitiesOf(physical);
-  return std::make_shared<VulkanDevice>(std::move(info), std::move(services));
+  return std::make_shared<VulkanDevice>(std::move(info), std::move(state));
 }
 
 Driver driver() {

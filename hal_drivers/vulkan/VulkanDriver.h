@@ -10,7 +10,8 @@ Driver driver();
 
 struct PhysicalDevice;
 
-/// What the driver does with an ordinal's device. Tests pass altered ones.
+/// Opens a logical device on `physical`. Tests call this with altered
+/// properties.
 Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
                                std::span<const DeviceOption> options);
 

@@ -17,7 +17,8 @@ struct Encoding {
   uint8_t code;
 };
 
-/// Codes are numbers where the oldest header that will do has no name for them.
+/// A code is written as a number where the oldest supported dlpack.h has no
+/// name for it.
 constexpr auto kEncodings = std::to_array<Encoding>({
     {WEIR_ELEMENT_BOOL, 6},          {WEIR_ELEMENT_I8, kDLInt},
     {WEIR_ELEMENT_I16, kDLInt},      {WEIR_ELEMENT_I32, kDLInt},
@@ -90,20 +91,21 @@ struct View {
   DLManagedTensor managed{.dl_tensor = {.device = {kDLCPU, 0}}};
   std::vector<int64_t> shape, strides;
   Ref<const std::byte> bytes;
-  /// That of the tensor, whose device `bytes` may keep alive.
+  /// The tensor's stamp. `bytes` may keep a device alive, which a forked child
+  /// must not destroy.
   ProcessStamp origin;
 };
 
-Result<Ref<const std::byte>> showOnHost(const vm::Tensor &tensor) {
+Result<Ref<const std::byte>> viewOnHost(const vm::Tensor &tensor) {
   WEIR_ASSIGN(Ref<const std::byte> shared, tensor.share());
   if (shared)
     return shared;
   // Some libraries refuse, or copy again, what is not aligned like this.
-  struct alignas(64) Line {
+  struct alignas(64) CacheLine {
     std::array<std::byte, 64> bytes;
   };
   WEIR_ASSIGN(uint64_t size, tensor.type().sizeBytes());
-  Ref<Line[]> lines(new Line[size / sizeof(Line) + 1]);
+  Ref<CacheLine[]> lines(new CacheLine[size / sizeof(CacheLine) + 1]);
   auto *start = reinterpret_cast<std::byte *>(lines.get());
   WEIR_TRY(tensor.read({start, size}));
   return Ref<const std::byte>(lines, start);
@@ -154,7 +156,7 @@ weir_error *weir_tensor_to_dlpack(const weir_tensor *tensor,
       return makeError(ErrorCode::Unsupported, "DLPack cannot describe ",
                        type.str(), " as Weir stores it; read the tensor");
     auto view = std::make_unique<View>();
-    WEIR_ASSIGN(view->bytes, showOnHost(*unwrap(tensor)));
+    WEIR_ASSIGN(view->bytes, viewOnHost(*unwrap(tensor)));
     view->origin = unwrap(tensor)->origin;
     view->shape = type.shape;
     view->strides.assign(type.shape.size(), 1);

@@ -7,7 +7,7 @@
 
 namespace weir::api {
 
-/// NULL for success.
+/// Converts a status to the C API's error, which is NULL for success.
 weir_error *wrap(Status status) noexcept;
 
 /// Runs the body of an entry point, which gives a Status and may throw.
@@ -23,8 +23,8 @@ weir_error *guard(Body body) noexcept {
   }
 }
 
-/// Deletes a handle that may be the last to hold a device. It is leaked instead
-/// in the child of a fork, and if another thread is exiting.
+/// Deletes a handle that may be the last to hold a device. The handle is leaked
+/// instead in the child of a fork, and if another thread is exiting.
 template <typename Handle>
 void release(Handle *handle) {
   ExitDelay delay;
@@ -34,7 +34,8 @@ void release(Handle *handle) {
 
 /// Fails if `pointer`, the argument called `name`, is NULL.
 Status require(const void *pointer, std::string_view name);
-/// These also fail if the handle is of no use in this child of a fork.
+/// These overloads also fail in a forked child, for a handle that it cannot
+/// use.
 Status require(const weir_devices *devices, std::string_view name);
 Status require(const weir_instance *instance, std::string_view name);
 Status require(const weir_tensor *tensor, std::string_view name);

@@ -13,7 +13,7 @@ namespace weir::api {
 /// A module, and its signatures as the C API shows them.
 struct ReflectedModule {
   Ref<const vm::Module> module;
-  /// These point into the module, and into the containers below.
+  /// The signatures point into the module, and into the containers below.
   std::vector<weir_function> functions;
   std::deque<weir_port> ports;
   std::deque<collectives::Sharding> shardings;
@@ -44,7 +44,8 @@ Status openDevices(const char *list, const weir_module *module,
 Status makeTensor(const weir_devices *devices, size_t deviceIndex,
                   const weir_type *type, const void *data, size_t sizeBytes,
                   const Ref<const void> &lender, weir_tensor **out_tensor);
-/// Calls `release`, if there is one, with its last copy or as it throws.
+/// An owner for borrowed memory. Calls `release`, unless that is null, when the
+/// last copy of the owner is destroyed, or if making the owner throws.
 Ref<const void> makeLender(void (*release)(void *), void *context);
 
 /// `weir_instance_call`, which also fills in `trace` if there is one.
@@ -68,7 +69,7 @@ struct weir_devices {
   explicit weir_devices(weir::Ref<const weir::vm::DeviceSet> set);
 
   weir::Ref<const weir::vm::DeviceSet> set;
-  /// It points into `set`.
+  /// The topology points into `set`.
   weir::Ref<const weir_topology> topology;
   weir::ProcessStamp origin;
 };

@@ -61,7 +61,8 @@ struct DrainFirst {
 
 void drainAtExit() {
   usesGpu = true;
-  // For when another thread than the main one loaded Weir, or calls `exit`.
+  // The handler covers the case where another thread than the main one loaded
+  // Weir, or calls `exit`.
   std::atexit(drain);
 }
 

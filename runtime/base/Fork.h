@@ -1,7 +1,7 @@
 //===- Fork.h - What the child of a fork may do with what it inherits -----===//
 // The child has a copy of every object, but only the thread that forked. So
 // work in flight never ends there, a mutex may stay locked for ever, and
-// joining a thread hangs. Objects that lean on threads refuse to be used in the
+// joining a thread hangs. Objects that rely on threads refuse to be used in the
 // child, and are never destroyed there.
 
 #pragma once
@@ -14,7 +14,7 @@
 
 namespace weir {
 
-/// Remembers which process made it.
+/// Records which process made an object, to detect its use after a fork.
 class ProcessStamp {
 public:
   ProcessStamp();
@@ -28,7 +28,7 @@ private:
 };
 
 /// Makes `fork` wait for a global mutex, so that the child finds the mutex free
-/// and what it guards whole. Call it once, to initialise a global.
+/// and the guarded data consistent. Call it once, to initialise a global.
 template <std::mutex &Mutex>
 int holdAcrossFork() {
   auto unlock = [] { Mutex.unlock(); };

@@ -7,14 +7,15 @@
 
 namespace weir {
 
-/// Counts letters added, dropped, changed or swapped with the next. Case is
-/// ignored.
+/// The edit distance: counts letters inserted, deleted, changed or swapped with
+/// the next. Case is ignored.
 static size_t countEdits(std::string_view a, std::string_view b) {
   auto same = [&](size_t i, size_t j) {
     constexpr int kLowerCase = 0x20;
     return (a[i] | kLowerCase) == (b[j] | kLowerCase);
   };
-  // Between the first `i` letters of `a` and the first `j` of `b`.
+  // `edits(i, j)` is the distance between the first `i` letters of `a` and the
+  // first `j` of `b`.
   std::vector<size_t> table((a.size() + 1) * (b.size() + 1));
   auto edits = [&](size_t i, size_t j) -> size_t & {
     return table[i * (b.size() + 1) + j];

@@ -7,7 +7,7 @@
 
 namespace weir {
 
-/// Finds the candidate that is fewest slips of the finger away from a word.
+/// Finds the candidate with the smallest edit distance to a word.
 class Suggestion {
 public:
   explicit Suggestion(std::string_view word)
@@ -19,7 +19,7 @@ public:
 
 private:
   std::string word, best;
-  /// What a candidate must beat.
+  /// The edit distance that the next candidate must be below.
   size_t distance;
 };
 

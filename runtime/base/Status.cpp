@@ -39,7 +39,8 @@ Status makeErrorFromPieces(ErrorCode code,
   return {code, concatPieces(pieces)};
 }
 
-// Made ahead of time, since there may be no memory left to make it with.
+// This error is made ahead of time, since no memory may be left when it is
+// needed.
 static const Status kOutOfHostMemory(ErrorCode::OutOfMemory,
                                      "out of host memory");
 

@@ -74,7 +74,7 @@ public:
   Status(ErrorCode code, std::string message);
 
   bool ok() const { return !error; }
-  /// Only for an error.
+  /// Valid only for an error.
   ErrorCode code() const { return error->code; }
   /// Empty for success.
   const std::string &message() const;
@@ -111,7 +111,7 @@ public:
   bool ok() const { return error.ok(); }
   const Status &status() const { return error; }
 
-  // These are only for a result that is `ok()`.
+  // The accessors are valid only for a result that is `ok()`.
   T &operator*() & { return *value; }
   const T &operator*() const & { return *value; }
   T &&operator*() && { return *std::move(value); }
@@ -133,7 +133,7 @@ private:
   } while (false)
 
 /// Unwraps a Result, as in `WEIR_ASSIGN(int x, parse(text));`, or returns its
-/// error from the enclosing function. It is several statements.
+/// error from the enclosing function. The macro expands to several statements.
 #define WEIR_ASSIGN(target, ...)                                               \
   WEIR_ASSIGN_VIA(WEIR_PASTE(weirResult, __LINE__), target, __VA_ARGS__)
 

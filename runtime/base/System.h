@@ -14,7 +14,7 @@ namespace weir {
 /// The error in `errno`, as "`action` '`object`': reason".
 Status systemError(std::string_view action, std::string_view object);
 
-/// A whole string of decimal digits, or nothing.
+/// The value of a string of only decimal digits, or nothing for other text.
 std::optional<uint64_t> parseUnsigned(std::string_view text);
 
 /// The parts of `text` between separators: always at least one.
@@ -37,7 +37,8 @@ private:
   int number;
 };
 
-/// A short file of the kernel's, without its last newline; or nothing.
+/// Reads a short file from `/proc` or `/sys`, without its last newline. Empty
+/// on failure.
 std::string readSetting(const std::string &path);
 
 /// Tells the core that this thread is spinning.

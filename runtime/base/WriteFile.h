@@ -1,4 +1,4 @@
-//===- WriteFile.h - Output that is whole or absent -----------------------===//
+//===- WriteFile.h - Replaces a file atomically ---------------------------===//
 
 #pragma once
 

@@ -26,11 +26,11 @@ public:
   std::vector<Round> finish() &&;
 
 private:
-  /// Only a reduction has more than the first.
-  enum : uint8_t { InProcess, ToOwner, FromOwner, Around, RoundCount };
+  /// The rounds, in order. Only a reduction uses more than the first.
+  enum : uint8_t { InProcess, ToOwner, FromOwner, FromLeader, RoundCount };
 
   /// The members of a group that are in one process.
-  using Team = std::vector<uint32_t>;
+  using LocalGroup = std::vector<uint32_t>;
 
   Range getPiece(const Range *range, uint64_t index) const {
     return {range->space(), range->index(),
@@ -40,8 +40,9 @@ private:
             Range destination) {
     rounds[round][to].push_back({from, source, destination});
   }
-  std::vector<Team> formTeams(Members group) const;
-  void reducePiece(std::span<const Team> teams, uint32_t owner, uint64_t piece);
+  std::vector<LocalGroup> groupByProcess(Members group) const;
+  void reducePiece(std::span<const LocalGroup> localGroups, uint32_t owner,
+                   uint64_t piece);
 
   const schema::Collective &collective;
   std::span<const uint32_t> processOfDevice;
@@ -59,7 +60,8 @@ void Planner::permute(Members sources) {
 void Planner::exchange(Members group) {
   bool gathers = collective.kind() == CollectiveKind::AllGather;
   for (size_t to = 0; to < group.size(); ++to)
-    // Each starts with a different peer, so that none is asked by all at once.
+    // Each receiver starts with a different peer, so that no peer serves all at
+    // once.
     for (size_t step = 1; step <= group.size(); ++step) {
       size_t from = (to + step) % group.size();
       copy(InProcess, group[from],
@@ -68,67 +70,72 @@ void Planner::exchange(Members group) {
     }
 }
 
-std::vector<Planner::Team> Planner::formTeams(Members group) const {
-  std::vector<Team> teams;
+std::vector<Planner::LocalGroup> Planner::groupByProcess(Members group) const {
+  std::vector<LocalGroup> localGroups;
   for (uint32_t device : group) {
-    auto team = std::ranges::find(
-        teams, processOfDevice[device],
-        [&](const Team &each) { return processOfDevice[each.front()]; });
-    (team == teams.end() ? teams.emplace_back() : *team).push_back(device);
+    auto local = std::ranges::find(
+        localGroups, processOfDevice[device],
+        [&](const LocalGroup &each) { return processOfDevice[each.front()]; });
+    (local == localGroups.end() ? localGroups.emplace_back() : *local)
+        .push_back(device);
   }
-  return teams;
+  return localGroups;
 }
 
-/// In each process one member, the owner if it is there, sums that process's
-/// parts. The owner sums those, and the total goes back the same way.
-void Planner::reducePiece(std::span<const Team> teams, uint32_t owner,
-                          uint64_t piece) {
+/// A hierarchical reduction of one piece. In each process a leader, which is
+/// the piece's owner if that is there, sums the process's parts. The owner sums
+/// the leaders' sums, and the total goes back the same way.
+void Planner::reducePiece(std::span<const LocalGroup> localGroups,
+                          uint32_t owner, uint64_t piece) {
   bool scatters = collective.kind() == CollectiveKind::ReduceScatter;
   Range part = getPiece(collective.source(), piece);
   Range total = getPiece(collective.destination(), scatters ? 0 : piece);
   Range inbox = getPiece(collective.scratch(), 0);
-  /// A device's sum so far, and where it keeps one that is more than its part.
+  /// A device's running sum. `current` starts as the device's own part, and is
+  /// `accumulator` after the first addition.
   struct Sum {
     uint32_t device;
-    Range now, home;
+    Range current, accumulator;
   };
   auto add = [&](int round, Sum &sum, uint32_t from, Range term) {
     copy(round, from, term, sum.device, inbox);
-    rounds[round][sum.device].push_back({sum.device, inbox, sum.home, sum.now});
-    sum.now = sum.home;
+    rounds[round][sum.device].push_back(
+        {sum.device, inbox, sum.accumulator, sum.current});
+    sum.current = sum.accumulator;
   };
 
   Sum own{owner, part, total};
   std::vector<Sum> others;
-  for (const Team &team : teams) {
-    size_t lead = std::ranges::find(team, owner) - team.begin();
-    bool hasOwner = lead < team.size();
+  for (const LocalGroup &local : localGroups) {
+    size_t leader = std::ranges::find(local, owner) - local.begin();
+    bool hasOwner = leader < local.size();
     if (!hasOwner) {
-      lead = piece % team.size();
+      leader = piece % local.size();
       others.push_back(
-          {team[lead], part,
+          {local[leader], part,
            scatters ? getPiece(collective.scratch(), 1 + piece) : total});
     }
-    for (size_t step = 1; step < team.size(); ++step) {
-      uint32_t member = team[(lead + step) % team.size()];
+    for (size_t step = 1; step < local.size(); ++step) {
+      uint32_t member = local[(leader + step) % local.size()];
       add(InProcess, hasOwner ? own : others.back(), member, part);
       if (!scatters)
-        copy(hasOwner ? FromOwner : Around, team[lead], total, member, total);
+        copy(hasOwner ? FromOwner : FromLeader, local[leader], total, member,
+             total);
     }
   }
   for (const Sum &other : others) {
-    add(ToOwner, own, other.device, other.now);
+    add(ToOwner, own, other.device, other.current);
     if (!scatters)
       copy(FromOwner, owner, total, other.device, total);
   }
-  if (teams.size() == 1 && teams[0].size() == 1)
+  if (localGroups.size() == 1 && localGroups[0].size() == 1)
     copy(InProcess, owner, part, owner, total);
 }
 
 void Planner::reduce(Members group) {
-  std::vector<Team> teams = formTeams(group);
+  std::vector<LocalGroup> localGroups = groupByProcess(group);
   for (uint32_t piece = 0; piece < collective.pieces(); ++piece)
-    reducePiece(teams, group[piece], piece);
+    reducePiece(localGroups, group[piece], piece);
 }
 
 std::vector<Round> Planner::finish() && {

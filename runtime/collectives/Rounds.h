@@ -1,7 +1,7 @@
 //===- Rounds.h - A collective, as copies and calls of one kernel ---------===//
-// Every driver can copy and dispatch, so this works on any mix of devices, and
-// across processes. Each element is reduced on one device only, in a fixed
-// order, and then copied: all members get the same bits, on every run.
+// Every driver can copy and dispatch, so these rounds work on any mix of
+// devices, and across processes. Each element is reduced on one device only, in
+// a fixed order, and then copied: all members get the same bits, on every run.
 
 #pragma once
 
@@ -17,18 +17,20 @@ namespace weir::collectives {
 /// As in `all_reduce`.
 std::string_view getName(schema::CollectiveKind kind);
 
-/// Writes `destination` on the device that does it.
+/// A copy or a reduction step, which writes `destination` on the device that
+/// runs it.
 struct Action {
-  /// It copies `source` from this device, unless there is an `operand`. Then it
-  /// combines that with `source`, and all three are its own.
+  /// Without an `operand`, the action copies `source` from this device. With
+  /// one, it combines `operand` and `source`, and all three ranges are on the
+  /// device that runs it.
   uint32_t device = 0;
   schema::Range source;
   schema::Range destination;
   std::optional<schema::Range> operand;
 };
 
-/// For each device, what it does, in order. It reads from others only what they
-/// wrote before the round, and what they leave alone until the next.
+/// The actions of each device, in order. A device reads from another only bytes
+/// that were written before the round and stay unchanged until the next.
 using Round = std::vector<std::vector<Action>>;
 
 /// `devices` is the collective's list. Members that share an entry of

@@ -118,7 +118,7 @@ Status
 uploadTile(const io::TensorType &type, std::span<const std::byte> bytes,
            Tile tile, hal::Buffer &buffer,
            const std::function<void(std::span<const std::byte>)> &onRead) {
-  // Short runs are put together first, since an upload may be slow to start.
+  // Short runs are batched, since each upload may have a high latency.
   constexpr uint64_t kPieceBytes = uint64_t{4} << 20;
   std::vector<std::byte> staged;
   uint64_t stagedAt = 0, readFrom = 0;

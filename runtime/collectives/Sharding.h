@@ -16,18 +16,18 @@ struct Sharding {
   std::vector<int64_t> tiles;
   std::vector<uint32_t> tileOf;
 
-  /// One device that holds all of an array.
+  /// The sharding in which one device holds the whole array.
   static Sharding whole(size_t rank) {
     return {std::vector<int64_t>(rank, 1), {0}};
   }
   bool operator==(const Sharding &) const = default;
 
-  /// Fails unless it has `rank`, and every tile is on a device. The other
-  /// functions expect this to hold.
+  /// Fails unless the sharding has `rank`, and every tile is on a device. The
+  /// other functions expect this to hold.
   Status check(size_t rank) const;
   io::TensorType tileType(const io::TensorType &type) const;
-  /// For each tile, the device that has it and comes first from `start` on,
-  /// going round.
+  /// For each tile, the first device that holds it, searching from device
+  /// `start` and wrapping around.
   std::vector<uint32_t> findHolders(uint32_t start = 0) const;
 };
 
@@ -37,7 +37,7 @@ struct Tile {
   uint32_t number;
 };
 
-/// Bytes that lie in a row in each of two tiles.
+/// Bytes that are contiguous in both of two tiles, with their offset in each.
 struct Run {
   uint64_t from, to, sizeBytes;
 };
@@ -47,7 +47,8 @@ Status forEachRun(const io::TensorType &type, Tile from, Tile to,
                   const std::function<Status(Run)> &visit);
 
 /// Fills `buffer` with a tile of the array `bytes`, and touches no other part.
-/// `onRead`, if given, hears of each stretch of `bytes` that is done with.
+/// `onRead`, if given, is called with each part of `bytes` that is no longer
+/// needed.
 Status
 uploadTile(const io::TensorType &type, std::span<const std::byte> bytes,
            Tile tile, hal::Buffer &buffer,

@@ -6,7 +6,7 @@
 
 namespace weir::hal {
 
-/// The `own` of each process.
+/// Gathers the `own` string of every process.
 static Result<std::vector<std::string>>
 gather(const Ref<Communicator> &communicator, const std::string &own) {
   if (communicator)

@@ -1,5 +1,7 @@
-//===- Clique.h - Devices whose driver does collectives among them --------===//
-// An optimisation: without a clique, a collective is copies and kernels.
+//===- Clique.h - Collectives by a driver's library -----------------------===//
+// A clique is a group of devices whose driver runs collectives among them, as
+// with NCCL. It is an optimisation: without a clique, a collective is copies
+// and kernels.
 
 #pragma once
 
@@ -11,10 +13,11 @@ namespace weir::hal {
 class Clique;
 
 /// One step that does a collective for all the members in this process. Those
-/// must have finished their earlier work, and start no more until it ends. So
-/// it runs for all of them or for none, and none waits for another in vain.
+/// members must have finished their earlier work, and start no more until it
+/// ends. So the collective starts on all of them or on none, and no member is
+/// left waiting for another.
 struct Collective {
-  /// As `Module.fbs` defines them.
+  /// The kinds are those of `Module.fbs`.
   enum class Kind : uint8_t {
     AllReduce,
     ReduceScatter,
@@ -46,7 +49,7 @@ struct Collective {
   Kind kind = Kind::AllGather;
   Reduction reduction = Reduction::Add;
   Element element = Element::U8;
-  /// All of the clique's, in its order. No range is empty.
+  /// All of the clique's members, in rank order. No range is empty.
   std::vector<Member> members;
 };
 
@@ -55,20 +58,22 @@ struct Collective {
 class Clique {
 public:
   virtual ~Clique() = default;
-  /// Returns when it is done. All processes must run the same collectives, in
-  /// the same order. After an error, every later call fails too.
+  /// Returns when the collective is done. All processes must run the same
+  /// collectives, in the same order. After an error, every later call fails
+  /// too.
   virtual Status run(const Collective &collective,
                      const Bindings &bindings) = 0;
 };
 
-/// What a device offers, if its driver has a library of collectives.
+/// Creates cliques. A device has a maker if its driver has a library of
+/// collectives.
 class CliqueMaker {
 public:
   virtual ~CliqueMaker() = default;
-  /// Names the hardware, alike in all processes, on one line. Empty if the
-  /// library is missing.
+  /// A one-line identifier of the hardware, the same in all processes. Empty if
+  /// the library is missing.
   virtual std::string identify() = 0;
-  /// What the members of a new clique find each other by.
+  /// A unique id, by which the members of a new clique find each other.
   virtual Result<std::string> makeId() = 0;
   /// Joins the members that are in this process, all at once, to the others.
   virtual Result<Ref<Clique>> join(std::string_view id,
@@ -76,9 +81,9 @@ public:
                                    Ref<Communicator> communicator) = 0;
 };
 
-/// Nothing unless all members offer a maker, on distinct hardware of one
-/// driver. Null if they do, but none is in this process. With a communicator,
-/// all its processes must call this, and they all get the same verdict.
+/// Returns nothing unless all members have a maker, and are distinct hardware
+/// of one driver. Returns null if so, but no member is in this process. With a
+/// communicator, all its processes must call this, and they all decide alike.
 Result<std::optional<Ref<Clique>>>
 formClique(std::span<const Ref<Device>> members,
            const Ref<Communicator> &communicator);

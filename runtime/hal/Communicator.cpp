@@ -23,7 +23,7 @@ constexpr Clock::duration kSpinTime = 200us;
 constexpr int kSleepDivisor = 8;
 constexpr Clock::duration kLongestSleep = 2ms, kIdleSleep = 10ms;
 /// How long a failing process tries to tell the others.
-constexpr Clock::duration kFarewellTime = 1s;
+constexpr Clock::duration kFailureNoticeTime = 1s;
 /// A longer timeout would overflow the clock.
 constexpr Clock::duration kLongestTimeout = 100 * 365 * 24h;
 
@@ -63,7 +63,7 @@ void keepForEver(Ref<const void> owner) {
 
 } // namespace
 
-/// All of a communicator, so that its thread can outlive it.
+/// The communicator's state, which its thread shares and may hold for longer.
 class Communicator::State {
 public:
   State(std::unique_ptr<Transport> transport, Clock::duration timeout)
@@ -94,12 +94,12 @@ private:
   Status sendText(uint32_t process, Channel channel, std::string_view text);
   Result<std::string> receiveText(uint32_t process, Channel channel);
 
-  // These are only for the thread.
+  // Only the communicator's thread calls these methods.
   Status run();
   template <typename Predicate>
   Status pumpUntil(Predicate isDone);
   Status poll(Clock::time_point now);
-  void rest(Clock::time_point now);
+  void backOff(Clock::time_point now);
   Status begin(Message &message);
   Status listen();
   Status handle(const Notice &notice, Clock::time_point now);
@@ -117,7 +117,7 @@ private:
   Status failure;
   bool isFailureOwn = false, wantsToLeave = false, hasLeft = false;
 
-  // The thread's alone.
+  // Only the communicator's thread uses these fields.
   std::optional<Watchdog> watchdog;
   std::list<Message> active, outgoingNotices;
   Ref<Notice> incoming = std::make_shared<Notice>();
@@ -191,7 +191,8 @@ Result<std::string> Communicator::State::receiveText(uint32_t process,
   return std::move(*text);
 }
 
-/// Through process 0, which sends back each text after its size.
+/// Process 0 collects the texts, and sends them all back, each prefixed by its
+/// size.
 Result<std::vector<std::string>>
 Communicator::State::allGather(std::string_view own, Channel channel) {
   std::string joined;
@@ -253,7 +254,8 @@ Status Communicator::State::run() {
     return wantsToLeave;
   }));
   WEIR_TRY(allGather("", Leaving).status());
-  // What others need of this process is done, but its own end may lag a little.
+  // The other processes need nothing more from this one, but its last messages
+  // may not have completed yet.
   WEIR_TRY(pumpUntil([&] {
     std::scoped_lock lock(mutex);
     return hasLeft =
@@ -271,7 +273,7 @@ Status Communicator::State::pumpUntil(Predicate isDone) {
     WEIR_TRY(poll(now));
     if (isDone())
       return {};
-    rest(now);
+    backOff(now);
   }
 }
 
@@ -335,7 +337,7 @@ Status Communicator::State::poll(Clock::time_point now) {
   return mustAsk ? notifyOthers({.kind = Notice::Question}) : Status();
 }
 
-void Communicator::State::rest(Clock::time_point now) {
+void Communicator::State::backOff(Clock::time_point now) {
   Clock::duration quiet = now - lastTraffic;
   if (quiet < kSpinTime && !active.empty())
     return yieldCpu();
@@ -354,7 +356,7 @@ Status Communicator::State::listen() {
 
 Status Communicator::State::handle(const Notice &notice,
                                    Clock::time_point now) {
-  lastTraffic = now; // More may be waiting behind it.
+  lastTraffic = now; // More notices may follow this one.
   if (notice.kind == Notice::Question)
     return notify(notice.sender,
                   {.kind = Notice::Answer,
@@ -399,14 +401,14 @@ Status Communicator::State::pollNotices() {
   return first;
 }
 
-/// After a failure, which no longer changes, and behind which nothing is
-/// posted.
+/// Tells the other processes of this one's own failure, and fails all pending
+/// messages. `failure` is final by now, and no more messages can be posted.
 void Communicator::State::abandon() {
   if (isFailureOwn && watchdog) {
     Notice notice{.kind = Notice::Failure, .code = failure.code()};
     failure.message().copy(notice.cause.data(), notice.cause.size() - 1);
     (void)notifyOthers(notice);
-    for (Clock::time_point end = Clock::now() + kFarewellTime;
+    for (Clock::time_point end = Clock::now() + kFailureNoticeTime;
          (void)pollNotices(), !outgoingNotices.empty() && Clock::now() < end;)
       std::this_thread::sleep_for(kLongestSleep);
   }

@@ -12,19 +12,20 @@ namespace weir::hal {
 /// since they no longer agree on what has been sent. So does waiting for longer
 /// than the timeout while no process makes progress, or while one is silent.
 /// Threading: any thread may call any method.
-/// Ownership: destroying it leaves, if that has not been done.
+/// Ownership: the destructor calls `leave`, if nobody has.
 class Communicator {
 public:
   /// Messages from one process to another on one channel arrive in order.
   enum Channel : uint32_t {
     Control,
     Leaving,
-    /// For what the application's thread does in all processes, in one order.
+    /// Messages of the application's thread, which all processes order alike.
     Host,
-    /// For what is done in the order of calls: as one starts, and as it runs.
+    /// Messages in the order of calls: as a call starts, and for the scalars
+    /// that it branches on.
     CallStart,
     CallScalars,
-    /// Plus its id, for the transfers of a device's queue.
+    /// A queue's transfers use the channel `FirstQueue` plus the queue's id.
     FirstQueue,
   };
 
@@ -38,9 +39,10 @@ public:
   uint32_t process() const;
   uint32_t processCount() const;
 
-  /// These give the point at which they are done, and never block. Both ends
-  /// must agree on the size. `owner` keeps `bytes` valid; after a failure it is
-  /// never let go, since the transport may yet touch them.
+  /// `send` and `receive` never block, and return the point at which the
+  /// message is done. Both ends must agree on the size. `owner` keeps `bytes`
+  /// valid; after a failure `owner` is never released, since the transport may
+  /// still touch the bytes.
   TimePoint send(uint32_t process, uint32_t channel,
                  std::span<const std::byte> bytes, Ref<const void> owner);
   TimePoint receive(uint32_t process, uint32_t channel,
@@ -49,15 +51,17 @@ public:
   /// Blocks until all processes have called it, and gives each one's `own`.
   Result<std::vector<std::string>> allGather(std::string_view own);
 
-  /// `count` rises while this process is doing useful work by itself.
+  /// Sets the counter that the watchdog reads. `count` must rise while this
+  /// process is doing useful work by itself.
   void watchProgress(std::function<uint64_t()> count);
 
-  /// Ends the work of all processes, unless a failure has already. Never waits.
+  /// Ends the work of all processes, unless an earlier failure has. Never
+  /// waits.
   void fail(const Status &cause);
   /// Success, until there is a failure or this process has left.
   Status status() const;
   /// Blocks until all processes have called it, and shuts the transport down.
-  /// After a failure, only until the others have been told of that.
+  /// After a failure, blocks only until the others have been told of that.
   Status leave();
 
 private:
@@ -68,7 +72,8 @@ private:
 };
 
 /// Runs `work`, which gives a `Status` and may throw. If there are other
-/// processes, its failure is theirs too, since they would wait for it in vain.
+/// processes, its failure is theirs too, since they would otherwise wait for
+/// ever.
 template <typename Work>
 Status failTogether(const Ref<Communicator> &communicator, Work work) {
   Status status;

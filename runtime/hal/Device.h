@@ -19,7 +19,8 @@ class CliqueMaker;
 class Device;
 class NativeQueue;
 
-/// Something that a device made. It keeps that device alive.
+/// A buffer, an executable or a command buffer. A resource keeps its device
+/// alive.
 class Resource {
 public:
   Resource(const Resource &) = delete;
@@ -44,12 +45,14 @@ public:
   ~Buffer() override;
 
   uint64_t sizeBytes() const { return size; }
-  /// The size that it was allocated with, which counts against the limit.
+  /// The size that the buffer was allocated with, which counts against the
+  /// limit.
   uint64_t capacityBytes() const { return capacity; }
   /// Where the host can use the bytes coherently, or null if it cannot.
   std::byte *hostAddress() const { return address; }
 
-  /// These copy from and to the host. A range outside the buffer is an error.
+  /// `upload` and `download` copy from and to the host. A range outside the
+  /// buffer is an error.
   Status upload(uint64_t offset, std::span<const std::byte> source);
   Status download(uint64_t offset, std::span<std::byte> destination) const;
   /// Declares the contents dead, as before an arena is used again. A device
@@ -150,13 +153,13 @@ struct Timing {
   int64_t endNs = 0;
 };
 
-/// The present, as `Timing` counts it.
+/// The current time, as `Timing` counts it.
 int64_t nowNs();
 
 /// Commands that are recorded once, against slots, and replayed with any
 /// bindings. They start and end with a barrier.
 /// Threading: immutable, so several submissions in flight may share one.
-/// Ownership: it keeps its executable alive.
+/// Ownership: a command buffer keeps its executable alive.
 class CommandBuffer : public Resource {
 public:
   /// Fails unless each slot in use holds enough bytes of this device's memory.
@@ -183,23 +186,25 @@ struct DeviceInfo {
   std::string driver;
   /// As the user could name it, such as `cpu:threads=4`.
   std::string name;
-  /// The most that its buffers may hold together.
+  /// The most that the device's buffers may hold together.
   uint64_t memoryLimitBytes = UINT64_MAX;
   /// For tests: seeds delays and shuffles, and has dead memory poisoned.
   std::optional<uint64_t> stressSeed;
 
-  /// Which of the driver's physical devices it is on.
+  /// Which of the driver's physical devices this logical device uses.
   uint32_t ordinal = 0;
   /// The driver fills in the rest. The hardware's name, as its maker gives it.
   std::string model;
   /// The most that one buffer may hold.
   uint64_t maxBufferBytes = UINT64_MAX;
-  /// What it has, in the words of the driver's requirements.
+  /// The device's features and limits, in the forms that `Requirements.h`
+  /// lists.
   std::vector<std::string> capabilities;
-  /// The ordinals of other devices that it can copy to without the host.
+  /// The ordinals of other devices that this device can copy to without the
+  /// host.
   std::vector<uint32_t> peerOrdinals;
 
-  /// For a stand-in, as in `Remote.h`: the process that has the real device.
+  /// For a proxy, as in `Remote.h`: the process that has the real device.
   std::optional<uint32_t> remoteProcess;
 };
 
@@ -227,23 +232,26 @@ public:
   /// limit.
   Result<Ref<Buffer>> allocate(uint64_t sizeBytes);
   /// The host's `bytes` as a buffer that is only to be read, or null if the
-  /// device cannot use them where they are. It holds `lender`, which keeps them
-  /// valid, and does not count against the limit.
+  /// device cannot use them where they are. The buffer holds `lender`, which
+  /// keeps the bytes valid, and does not count against the limit.
   Ref<Buffer> borrow(std::span<const std::byte> bytes, Ref<const void> lender);
 
-  /// Loads native code, which is trusted. `Unsupported` if the device lacks
-  /// one of `requirements`, which are in the driver's words.
+  /// Loads native code, which is trusted. `Unsupported` if the device lacks one
+  /// of `requirements`, as `Requirements.h` defines them.
   Result<Ref<const Executable>> load(std::span<const std::byte> image,
                                      std::span<const std::string> requirements,
                                      std::vector<Kernel> kernels);
 
-  /// `executable` must be this device's. It may be null if nothing dispatches.
+  /// `executable` must be this device's. `executable` may be null if nothing
+  /// dispatches.
   Result<Ref<const CommandBuffer>> record(Ref<const Executable> executable,
                                           std::span<const Command> commands);
 
-  /// For the device's `Queue`. Null if the driver has none.
+  /// The driver's own queue, which the device's `Queue` uses. Null if the
+  /// driver has none.
   virtual NativeQueue *nativeQueue() { return nullptr; }
-  /// For `formClique`. Null if the driver has none, or it is turned off.
+  /// What `formClique` uses. Null if the driver has no library of collectives,
+  /// or that is turned off.
   virtual CliqueMaker *cliqueMaker() { return nullptr; }
 
 protected:

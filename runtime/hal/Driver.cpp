@@ -9,7 +9,7 @@
 namespace weir::hal {
 namespace {
 
-/// A name, taken apart. Its views point into the name.
+/// A parsed device name. The views point into the name.
 struct DeviceRequest {
   const Driver *driver = nullptr;
   std::string_view ordinal = "0";

@@ -15,13 +15,14 @@ struct DeviceOption {
   Result<uint64_t> asInteger(uint64_t min, uint64_t max) const;
 };
 
-/// In order of preference.
+/// Kinds of GPU, the preferred first.
 enum class GpuKind : uint8_t { Discrete, Integrated, Software };
 
 /// A kind of device. Any thread may call its functions.
 struct Driver {
   std::string_view name;
-  /// The keys that it takes besides `memory` and `stress`, which all take.
+  /// The driver's option keys, besides `memory` and `stress`, which all drivers
+  /// take.
   std::span<const std::string_view> optionKeys;
   /// How many physical devices there are, or `Unavailable` and the reason.
   Result<uint32_t> (*countDevices)();
@@ -30,7 +31,8 @@ struct Driver {
   /// the memory limit in `info` to what the hardware has.
   Result<Ref<Device>> (*open)(uint32_t ordinal, DeviceInfo info,
                               std::span<const DeviceOption> options);
-  /// For an ordinal that is in range. Null if the devices are not GPUs.
+  /// Takes an ordinal that is in range. The pointer is null if the devices are
+  /// not GPUs.
   GpuKind (*getGpuKind)(uint32_t ordinal) = nullptr;
 };
 

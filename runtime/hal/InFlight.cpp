@@ -72,7 +72,7 @@ Status InFlight::start(Submission &submission) try {
 
 Status InFlight::finish(const Entry &entry) noexcept try {
   Status own = entry.fence->wait();
-  // If a wait has failed since the start, the steps have worked on rubbish.
+  // If a wait has failed since the start, the steps have read invalid data.
   for (const TimePoint &wait : entry.waits)
     WEIR_TRY(wait.wait());
   WEIR_TRY(locateFailure(own, device, entry.submission));

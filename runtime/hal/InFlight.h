@@ -18,14 +18,14 @@ public:
            std::atomic<uint64_t> &finishedSteps)
       : queue(queue), device(device), finishedSteps(finishedSteps) {}
 
-  /// Whether the native queue can run all of its steps.
+  /// Whether the native queue can run all of the submission's steps.
   bool accepts(const Submission &submission) const;
   /// Whether the native queue can wait for a point that is not yet settled.
   bool canAwait(const TimePoint &point) const;
 
   /// Starts an accepted submission, each of whose waits is settled or can be
-  /// awaited, and takes it over. On error it takes and signals nothing, and
-  /// nothing is left in flight.
+  /// awaited, and takes it over. On error the submission stays with the caller,
+  /// nothing is signalled, and nothing is left in flight.
   Status start(Submission &submission);
   /// Returns when all that was started has been settled.
   void drain();

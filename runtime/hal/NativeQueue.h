@@ -1,6 +1,7 @@
 //===- NativeQueue.h - For drivers that can wait without the host ---------===//
-// An optimisation: with it, a submission is handed to its driver as soon as all
-// that it waits for has been, so the device never idles while the host wakes.
+// An optimisation: with a native queue, a submission goes to its driver as soon
+// as all that it waits for has gone there too, so the device never idles while
+// the host wakes.
 
 #pragma once
 
@@ -8,7 +9,8 @@
 
 namespace weir::hal {
 
-/// The end of all that a native queue had been given when it made this.
+/// Marks the end of the work that a native queue had been given when it made
+/// the fence.
 /// Threading: any thread may use it.
 class Fence {
 public:
@@ -17,7 +19,8 @@ public:
   virtual Status wait() const = 0;
 };
 
-/// Runs what it is given in order, and returns without waiting for it.
+/// A driver's stream: runs work in order, and its methods return without
+/// waiting for the work.
 /// Threading: any thread may ask what it can do. Only the device's `Queue`
 /// gives it work, but a thread that loads weights may be in
 /// `CommandBuffer::run` at the same time. Ownership: the caller keeps all

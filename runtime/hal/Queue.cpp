@@ -84,8 +84,8 @@ bool isTiny(const Submission &submission) {
 }
 
 /// Success if the submission can start, the cause if it must be skipped, or
-/// nothing if that is not yet known. `native` is given if it will run the
-/// steps.
+/// nothing if that is not yet known. `native` is not null if the native queue
+/// will run the steps.
 std::optional<Status> pollStart(const Submission &submission,
                                 const InFlight *native = nullptr) {
   if (submission.signal.timeline)
@@ -140,7 +140,7 @@ Status locateFailure(const Status &status, const Device &device,
                                    submission.label));
 }
 
-/// All of a queue but its thread's handle, so that the thread can outlive it.
+/// The queue's state, which its thread shares and may hold for longer.
 class Queue::State : public std::enable_shared_from_this<State> {
 public:
   State(Ref<Device> device, uint32_t id)
@@ -192,8 +192,8 @@ private:
   std::deque<Pending> pending;
   /// Submissions in `pending`, and the one that the thread has not yet started.
   std::atomic<size_t> unstarted = 0;
-  /// Whether some thread has taken a submission, and not yet settled it. It is
-  /// set only under the mutex.
+  /// Whether some thread has taken a submission, and not yet settled it. The
+  /// flag is set only under the mutex.
   std::atomic<bool> isBusy = false;
   std::atomic<bool> isClosed = false;
   Random random;
@@ -273,10 +273,10 @@ bool Queue::State::close() {
 }
 
 std::optional<Queue::State::Pending> Queue::State::takeNext() {
-  auto hasNews = [&] { return unstarted > 0 ? !isBusy : isClosed.load(); };
-  spinUntil(hasNews, kSpinTime, /*holdFor=*/0ns);
+  auto shouldWake = [&] { return unstarted > 0 ? !isBusy : isClosed.load(); };
+  spinUntil(shouldWake, kSpinTime, /*holdFor=*/0ns);
   std::unique_lock lock(mutex);
-  changed.wait(lock, hasNews);
+  changed.wait(lock, shouldWake);
   if (pending.empty())
     return std::nullopt;
   Pending next = std::move(pending.front());

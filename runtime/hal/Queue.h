@@ -24,30 +24,31 @@ struct Collective;
 using Step =
     std::variant<Ref<const CommandBuffer>, Transfer, Ref<const Collective>>;
 
-/// Waits, then steps one after another, then a signal. What it shares by
-/// reference must not change until the queue has settled `signal`, by when the
-/// queue has let go of all of it.
+/// A unit of queued work: waits, then steps one after another, then a signal.
+/// Whatever a submission shares by reference must not change until the queue
+/// has settled `signal`. By then the queue has released those references.
 struct Submission {
   /// Read only during `submit`.
   std::span<const TimePoint> waits;
-  /// Either may be null if there are no steps.
+  /// `steps` and `bindings` may be null if there are no steps.
   Ref<const std::vector<Step>> steps;
   Ref<const Bindings> bindings;
   /// Only one queue should signal a timeline, and with rising values.
   TimePoint signal;
   /// If given, receives a timing for each dispatch, copy and transfer.
   Ref<std::vector<Timing>> timings;
-  /// What errors call it, such as `partition 3 of 'main'`. Kept by `steps`.
+  /// The submission's name in errors, such as `partition 3 of 'main'`. Kept by
+  /// `steps`.
   std::string_view label;
 };
 
-/// Adds to the error of a step where it happened.
+/// Prefixes a step's error with its device and the submission's label.
 Status locateFailure(const Status &status, const Device &device,
                      const Submission &submission);
 
-/// Runs submissions on one device, in the order in which they were submitted.
-/// One that waits holds up those behind it, so there is no deadlock as long as
-/// no submission waits for a later one, on any queue.
+/// Runs submissions on one device, in the order in which they were submitted. A
+/// submission that waits holds up those behind it, so there is no deadlock as
+/// long as no submission waits for a later one, on any queue.
 ///
 /// If a wait or a step fails, the remaining steps are skipped and the signal's
 /// timeline fails with that cause. A submission whose signal has already
@@ -59,8 +60,8 @@ Status locateFailure(const Status &status, const Device &device,
 /// Ownership: work that is pending when the queue is destroyed still runs.
 class Queue {
 public:
-  /// Make one for each device, and share it among the device's users. With
-  /// several processes, `id` is the device's number among all of theirs.
+  /// Create one queue for each device, and share it among the device's users.
+  /// With several processes, `id` is the device's number among all of theirs.
   static Result<Ref<Queue>> create(Ref<Device> device, uint32_t id = 0);
   ~Queue();
 

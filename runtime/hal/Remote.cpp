@@ -6,7 +6,8 @@ namespace weir::hal {
 namespace {
 
 /// A transfer is cut into messages of this size, of which a few are in flight:
-/// staging then overlaps with sending, and a long one shows its progress.
+/// staging then overlaps with sending, and a long transfer shows progress to
+/// the watchdog.
 constexpr uint64_t kPieceBytes = uint64_t{4} << 20U;
 constexpr size_t kPiecesInFlight = 3;
 
@@ -78,7 +79,8 @@ private:
   struct Piece {
     uint64_t offset = 0;
     std::span<std::byte> bytes;
-    /// Only if the host cannot address the buffer. No later piece is larger.
+    /// Allocated only if the host cannot address the buffer. Later pieces are
+    /// no larger, so they reuse it.
     Ref<std::byte[]> staging;
     TimePoint done;
   };
@@ -141,7 +143,8 @@ Status downloadTogether(Communicator &communicator, const Buffer &source,
   };
   if (owner != self && !receives(self))
     return {};
-  // The caller's memory could not be kept after a failure.
+  // The bytes are staged, because after a failure the transport keeps its
+  // buffer for ever, and the caller's cannot be kept.
   uint64_t sizeBytes = source.sizeBytes();
   Ref<std::byte[]> staging(new std::byte[std::min(sizeBytes, kPieceBytes)]);
   for (uint64_t done = 0; done < sizeBytes; done += kPieceBytes) {

@@ -1,8 +1,9 @@
-//===- Remote.h - Stand-ins for the devices of other processes ------------===//
-// Every process submits the same work to a queue for every device. A stand-in's
-// buffers hold nothing and its commands do nothing, so all that its queue does
-// is this process's end of each transfer, when that transfer's waits are met.
-// Both ends go through a queue's transfers in one order, which matches them.
+//===- Remote.h - Proxies for the devices of other processes --------------===//
+// Every process submits the same work to a queue for every device. Another
+// process's device is a proxy, whose buffers hold nothing and its commands do
+// nothing, so all that its queue does is this process's end of each transfer,
+// when that transfer's waits are met. Both ends go through a queue's transfers
+// in one order, which matches them.
 
 #pragma once
 
@@ -11,13 +12,14 @@
 
 namespace weir::hal {
 
-/// `info.remoteProcess` must be set. Uploads to its buffers are dropped, since
-/// that process makes the same ones. Downloads fail.
+/// `info.remoteProcess` must be set. Uploads to the proxy's buffers are
+/// dropped, since the owning process makes the same uploads. Downloads fail.
 Ref<Device> makeRemoteDevice(DeviceInfo info, Ref<Communicator> communicator);
 
-/// Does this process's end, if any, of a checked transfer between buffers of
-/// which one at least is remote, and returns when that is done. The other end
-/// is the next such call on `channel` in the other process.
+/// Sends or receives for a validated transfer between a local and a remote
+/// buffer, and returns when that is done. Does nothing if both buffers are
+/// remote. The other end is the next such call on `channel` in the other
+/// process.
 Status transferRemotely(const Ref<Buffer> &source, uint64_t sourceOffset,
                         const Ref<Buffer> &destination,
                         uint64_t destinationOffset, uint64_t sizeBytes,

@@ -9,8 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A waiter spins for about as long as it would take to be woken, and offers
-/// its core all the while: the work that it waits for may need that core.
+/// A waiter spins for about as long as it would take to be woken, and yields
+/// its core between polls: the work that it waits for may need that core.
 constexpr std::chrono::nanoseconds kSpinTime = 20us;
 
 /// A longer timeout would overflow the clock.

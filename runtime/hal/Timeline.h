@@ -20,11 +20,12 @@ class Fence;
 inline constexpr auto kForever = std::chrono::nanoseconds::max();
 
 /// A counter that starts at zero and only rises, until it fails. A value is
-/// settled once it is reached, which is for good, or once the timeline fails
-/// short of it. Writes made before a signal are visible after a wait for it.
+/// settled once it is reached, which is permanent, or once the timeline fails
+/// before reaching it. Writes made before a signal are visible after a wait for
+/// it.
 /// Threading: any thread may call any method. Only `wait` blocks.
-/// Ownership: hold a reference throughout each call. Callbacks left when it is
-/// destroyed are called with a `Cancelled` error.
+/// Ownership: hold a reference throughout each call. Callbacks that are left
+/// when the timeline is destroyed are called with a `Cancelled` error.
 class Timeline {
 public:
   using Callback = std::function<void(const Status &)>;
@@ -44,8 +45,8 @@ public:
               std::chrono::nanoseconds timeout = kForever) const;
   /// Calls `callback` once, with the outcome of `value`: now if it is settled,
   /// or else on the thread that settles it. That may be a queue's thread, so
-  /// the callback may submit work but must not wait for any. What it throws
-  /// is dropped.
+  /// the callback may submit work but must not wait for any. What the callback
+  /// throws is dropped.
   void whenSettled(uint64_t value, Callback callback);
 
   /// Says that `value` will be signalled once `fence` is done, if all is well.
@@ -70,14 +71,14 @@ private:
   Status failure;
   mutable std::mutex mutex;
   mutable std::condition_variable changed;
-  /// By falling value.
+  /// The callbacks of `whenSettled`, by falling value.
   std::vector<Listener> listeners;
-  /// By rising value, and none of them settled.
+  /// The fences of values that are not yet settled, by rising value.
   std::vector<std::pair<uint64_t, Ref<const Fence>>> promises;
   std::vector<Listener> promiseListeners;
 };
 
-/// A value of a timeline. Without a timeline, it has always been reached.
+/// A value of a timeline. A point with a null timeline counts as reached.
 struct TimePoint {
   Ref<Timeline> timeline;
   uint64_t value = 0;

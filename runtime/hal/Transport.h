@@ -10,7 +10,7 @@
 namespace weir::hal {
 
 /// Messages from one process to another with one tag are matched in order.
-/// Threading: only one thread calls it, that of a `Communicator`.
+/// Threading: only the thread of a `Communicator` calls a transport.
 /// Ownership: a request's bytes stay valid until `test` has said that it is
 /// done, or else for the life of the process.
 class Transport {
@@ -29,7 +29,7 @@ public:
 
   /// Blocks until all processes have called it.
   virtual Result<Place> start() = 0;
-  /// These do not block.
+  /// `send` and `receive` do not block.
   virtual Result<Request> send(uint32_t process, uint32_t tag,
                                std::span<const std::byte> bytes) = 0;
   virtual Result<Request> receive(uint32_t process, uint32_t tag,

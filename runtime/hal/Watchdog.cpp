@@ -61,7 +61,8 @@ Status Watchdog::findSilent() const {
                    " not answer, and may be stopped, dead or unreachable");
 }
 
-/// The last in the chain of who waits for whom, before it ends or repeats.
+/// Follows the chain of which process waits for which, and returns the last
+/// process before the chain ends or repeats.
 uint32_t Watchdog::followWaits() const {
   std::vector<bool> isSeen(reports.size());
   for (uint32_t process = self;;) {

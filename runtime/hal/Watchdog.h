@@ -1,6 +1,6 @@
 //===- Watchdog.h - Tells slow processes from stalled ones ----------------===//
-// A process that has waited too long asks all the others how they are, since
-// the one that it waits for may itself be waiting, or working.
+// A process that has waited too long asks all the others for their progress,
+// since the one that it waits for may itself be waiting, or working.
 
 #pragma once
 
@@ -11,7 +11,8 @@
 
 namespace weir::hal {
 
-/// Only decides; a `Communicator` carries the messages. Not thread-safe.
+/// Decides when to ask and whom to blame; a `Communicator` carries the
+/// messages. Not thread-safe.
 class Watchdog {
 public:
   using Clock = std::chrono::steady_clock;
@@ -26,9 +27,10 @@ public:
   Watchdog(uint32_t self, uint32_t processCount, Clock::duration timeout,
            Clock::time_point now);
 
-  /// This process has got on with its own work.
+  /// Records that this process has made progress in its own work.
   void noteWork(Clock::time_point now) { lastProgress = now; }
-  /// It has finished a message, or begun to wait for one.
+  /// Records that this process has finished a message, or begun to wait for
+  /// one.
   void noteTraffic(Clock::time_point now);
   void noteReport(uint32_t process, Report report);
   Report makeReport(Clock::time_point now, uint32_t awaited) const {
@@ -36,7 +38,8 @@ public:
   }
 
   /// Call it often while waiting for `awaited`. True means that every other
-  /// process must now be asked for its report. `Timeout` names the culprits.
+  /// process must now be asked for its report. An error names the stalled or
+  /// silent processes.
   Result<bool> check(Clock::time_point now, uint32_t awaited);
 
 private:

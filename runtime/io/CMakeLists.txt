@@ -1,3 +1,3 @@
 weir_library(weir_io DEPENDS weir_base weir_schema)
-# Only headers are parsed here, once, so the runtime's size matters more.
+# This code only parses headers, once, so its size matters most.
 target_compile_options(weir_io PRIVATE $<$<CONFIG:Release>:-Oz>)

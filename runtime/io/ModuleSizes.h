@@ -13,8 +13,8 @@ uint64_t sizeBytes(const schema::TensorType &type,
                    const schema::Sharding *sharding = nullptr);
 
 /// What one call of a function needs on each logical device: the globals, its
-/// inputs and outputs, and one arena. That is for `target`, or else for the
-/// hungriest one.
+/// inputs and outputs, and one arena. The sizes are for `target`, or else the
+/// maximum over all targets.
 std::vector<uint64_t> peakBytes(const schema::Module &module, uint32_t function,
                                 const schema::Target *target = nullptr);
 

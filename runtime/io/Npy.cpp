@@ -127,7 +127,7 @@ Result<Header> readHeader(std::span<const std::byte> bytes) {
   return header;
 }
 
-/// Several types share a code; `expected` decides among them.
+/// Several element types share a NumPy code; `expected` decides among them.
 std::optional<ElementType> elementOf(std::string_view code,
                                      ElementType expected) {
   if (code == dtypeOf(expected).code)
@@ -148,15 +148,15 @@ Status checkType(const Header &header, const TensorType &expected) {
   TensorType found{*element, header.shape};
   if (found == expected)
     return {};
-  std::string cure;
+  std::string advice;
   if (found.element != expected.element) {
     const Dtype &dtype = dtypeOf(expected.element);
-    cure = concat("; convert the array with .astype(",
-                  dtype.code.starts_with('V') ? "ml_dtypes." : "np.",
-                  dtype.name, ") before saving it");
+    advice = concat("; convert the array with .astype(",
+                    dtype.code.starts_with('V') ? "ml_dtypes." : "np.",
+                    dtype.name, ") before saving it");
   }
   return makeError(ErrorCode::InvalidArgument, "found ", found.str(),
-                   ", expected ", expected.str(), cure);
+                   ", expected ", expected.str(), advice);
 }
 
 void swapByteOrder(std::span<std::byte> bytes, ElementType element) {

@@ -20,7 +20,8 @@ struct Checkpoint {
   /// tensor is checked to lie inside its file.
   static Result<Checkpoint> open(const std::string &path);
 
-  /// Whether `key` is a tensor's own, usable or not.
+  /// Whether a tensor, usable or not, is stored under `key` rather than tied to
+  /// it.
   bool stores(std::string_view key) const {
     return tensors.contains(key) || unusable.contains(key);
   }
@@ -29,12 +30,12 @@ struct Checkpoint {
   }
 
   std::string path;
-  /// The paths of the files that it consists of, an index included.
+  /// The paths of the checkpoint's files, an index included.
   std::vector<std::string> files;
   std::map<std::string, HostTensor, std::less<>> tensors;
-  /// What is wrong with each key that is an error only if it is wanted, as in
-  /// "is F4": Weir has no such type, its shard is absent, or two shards have
-  /// it.
+  /// Keys that are an error only if a module wants them, each with its problem,
+  /// as in "is F4". Weir may lack the type, the shard may be absent, or two
+  /// shards may have the key.
   StringMap unusable;
   /// For each tied weight, the key that its tensor is stored under.
   StringMap ties;

@@ -131,7 +131,8 @@ std::vector<int64_t> Scanner::readIntegers(std::string_view open,
   return values;
 }
 
-// Counts brackets rather than recursing, so that depth cannot end the process.
+// Counts brackets rather than recursing, so that deep nesting cannot overflow
+// the stack.
 void Scanner::skipValue() {
   size_t depth = 0;
   do {

@@ -21,11 +21,12 @@ public:
   /// Consumes `token` if it comes next.
   bool accept(std::string_view token);
   void expect(std::string_view token);
-  /// In single or double quotes. Escapes are JSON's, and give UTF-8.
+  /// Reads a string in single or double quotes. Escapes are JSON's, and give
+  /// UTF-8.
   std::string readString();
-  /// One that is not negative.
+  /// Reads an integer that is not negative.
   uint64_t readInteger();
-  /// A list of integers that are not negative.
+  /// Reads a list of integers that are not negative.
   std::vector<int64_t> readIntegers(std::string_view open,
                                     std::string_view close);
   void skipValue();

@@ -16,7 +16,7 @@ using schema::ElementType;
 std::string_view elementName(ElementType element);
 uint64_t elementBytes(ElementType element);
 
-/// Dense and row-major.
+/// The type of a dense, row-major tensor.
 struct TensorType {
   ElementType element = ElementType::F32;
   std::vector<int64_t> shape;

@@ -8,7 +8,7 @@
 namespace weir::schema {
 
 /// Runs one workgroup of a grid that is flat along x. `scratch` is aligned to
-/// 64 bytes, is the caller's alone, and keeps nothing from call to call.
+/// 64 bytes, belongs to the calling thread, and is not preserved between calls.
 using CpuKernel = void (*)(void *const *bindings, void *scratch,
                            int64_t workgroup);
 

@@ -24,10 +24,12 @@ struct VulkanImageEntry {
   uint64_t operationsPerWorkgroup;
 };
 
-/// The push constants of every kernel, which may declare only those it reads.
+/// The push constants of every kernel, which need declare only those that it
+/// reads.
 struct VulkanPushConstants {
   /// The device address, aligned to 8, of one 64-bit device address for each of
-  /// the kernel's bindings. Each is that of the first byte of its range.
+  /// the kernel's bindings. An address points at the first byte of the
+  /// binding's range.
   uint64_t bindingTable;
   /// The driver cuts a grid into boxes, along any axis, when it is too large
   /// for the device or for one submission. So a workgroup's place in the grid
@@ -39,8 +41,9 @@ struct VulkanPushConstants {
 };
 static_assert(sizeof(VulkanPushConstants) == 24);
 
-/// A requirement is one of these, or one of the limits below. The driver asks
-/// every device for Vulkan 1.2 and `bufferDeviceAddress`, so they go unsaid.
+/// A target's requirement is one of these features, or one of the limits below.
+/// The driver needs Vulkan 1.2 and `bufferDeviceAddress` of every device, so no
+/// target lists those.
 inline constexpr auto kVulkanFeatures = std::to_array<std::string_view>({
     // Features and properties, as Vulkan spells them.
     "shaderInt8",
@@ -76,8 +79,8 @@ inline constexpr auto kVulkanLimits = std::to_array<std::string_view>({
     "maxComputeWorkGroupSize[0]",
     "maxComputeWorkGroupSize[1]",
     "maxComputeWorkGroupSize[2]",
-    // Of all loops in one invocation. Vulkan has no such limit, but lavapipe
-    // does.
+    // The total iterations of all loops in one invocation. Vulkan has no such
+    // limit, but lavapipe does.
     "maxLoopIterations",
 });
 

@@ -1,4 +1,4 @@
-//===- Exchange.h - From each process's topology to the one of all --------===//
+//===- Exchange.h - Combines all processes' topologies --------------------===//
 
 #pragma once
 
@@ -11,7 +11,8 @@ namespace weir::topology {
 Result<Topology> exchange(hal::Communicator &communicator, Process own);
 
 /// Blocks until all processes have called it, and fails in all of them unless
-/// `own` is the same in each. It is named in the error, after `what`.
+/// `own` is the same in each. The error gives `what`, and the two values that
+/// differ.
 Status checkAgreement(hal::Communicator &communicator, std::string_view what,
                       std::string_view own);
 

@@ -1,6 +1,7 @@
 //===- Json.cpp - A topology as text --------------------------------------===//
-// Processes exchange the same text that users save, so it is in every runtime,
-// and does without a JSON library for the reason that `Scanner.h` gives.
+// Processes exchange the same text that users save, so this code is in every
+// build of the runtime, and does without a JSON library for the reason that
+// `Scanner.h` gives.
 
 #include "runtime/io/File.h"
 #include "runtime/io/Scanner.h"

@@ -8,13 +8,13 @@ namespace weir::topology {
 
 inline constexpr uint32_t kFormatVersion = 1;
 
-/// A local topology.
+/// One process and its devices.
 struct Process {
-  /// This process, with those devices.
+  /// Describes the calling process, which has opened `devices`.
   static Process describe(std::span<const Ref<hal::Device>> devices);
 
   std::string host;
-  /// Processes that have the same one run under one kernel, and form a slice.
+  /// Processes with the same boot id run under one kernel, and form a slice.
   std::string bootId;
   std::vector<hal::DeviceInfo> devices;
 };
@@ -23,7 +23,7 @@ struct Process {
 /// order of their first processes. Immutable.
 class Topology {
 public:
-  /// There is at least one process.
+  /// `processes` must not be empty.
   explicit Topology(std::vector<Process> processes);
 
   /// `InvalidArgument` says what is wrong, and where. Numbers that follow from
@@ -38,11 +38,11 @@ public:
 
   uint32_t deviceCount() const { return owners.size(); }
   const hal::DeviceInfo &device(uint32_t id) const;
-  /// For each device.
+  /// The process that owns each device.
   std::span<const uint32_t> processOfDevices() const { return owners; }
   uint32_t firstDeviceOf(uint32_t process) const;
 
-  /// These give nothing if the numbers are uneven.
+  /// These two return nothing if the slices, or the processes, differ in size.
   std::optional<uint32_t> processesPerSlice() const;
   std::optional<uint32_t> devicesPerProcess() const;
 

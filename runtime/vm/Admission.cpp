@@ -1,7 +1,8 @@
 //===- Admission.cpp - Makes calls and uploads wait for memory ------------===//
 // When a device is full, whoever needs memory takes `admission`, so that no new
-// call starts, and tries again each time that an earlier call ends. Those calls
-// have all of their memory already, so they never wait for it in turn.
+// call starts, and tries again each time that an earlier call ends. The earlier
+// calls have all of their memory already, so they never wait for memory
+// themselves.
 
 #include "runtime/vm/Scheduler.h"
 
@@ -74,7 +75,8 @@ Result<Ref<hal::Buffer>> Scheduler::takeBuffer(const DeviceSet &devices,
 Status Scheduler::retryAsCallsEnd(const DeviceSet &devices,
                                   const std::function<Status(bool)> &attempt) {
   while (true) {
-    // These come first, so that memory which returns meanwhile is not missed.
+    // Read these before the attempt, so that memory which is freed during it is
+    // not missed.
     size_t inFlight = frameCount;
     std::optional<hal::TimePoint> expected;
     for (size_t device = 0; !expected && device < devices.size(); ++device)

@@ -9,18 +9,18 @@ namespace weir::vm {
 namespace {
 
 /// Collects the ranges that lie in one arena, and groups them into blocks.
-class Cutter {
+class ArenaSplitter {
 public:
   /// Without an `index`, every arena that a range names is this one.
-  Cutter(const schema::Module &module, const hal::Device &device,
-         std::optional<uint32_t> index)
+  ArenaSplitter(const schema::Module &module, const hal::Device &device,
+                std::optional<uint32_t> index)
       : module(module), device(device), index(index) {}
 
   Status add(const schema::Range &range,
              std::optional<uint32_t> location = std::nullopt);
   Status add(const schema::CommandList &list);
   Status add(const schema::Step &step, const schema::FunctionCode &code);
-  Result<Arena> cut() const;
+  Result<Arena> split() const;
 
 private:
   const schema::Module &module;
@@ -30,8 +30,8 @@ private:
   std::map<uint64_t, uint64_t> ends;
 };
 
-Status Cutter::add(const schema::Range &range,
-                   std::optional<uint32_t> location) {
+Status ArenaSplitter::add(const schema::Range &range,
+                          std::optional<uint32_t> location) {
   if (range.space() != schema::Space::Arena || range.size() == 0 ||
       range.index() != index.value_or(range.index()))
     return {};
@@ -44,7 +44,7 @@ Status Cutter::add(const schema::Range &range,
       range.size());
 }
 
-Status Cutter::add(const schema::CommandList &list) {
+Status ArenaSplitter::add(const schema::CommandList &list) {
   for (const schema::Command *command : *list.commands())
     if (command->ranges())
       for (const schema::Range *range : *command->ranges())
@@ -52,7 +52,8 @@ Status Cutter::add(const schema::CommandList &list) {
   return {};
 }
 
-Status Cutter::add(const schema::Step &step, const schema::FunctionCode &code) {
+Status ArenaSplitter::add(const schema::Step &step,
+                          const schema::FunctionCode &code) {
   if (const schema::Collective *collective = step.collective()) {
     for (const schema::Range *range :
          {collective->source(), collective->destination(),
@@ -67,7 +68,7 @@ Status Cutter::add(const schema::Step &step, const schema::FunctionCode &code) {
   return add(*code.segments()->Get(step.segment()));
 }
 
-Result<Arena> Cutter::cut() const {
+Result<Arena> ArenaSplitter::split() const {
   uint64_t limit = device.info().maxBufferBytes;
   Arena arena;
   for (auto next = ends.begin(); next != ends.end();) {
@@ -108,13 +109,13 @@ Result<Arena> Arena::forFunction(const schema::Module &module,
   if (uint64_t size = code.arena_bytes()->Get(index);
       size <= device.info().maxBufferBytes)
     return Arena{{{0, size}}};
-  Cutter cutter(module, device, index);
+  ArenaSplitter splitter(module, device, index);
   for (const schema::Partition *partition : *function.partitions())
     for (const schema::Step *step : *partition->steps())
-      WEIR_TRY(cutter.add(*step, code));
+      WEIR_TRY(splitter.add(*step, code));
   for (const schema::Read *read : *function.reads())
-    WEIR_TRY(cutter.add(*read->range()));
-  return cutter.cut();
+    WEIR_TRY(splitter.add(*read->range()));
+  return splitter.split();
 }
 
 Result<Arena> Arena::forInitializer(const schema::Module &module,
@@ -122,13 +123,13 @@ Result<Arena> Arena::forInitializer(const schema::Module &module,
                                     const hal::Device &device) {
   if (initializer.arena_bytes() <= device.info().maxBufferBytes)
     return Arena{{{0, initializer.arena_bytes()}}};
-  Cutter cutter(module, device, std::nullopt);
-  WEIR_TRY(cutter.add(*initializer.commands()));
-  return cutter.cut();
+  ArenaSplitter splitter(module, device, std::nullopt);
+  WEIR_TRY(splitter.add(*initializer.commands()));
+  return splitter.split();
 }
 
 hal::Range Arena::locate(const schema::Range &range) const {
-  if (range.size() == 0) // It may lie between blocks.
+  if (range.size() == 0) // An empty range may lie between blocks.
     return {firstSlot};
   auto block = std::prev(
       std::ranges::upper_bound(blocks, range.offset(), {}, &Block::offset));

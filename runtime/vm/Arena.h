@@ -2,7 +2,7 @@
 // A module addresses an arena as one run of bytes, but a device may limit the
 // size of a buffer. The arena is then cut at offsets that no range crosses, and
 // each block is a buffer of its own. For a target with such devices, the
-// compiler lays temporaries out so that there are enough of those offsets.
+// compiler lays temporaries out so that there are enough such offsets.
 
 #pragma once
 
@@ -33,7 +33,7 @@ struct Arena {
   /// Where a range of this arena lies in a binding table.
   hal::Range locate(const schema::Range &range) const;
 
-  /// At least one, by rising offset.
+  /// The arena's buffers, by rising offset. There is at least one.
   std::vector<Block> blocks;
   /// The blocks are bound to the slots from this one on.
   uint32_t firstSlot = 0;

@@ -8,7 +8,8 @@
 namespace weir::vm {
 namespace {
 
-/// Buffers of up to this size add up to little, and are not worth a large one.
+/// Buffers of up to this size get a bin for each exact size: they add up to
+/// little, and should not take a large buffer.
 constexpr uint64_t kSmallBytes = uint64_t{64} << 10U;
 
 uint64_t findBin(BufferPool::Request request) {
@@ -30,7 +31,8 @@ auto findLarger(std::vector<Ref<hal::Buffer>> &idle, uint64_t sizeBytes) {
 std::mutex allPoolsMutex;
 [[maybe_unused]] const int kRegistered = holdAcrossFork<allPoolsMutex>();
 
-/// The pools of the process. Threads may outlive `exit`, so it is never freed.
+/// The pools of the process. Threads may outlive `exit`, so the list is never
+/// freed.
 std::vector<BufferPool *> &getAllPools() {
   static auto *pools = new std::vector<BufferPool *>;
   return *pools;
@@ -105,7 +107,7 @@ BufferPool::~BufferPool() {
 }
 
 // The runtime is built for size, but every call takes and gives back buffers,
-// so what those two call is inlined.
+// so the callees of `take` and `giveBack` are inlined.
 [[gnu::flatten]] Result<Ref<hal::Buffer>> BufferPool::take(Request request,
                                                            Pressure pressure) {
   if (request.use == Use::Load)
@@ -135,14 +137,15 @@ Ref<hal::Buffer> BufferPool::takeIdle(uint64_t key, Request request,
     idle.erase(position);
     return buffer;
   };
-  // Among equals, the one used last is the likeliest to be in a cache.
+  // Among buffers of equal size, the one used last is the likeliest to be in a
+  // cache.
   auto larger = findLarger(idle, request.sizeBytes);
   if (larger != idle.begin() &&
       larger[-1]->capacityBytes() == request.sizeBytes)
     return extract(larger - 1);
 
-  // A tensor's spare bytes cannot be taken back while the tensor is held, so
-  // there are none where they could keep a call from fitting.
+  // A tensor's spare bytes cannot be taken back while the tensor is held, so a
+  // tensor gets an oversized buffer only if memory is ample.
   constexpr uint64_t kAmpleCalls = 4;
   bool isAmple =
       globalBytes + kAmpleCalls * callBytes <= device->info().memoryLimitBytes;
@@ -201,7 +204,7 @@ bool BufferPool::freeIdle() {
   uint64_t sizeBytes = buffer->capacityBytes();
   if (sizeBytes > kSmallBytes && sizeBytes > reserved.rbegin()->first)
     return;
-  // A full bin gives up another size, since this one is in use.
+  // A full bin evicts a buffer of another size, since this size is in use.
   if (idle.size() == capacity)
     idle.erase(idle.front()->capacityBytes() < sizeBytes ? idle.begin()
                                                          : idle.end() - 1);
@@ -237,7 +240,7 @@ std::optional<hal::TimePoint> BufferPool::findExpectedReturn() {
   return returns.empty() ? std::nullopt : std::optional(returns.front());
 }
 
-/// Needs the mutex.
+/// The caller must hold the mutex.
 void BufferPool::forgetPastReturns() {
   returns.remove_if([](const hal::TimePoint &point) {
     return point.timeline->hasReached(point.value);

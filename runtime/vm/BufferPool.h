@@ -1,9 +1,10 @@
 //===- BufferPool.h - Keeps device memory that will be needed again -------===//
 // Idle buffers lie in bins. A buffer can serve any smaller request of its bin,
-// and one that is too small makes way for a larger one, so a bin settles on the
-// few buffers that its largest users need at once. All arenas share one bin.
-// Tensors may be held for long, so they have a bin for each power of two, and
-// waste less than half of a buffer. Each small size has a bin to itself.
+// and a buffer that is too small is replaced by a larger one, so a bin
+// converges to the few buffers that its largest users need at once. All arenas
+// share one bin. Tensors may be held for long, so they have a bin for each
+// power of two, and waste less than half of a buffer. Each small size has a bin
+// to itself.
 
 #pragma once
 
@@ -45,12 +46,13 @@ public:
     Ref<BufferPool> pool;
     uint64_t globalBytes, largestCallBytes = 0;
     std::vector<std::pair<Request, size_t>> entries;
-    /// One point, in a list so that handing it to the pool cannot fail.
+    /// The point at which the globals are freed. It is in a list so that
+    /// handing it to the pool allocates nothing.
     std::list<hal::TimePoint> globalsFreed;
   };
 
-  /// Under `High`, no buffer is larger than was asked for, and idle buffers are
-  /// freed if there is no other room.
+  /// Memory pressure. Under `High`, no buffer is larger than was asked for, and
+  /// idle buffers are freed if there is no other room.
   enum class Pressure : uint8_t { Low, High };
 
   explicit BufferPool(Ref<hal::Device> device);
@@ -64,7 +66,8 @@ public:
   Status checkCouldFit(uint64_t sizeBytes);
 
   /// Tells the pool that lent `buffer`, if one did, that it may come back at
-  /// `point`, which must not fail. This is for calls on other devices.
+  /// `point`, which must not fail. This is for a buffer that a call on another
+  /// set of devices holds.
   static void expectBack(const Ref<hal::Buffer> &buffer,
                          const hal::TimePoint &point);
   /// A point, not yet reached, at which a call on other devices or a released
@@ -76,7 +79,8 @@ private:
     /// How many buffers of each size are reserved, and how many in all.
     std::map<uint64_t, size_t> reserved;
     size_t capacity = 0;
-    /// By rising capacity. Has room for `capacity`, so giving back cannot fail.
+    /// The idle buffers, by rising capacity. The vector has room for
+    /// `capacity`, so giving a buffer back cannot fail.
     std::vector<Ref<hal::Buffer>> idle;
   };
 
@@ -90,7 +94,7 @@ private:
 
   Ref<hal::Buffer> takeIdle(uint64_t key, Request request, Pressure pressure);
   Result<Ref<hal::Buffer>> allocate(uint64_t sizeBytes, Pressure pressure);
-  /// Says whether there were any.
+  /// Frees all idle buffers, and returns whether there were any.
   bool freeIdle();
   void giveBack(uint64_t key, Ref<hal::Buffer> buffer);
   void forgetPastReturns();

@@ -2,7 +2,7 @@
 // An instruction that cannot go on leaves `pc` where it is, and is run again
 // when the call is resumed.
 //
-// The lanes of a sharded module run in lock step. Where they take different
+// The replicas of a sharded module run in lock step. Where they take different
 // paths, those at the lowest instruction go first, so that they meet again
 // after a branch or a loop, and no submission ever waits for a later one.
 
@@ -106,7 +106,7 @@ Result<Call::Pause> Call::interpret() {
     uint32_t a = instruction.a(), next = pc + 1;
     switch (instruction.opcode()) {
     case Opcode::Return:
-      lanes.clear();
+      replicas.clear();
       if (!rejoin())
         return Pause();
       continue;
@@ -118,13 +118,13 @@ Result<Call::Pause> Call::interpret() {
         return pause;
       break;
     case Opcode::Set:
-      for (uint32_t lane : lanes)
-        registerOf(lane, a) = instruction.value();
+      for (uint32_t replica : replicas)
+        registerOf(replica, a) = instruction.value();
       break;
     case Opcode::Add: // Wraps around.
-      for (uint32_t lane : lanes)
-        __builtin_add_overflow(registerOf(lane, a), instruction.value(),
-                               &registerOf(lane, a));
+      for (uint32_t replica : replicas)
+        __builtin_add_overflow(registerOf(replica, a), instruction.value(),
+                               &registerOf(replica, a));
       break;
     case Opcode::Jump:
       next = instruction.b();
@@ -140,36 +140,38 @@ Result<Call::Pause> Call::interpret() {
   }
 }
 
-/// Gives the lower of the places that lanes go to, and parks those that go to
-/// the other.
+/// Returns the lower of the branch's two targets that a replica takes, and
+/// parks the replicas that take the other.
 uint32_t Call::branch(const schema::Instruction &instruction) {
-  auto getNext = [&](uint32_t lane) {
-    return registerOf(lane, instruction.a()) == instruction.value()
+  auto getNext = [&](uint32_t replica) {
+    return registerOf(replica, instruction.a()) == instruction.value()
                ? instruction.b()
                : pc + 1;
   };
   uint32_t lowest = UINT32_MAX;
-  for (uint32_t lane : lanes)
-    lowest = std::min(lowest, getNext(lane));
-  for (uint32_t lane : lanes)
-    if (getNext(lane) != lowest)
-      parked.push_back({getNext(lane), lane});
-  std::erase_if(lanes, [&](uint32_t lane) { return getNext(lane) != lowest; });
+  for (uint32_t replica : replicas)
+    lowest = std::min(lowest, getNext(replica));
+  for (uint32_t replica : replicas)
+    if (getNext(replica) != lowest)
+      parked.push_back({getNext(replica), replica});
+  std::erase_if(replicas,
+                [&](uint32_t replica) { return getNext(replica) != lowest; });
   return lowest;
 }
 
-/// Moves to the lowest instruction that a lane is at. False if all have ended.
+/// Moves to the lowest instruction that a replica is at. False if all have
+/// ended.
 bool Call::rejoin() {
   if (parked.empty())
-    return !lanes.empty();
-  for (uint32_t lane : lanes)
-    parked.push_back({pc, lane});
-  pc = std::ranges::min(parked, {}, &Parked::pc).pc;
-  lanes.clear();
-  for (auto [at, lane] : parked)
+    return !replicas.empty();
+  for (uint32_t replica : replicas)
+    parked.push_back({pc, replica});
+  pc = std::ranges::min(parked, {}, &ParkedReplica::pc).pc;
+  replicas.clear();
+  for (auto [at, replica] : parked)
     if (at == pc)
-      lanes.insert(std::ranges::lower_bound(lanes, lane), lane);
-  std::erase_if(parked, [&](Parked each) { return each.pc == pc; });
+      replicas.insert(std::ranges::lower_bound(replicas, replica), replica);
+  std::erase_if(parked, [&](ParkedReplica each) { return each.pc == pc; });
   return true;
 }
 
@@ -177,45 +179,46 @@ Result<Call::Pause> Call::read(const schema::Instruction &instruction) {
   const schema::Read &read = *function.reads()->Get(instruction.b());
   const schema::Range &range = *read.range();
   auto readers =
-      std::span(lanes).first(read.is_per_device() ? lanes.size() : 1);
+      std::span(replicas).first(read.is_per_device() ? replicas.size() : 1);
   waits.clear();
-  for (uint32_t lane : readers)
-    awaitPartitions(*read.waits(), lane);
+  for (uint32_t replica : readers)
+    awaitPartitions(*read.waits(), replica);
   if (range.space() == schema::Space::Input)
     awaitInput(range.index());
   if (Result<Pause> pause = findUnreached(waits); !pause.ok() || *pause)
     return pause;
   if (frame->instance->devices().communicator())
-    return readTogether(instruction, readers);
+    return readAcrossProcesses(instruction, readers);
   // A boolean fills only the low byte.
   int32_t value = 0;
-  for (uint32_t lane : lanes) {
-    if (lane <= readers.back()) {
-      auto [slot, offset, size] = program.locate(range, lane);
+  for (uint32_t replica : replicas) {
+    if (replica <= readers.back()) {
+      auto [slot, offset, size] = program.locate(range, replica);
       WEIR_TRY(frame->bindings[slot]->download(
           offset, std::as_writable_bytes(std::span(&value, 1)).first(size)));
     }
-    registerOf(lane, instruction.a()) = value;
+    registerOf(replica, instruction.a()) = value;
   }
   return Pause();
 }
 
-Result<Call::Pause> Call::readTogether(const schema::Instruction &instruction,
-                                       std::span<const uint32_t> readers) {
+Result<Call::Pause>
+Call::readAcrossProcesses(const schema::Instruction &instruction,
+                          std::span<const uint32_t> readers) {
   if (!scalars) {
     const schema::Range &range =
         *function.reads()->Get(instruction.b())->range();
     std::vector<hal::Range> ranges;
-    for (uint32_t lane : readers)
-      ranges.push_back(program.locate(range, lane));
+    for (uint32_t replica : readers)
+      ranges.push_back(program.locate(range, replica));
     WEIR_ASSIGN(scalars, ScalarExchange::start(
                              *frame->instance->devices().communicator(),
                              frame->bindings, ranges));
   }
   if (auto pause = findUnreached(scalars->arrivals()); !pause.ok() || *pause)
     return pause;
-  for (size_t i = 0; i < lanes.size(); ++i)
-    registerOf(lanes[i], instruction.a()) =
+  for (size_t i = 0; i < replicas.size(); ++i)
+    registerOf(replicas[i], instruction.a()) =
         (*scalars)[std::min(i, readers.size() - 1)];
   scalars.reset();
   return Pause();
@@ -228,7 +231,7 @@ Result<Call::Pause> Call::jumpBack(uint32_t target) {
   // Other processes may want the results, even if nobody here does.
   if (const auto &communicator = frame->instance->devices().communicator()) {
     WEIR_TRY(communicator->status());
-  } else if (!isWanted() || isDrainingAtExit()) {
+  } else if (!hasInterestedHolder() || isDrainingAtExit()) {
     abandonOutputs();
     return Pause();
   }
@@ -238,7 +241,7 @@ Result<Call::Pause> Call::jumpBack(uint32_t target) {
       continue;
     std::optional<Status> outcome =
         timelines[device].poll(latest - kMaxBacklog);
-    if (!outcome) // Waiting for more than one saves a wake-up on every trip.
+    if (!outcome) // Waiting for half the backlog saves a wake-up on each trip.
       return pointOn(device, latest - kMaxBacklog / 2);
     WEIR_TRY(*outcome);
   }
@@ -247,9 +250,9 @@ Result<Call::Pause> Call::jumpBack(uint32_t target) {
 }
 
 /// Whether anyone could see the results that are still to be submitted.
-bool Call::isWanted() const {
-  for (size_t i = publishedCount; i < program.settlements.size(); ++i)
-    if (!outputInterests[program.settlements[i].output].expired())
+bool Call::hasInterestedHolder() const {
+  for (size_t i = publishedCount; i < program.publishPoints.size(); ++i)
+    if (!outputInterests[program.publishPoints[i].output].expired())
       return true;
   return false;
 }
@@ -257,8 +260,8 @@ bool Call::isWanted() const {
 /// Fails the results that are still to be submitted, which ends the later calls
 /// that wait for them.
 void Call::abandonOutputs() {
-  for (size_t i = publishedCount; i < program.settlements.size(); ++i)
-    if (auto ready = outputTimelines[program.settlements[i].output].lock())
+  for (size_t i = publishedCount; i < program.publishPoints.size(); ++i)
+    if (auto ready = outputTimelines[program.publishPoints[i].output].lock())
       ready->fail(makeError(ErrorCode::Cancelled,
                             "the call was abandoned, as its results were "
                             "released or the process is exiting"));
@@ -267,10 +270,10 @@ void Call::abandonOutputs() {
 Status Call::submitCopies() {
   for (auto &[input, steps] : copies) {
     waits = std::exchange(inputWaits[input], {});
-    for (uint32_t lane : lanes) {
-      uint32_t device = program.inputs[input].device + lane;
+    for (uint32_t replica : replicas) {
+      uint32_t device = program.inputs[input].device + replica;
       WEIR_TRY(submit(device, std::make_shared<const std::vector<hal::Step>>(
-                                  std::move(steps[lane]))));
+                                  std::move(steps[replica]))));
       inputWaits[input].push_back(pointOn(device, latestOnDevice[device]));
     }
   }
@@ -278,13 +281,13 @@ Status Call::submitCopies() {
   return {};
 }
 
-Status Call::checkPeersAreHere(uint32_t partition) const {
+Status Call::checkPeersConverged(uint32_t partition) const {
   for (const Phase &phase : program.phases[partition])
-    for (uint32_t lane : lanes)
-      for (uint32_t peer : phase.parts[lane].peers)
-        if (!std::ranges::binary_search(lanes, peer))
+    for (uint32_t replica : replicas)
+      for (uint32_t peer : phase.parts[replica].peers)
+        if (!std::ranges::binary_search(replicas, peer))
           return makeError(
-              ErrorCode::InvalidArgument, "device ", lane,
+              ErrorCode::InvalidArgument, "device ", replica,
               " reached a collective in ", program.labels[partition],
               ", but device ", peer,
               " took another path; the members of a group must take the same "
@@ -294,28 +297,28 @@ Status Call::checkPeersAreHere(uint32_t partition) const {
 
 Status Call::submitPartition(uint32_t index) {
   const schema::Partition &partition = *function.partitions()->Get(index);
-  if (lanes.size() < program.laneCount)
-    WEIR_TRY(checkPeersAreHere(index));
+  if (replicas.size() < program.replicaCount)
+    WEIR_TRY(checkPeersConverged(index));
   const std::vector<Phase> &phases = program.phases[index];
   for (const Phase &phase : phases) {
     bool isFirst = &phase == &phases.front();
     if (!isFirst)
       previousPhase = latestOnDevice;
-    for (uint32_t lane : lanes) {
-      uint32_t device = partition.device() + lane;
+    for (uint32_t replica : replicas) {
+      uint32_t device = partition.device() + replica;
       waits.clear();
       if (isFirst) {
-        awaitPartitions(*partition.waits(), lane, device);
-        awaitPartitions(*partition.extra_waits(), lane, device);
+        awaitPartitions(*partition.waits(), replica, device);
+        awaitPartitions(*partition.extra_waits(), replica, device);
         for (uint32_t input : *partition.inputs())
           awaitInput(input);
       }
-      for (uint32_t peer : phase.parts[lane].peers)
+      for (uint32_t peer : phase.parts[replica].peers)
         waits.push_back(pointOn(peer, previousPhase[peer]));
-      WEIR_TRY(submit(device, {frame, &phase.parts[lane].steps},
+      WEIR_TRY(submit(device, {frame, &phase.parts[replica].steps},
                       traceTimings({index, device, phase.step}),
                       program.labels[index]));
-      latestOf(lane, index) = latestOnDevice[device];
+      latestOf(replica, index) = latestOnDevice[device];
     }
   }
   return {};
@@ -346,16 +349,16 @@ Ref<std::vector<hal::Timing>> Call::traceTimings(Trace::Submission submission) {
 }
 
 void Call::publishOutputs(uint32_t reachedPc) {
-  for (; publishedCount < program.settlements.size(); ++publishedCount) {
-    auto [from, index] = program.settlements[publishedCount];
+  for (; publishedCount < program.publishPoints.size(); ++publishedCount) {
+    auto [from, index] = program.publishPoints[publishedCount];
     if (from > reachedPc)
       return;
     Ref<hal::Timeline> ready = outputTimelines[index].lock();
     if (!ready)
       continue;
     waits.clear();
-    for (uint32_t lane = 0; lane < program.laneCount; ++lane)
-      awaitPartitions(*function.outputs()->Get(index)->waits(), lane);
+    for (uint32_t replica = 0; replica < program.replicaCount; ++replica)
+      awaitPartitions(*function.outputs()->Get(index)->waits(), replica);
     if (int32_t donor = program.outputs[index].donation; donor >= 0)
       awaitInput(donor);
     signalAfter(waits, std::move(ready));
@@ -363,11 +366,11 @@ void Call::publishOutputs(uint32_t reachedPc) {
 }
 
 void Call::awaitPartitions(const flatbuffers::Vector<uint32_t> &partitions,
-                           uint32_t lane,
+                           uint32_t replica,
                            std::optional<uint32_t> exceptOnDevice) {
   for (uint32_t index : partitions) {
-    uint32_t device = function.partitions()->Get(index)->device() + lane;
-    uint64_t value = latestOf(lane, index);
+    uint32_t device = function.partitions()->Get(index)->device() + replica;
+    uint64_t value = latestOf(replica, index);
     if (device != exceptOnDevice && !timelines[device].hasReached(value))
       waits.push_back(pointOn(device, value));
   }

@@ -9,7 +9,7 @@ namespace weir::vm {
 
 /// A call lives until it has submitted all of its work. What that work needs
 /// lives on in its frame, and in the timelines of its outputs.
-/// Threading: one thread at a time, as the `Scheduler` arranges.
+/// Threading: one thread at a time, which the `Scheduler` ensures.
 class Call {
 public:
   /// What a call must wait for before it goes on, if anything.
@@ -19,26 +19,30 @@ public:
 
   // Setting up, in this order (CallSetup.cpp). An error changes no tensor.
 
-  /// Makes the frame, with all the memory that the call needs, or nothing.
+  /// Allocates the frame, with all the memory that the call needs. On error it
+  /// holds none.
   Status allocate(Instance &instance, std::span<Tensor *const> inputs,
                   BufferPool::Pressure pressure);
-  /// Takes the inputs, and gives the outputs. Needs `Tensor::mutex()`.
+  /// Binds the inputs, consumes the donated ones, and creates the output
+  /// tensors. The caller must hold `Tensor::mutex()`.
   Result<std::vector<std::unique_ptr<Tensor>>>
-  exchange(std::span<Tensor *const> inputs);
+  bindTensors(std::span<Tensor *const> inputs);
 
   // Running (Call.cpp).
 
-  /// Runs the bytecode to its end, which gives nothing, or else to a back edge
-  /// or a wait. Run it again once the point that it gives has been settled.
+  /// Runs the bytecode, and returns nothing if it has ended. At a back edge or
+  /// a wait, returns a point; run the call again once that point is settled.
   Pause run();
   /// Ends the call: all of its outputs that are not yet ready get `cause`.
   void fail(const Status &cause);
-  /// The queue that it submitted to last. Only before it has ended.
+  /// The queue that the call submitted to last. Valid only until the call has
+  /// ended.
   hal::Queue &latestQueue() const;
 
 private:
-  /// The memory of a call in flight. Its submissions share it, so it is freed
-  /// as the last of them ends, whether that ran, failed or was skipped.
+  /// The memory of a call in flight. The call's submissions share the frame, so
+  /// it is freed as the last of them ends, whether that ran, failed or was
+  /// skipped.
   struct Frame {
     Frame(Ref<const Instance> instance, const Program &program,
           hal::TimePoint finished);
@@ -49,24 +53,27 @@ private:
     Ref<const Instance> instance;
     hal::Bindings bindings;
     hal::TimePoint finished;
-    /// The interest in the inputs that were not ready. The interest in the
-    /// outputs owns it, and the frame empties it, so that no chain builds up.
+    /// The call's `Interest` in the inputs that were not ready. The outputs'
+    /// interests own the list. The frame's destructor empties it, so that a
+    /// chain of calls builds up no chain of references.
     std::weak_ptr<std::vector<Interest>> inputInterests;
-    /// Owns it too if other processes may want the outputs.
+    /// A further owner of `inputInterests`, if other processes may want the
+    /// outputs.
     Interest remoteInterest;
   };
 
-  /// What brings an input from other devices, or from another sharding.
+  /// The transfers that bring an input from other devices, or from another
+  /// sharding.
   struct Copy {
     uint32_t input;
-    /// For each lane.
+    /// The steps of each replica.
     std::vector<std::vector<hal::Step>> steps;
   };
 
-  /// Lanes that have jumped ahead of the others, and wait there for them.
-  struct Parked {
+  /// A replica that has jumped ahead to `pc`, and waits there for the others.
+  struct ParkedReplica {
     uint32_t pc;
-    uint32_t lane;
+    uint32_t replica;
   };
 
   Copy planCopy(const Tensor &tensor, uint32_t input);
@@ -81,33 +88,33 @@ private:
 
   Result<Pause> interpret();
   Result<Pause> read(const schema::Instruction &instruction);
-  Result<Pause> readTogether(const schema::Instruction &instruction,
-                             std::span<const uint32_t> readers);
+  Result<Pause> readAcrossProcesses(const schema::Instruction &instruction,
+                                    std::span<const uint32_t> readers);
   uint32_t branch(const schema::Instruction &instruction);
   bool rejoin();
   Result<Pause> jumpBack(uint32_t target);
   Status submitCopies();
-  Status checkPeersAreHere(uint32_t partition) const;
+  Status checkPeersConverged(uint32_t partition) const;
   Status submitPartition(uint32_t index);
   Status submit(uint32_t device, Ref<const std::vector<hal::Step>> steps,
                 Ref<std::vector<hal::Timing>> timings = nullptr,
                 std::string_view label = {});
   Ref<std::vector<hal::Timing>> traceTimings(Trace::Submission submission);
   void publishOutputs(uint32_t reachedPc);
-  bool isWanted() const;
+  bool hasInterestedHolder() const;
   void abandonOutputs();
 
-  /// These add to `waits` what has not been reached yet.
+  /// These two append to `waits` the points that have not been reached yet.
   void awaitPartitions(const flatbuffers::Vector<uint32_t> &partitions,
-                       uint32_t lane,
+                       uint32_t replica,
                        std::optional<uint32_t> exceptOnDevice = std::nullopt);
   void awaitInput(uint32_t index);
 
-  int64_t &registerOf(uint32_t lane, uint32_t index) {
-    return registers[size_t{lane} * function.register_count() + index];
+  int64_t &registerOf(uint32_t replica, uint32_t index) {
+    return registers[size_t{replica} * function.register_count() + index];
   }
-  uint64_t &latestOf(uint32_t lane, uint32_t partition) {
-    return latestOfPartition[lane * program.phases.size() + partition];
+  uint64_t &latestOf(uint32_t replica, uint32_t partition) {
+    return latestOfPartition[replica * program.phases.size() + partition];
   }
   hal::TimePoint pointOn(size_t timeline, uint64_t value) const {
     return {{timelines, &timelines[timeline]}, value};
@@ -117,32 +124,37 @@ private:
   const schema::Function &function;
   const uint64_t cancellationsAtStart;
   Ref<Trace> trace;
-  /// Null once the call has ended. `program` lives only as long as this does.
+  /// Null once the call has ended. `program` is valid only while the frame
+  /// lives.
   Ref<Frame> frame;
-  /// One for each device, which counts the call's submissions to it, and then
-  /// the frame's. They are the call's own, so its failure spoils no other.
+  /// A timeline for each device, which counts the call's submissions to it, and
+  /// a last one for the frame's end. No other call shares them, so a failure
+  /// stays within this call.
   Ref<hal::Timeline[]> timelines;
 
   /// For each input, what must be reached before it is touched.
   std::vector<std::vector<hal::TimePoint>> inputWaits;
   std::vector<Copy> copies;
-  /// These expire when nothing is left that could wait for them.
+  /// An output's timeline and interest expire when nothing could wait for the
+  /// output any more.
   std::vector<std::weak_ptr<hal::Timeline>> outputTimelines;
   std::vector<Interest::weak_type> outputInterests;
-  /// How many of `program.settlements` have been tied to their waits.
+  /// How many of `program.publishPoints` have been published.
   size_t publishedCount = 0;
 
   uint32_t pc = 0;
-  /// Those at `pc`, in rising order. No other lane is at a lower one.
-  std::vector<uint32_t> lanes;
-  std::vector<Parked> parked;
+  /// The active replicas, which are at `pc`, in rising order. No parked replica
+  /// is at a lower instruction.
+  std::vector<uint32_t> replicas;
+  std::vector<ParkedReplica> parked;
   std::vector<int64_t> registers;
   /// The value of its device's timeline that ends the latest submission, for
-  /// each device and for each lane's partitions. Zero if there has been none.
+  /// each device and for each replica's partitions. Zero if there has been
+  /// none.
   std::vector<uint64_t> latestOnDevice, latestOfPartition;
   /// `latestOnDevice`, as it was before the phase that is being submitted.
   std::vector<uint64_t> previousPhase;
-  /// While a read waits for other processes.
+  /// Set while a read waits for the scalars of other processes.
   std::optional<ScalarExchange> scalars;
   uint32_t latestDevice = 0;
   std::vector<hal::TimePoint> waits;

@@ -35,11 +35,11 @@ Call::Call(const Instance &instance, const Program &program, Ref<Trace> trace)
     : program(program), function(*program.function),
       cancellationsAtStart(instance.cancellationCount()),
       trace(std::move(trace)), inputWaits(program.inputs.size()),
-      outputTimelines(program.outputs.size()), lanes(program.laneCount),
-      registers(lanes.size() * function.register_count()),
+      outputTimelines(program.outputs.size()), replicas(program.replicaCount),
+      registers(replicas.size() * function.register_count()),
       latestOnDevice(program.arenas.size()),
-      latestOfPartition(lanes.size() * program.phases.size()) {
-  std::iota(lanes.begin(), lanes.end(), 0);
+      latestOfPartition(replicas.size() * program.phases.size()) {
+  std::iota(replicas.begin(), replicas.end(), 0);
 }
 
 Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
@@ -59,9 +59,9 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
     if (tensor.tiles != port.sharding &&
         !(tensor.tiles && port.sharding && *tensor.tiles == *port.sharding))
       return false;
-    return std::ranges::all_of(lanes, [&](uint32_t lane) {
-      return tensor.shards[lane].device ==
-             devices[port.device + lane].device.get();
+    return std::ranges::all_of(replicas, [&](uint32_t replica) {
+      return tensor.shards[replica].device ==
+             devices[port.device + replica].device.get();
     });
   };
   for (const Program::Allocation &allocation : program.allocations)
@@ -70,9 +70,9 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
     const Program::Port &port = program.inputs[i];
     if (!isInPlace(*inputs[i], port) ||
         (port.donation >= 0 && inputs[i]->isShared))
-      for (uint32_t lane : lanes)
-        WEIR_TRY(fill({program.slotOf(port, lane),
-                       port.device + lane,
+      for (uint32_t replica : replicas)
+        WEIR_TRY(fill({program.slotOf(port, replica),
+                       port.device + replica,
                        {BufferPool::Use::Tensor, port.sizeBytes}}));
   }
   if (devices.communicator())
@@ -82,7 +82,7 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
 }
 
 Result<std::vector<std::unique_ptr<Tensor>>>
-Call::exchange(std::span<Tensor *const> inputs) {
+Call::bindTensors(std::span<Tensor *const> inputs) {
   for (uint32_t i = 0; i < inputs.size(); ++i)
     if (Status status = takeInput(inputs, i); !status.ok())
       return status.withContext(program.describeInput(i));
@@ -146,8 +146,8 @@ Status Call::takeInput(std::span<Tensor *const> inputs, uint32_t index) {
   if (needsCopy)
     copies.push_back(planCopy(tensor, index));
   else
-    for (uint32_t lane : lanes)
-      bindings[program.slotOf(port, lane)] = tensor.shards[lane].buffer;
+    for (uint32_t replica : replicas)
+      bindings[program.slotOf(port, replica)] = tensor.shards[replica].buffer;
   if (port.donation >= 0 && !needsCopy)
     for (const Tensor::User &user : tensor.users)
       if (!(user.isLocal && port.isLocal) && !isReached(user.finished))
@@ -156,8 +156,8 @@ Status Call::takeInput(std::span<Tensor *const> inputs, uint32_t index) {
   return {};
 }
 
-/// Binds the tensor's buffers to further slots, from which each lane takes its
-/// tile: from its own device where it can.
+/// Binds the tensor's buffers to further slots, from which each replica takes
+/// its tile: from its own device where it can.
 Call::Copy Call::planCopy(const Tensor &tensor, uint32_t input) {
   const Program::Port &port = program.inputs[input];
   auto whole = collectives::Sharding::whole(port.type->shape.size());
@@ -170,15 +170,15 @@ Call::Copy Call::planCopy(const Tensor &tensor, uint32_t input) {
   }
 
   Copy copy{input};
-  for (uint32_t lane : lanes) {
+  for (uint32_t replica : replicas) {
     std::vector<hal::Step> &steps = copy.steps.emplace_back();
-    for (uint32_t holder : from.findHolders(port.device + lane))
+    for (uint32_t holder : from.findHolders(port.device + replica))
       (void)collectives::forEachRun(
-          *port.type, {from, from.tileOf[holder]}, {to, to.tileOf[lane]},
+          *port.type, {from, from.tileOf[holder]}, {to, to.tileOf[replica]},
           [&](collectives::Run run) {
             steps.emplace_back(hal::Transfer{
                 {firstSlot + holder, run.from, run.sizeBytes},
-                {program.slotOf(port, lane), run.to, run.sizeBytes}});
+                {program.slotOf(port, replica), run.to, run.sizeBytes}});
             return Status();
           });
   }
@@ -200,8 +200,8 @@ std::unique_ptr<Tensor> Call::makeOutput(std::span<Tensor *const> inputs,
   std::span<const Ref<hal::Buffer>> buffers(&frame->bindings[port.slot], 1);
   hal::Bindings shards;
   if (port.sharding) {
-    for (uint32_t lane : lanes)
-      shards.push_back(frame->bindings[program.slotOf(port, lane)]);
+    for (uint32_t replica : replicas)
+      shards.push_back(frame->bindings[program.slotOf(port, replica)]);
     buffers = shards;
   }
   auto ready = std::make_shared<hal::Timeline>();

@@ -34,7 +34,8 @@ std::optional<Element> convert(ElementType type) {
   }
 }
 
-/// All but its clique and members, if a library would give Weir's results.
+/// Converts a collective, except for its clique and members. Returns nothing if
+/// a library's results would differ from Weir's.
 std::optional<hal::Collective> convert(const schema::Collective &from) {
   if (from.source()->size() == 0)
     return std::nullopt;
@@ -84,12 +85,12 @@ Cliques::plan(const schema::Collective &collective,
     auto made = std::make_shared<hal::Collective>(*common);
     Group group, here;
     for (uint32_t rank = 0; rank < size; ++rank) {
-      uint32_t lane = group.emplace_back(permutes ? rank : list[rank]);
-      made->members.push_back({toRange(*collective.source(), lane),
-                               toRange(*collective.destination(), lane),
+      uint32_t replica = group.emplace_back(permutes ? rank : list[rank]);
+      made->members.push_back({toRange(*collective.source(), replica),
+                               toRange(*collective.destination(), replica),
                                permutes ? list[rank] : -1});
-      if (!devices[lane].device->isRemote())
-        here.push_back(lane);
+      if (!devices[replica].device->isRemote())
+        here.push_back(replica);
     }
     WEIR_ASSIGN(std::optional<Ref<hal::Clique>> clique, find(group));
     if (!clique)

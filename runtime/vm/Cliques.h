@@ -18,12 +18,13 @@ public:
   /// A collective of one group, and the members that are in this process.
   struct Part {
     Ref<const hal::Collective> collective;
-    std::vector<uint32_t> lanes;
+    std::vector<uint32_t> replicas;
   };
   using ToRange =
-      std::function<hal::Range(const schema::Range &, uint32_t lane)>;
+      std::function<hal::Range(const schema::Range &, uint32_t replica)>;
 
-  /// Nothing unless drivers can do it for all of the groups in `list`.
+  /// Returns nothing unless a driver's library can run the collective for every
+  /// group in `list`.
   Result<std::optional<std::vector<Part>>>
   plan(const schema::Collective &collective, std::span<const int16_t> list,
        const ToRange &toRange);

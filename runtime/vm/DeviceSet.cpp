@@ -19,8 +19,9 @@ bool meetsRequirements(hal::Device &device, const schema::Target &target) {
   return device.load(/*image=*/{}, requirements, /*kernels=*/{}).ok();
 }
 
-/// Opens `count` devices for `target`: a GPU each while they last, best first,
-/// and then the same GPUs again. Other processes have the first `takenCount`.
+/// Opens `count` devices for `target`: distinct GPUs, best first, and the same
+/// GPUs again if there are too few. Other processes on this host have taken the
+/// first `takenCount`.
 Result<Devices> openForTarget(std::span<const hal::Driver> drivers,
                               const schema::Target &target, uint32_t count,
                               uint32_t takenCount) {
@@ -34,8 +35,8 @@ Result<Devices> openForTarget(std::span<const hal::Driver> drivers,
       return concat(driverName, ":",
                     ranked[(takenCount + index) % ranked.size()]);
     };
-    // An old GPU beside new ones is passed over. If all are, the best one says
-    // what it lacks when it is opened again, or given the kernels.
+    // A GPU that lacks what the kernels need is skipped. If all GPUs do, the
+    // best one is opened anyway, and reports what it lacks.
     fallback = nameAt(0);
     for (size_t i = 0; i < ranked.size() && devices.size() < count; ++i)
       if (Result<Devices> opened = hal::openDevices(drivers, nameAt(i));
@@ -122,7 +123,7 @@ DeviceSet::join(std::span<const Ref<hal::Device>> local,
     set->members.push_back(
         {device, std::move(queue), std::make_shared<BufferPool>(device)});
   }
-  set->callOrder = std::make_shared<Scheduler>(set->size());
+  set->callScheduler = std::make_shared<Scheduler>(set->size());
   if (communicator)
     communicator->watchProgress(
         [&devices = *set] { return devices.countLocalProgress(); });
@@ -130,8 +131,8 @@ DeviceSet::join(std::span<const Ref<hal::Device>> local,
 }
 
 DeviceSet::~DeviceSet() {
-  if (link)
-    link->watchProgress(nullptr);
+  if (sharedCommunicator)
+    sharedCommunicator->watchProgress(nullptr);
 }
 
 /// Allocations are what shows progress while weights are loaded.
@@ -153,14 +154,15 @@ Status DeviceSet::checkCount(const Module &module) const {
     names += concat(names.empty() ? "'" : ", '",
                     function->name()->string_view(), "'");
   std::string shares;
-  if (link)
-    for (const topology::Process &each : layout.processes())
+  if (sharedCommunicator)
+    for (const topology::Process &each : allDevices.processes())
       shares += concat(shares.empty() ? "" : " + ", each.devices.size());
-  return makeError(ErrorCode::InvalidArgument, "found ", size(),
-                   size() == 1 ? " device" : " devices",
-                   link ? concat(" in all processes (", shares, ")") : "",
-                   ", expected ", needed, " devices to run ", names,
-                   "; a device that is named twice counts twice");
+  return makeError(
+      ErrorCode::InvalidArgument, "found ", size(),
+      size() == 1 ? " device" : " devices",
+      sharedCommunicator ? concat(" in all processes (", shares, ")") : "",
+      ", expected ", needed, " devices to run ", names,
+      "; a device that is named twice counts twice");
 }
 
 std::string DeviceSet::describe(size_t index) const {

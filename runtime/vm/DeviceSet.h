@@ -13,7 +13,7 @@ namespace weir::vm {
 
 class Scheduler;
 
-/// Devices in the order in which they play a module's logical devices.
+/// Open devices: the one at index `i` is a module's logical device `i`.
 /// Threading: immutable; any thread may use what it holds.
 class DeviceSet {
 public:
@@ -25,31 +25,38 @@ public:
 
   /// Opens a list of names, as `hal::openDevices` does. With a communicator,
   /// all its processes must do so, the list may be `none`, and the set has the
-  /// devices of them all: stand-ins, where they are another's.
+  /// devices of them all: those of other processes are proxies.
   static Result<Ref<const DeviceSet>>
   open(std::span<const hal::Driver> drivers, std::string_view names,
        const Ref<hal::Communicator> &communicator = nullptr);
-  /// As many as `module` needs, of its first target that is available, dealt
-  /// out evenly among the processes. GPUs are shared only if there are too few.
+  /// Opens as many devices as `module` needs, of its first target that is
+  /// available, dealt out evenly among the processes. GPUs are shared only if
+  /// there are too few.
   static Result<Ref<const DeviceSet>>
   openDefault(std::span<const hal::Driver> drivers, const Module &module,
               const Ref<hal::Communicator> &communicator = nullptr);
 
   DeviceSet(topology::Topology topology, Ref<hal::Communicator> communicator)
-      : layout(std::move(topology)), link(std::move(communicator)) {}
+      : allDevices(std::move(topology)),
+        sharedCommunicator(std::move(communicator)) {}
   DeviceSet(const DeviceSet &) = delete;
   DeviceSet &operator=(const DeviceSet &) = delete;
   ~DeviceSet();
 
   size_t size() const { return members.size(); }
   const Member &operator[](size_t index) const { return members[index]; }
-  Scheduler &scheduler() const { return *callOrder; }
-  const topology::Topology &topology() const { return layout; }
+  Scheduler &scheduler() const { return *callScheduler; }
+  const topology::Topology &topology() const { return allDevices; }
   /// Null if this process is alone.
-  const Ref<hal::Communicator> &communicator() const { return link; }
-  uint32_t process() const { return link ? link->process() : 0; }
+  const Ref<hal::Communicator> &communicator() const {
+    return sharedCommunicator;
+  }
+  uint32_t process() const {
+    return sharedCommunicator ? sharedCommunicator->process() : 0;
+  }
 
-  /// A module for one device takes any number; any other needs its own.
+  /// A module for one device accepts any number of devices; any other module
+  /// needs its exact number.
   Status checkCount(const Module &module) const;
   /// As in `device 1 (cpu:threads=2)`.
   std::string describe(size_t index) const;
@@ -60,10 +67,10 @@ private:
        const Ref<hal::Communicator> &communicator);
   uint64_t countLocalProgress() const;
 
-  topology::Topology layout;
-  Ref<hal::Communicator> link;
+  topology::Topology allDevices;
+  Ref<hal::Communicator> sharedCommunicator;
   std::vector<Member> members;
-  Ref<Scheduler> callOrder;
+  Ref<Scheduler> callScheduler;
 };
 
 } // namespace weir::vm

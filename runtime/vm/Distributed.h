@@ -14,20 +14,21 @@ namespace weir::vm {
 /// the same module.
 Status checkSameModule(hal::Communicator &communicator, const Module &module);
 
-/// Fails the communicator, soon, unless the neighbouring process's next call is
-/// of the same function. Never waits.
+/// Starts a check that the previous process's next call is of the same
+/// function, and fails the communicator if not. Never waits.
 void checkSameCall(const Ref<hal::Communicator> &communicator,
                    const Module &module, uint32_t function);
 
 /// Gives every process the scalars that each of them has.
 class ScalarExchange {
 public:
-  /// Starts to fetch the scalar in each range. The local ones are ready.
+  /// Starts to fetch the scalar in each range. The local buffers must be ready.
   static Result<ScalarExchange> start(hal::Communicator &communicator,
                                       const hal::Bindings &bindings,
                                       std::span<const hal::Range> ranges);
 
-  /// When these have been reached, `operator[]` gives each range's scalar.
+  /// When these points have been reached, `operator[]` gives each range's
+  /// scalar.
   std::span<const hal::TimePoint> arrivals() const { return points; }
   int32_t operator[](size_t index) const { return (*values)[index]; }
 

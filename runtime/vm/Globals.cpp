@@ -8,7 +8,7 @@
 namespace weir::vm {
 namespace {
 
-/// Makes `buffers` have `sizes`. Those that fit already are kept, as fresh
+/// Makes `buffers` have `sizes`. Buffers that fit already are kept, as fresh
 /// memory is slow to touch, and the others are freed before any is allocated.
 Status resize(hal::Bindings &buffers, std::span<const uint64_t> sizes,
               const auto &allocate) {
@@ -172,7 +172,7 @@ Status GlobalLoader::runJob(const Job &job,
     if (range.space() == schema::Space::Arena)
       return job.arena.locate(range);
     size_t slot = firstSource + range.index();
-    // Its own global has a higher index than any that it reads.
+    // The job's own global has a higher index than any that it reads.
     if (range.space() == schema::Space::Global)
       slot = job.temporaries.size() +
              (std::ranges::lower_bound(job.reads, range.index()) -

@@ -26,7 +26,7 @@ public:
   /// Sets the entry of each weight that `run` reads.
   void markWeights(std::vector<bool> &isNeeded) const;
   /// Fills in this device's part of `globals`, and blocks until it is done.
-  /// Those are one lane's. `weights` are the module's, in its order.
+  /// `globals` are one replica's. `weights` are the module's, in its order.
   Status run(std::span<const io::HostTensor> weights, const DeviceSet &devices,
              std::span<Ref<hal::Buffer>> globals) const;
 
@@ -35,11 +35,11 @@ private:
     uint32_t global;
     const schema::Initializer *initializer;
     Arena arena;
-    /// Its arena's blocks and then its sources, or nothing if it has no
-    /// commands.
+    /// The sizes of the initializer's arena blocks and then of its sources.
+    /// Empty if it has no commands.
     std::vector<uint64_t> temporaries;
     uint64_t temporaryBytes = 0;
-    /// The other globals that it reads, in order.
+    /// The other globals that the job reads, in order.
     std::vector<uint32_t> reads;
     /// The temporary globals that no later job reads.
     std::vector<uint32_t> frees;
@@ -61,8 +61,9 @@ private:
   const Module &module;
   const Kernels &kernels;
   uint32_t device;
-  /// First those that depend on each other, in the module's order. Then those
-  /// with the largest temporaries, while the device still has room.
+  /// First the jobs that depend on each other, in the module's order. Then the
+  /// rest, by falling size of temporaries, so that the largest run while the
+  /// device still has room.
   std::vector<Job> jobs;
 };
 

@@ -17,7 +17,8 @@ Status checkFit(const DeviceSet &devices, uint32_t device,
                    "over more devices, or raise the limit");
 }
 
-/// In the module's order. Those that are not needed are left empty.
+/// The module's weights, in its order. Those that are not needed are left
+/// empty.
 Result<std::vector<io::HostTensor>>
 findWeights(const Module &module, std::span<const io::Checkpoint> checkpoints,
             const std::vector<bool> &isNeeded) {
@@ -80,7 +81,7 @@ Status Instance::load(std::span<const io::Checkpoint> checkpoints) {
   WEIR_TRY(checkCallsFit());
   WEIR_TRY(loadGlobals(checkpoints));
   WEIR_TRY(preparePrograms());
-  // So that it is made in all processes, or in none.
+  // A barrier, so that the instance is created in all processes or in none.
   return communicator ? communicator->allGather("").status() : Status();
 }
 
@@ -125,7 +126,7 @@ Status Instance::loadGlobals(std::span<const io::Checkpoint> checkpoints) {
   }
   WEIR_ASSIGN(auto weights, findWeights(module(), checkpoints, isNeeded));
   size_t count = module().metadata().globals()->size();
-  globals.resize(count * countLanes(module().metadata()));
+  globals.resize(count * countReplicas(module().metadata()));
   size_t stride = module().metadata().is_sharded() ? count : 0;
   for (uint32_t device = 0; device < kernels.size(); ++device)
     WEIR_TRY(loaders[device]
@@ -149,8 +150,8 @@ Status Instance::preparePrograms() {
     for (const Program::Allocation &allocation : program.allocations)
       requests[allocation.device].push_back(allocation.request);
     for (const Program::Port &port : program.inputs)
-      for (uint32_t lane = 0; lane < program.laneCount; ++lane)
-        requests[port.device + lane].push_back(
+      for (uint32_t replica = 0; replica < program.replicaCount; ++replica)
+        requests[port.device + replica].push_back(
             {BufferPool::Use::Tensor, port.sizeBytes});
     for (uint32_t device = 0; device < kernels.size(); ++device)
       reservations[device].addFunction(requests[device], sets);

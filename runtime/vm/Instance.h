@@ -12,7 +12,8 @@ namespace weir::vm {
 
 /// Kernels, recorded commands, and one copy of the globals for all functions.
 /// Threading: any thread may call any method.
-/// Ownership: it keeps its module and devices alive, and calls keep it alive.
+/// Ownership: an instance keeps its module and devices alive, and calls keep
+/// the instance alive.
 class Instance : public std::enable_shared_from_this<Instance> {
 public:
   /// Checks the number of devices, their targets, their memory and the weights,
@@ -48,13 +49,14 @@ private:
 
   Ref<const Module> loadedModule;
   Ref<const DeviceSet> deviceSet;
-  /// For each logical device.
+  /// The kernels of each logical device.
   std::vector<Kernels> kernels;
-  /// Those of each lane in turn.
+  /// The globals of replica 0, then those of replica 1, and so on.
   hal::Bindings globals;
   const hal::TimePoint globalsFreed{std::make_shared<hal::Timeline>(), 1};
   std::vector<Program> programs;
-  /// For each logical device, until the result of `create` is released.
+  /// Each logical device's claim on its pool, held until the caller releases
+  /// the instance.
   std::vector<BufferPool::Reservation> reservations;
   std::atomic<uint64_t> cancellations = 0;
 };

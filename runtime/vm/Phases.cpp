@@ -14,7 +14,7 @@ public:
   PhaseBuilder(const Module &module, const Program &program,
                std::span<const Kernels> kernels, Cliques &cliques)
       : module(module), program(program), kernels(kernels), cliques(cliques),
-        readers(program.laneCount) {
+        readers(program.replicaCount) {
     startPhase(0);
   }
 
@@ -29,56 +29,57 @@ private:
   }
   void startPhase(uint32_t step);
   void addCliqueParts(std::span<const Cliques::Part> parts, uint32_t step);
-  Status addActions(std::span<const collectives::Action> actions, uint32_t lane,
-                    uint32_t combiner);
+  Status addActions(std::span<const collectives::Action> actions,
+                    uint32_t replica, uint32_t combiner);
 
   const Module &module;
   const Program &program;
   std::span<const Kernels> kernels;
   Cliques &cliques;
-  /// For each lane, those that read its memory in the latest phase.
+  /// For each replica, the replicas that read its memory in the latest phase.
   std::vector<std::vector<uint32_t>> readers;
 };
 
 void PhaseBuilder::startPhase(uint32_t step) {
   phases.push_back({step});
-  for (std::vector<uint32_t> &lanes : readers)
-    phases.back().parts.push_back({{}, std::exchange(lanes, {})});
+  for (std::vector<uint32_t> &replicas : readers)
+    phases.back().parts.push_back({{}, std::exchange(replicas, {})});
 }
 
 Status PhaseBuilder::addStep(const schema::Step &step, uint32_t device) {
-  for (uint32_t lane = 0; lane < program.laneCount; ++lane) {
-    std::vector<hal::Step> &steps = phases.back().parts[lane].steps;
+  for (uint32_t replica = 0; replica < program.replicaCount; ++replica) {
+    std::vector<hal::Step> &steps = phases.back().parts[replica].steps;
     if (const schema::Transfer *transfer = step.transfer()) {
       steps.emplace_back(
-          hal::Transfer{program.locate(*transfer->source(), lane),
-                        program.locate(*transfer->destination(), lane)});
+          hal::Transfer{program.locate(*transfer->source(), replica),
+                        program.locate(*transfer->destination(), replica)});
       continue;
     }
-    WEIR_ASSIGN(auto commands,
-                kernels[device + lane].record(
-                    *getCode(device + lane).segments()->Get(step.segment()),
-                    [&](auto &range) { return program.locate(range, lane); }));
+    WEIR_ASSIGN(
+        auto commands,
+        kernels[device + replica].record(
+            *getCode(device + replica).segments()->Get(step.segment()),
+            [&](auto &range) { return program.locate(range, replica); }));
     steps.emplace_back(std::move(commands));
   }
   return {};
 }
 
 Status PhaseBuilder::addActions(std::span<const collectives::Action> actions,
-                                uint32_t lane, uint32_t combiner) {
-  Phase::Part &part = phases.back().parts[lane];
-  // A running sum makes the same call again and again.
+                                uint32_t replica, uint32_t combiner) {
+  Phase::Part &part = phases.back().parts[replica];
+  // A running sum repeats one dispatch, which is recorded only once.
   const collectives::Action *recorded = nullptr;
   Ref<const hal::CommandBuffer> commands;
   for (const collectives::Action &action : actions) {
     hal::Range source = program.locate(action.source, action.device);
-    hal::Range destination = program.locate(action.destination, lane);
+    hal::Range destination = program.locate(action.destination, replica);
     if (!action.operand) {
       part.steps.emplace_back(hal::Transfer{source, destination});
-      if (action.device != lane &&
-          std::ranges::find(readers[action.device], lane) ==
+      if (action.device != replica &&
+          std::ranges::find(readers[action.device], replica) ==
               readers[action.device].end()) {
-        readers[action.device].push_back(lane);
+        readers[action.device].push_back(replica);
         part.peers.push_back(action.device);
       }
       continue;
@@ -87,9 +88,10 @@ Status PhaseBuilder::addActions(std::span<const collectives::Action> actions,
                                  sizeof(schema::Range)) != 0) {
       hal::Command command{
           hal::Command::Kind::Dispatch,
-          getCode(lane).combiners()->Get(combiner),
-          {program.locate(*action.operand, lane), source, destination}};
-      const Ref<const hal::Executable> &executable = kernels[lane].executable;
+          getCode(replica).combiners()->Get(combiner),
+          {program.locate(*action.operand, replica), source, destination}};
+      const Ref<const hal::Executable> &executable =
+          kernels[replica].executable;
       WEIR_ASSIGN(commands,
                   executable->device().record(executable, {&command, 1}));
       recorded = &action;
@@ -99,16 +101,17 @@ Status PhaseBuilder::addActions(std::span<const collectives::Action> actions,
   return {};
 }
 
-/// The first member here runs it for all, and the others wait for that one.
+/// In each group, the first local replica runs the collective for all, and the
+/// others wait for that replica.
 void PhaseBuilder::addCliqueParts(std::span<const Cliques::Part> parts,
                                   uint32_t step) {
   startPhase(step);
-  for (const auto &[collective, lanes] : parts) {
-    Phase::Part &first = phases.back().parts[lanes.front()];
+  for (const auto &[collective, replicas] : parts) {
+    Phase::Part &first = phases.back().parts[replicas.front()];
     first.steps.emplace_back(collective);
-    for (uint32_t lane : std::span(lanes).subspan(1)) {
-      first.peers.push_back(lane);
-      readers[lane].push_back(lanes.front());
+    for (uint32_t replica : std::span(replicas).subspan(1)) {
+      first.peers.push_back(replica);
+      readers[replica].push_back(replicas.front());
     }
   }
 }
@@ -128,8 +131,8 @@ Status PhaseBuilder::addCollective(const schema::Collective &collective,
   for (const collectives::Round &round : collectives::planRounds(
            collective, list, cliques.devices.topology().processOfDevices())) {
     startPhase(step);
-    for (uint32_t lane = 0; lane < program.laneCount; ++lane)
-      WEIR_TRY(addActions(round[lane], lane, collective.combiner()));
+    for (uint32_t replica = 0; replica < program.replicaCount; ++replica)
+      WEIR_TRY(addActions(round[replica], replica, collective.combiner()));
   }
   startPhase(step + 1);
   return {};

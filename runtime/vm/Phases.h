@@ -15,13 +15,14 @@ namespace weir::vm {
 struct Phase {
   struct Part {
     std::vector<hal::Step> steps;
-    /// The other lanes whose previous phase must have ended.
+    /// The other replicas whose previous phase must have ended.
     std::vector<uint32_t> peers;
   };
 
-  /// The index in the partition of its first step, or of its collective.
+  /// The index in the partition of the phase's first step, or of its
+  /// collective.
   uint32_t step = 0;
-  /// One for each lane.
+  /// One part for each replica.
   std::vector<Part> parts;
 };
 

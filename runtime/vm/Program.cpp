@@ -36,15 +36,15 @@ void addPorts(const schema::Module &module, Program &program) {
     program.outputs.push_back(std::move(port));
   }
   program.firstGlobalSlot = slot;
-  program.slotsPerLane = slot + module.globals()->size();
+  program.slotsPerReplica = slot + module.globals()->size();
 }
 
 Status checkPortsFit(const Program &program, std::span<const Kernels> kernels) {
   auto check = [&](const Program::Port &port, const std::string &what) {
-    for (uint32_t lane = 0; lane < program.laneCount; ++lane)
-      WEIR_TRY(
-          checkFitsOneBuffer(kernels[port.device + lane].executable->device(),
-                             what, port.sizeBytes));
+    for (uint32_t replica = 0; replica < program.replicaCount; ++replica)
+      WEIR_TRY(checkFitsOneBuffer(
+          kernels[port.device + replica].executable->device(), what,
+          port.sizeBytes));
     return Status();
   };
   for (size_t i = 0; i < program.inputs.size(); ++i)
@@ -83,15 +83,17 @@ Status addArenas(const schema::Module &module, Program &program,
 
 void addFreshOutputs(Program &program) {
   for (const Program::Port &port : program.outputs)
-    for (uint32_t lane = 0; port.donation < 0 && lane < program.laneCount;
-         ++lane)
+    for (uint32_t replica = 0;
+         port.donation < 0 && replica < program.replicaCount; ++replica)
       program.allocations.push_back(
-          {program.slotOf(port, lane),
-           port.device + lane,
+          {program.slotOf(port, replica),
+           port.device + replica,
            {BufferPool::Use::Tensor, port.sizeBytes}});
 }
 
-/// A collective does not count: its device waits for all who read from it.
+/// Clears `isLocal` on the inputs that another device's partition transfers. A
+/// collective does not count, since its device waits for all devices that read
+/// from it.
 void findRemoteUses(Program &program, const schema::Partition &partition) {
   for (const schema::Step *step : *partition.steps()) {
     const schema::Transfer *transfer = step->transfer();
@@ -135,15 +137,15 @@ bool jumpsBack(const schema::Function &function) {
   return false;
 }
 
-void addSettlements(Program &program) {
+void addPublishPoints(Program &program) {
   std::vector<uint32_t> ends = findPartitionEnds(*program.function);
   for (uint32_t index = 0; index < program.outputs.size(); ++index) {
     uint32_t from = 0;
     for (uint32_t wait : *program.function->outputs()->Get(index)->waits())
       from = std::max(from, ends[wait]);
-    program.settlements.push_back({from, index});
+    program.publishPoints.push_back({from, index});
   }
-  std::ranges::sort(program.settlements, {}, &Program::Settlement::from);
+  std::ranges::sort(program.publishPoints, {}, &Program::PublishPoint::pc);
 }
 
 } // namespace
@@ -156,15 +158,16 @@ Result<Program> Program::create(const Module &module, uint32_t index,
   Program program;
   program.function = metadata.functions()->Get(index);
   program.index = index;
-  program.laneCount = countLanes(metadata);
+  program.replicaCount = countReplicas(metadata);
   program.hasLoop = jumpsBack(*program.function);
   addPorts(metadata, program);
-  addSettlements(program);
+  addPublishPoints(program);
 
   auto global = globals.begin();
-  for (uint32_t lane = 0; lane < program.laneCount; ++lane) {
+  for (uint32_t replica = 0; replica < program.replicaCount; ++replica) {
     program.bindings.resize(program.bindings.size() + program.firstGlobalSlot);
-    while (program.bindings.size() < size_t{lane + 1} * program.slotsPerLane)
+    while (program.bindings.size() <
+           size_t{replica + 1} * program.slotsPerReplica)
       program.bindings.emplace_back(Ref<void>(), (global++)->get());
   }
   WEIR_TRY(checkPortsFit(program, kernels));
@@ -184,15 +187,15 @@ Result<Program> Program::create(const Module &module, uint32_t index,
   return program;
 }
 
-hal::Range Program::locate(const schema::Range &range, uint32_t lane) const {
+hal::Range Program::locate(const schema::Range &range, uint32_t replica) const {
   uint32_t index = range.index();
   if (range.space() == schema::Space::Arena)
-    return arenas[index + lane].locate(range);
+    return arenas[index + replica].locate(range);
   uint32_t slot = range.space() == schema::Space::Input ? inputs[index].slot
                   : range.space() == schema::Space::Output
                       ? outputs[index].slot
                       : firstGlobalSlot + index;
-  return {lane * slotsPerLane + slot, range.offset(), range.size()};
+  return {replica * slotsPerReplica + slot, range.offset(), range.size()};
 }
 
 std::string Program::describeInput(size_t index) const {

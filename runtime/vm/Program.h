@@ -10,19 +10,20 @@
 namespace weir::vm {
 
 /// All that the calls of one function share, worked out once. Immutable.
-/// A binding table holds the inputs, the outputs and the globals of one lane
+/// A binding table holds the inputs, the outputs and the globals of one replica
 /// after another, and then the blocks of the arenas.
 struct Program {
   struct Port {
     Ref<const io::TensorType> type;
     /// Null unless the module is sharded.
     Ref<const collectives::Sharding> sharding;
-    /// These three are for lane 0.
+    /// `sizeBytes`, `device` and `slot` are those of replica 0.
     uint64_t sizeBytes = 0;
     uint32_t device = 0;
     /// An output that has a donor shares that input's slot.
     uint32_t slot = 0;
-    /// For a donated input and its output, each other's index. Otherwise -1.
+    /// For a donated input, the index of its output, and the reverse. Otherwise
+    /// -1.
     int32_t donation = -1;
     /// For an input, whether only its own device's partitions touch it.
     bool isLocal = true;
@@ -35,46 +36,48 @@ struct Program {
     BufferPool::Request request;
   };
 
-  /// From instruction `from` on, nothing that `output` waits for can be
-  /// submitted again.
-  struct Settlement {
-    uint32_t from;
+  /// From instruction `pc` on, no partition that `output` waits for can be
+  /// submitted again, so the call can publish the output: tie its timeline to
+  /// those waits.
+  struct PublishPoint {
+    uint32_t pc;
     uint32_t output;
   };
 
   /// Records the commands of the function at `index`. `kernels` has an entry
-  /// for each logical device, and `globals` all of each lane in turn. The
-  /// module and those must outlive the result.
+  /// for each logical device, and `globals` holds one replica's globals after
+  /// another. The module, the kernels and the globals must outlive the result.
   static Result<Program> create(const Module &module, uint32_t index,
                                 std::span<const Kernels> kernels,
                                 Cliques &cliques, const hal::Bindings &globals);
 
-  /// Where a lane's range lies in a binding table.
-  hal::Range locate(const schema::Range &range, uint32_t lane) const;
-  uint32_t slotOf(const Port &port, uint32_t lane) const {
-    return lane * slotsPerLane + port.slot;
+  /// Where a replica's range lies in a binding table.
+  hal::Range locate(const schema::Range &range, uint32_t replica) const;
+  uint32_t slotOf(const Port &port, uint32_t replica) const {
+    return replica * slotsPerReplica + port.slot;
   }
   /// As in `input 2 ('x') of 'main'`.
   std::string describeInput(size_t index) const;
 
   const schema::Function *function = nullptr;
-  /// The function's, in its module.
+  /// The function's index in its module.
   uint32_t index = 0;
-  uint32_t laneCount = 1, slotsPerLane = 0, firstGlobalSlot = 0;
+  uint32_t replicaCount = 1, slotsPerReplica = 0, firstGlobalSlot = 0;
   bool hasLoop = false;
   std::vector<Port> inputs, outputs;
-  /// For each logical device.
+  /// The arena of each logical device.
   std::vector<Arena> arenas;
   std::vector<Allocation> allocations;
   /// A table with only the globals and the empty arenas filled in. It does not
-  /// own the globals, so copying it for a call touches none of their counts.
+  /// own the globals, so copying it for a call changes no reference count of
+  /// theirs.
   hal::Bindings bindings;
-  /// For each partition.
+  /// The phases of each partition.
   std::vector<std::vector<Phase>> phases;
-  /// For each partition, what errors call it.
+  /// The name of each partition in error messages.
   std::vector<std::string> labels;
-  /// One for each output, by rising `from`.
-  std::vector<Settlement> settlements;
+  /// One point for each output, by rising `pc`.
+  std::vector<PublishPoint> publishPoints;
 };
 
 } // namespace weir::vm

@@ -5,7 +5,8 @@ namespace weir::vm {
 Result<std::vector<std::unique_ptr<Tensor>>>
 Scheduler::start(Instance &instance, const Program &program,
                  std::span<Tensor *const> inputs, Ref<Trace> trace) {
-  // Made apart, so that joining `calls` cannot fail once inputs are consumed.
+  // The call is made in a list of its own, so that adding it to `calls` cannot
+  // fail once inputs are consumed.
   std::list<Call> entry;
   Call &call = entry.emplace_back(instance, program, std::move(trace));
   std::vector<std::unique_ptr<Tensor>> outputs;
@@ -15,7 +16,7 @@ Scheduler::start(Instance &instance, const Program &program,
     WEIR_TRY(allocateFrame(call, instance, program, inputs));
     // Calls must be ordered as they took their tensors, on all schedulers.
     std::scoped_lock taking(Tensor::mutex());
-    WEIR_ASSIGN(outputs, call.exchange(inputs));
+    WEIR_ASSIGN(outputs, call.bindTensors(inputs));
     std::scoped_lock lock(mutex);
     isOldest = calls.empty();
     calls.splice(calls.end(), entry);
@@ -53,7 +54,7 @@ Call *Scheduler::removeOldest() {
 }
 
 void Scheduler::resumeAfter(const hal::TimePoint &point, Call &oldest) {
-  // If the wait failed, the call finds that out as it looks again.
+  // If the wait failed, the call finds that out when it is resumed.
   point.timeline->whenSettled(
       point.value, [self = shared_from_this(), &oldest](const Status &) {
         self->advance(&oldest);

@@ -16,8 +16,9 @@
 
 namespace weir::vm {
 
-/// Marks the time for which this thread runs a user's callback. That may hold
-/// up a call, so `Scheduler::takeBuffer` does not wait for calls meanwhile.
+/// Marks the time for which this thread runs a user's callback. A callback may
+/// hold up a call, so `Scheduler::takeBuffer` does not wait for calls
+/// meanwhile.
 class CallbackScope {
 public:
   CallbackScope();
@@ -43,8 +44,9 @@ public:
   start(Instance &instance, const Program &program,
         std::span<Tensor *const> inputs, Ref<Trace> trace);
 
-  /// Memory that is not a call's, on one of this scheduler's `devices`. Blocks
-  /// while there is no room and calls are running, unless it could never fit.
+  /// Allocates memory outside any call, on one of this scheduler's `devices`.
+  /// Blocks while there is no room and calls are running, unless it could never
+  /// fit.
   Result<Ref<hal::Buffer>> takeBuffer(const DeviceSet &devices, size_t device,
                                       BufferPool::Request request);
 
@@ -52,23 +54,24 @@ public:
   /// longer than this for anything.
   void limitWaits(std::chrono::nanoseconds timeout);
 
-  /// Each `Frame` calls these, as it is made and as it is destroyed.
+  /// A `Frame` calls `addFrame` as it is made, and `removeFrame` as it is
+  /// destroyed.
   void addFrame() { ++frameCount; }
   void removeFrame();
 
 private:
   Result<std::unique_lock<std::timed_mutex>> lockAdmission();
-  /// These need `admission` (Admission.cpp).
+  /// The caller of the next three must hold `admission` (Admission.cpp).
   Status allocateFrame(Call &call, Instance &instance, const Program &program,
                        std::span<Tensor *const> inputs);
   /// Repeats `attempt` while it is out of memory and some may still come back.
-  /// Its argument says whether frames are in flight.
+  /// The argument of `attempt` says whether frames are in flight.
   Status retryAsCallsEnd(const DeviceSet &devices,
                          const std::function<Status(bool)> &attempt);
   Status waitForFewerFramesThan(size_t limit);
 
-  /// Only one thread at a time is in these: the one that found `calls` empty,
-  /// or that it has passed the turn to.
+  /// Only one thread at a time runs the next four: the thread that found
+  /// `calls` empty, or the one that resumes the oldest call.
   void advance(Call *oldest);
   Call *removeOldest();
   void resumeAfter(const hal::TimePoint &point, Call &oldest);
@@ -76,9 +79,9 @@ private:
 
   const size_t maxFrames;
   /// Held while a call gets its frame or an upload waits for memory, so that
-  /// the count can only fall.
+  /// `frameCount` can only fall meanwhile.
   std::timed_mutex admission;
-  /// As good as for ever, without overflowing the clock.
+  /// A wait that is endless in practice, without overflowing the clock.
   static constexpr std::chrono::nanoseconds kLongestWait =
       std::chrono::years(100);
   std::atomic<std::chrono::nanoseconds> waitLimit = kLongestWait;
@@ -86,7 +89,7 @@ private:
 
   std::mutex mutex;
   std::condition_variable frameRemoved;
-  /// Those that have more to submit, oldest first. Guarded by `mutex`.
+  /// The calls that have more to submit, oldest first. Guarded by `mutex`.
   std::list<Call> calls;
 };
 

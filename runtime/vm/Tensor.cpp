@@ -190,7 +190,8 @@ Status Tensor::whenSettled(hal::Timeline::Callback callback) const {
     callback(Status());
     return {};
   }
-  // Without these two, the call would give up on the result.
+  // The callback holds the timeline and the interest, or the call would abandon
+  // the result.
   ready.timeline->whenSettled(
       ready.value, [held = ready.timeline, interest = interest,
                     callback = std::move(callback)](const Status &outcome) {

@@ -15,15 +15,17 @@ class DeviceSet;
 /// Fails unless an array of `type` has `found` bytes.
 Status checkSize(const io::TensorType &type, uint64_t found);
 
-/// Held by whoever may yet see a result of a call: its tensor, a callback, or
-/// the interest in a result that is computed from it. When the last holder lets
-/// go, the call may leave its loops.
+/// A token that shows that a result of a call is still wanted. The result's
+/// tensor holds it, as do its callbacks and the tokens of results that are
+/// computed from it. When the last holder is gone, the call may leave its loops
+/// early.
 using Interest = Ref<const void>;
 
-/// Its contents never change, until a call that it is donated to consumes it.
+/// A tensor's contents never change, until a call that it is donated to
+/// consumes it.
 /// Threading: any thread may call the public methods.
-/// Ownership: it keeps its devices alive, and nothing else. Calls share its
-/// buffers, so it may be destroyed while they are in flight.
+/// Ownership: a tensor keeps its devices alive, and nothing else. Calls share
+/// its buffers, so the tensor may be destroyed while they are in flight.
 class Tensor {
 public:
   /// `bytes` must have the size of `type`. This and `createSharded` wait for
@@ -32,8 +34,8 @@ public:
   create(const DeviceSet &devices, size_t device, io::TensorType type,
          std::span<const std::byte> bytes);
 
-  /// The same without a copy, or null if the device cannot use `bytes` where
-  /// they are. `lender` keeps them valid.
+  /// As `create`, without a copy. Returns null if the device cannot use `bytes`
+  /// where they are. `lender` keeps them valid.
   static Result<std::unique_ptr<Tensor>>
   borrow(hal::Device &device, io::TensorType type,
          std::span<const std::byte> bytes, Ref<const void> lender);
@@ -52,21 +54,23 @@ public:
          std::span<const Ref<hal::Buffer>> buffers, hal::TimePoint ready);
 
   const io::TensorType &type() const { return *tensorType; }
-  /// Null if it is all on one device.
+  /// Null if the tensor is all on one device.
   const collectives::Sharding *sharding() const { return tiles.get(); }
-  /// Success once it has been computed, or the cause of its failure.
+  /// Waits. Returns success once the tensor has been computed, or the cause of
+  /// its failure.
   Status wait(std::chrono::nanoseconds timeout = hal::kForever) const;
-  /// Waits, then copies it out. `bytes` must have the size of its type.
+  /// Waits, then copies the tensor to the host. `bytes` must have the size of
+  /// its type.
   Status read(std::span<std::byte> bytes) const;
-  /// The same from wherever it lies, by all processes together. `bytes` are
-  /// used only in `receiver`, which may be `hal::kEveryProcess`.
+  /// As `read`, for a tensor in any process. All processes must call it.
+  /// `bytes` are used only in `receiver`, which may be `hal::kEveryProcess`.
   Status gather(hal::Communicator &communicator, uint32_t receiver,
                 std::span<std::byte> bytes) const;
   /// As `read`, for one device's tile, padding included.
   Status readShard(size_t device, std::span<std::byte> bytes) const;
-  /// Waits, then gives all of its bytes where they lie, or null if the host
-  /// cannot read them there, or they are sharded. They never change while the
-  /// result is held.
+  /// Waits, then returns the tensor's bytes in place, or null if the host
+  /// cannot read them there, or they are sharded. The bytes never change while
+  /// the result is held.
   Result<Ref<const std::byte>> share() const;
   /// Calls `callback` as `Timeline::whenSettled` does, even if the tensor is
   /// gone by then.
@@ -83,15 +87,15 @@ private:
 
   /// A call, or a read by the host, that may still be touching the buffer.
   struct User {
-    /// Reached when it is over, whether it failed or not.
+    /// Reached when the use is over, whether it failed or not.
     hal::TimePoint finished;
-    /// Whether it touches the buffer only from the queue of the buffer's own
-    /// device, where later work is in order without waiting.
+    /// Whether the user touches the buffer only from the queue of the buffer's
+    /// own device, where later work is in order without waiting.
     bool isLocal = false;
   };
 
   struct Shard {
-    /// Only to compare with: a consumed tensor lets its device go.
+    /// Only compared, since a consumed tensor no longer keeps its device alive.
     const hal::Device *device;
     Ref<hal::Buffer> buffer;
   };
@@ -107,17 +111,18 @@ private:
   Status assemble(uint32_t start, const Download &download,
                   std::span<std::byte> bytes) const;
 
-  /// Guards the buffers and `users` of every tensor. With just one, a call
-  /// takes all its inputs at once, and two calls can never wait for each other.
+  /// Guards the buffers and `users` of every tensor. With a single mutex, a
+  /// call takes all its inputs at once, and two calls can never wait for each
+  /// other.
   static std::mutex &mutex();
-  /// Also forgets those that have finished. Needs the mutex.
+  /// Also removes the users that have finished. The caller must hold the mutex.
   void addUser(User user) const;
   Status checkNotConsumed() const;
 
   const Ref<const io::TensorType> tensorType;
   const Ref<const collectives::Sharding> tiles;
   const hal::TimePoint ready;
-  /// Null unless a call makes it.
+  /// Null unless a call computes the tensor.
   Interest interest;
   std::atomic<bool> isConsumed = false;
   /// The host may be reading the buffer, so a donation must copy it.

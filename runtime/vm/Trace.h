@@ -16,15 +16,16 @@ struct Trace {
 
   struct Submission {
     uint32_t partition = 0, device = 0;
-    /// Where in the partition it starts. All of a collective is one step.
+    /// The step of the partition at which the submission starts. A whole
+    /// collective is one step.
     uint32_t firstStep = 0;
     std::vector<hal::Timing> timings;
   };
 
   hal::TimePoint finished;
-  /// In the order in which they were submitted.
+  /// The submissions, in the order in which they were made.
   std::deque<Submission> submissions;
-  /// How many more there were.
+  /// How many submissions past `kMaxSubmissions` were not recorded.
   uint64_t droppedCount = 0;
 };
 

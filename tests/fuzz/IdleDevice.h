@@ -50,7 +50,7 @@ private:
 
 inline constexpr std::string_view kIdleOptions[] = {"threads"};
 
-/// It stands in for the CPU's driver, and has three devices.
+/// The idle driver replaces the CPU's driver, and has three devices.
 inline const hal::Driver kIdleDriver{
     .name = "cpu",
     .optionKeys = kIdleOptions,

@@ -1,7 +1,7 @@
 //===- Module.cpp - Fuzzes the verifier of modules, and the VM behind it --===//
-// The size and the checksum are made true first. A module that passes is then
-// called, on devices that run no kernel: the VM trusts what the verifier let
-// by.
+// The file's size and checksum are corrected first. A module that passes is
+// then called, on devices that run no kernel: the VM trusts what the verifier
+// let by.
 
 #include "runtime/schema/FileFormat.h"
 #include "runtime/vm/Instance.h"
@@ -70,7 +70,7 @@ Status callWithZeros(vm::Instance &instance, uint32_t function) {
     inputs.push_back(owners.back().get());
   }
   WEIR_ASSIGN(auto outputs, instance.call(function, inputs));
-  instance.cancel(); // It may loop for ever.
+  instance.cancel(); // The module may loop for ever.
   for (const auto &output : outputs) {
     std::vector<std::byte> bytes(*output->type().sizeBytes());
     (void)output->read(bytes);

@@ -75,7 +75,7 @@ typedef enum weir_error_code {
 /// `error` must not be NULL, and stays the caller's.
 WEIR_API weir_error_code weir_error_get_code(const weir_error *error);
 
-/// The cause, for people to read. Valid until `error` is freed.
+/// The error's cause, for people to read. Valid until `error` is freed.
 WEIR_API const char *weir_error_get_message(const weir_error *error);
 
 /// Any thread may free an error, once.
@@ -146,8 +146,8 @@ WEIR_API size_t weir_type_get_size_bytes(const weir_type *type);
 // Modules
 //===----------------------------------------------------------------------===//
 
-/// What weir-compile wrote, verified. It holds native code, so load only
-/// modules that you trust: the checks find damage, not malice.
+/// A file that weir-compile wrote, verified. A module holds native code, so
+/// load only modules that you trust: the checks find damage, not malice.
 typedef struct weir_module weir_module;
 
 /// An input or an output of a function. Only the library makes these, and later
@@ -155,7 +155,7 @@ typedef struct weir_module weir_module;
 typedef struct weir_port {
   const char *name;
   weir_type type;
-  size_t device;          // The logical device that it lives on.
+  size_t device;          // The logical device that holds the array.
   int64_t donation;       // A donated input and the output that takes over its
                           // memory hold each other's index. Otherwise -1.
   weir_sharding sharding; // In a sharded module, where `device` is 0.
@@ -183,7 +183,7 @@ WEIR_API WEIR_NODISCARD weir_error *
 weir_module_load_memory(const void *data, size_t size_bytes,
                         weir_module **out_module);
 
-/// Its instances stay usable.
+/// The module's instances stay usable.
 WEIR_API void weir_module_release(weir_module *module);
 
 /// The number of logical devices that the module was compiled for.
@@ -214,8 +214,8 @@ WEIR_API const char *weir_driver_get_name(size_t index);
 WEIR_API WEIR_NODISCARD weir_error *
 weir_driver_count_devices(size_t index, size_t *out_count);
 
-/// Open devices, in order: the first plays a module's logical device 0.
-/// Several instances may share them.
+/// A list of open devices: the first is a module's logical device 0. Several
+/// instances may share them.
 typedef struct weir_devices weir_devices;
 
 /// Opens the devices in `list`, a comma-separated list of
@@ -229,8 +229,9 @@ weir_devices_open(const char *list, const weir_module *module,
                   weir_devices **out_devices);
 
 /// From now on, a call or an upload to `devices` that has to wait for earlier
-/// calls to end gives WEIR_ERROR_TIMEOUT after `timeout_ns`. It has then done
-/// nothing, and can be repeated. The default is WEIR_WAIT_FOREVER.
+/// calls to end gives WEIR_ERROR_TIMEOUT after `timeout_ns`. The call or upload
+/// has then done nothing, and can be repeated. The default is
+/// WEIR_WAIT_FOREVER.
 ///   WEIR_ERROR_UNSUPPORTED: the devices are joined with other processes'.
 WEIR_API WEIR_NODISCARD weir_error *
 weir_devices_set_timeout(const weir_devices *devices, uint64_t timeout_ns);
@@ -298,11 +299,11 @@ WEIR_API WEIR_NODISCARD weir_error *weir_tensor_wait(const weir_tensor *tensor,
                                                      uint64_t timeout_ns);
 
 /// Calls `done` once, when the tensor has been computed (`error` is NULL) or
-/// has failed (`error` is the library's, and valid until `done` returns). That
-/// may be at once, on this thread, or later on another, even after the tensor's
-/// release. `done` may read this tensor and release handles, but holds up a
-/// device, so it must not wait for other work or make calls. On an error here,
-/// it is never called.
+/// has failed (`error` is the library's, and valid until `done` returns). The
+/// call may come at once, on this thread, or later on another, even after the
+/// tensor's release. `done` may read this tensor and release handles, but holds
+/// up a device, so it must not wait for other work or make calls. If this
+/// function fails, `done` is never called.
 WEIR_API WEIR_NODISCARD weir_error *
 weir_tensor_notify(const weir_tensor *tensor,
                    void (*done)(void *context, const weir_error *error),
@@ -320,8 +321,9 @@ weir_tensor_create_sharded(const weir_devices *devices, const weir_type *type,
                            const weir_sharding *sharding, const void *data,
                            size_t size_bytes, weir_tensor **out_tensor);
 
-/// The same from one shard for each device, of `shard_size_bytes` with padding.
-/// `type` is that of the whole. Copies of one tile must be equal.
+/// As weir_tensor_create_sharded, from one shard for each device, of
+/// `shard_size_bytes` with padding. `type` is that of the whole. Copies of one
+/// tile must be equal.
 WEIR_API WEIR_NODISCARD weir_error *
 weir_tensor_from_shards(const weir_devices *devices, const weir_type *type,
                         const weir_sharding *sharding,
@@ -348,8 +350,8 @@ weir_tensor_from_dlpack(const weir_devices *devices, size_t device_index,
                         struct DLManagedTensor *source,
                         weir_tensor **out_tensor);
 
-/// Waits for the tensor without a time limit, then shows it in host memory:
-/// where it lies if the host can read it there, or else as a copy. The view
+/// Waits for the tensor without a time limit, then gives a view of it in host
+/// memory: in place if the host can read it there, or else as a copy. The view
 /// must not be written to, and is valid until the caller calls its deleter,
 /// whatever becomes of the tensor.
 ///   WEIR_ERROR_UNSUPPORTED: its elements have fewer than 8 bits.
@@ -411,7 +413,7 @@ WEIR_API void weir_instance_cancel(weir_instance *instance);
 // part in it. Any failure of an instance's creation or of a call, and any
 // cancellation, ends the work of all processes for good.
 
-/// Zero means the default. Later versions may append fields.
+/// A field that is zero means the default. Later versions may append fields.
 typedef struct weir_join_options {
   size_t struct_size; // Set to sizeof(weir_join_options).
   /// Points to an MPI_Comm of Open MPI, initialised with MPI_THREAD_MULTIPLE.
@@ -452,9 +454,10 @@ WEIR_API WEIR_NODISCARD weir_error *
 weir_tensor_gather(const weir_devices *devices, const weir_tensor *tensor,
                    size_t process, size_t size_bytes, void *out_data);
 
-/// Only the library makes these three, and later versions may append fields.
+/// Only the library makes the next three structs, and later versions may append
+/// fields.
 typedef struct weir_device_info {
-  size_t process; // It is local if this is the topology's `this_process`.
+  size_t process; // Equal to `this_process` for a local device.
   const char *name;
   const char *driver;
   size_t ordinal; // Among the driver's physical devices on its host.
@@ -463,7 +466,7 @@ typedef struct weir_device_info {
   size_t capability_count;
   const char *const *capabilities;
   size_t peer_count;
-  const uint32_t *peer_ordinals; // What it can copy to without the host.
+  const uint32_t *peer_ordinals; // Devices that it copies to directly.
 } weir_device_info;
 
 typedef struct weir_process_info {
@@ -474,7 +477,7 @@ typedef struct weir_process_info {
   size_t device_count;
 } weir_process_info;
 
-/// The same in every process, but for `this_process`.
+/// The topology is the same in every process, but for `this_process`.
 typedef struct weir_topology {
   size_t this_process;
   size_t slice_count;

@@ -1,4 +1,4 @@
-//===- Overwrites.h - Keeps a tool from destroying its own files ----------===//
+//===- Overwrites.h - Keeps outputs from replacing inputs -----------------===//
 
 #pragma once
 

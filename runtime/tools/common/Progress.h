@@ -11,16 +11,16 @@
 
 namespace weir {
 
-/// Keeps one line on standard error up to date while it lives, but only on a
-/// terminal, and only once the work has taken a second.
+/// Keeps one line on standard error up to date while the object lives, but only
+/// on a terminal, and only once the work has taken a second.
 class Progress {
 public:
   /// `describe` is called from another thread.
   explicit Progress(std::function<std::string()> describe);
   ~Progress() { stop(); }
 
-  /// Makes room for other output, and stays away for a second. Any thread may
-  /// call it.
+  /// Erases the line to make room for other output, and keeps it away for a
+  /// second. Any thread may call this.
   void clear();
   /// Removes the line for good.
   void stop();

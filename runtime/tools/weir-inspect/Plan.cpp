@@ -14,7 +14,8 @@ std::vector<T> toVector(const flatbuffers::Vector<T> &values) {
 }
 
 /// In a sharded module, `bytes` has one entry for all devices.
-void raiseTo(std::vector<uint64_t> &most, const std::vector<uint64_t> &bytes) {
+void takeMaximum(std::vector<uint64_t> &most,
+                 const std::vector<uint64_t> &bytes) {
   for (size_t device = 0; device < most.size(); ++device)
     most[device] = std::max(most[device], bytes[device % bytes.size()]);
 }
@@ -102,9 +103,10 @@ void markLoops(FunctionPlan &plan, const schema::Function &function) {
 }
 
 /// Gives each further device of a sharded module the partitions of the first.
-void addLanes(std::vector<PartitionPlan> &partitions, uint32_t laneCount) {
+void addReplicas(std::vector<PartitionPlan> &partitions,
+                 uint32_t replicaCount) {
   uint32_t count = partitions.size();
-  while (partitions.size() < size_t{count} * laneCount) {
+  while (partitions.size() < size_t{count} * replicaCount) {
     PartitionPlan next = partitions[partitions.size() - count];
     next.id += count;
     ++next.device;
@@ -122,14 +124,14 @@ FunctionPlan planFunction(const vm::Module &loaded, uint32_t index) {
   addPorts(plan, module, function);
   plan.temporaryBytes.resize(module.device_count());
   for (const schema::Target *target : *module.targets())
-    raiseTo(plan.temporaryBytes,
-            toVector(*target->functions()->Get(index)->arena_bytes()));
+    takeMaximum(plan.temporaryBytes,
+                toVector(*target->functions()->Get(index)->arena_bytes()));
   const auto &code = *module.targets()->Get(0)->functions()->Get(index);
   for (const schema::Partition *partition : *function.partitions())
     plan.partitions.push_back(
         planPartition(module, code, *partition, plan.partitions.size()));
   markLoops(plan, function);
-  addLanes(plan.partitions, vm::countLanes(module));
+  addReplicas(plan.partitions, vm::countReplicas(module));
   return plan;
 }
 
@@ -142,7 +144,7 @@ Plan::Plan(const vm::Module &module)
   const schema::Module &metadata = module.metadata();
   for (const schema::Target *target : *metadata.targets()) {
     targets.push_back(target->name()->str());
-    raiseTo(weightBytes, sumGlobals(metadata, *target));
+    takeMaximum(weightBytes, sumGlobals(metadata, *target));
   }
   for (uint32_t index = 0; index < metadata.functions()->size(); ++index)
     functions.push_back(planFunction(module, index));

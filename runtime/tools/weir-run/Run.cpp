@@ -34,7 +34,8 @@ Status checkOverwrites(const Options &options, uint32_t process) {
     files.addInput("--expect", path);
   for (const std::string &path : options.outputs)
     WEIR_TRY(files.addOutput("--output", path));
-  // Only now, since a result may replace an input, as a new state does the old.
+  // Inputs are added after the outputs, since a result may replace an input, as
+  // a new state replaces the old one.
   for (const std::string &path : options.inputs)
     if (path != "random")
       files.addInput("--input", path);
@@ -79,13 +80,14 @@ Status compareResults(const Session &session, const Tolerance &tolerance) {
 
 Status benchmark(Session &session, double seconds) {
   std::vector<double> timesMs;
-  WEIR_TRY(session.agree(true).status());
+  WEIR_TRY(session.broadcastFlag(true).status());
   Clock::time_point start = Clock::now();
   for (bool goesOn = true; goesOn;) {
     WEIR_TRY(session.feedBack());
     Clock::time_point begin = Clock::now();
     WEIR_TRY(session.call());
-    WEIR_ASSIGN(goesOn, session.agree(Clock::now() - start <
+    WEIR_ASSIGN(goesOn,
+                session.broadcastFlag(Clock::now() - start <
                                       std::chrono::duration<double>(seconds)));
     timesMs.push_back(Milliseconds(Clock::now() - begin).count());
   }

@@ -105,7 +105,8 @@ Status Session::openDevices(const Options &options) {
       check(options.isDistributed
                 ? weir_devices_join(list, module.get(), &join, out(devices))
                 : weir_devices_open(list, module.get(), out(devices))));
-  // Among processes, the library watches the time, and knows whom to blame.
+  // With several processes, the library's watchdog applies the timeout, and
+  // names the stalled process.
   if (options.timeoutSeconds && !devices->set->communicator())
     timeout = std::chrono::nanoseconds(join.timeout_ns);
   return {};
@@ -196,12 +197,12 @@ Result<std::vector<std::byte>> Session::read(size_t output) const {
   return bytes;
 }
 
-Result<bool> Session::agree(bool wish) const {
+Result<bool> Session::broadcastFlag(bool flag) const {
   const Ref<hal::Communicator> &communicator = devices->set->communicator();
   if (!communicator)
-    return wish;
-  WEIR_ASSIGN(auto wishes, communicator->allGather(wish ? "yes" : "no"));
-  return wishes[0] == "yes";
+    return flag;
+  WEIR_ASSIGN(auto flags, communicator->allGather(flag ? "yes" : "no"));
+  return flags[0] == "yes";
 }
 
 Status Session::finish(const Status &outcome) const {

@@ -22,19 +22,21 @@ class Session {
 public:
   /// Opens the module, the devices and the arrays, and checks that they agree.
   Status open(const Options &options);
-  /// Then loads the weights, which takes longest, and uploads the inputs.
+  /// After `open`: loads the weights, which takes longest, and uploads the
+  /// inputs.
   Status load(const Options &options);
 
   /// Calls the function, and waits for its results.
   Status call(Ref<vm::Trace> trace = nullptr);
   /// Between two calls: replaces the donated inputs, and drops the results.
   Status feedBack();
-  /// Copies a result of the last call to the host, in process 0. All call it.
+  /// Copies a result of the last call to the host, in process 0. All processes
+  /// must call it.
   Result<std::vector<std::byte>> read(size_t output) const;
 
   uint32_t process() const { return devices->set->process(); }
-  /// Waits for all processes, and gives the `wish` of process 0.
-  Result<bool> agree(bool wish) const;
+  /// Waits for all processes, and returns the `flag` of process 0.
+  Result<bool> broadcastFlag(bool flag) const;
   /// Waits for the other processes to finish, or tells them of a failure.
   Status finish(const Status &outcome) const;
 

@@ -11,8 +11,8 @@ double decode(io::ElementType element, const std::byte *address);
 bool isComplex(io::ElementType element);
 std::string formatElement(io::ElementType element, const std::byte *address);
 
-/// Its type and first elements. If there are more, a second line gives the
-/// range and mean of the real ones, and counts the NaNs.
+/// An array's type and first elements. If there are more, a second line gives
+/// the range and mean of the real ones, and counts the NaNs.
 std::string summarize(const io::TensorType &type,
                       std::span<const std::byte> bytes);
 

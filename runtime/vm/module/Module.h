@@ -21,7 +21,7 @@ public:
   /// The same, from a copy of the file's bytes.
   static Result<Ref<const Module>> load(std::span<const std::byte> bytes);
 
-  /// That of the file. `metadata()` is always in the current format.
+  /// The file's format version. `metadata()` is always in the current format.
   uint32_t formatVersion() const { return version; }
   const schema::Module &metadata() const { return *root; }
   const io::MappedFile &file() const { return *contents; }
@@ -41,7 +41,7 @@ private:
   Ref<const io::MappedFile> contents;
   /// Empty unless the file has an older format.
   flatbuffers::DetachedBuffer migrated;
-  /// In `migrated`, or else in the file.
+  /// Points into `migrated`, or else into the file.
   const schema::Module *root = nullptr;
   std::span<const std::byte> blobs;
   uint32_t version = 0;
@@ -49,9 +49,10 @@ private:
 
 using io::sizeBytes;
 
-/// How many times over a module's program runs. Lane `i` of device `d` is
-/// logical device `d + i`, and one of the two is always zero.
-inline uint32_t countLanes(const schema::Module &module) {
+/// How many replicas run a module's program: one for each device if it is
+/// sharded, and otherwise one. Replica `i` of the device `d` that the module
+/// names is logical device `d + i`; either `d` or `i` is always zero.
+inline uint32_t countReplicas(const schema::Module &module) {
   return module.is_sharded() ? module.device_count() : 1;
 }
 /// How many devices the module names.
@@ -68,11 +69,12 @@ inline std::span<const int16_t> getDeviceList(const schema::Module &module,
 collectives::Sharding getSharding(const schema::Module &module,
                                   const schema::Sharding &sharding);
 
-/// What one device takes of a source.
+/// The bytes that one device loads of a source.
 uint64_t sourceBytes(const schema::Module &module,
                      const schema::Source &source);
 
-/// If it has none, its one source is itself the global.
+/// Whether an initializer computes anything. If not, its one source is itself
+/// the global.
 inline bool hasCommands(const schema::Initializer &initializer) {
   const schema::CommandList *list = initializer.commands();
   return list && list->commands()->size() > 0;

@@ -87,7 +87,8 @@ Status checkSharding(const schema::Module &module, const TensorType &type,
   return getSharding(module, *sharding).check(type.shape()->size());
 }
 
-/// Checks all but where the ranges lie, and the combiner.
+/// Checks a collective's kind, groups and sizes. The target's verifier checks
+/// where its ranges lie, and its combiner.
 Status checkExchange(const schema::Module &module,
                      const Collective &collective) {
   using enum CollectiveKind;
@@ -133,7 +134,7 @@ Status inItem(const Status &status, std::string_view what, uint32_t index) {
   return status.withContext(concat(what, " ", index));
 }
 
-/// Calls `check(item, index)` on each, and names the one that fails.
+/// Calls `check(item, index)` on each item, and names the item that fails.
 template <typename Items, typename Check>
 Status checkEach(std::string_view what, const Items &items, Check check) {
   for (uint32_t index = 0; index < items.size(); ++index)
@@ -144,7 +145,7 @@ Status checkEach(std::string_view what, const Items &items, Check check) {
 
 enum class Access : uint8_t { Absent, Read, Write };
 
-/// What a range may name.
+/// A buffer that a range may name.
 struct Memory {
   uint64_t sizeBytes = 0;
   uint32_t device = 0;
@@ -182,7 +183,8 @@ private:
   const schema::Module &module;
   const Target &target;
   uint64_t blobBytes;
-  /// By space and index, for the initializer or function being checked.
+  /// The buffers by space and index, for the initializer or function being
+  /// checked.
   std::array<std::vector<Memory>, static_cast<size_t>(Space::MAX) + 1> memory;
   /// While a partition is being checked, the inputs that it waits for.
   const Indices *awaitedInputs = nullptr;

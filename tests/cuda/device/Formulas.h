@@ -54,7 +54,7 @@ WEIR_BOTH void mixIntegers(uint64_t a, uint64_t b, uint64_t *out) {
   *out++ = table[x % 16];
 }
 
-/// Each has one right answer. `a` and `b` are less than 2^15 in size.
+/// Each formula has one right answer. `a` and `b` are less than 2^15 in size.
 WEIR_BOTH void mixFloats(double a, double b, double *out) {
   auto x = static_cast<float>(a), y = static_cast<float>(b);
   *out++ = x / y;

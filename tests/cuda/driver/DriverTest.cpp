@@ -106,7 +106,7 @@ TEST_F(CudaTest, WaitsForAnotherGpuWithoutTheHost) {
   EXPECT_TRUE(launches.reaches(2));
   EXPECT_EQ(waits.count(), 1U);
   EXPECT_FALSE(sent.poll());
-  EXPECT_THAT(download(here), ElementsAre(1)); // It does not wait behind them.
+  EXPECT_THAT(download(here), ElementsAre(1)); // A copy does not wait for them.
   weirDoubleConfigure("");
   must(done.wait(kTestTimeout));
   EXPECT_THAT(download(there), ElementsAre(3));

@@ -52,7 +52,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 CUresult cuMemHostAlloc(void **address, size_t sizeBytes, unsigned flags) {
   WEIR_ENTER(SoundContext);
   auto *bytes = new std::byte[sizeBytes];
-  // Poisoning it all would take most of a short test's time.
+  // Poisoning all of the memory would take most of a short test's time.
   std::memset(bytes, kPoison, std::min<size_t>(sizeBytes, 4096));
   pinned()[bytes] = {sizeBytes, (flags & CU_MEMHOSTALLOC_PORTABLE) != 0};
   return call.create<void>(address, bytes);

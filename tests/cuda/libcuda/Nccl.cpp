@@ -39,7 +39,8 @@ struct Message {
   /// The call and its arguments, on which both ends must agree.
   std::string call;
   uint64_t address, sizeBytes;
-  /// How to add it to what is there, or null to replace that.
+  /// How to combine the message with the destination, or null to overwrite the
+  /// destination.
   std::function<void(std::byte *, const std::byte *, size_t)> combine;
 };
 

@@ -1,5 +1,5 @@
 //===- State.h - What the functions of the test double share --------------===//
-// One mutex guards it all. Streams let go of it while they work.
+// One mutex guards all of the state. Streams let go of it while they work.
 
 #pragma once
 
@@ -34,7 +34,7 @@ struct CUctx_st {
 
 struct CUstream_st {
   CUcontext context;
-  /// Each runs without the mutex.
+  /// Each task runs without the mutex.
   std::deque<std::function<void()>> work;
   std::condition_variable changed;
   bool isClosed = false;
@@ -46,7 +46,7 @@ namespace weir::emulator {
 
 inline constexpr int kMaxDevices = 32;
 
-/// `docs/cuda.md` says what each means.
+/// `docs/cuda.md` says what each setting means.
 struct Settings {
   int64_t devices = 8, arch = 90, ptx = 90, peers = 1, megabytes = 4096;
   int64_t hold = 0, nccl = 22800;
@@ -120,7 +120,8 @@ struct Call {
 
 } // namespace weir::emulator
 
-/// Starts every function. Only destruction goes on in a spoilt context.
+/// Starts every function. Only destruction goes on in a context with a sticky
+/// error.
 #define WEIR_ENTER(needs)                                                      \
   ::weir::emulator::Call call(__func__, ::weir::emulator::Needs::needs);       \
   if (call.error)                                                              \

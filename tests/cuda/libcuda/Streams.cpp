@@ -26,7 +26,7 @@ void serve(CUstream_st &stream) {
       return;
     std::function<void()> work = std::move(stream.work.front());
     stream.work.pop_front();
-    // Dawdling now and then lets a missing wait show.
+    // Random delays expose a missing wait.
     bool dawdles = state().random() % 8 == 0;
     lock.unlock();
     if (dawdles)
@@ -41,7 +41,7 @@ void serve(CUstream_st &stream) {
 // NOLINTNEXTLINE(readability-identifier-naming): cuda.h names it.
 struct CUevent_st {
   bool isTimed;
-  /// Null until it is recorded.
+  /// Null until the event is recorded.
   std::shared_ptr<Mark> mark;
 };
 

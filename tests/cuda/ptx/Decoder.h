@@ -12,7 +12,7 @@ struct Type {
   enum Kind : uint8_t { Predicate, Unsigned, Signed, Float, Bfloat };
 
   Kind kind;
-  /// Of one element.
+  /// The width of one element.
   int bits;
   /// Two 16-bit floats in one register.
   bool isPair = false;
@@ -27,7 +27,8 @@ inline constexpr Type kPredicate{Type::Predicate, 1}, kU32{Type::Unsigned, 32},
     kU64{Type::Unsigned, 64};
 
 struct Operand {
-  /// Without one, it is the constant `value`. In brackets, the two are added.
+  /// Without a register, the operand is the constant `value`. In brackets, the
+  /// two are added.
   Reg reg = kNoReg;
   /// As the register was declared.
   int bits = 0;
@@ -94,7 +95,7 @@ private:
   size_t usedTemporaries = 0;
 };
 
-// Each says whether the instruction is one of its own.
+// Each decoder returns whether it knows the instruction.
 bool decodeInteger(Decoder &d);
 bool decodeFloat(Decoder &d);
 bool decodeComparison(Decoder &d);

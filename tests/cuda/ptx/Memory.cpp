@@ -23,7 +23,8 @@ constexpr uint64_t kFirstOffset = 256;
 
 std::array<Region, kRegionCount> regions;
 std::mutex regionMutex;
-/// It goes round, so that a freed address stays invalid for long.
+/// The index is allocated round-robin, so that a freed address stays invalid
+/// for long.
 uint64_t lastRegion = kLocalRegion;
 
 Region &regionOf(uint64_t address) {

@@ -91,10 +91,10 @@ private:
   Program program;
   /// Registers and the addresses of variables, innermost last.
   std::vector<std::unordered_map<std::string, Operand>> scopes;
-  /// They take room only in the kernels that name them.
+  /// Shared variables take room only in the kernels that name them.
   std::map<std::string, Variable> sharedVariables;
 
-  // Of the kernel being parsed.
+  // The state of the kernel being parsed.
   Code *code = nullptr;
   std::map<std::string_view, uint32_t> labels;
   std::vector<std::pair<uint32_t, std::string_view>> branches;
@@ -173,7 +173,7 @@ Operand Parser::lookUp(const std::string &name) {
   if (!code->sharedVariables.empty() && !code->sharedVariables.back().second)
     violation("shared variable '", name,
               "' is first used after dynamic memory");
-  // It gets the alignment that it asks for, and no more.
+  // A variable gets the alignment that it asks for, and no more.
   uint32_t offset = alignUp(end + kSharedGapBytes, 2 * variable.alignment) +
                     variable.alignment;
   code->sharedVariables.emplace_back(offset, variable.sizeBytes);

@@ -31,7 +31,7 @@ inline constexpr int kPoison = 0xFF;
 
 /// Poisoned, and aligned to 256 bytes and no more. Zero if there is no room.
 uint64_t allocateGlobal(int device, uint64_t sizeBytes);
-/// Gives its size.
+/// Frees an allocation, and returns its size.
 uint64_t freeGlobal(int device, uint64_t address);
 /// The bytes at `address`, which must lie in one allocation of `device`.
 std::byte *locateGlobal(int device, uint64_t address, uint64_t sizeBytes);

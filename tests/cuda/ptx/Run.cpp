@@ -1,7 +1,7 @@
 //===- Run.cpp - Schedules blocks, warps and divergent lanes --------------===//
 // Each warp runs alone from one barrier to the next, which is as unfair as the
 // hardware may be. Within a warp the lanes that are furthest behind go first,
-// so that lanes which have parted meet again.
+// so that lanes which have diverged reconverge.
 
 #include "tests/cuda/ptx/Machine.h"
 
@@ -60,8 +60,8 @@ bool haveAllArrived(const Warp &warp, const Op &op) {
   return (members & warp.alive & ~warp.mask) == 0;
 }
 
-/// Runs lanes until they part, wait, or reach `stop`, and files them as paths
-/// again. Gives the barrier that the whole warp has passed into, if any.
+/// Runs lanes until they diverge, wait, or reach `stop`, and files them as
+/// paths again. Gives the barrier that the whole warp has passed into, if any.
 std::optional<uint32_t> runPath(Warp &warp, const Op *ops, Warp::Path path,
                                 uint32_t stop) {
   uint32_t pc = path.pc;
@@ -136,7 +136,7 @@ private:
   SharedMemory shared;
   /// `shared.writers` when nobody has written.
   std::vector<SharedMemory::Tag> unwritten;
-  /// Without barriers, one serves for all.
+  /// Without barriers, one warp's state serves for all warps.
   std::vector<Warp> warps;
 };
 

@@ -106,19 +106,19 @@ void decodeLoadMatrices(Decoder &d) {
   op.regs[4] = address.reg ? address.reg : d.constant(0);
 }
 
-/// D = A B + C, for a 16 x Depth matrix A and a Depth x 8 matrix B. The tiles
+/// D = A B + C, for a 16 x K matrix A and a K x 8 matrix B. The tiles
 /// of A go down before they go across; B is held transposed.
-template <int Depth, float (*Widen)(uint32_t)>
+template <int K, float (*Widen)(uint32_t)>
 void multiplyMatrices(Warp &warp, const Op &op) {
   checkWholeWarp(warp, op);
-  constexpr int kTiles = Depth / 8;
+  constexpr int kTiles = K / 8;
   const Reg *d = op.regs.data(), *a = d + 4, *b = a + 2 * kTiles,
             *c = b + kTiles;
   auto element = [&](Reg reg, int row, int column) {
     return Widen(warp.file[reg].lanes[row * 4 + column / 2] >> column % 2 * 16);
   };
-  std::array<std::array<float, 8>, Depth> right;
-  for (int k = 0; k < Depth; ++k)
+  std::array<std::array<float, 8>, K> right;
+  for (int k = 0; k < K; ++k)
     for (int n = 0; n < 8; ++n)
       right[k][n] = element(b[k / 8], n, k % 8);
   std::array<Plane, 4> results;
@@ -128,7 +128,7 @@ void multiplyMatrices(Warp &warp, const Op &op) {
     std::array<float, 8> sums;
     for (int n = 0; n < 8; ++n)
       sums[n] = readLane<float>(&warp.file[c[regOf(n)]], laneOf(n));
-    for (int k = 0; k < Depth; ++k) {
+    for (int k = 0; k < K; ++k) {
       float left = element(a[m / 8 + k / 8 * 2], m % 8, k % 8);
       for (int n = 0; n < 8; ++n)
         sums[n] = std::fma(left, right[k][n], sums[n]);

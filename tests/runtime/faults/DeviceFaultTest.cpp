@@ -3,7 +3,7 @@
 // machine has, until it is its turn to fail.
 
 #include "runtime/hal/DriverRegistry.h"
-#include "tests/runtime/faults/Journey.h"
+#include "tests/runtime/faults/Scenario.h"
 
 namespace weir::test {
 namespace {
@@ -108,7 +108,8 @@ FaultyDevice::makeCommandBuffer(const Executable *,
   return std::make_shared<FaultyCommands>(std::move(recorded));
 }
 
-/// It is called `cpu`, as the only target of the tests' modules is.
+/// The faulty driver is called `cpu`, as the only target of the tests' modules
+/// is.
 const Driver kFaultyDriver{
     .name = "cpu",
     .countDevices = []() -> Result<uint32_t> { return 1; },
@@ -118,7 +119,7 @@ const Driver kFaultyDriver{
       return std::make_shared<FaultyDevice>(std::move(info), real.front());
     }};
 
-class DeviceFaultTest : public Journey,
+class DeviceFaultTest : public Scenario,
                         public ::testing::WithParamInterface<std::string> {
 protected:
   void SetUp() override {
@@ -138,12 +139,13 @@ protected:
     return static_cast<FaultyDevice &>(*(*devices->set)[index].device);
   }
 
-  /// Makes a journey for each of its operations, with that one failing.
+  /// Runs the scenario once for each of its device operations, with that
+  /// operation failing.
   void failEachInTurn(const std::function<void()> &afterwards) {
     for (int64_t operation = 0; !HasFailure(); ++operation) {
       SCOPED_TRACE(concat("operation ", operation));
       faults.countdown = operation;
-      ErrorPtr error = travel(devices.get());
+      ErrorPtr error = runScenario(devices.get());
       EXPECT_TRUE(eventually([&] {
         return !device(0).memoryUse().currentBytes &&
                !device(1).memoryUse().currentBytes;
@@ -153,7 +155,7 @@ protected:
       if (error)
         EXPECT_THAT(error->status.message(), HasSubstr("injected fault"));
       else
-        EXPECT_TRUE(arrived());
+        EXPECT_TRUE(takeCorrectResults());
       if (!hasFired) {
         EXPECT_GT(operation, 30);
         return;
@@ -166,8 +168,8 @@ protected:
 TEST_P(DeviceFaultTest, GivesTheCauseLeaksNothingAndRecovers) {
   faults.losesDevice = false;
   failEachInTurn([&] {
-    must(take(travel(devices.get()).release()));
-    EXPECT_TRUE(arrived());
+    must(take(runScenario(devices.get()).release()));
+    EXPECT_TRUE(takeCorrectResults());
   });
 }
 

@@ -1,6 +1,6 @@
 //===- EnduranceTest.cpp - Long use leaves nothing behind -----------------===//
 
-#include "tests/runtime/faults/Journey.h"
+#include "tests/runtime/faults/Scenario.h"
 
 #include <dlfcn.h>
 
@@ -11,7 +11,8 @@ size_t countEntries(const char *folder) {
   return std::ranges::distance(std::filesystem::directory_iterator(folder));
 }
 
-/// Those of files, since the allocators keep some memory of their own.
+/// Counts only the mappings of files, since the allocators keep some memory of
+/// their own.
 size_t countMappings() {
   std::ifstream maps("/proc/self/maps");
   size_t count = 0;
@@ -31,7 +32,7 @@ bool isSanitized() {
   return ::dlsym(RTLD_DEFAULT, "__sanitizer_get_heap_size") != nullptr;
 }
 
-class EnduranceTest : public Journey {
+class EnduranceTest : public Scenario {
 protected:
   /// Runs `work` for a tenth of `count` times to warm up, and then `count`.
   static void expectFlatMemory(int count,
@@ -50,8 +51,8 @@ TEST_F(EnduranceTest, AThousandLoadsLeakNoDescriptorThreadOrMapping) {
       DevicesPtr set;
       openWeights({"w"}, kWeight);
       must(take(weir_devices_open("cpu:threads=2,cpu", nullptr, out(set))));
-      must(take(travel(set.get()).release()));
-      ASSERT_TRUE(arrived());
+      must(take(runScenario(set.get()).release()));
+      ASSERT_TRUE(takeCorrectResults());
     }
   };
   auto countAll = [] {
@@ -74,7 +75,8 @@ TEST_F(EnduranceTest, EightThreadsMakeAHundredThousandCalls) {
   const weir_function *accumulate = weir_module_get_function(module.get(), 0);
   TensorPtr step = tensor({1, 2});
 
-  // Half share an instance. The rest have their own, some on other devices.
+  // Half of the threads share an instance. The rest have their own, some on
+  // other devices.
   auto count = [&](int thread, int calls) {
     DevicesPtr ownDevices;
     InstancePtr own;

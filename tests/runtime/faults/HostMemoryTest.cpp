@@ -1,17 +1,17 @@
 //===- HostMemoryTest.cpp - Fails each host allocation in turn ------------===//
 
-#include "tests/runtime/faults/Journey.h"
+#include "tests/runtime/faults/Scenario.h"
 
 namespace {
 
 /// How many allocations succeed, on any thread, before one fails.
 std::atomic<int64_t> countdown = INT64_MAX;
-/// Whether all that follow fail too.
+/// Whether all later allocations fail too.
 std::atomic<bool> staysExhausted = false;
 
 } // namespace
 
-// The linker's --wrap gives these their names.
+// The linker's --wrap gives these functions their names.
 void *allocate(size_t sizeBytes) __asm__("__real__Znwm");
 void *allocateOrFail(size_t sizeBytes) __asm__("__wrap__Znwm");
 
@@ -24,14 +24,14 @@ void *allocateOrFail(size_t sizeBytes) {
 namespace weir::test {
 namespace {
 
-class HostMemoryTest : public Journey {
+class HostMemoryTest : public Scenario {
 protected:
   ErrorPtr openAndTravel(const char *names) {
     DevicesPtr set;
     RETURN_IF_ERROR(weir_devices_open(names, nullptr, out(set)));
     for (size_t i = 0; i < opened.size(); ++i)
       opened[i] = (*set->set)[i].device;
-    return travel(set.get());
+    return runScenario(set.get());
   }
 
   void failEachInTurn(const char *names) {
@@ -47,7 +47,7 @@ protected:
         EXPECT_EQ(weir_error_get_code(error.get()), WEIR_ERROR_OUT_OF_MEMORY)
             << weir_error_get_message(error.get());
       else
-        EXPECT_TRUE(arrived());
+        EXPECT_TRUE(takeCorrectResults());
       if (!hasFired) {
         EXPECT_GT(allocation, 100);
         return;

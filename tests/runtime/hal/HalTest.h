@@ -23,7 +23,7 @@ using ::testing::Each;
 using ::testing::ElementsAre;
 using Integers = std::vector<int32_t>;
 
-/// Only so that a hang ends as a failure.
+/// The timeout exists only so that a hang ends as a failure.
 inline constexpr std::chrono::seconds kTestTimeout(60);
 
 /// With `WEIR_TEST_DEVICE=cuda:1`, that is what `cuda` stands for.

@@ -14,7 +14,7 @@ namespace weir::test {
 
 using Tensors = std::vector<TensorPtr>;
 
-/// Only so that a hang ends as a failure.
+/// The timeout exists only so that a hang ends as a failure.
 inline constexpr uint64_t kTestTimeoutNs = 60'000'000'000;
 inline constexpr int64_t kPairExtent = 2;
 inline constexpr weir_type kPairType{WEIR_ELEMENT_I32, 1, &kPairExtent};
@@ -110,7 +110,8 @@ protected:
     return *(*devices->set)[index].device;
   }
 
-  /// First, so that it outlives the work that the handles below wait for.
+  /// The gate is declared first, so that it outlives the work that the handles
+  /// below wait for.
   Gate gate;
   ModulePtr module;
   DevicesPtr devices;

@@ -25,7 +25,7 @@ void addCount(ModuleBuilder &builder) {
   f.submit();
   f.sum(total, step, total);
   f.emit(Opcode::Jump, 0, 0);
-  f.land(exit);
+  f.patchJump(exit);
 }
 
 /// `repeat(x, trips, gate)` passes the gate `trips[0]` times, which is as good
@@ -42,7 +42,7 @@ void addRepeat(ModuleBuilder &builder) {
   f.hold(gate);
   f.emit(Opcode::Add, 0, 0, -1);
   f.emit(Opcode::Jump, 0, head);
-  f.land(head);
+  f.patchJump(head);
   f.submit();
   f.copy(x, after);
 }

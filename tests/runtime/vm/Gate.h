@@ -8,7 +8,7 @@
 namespace weir::test {
 
 struct Gate {
-  /// How many kernels have reached it.
+  /// How many kernels have reached the gate.
   std::atomic<int> arrivals = 0;
   std::atomic<bool> isOpen = false;
 

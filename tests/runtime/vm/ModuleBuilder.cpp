@@ -83,7 +83,8 @@ void FunctionBuilder::isLess(Range a, Range b, Range result) {
 }
 
 void FunctionBuilder::hold(Range gate) {
-  // With the whole arena, it is too large to be run on the caller's thread.
+  // With the whole arena bound, the dispatch is too large to be run on the
+  // caller's thread.
   uint32_t device = function.partitions.back()->device;
   addCommand(CommandKind::Dispatch, Hold,
              {gate, {Space::Arena, device, 0, kArenaBytes}});
@@ -120,7 +121,7 @@ void FunctionBuilder::read(Range range, uint64_t sizeBytes,
   emit(Opcode::Read, 0, function.reads.size() - 1);
 }
 
-void FunctionBuilder::land(uint32_t index) {
+void FunctionBuilder::patchJump(uint32_t index) {
   Instruction &jump = function.code[index];
   jump = Instruction(jump.opcode(), jump.a(), function.code.size() - 1,
                      jump.value());

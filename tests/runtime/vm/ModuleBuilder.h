@@ -50,7 +50,7 @@ public:
   /// Reads `sizeBytes` from the start of `range` into register 0.
   void read(Range range, uint64_t sizeBytes, std::vector<uint32_t> waits);
   /// Points the jump at `index` to the next instruction to be emitted.
-  void land(uint32_t index);
+  void patchJump(uint32_t index);
 
   schema::FunctionT &function;
   schema::FunctionCodeT &code;

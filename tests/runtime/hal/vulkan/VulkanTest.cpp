@@ -203,7 +203,8 @@ TEST_F(VulkanTest, PutsBarriersOnlyBetweenWork) {
           second = dispatch(0, {words(1, 1)});
   record({barrier(), first, second, barrier(), barrier(), first, barrier()},
          {{"increment", {1, 1, 1}, 1}});
-  // The other is for the host: after all work, or else after the table's copy.
+  // The second barrier is for the host: after all work, or else after the
+  // table's copy.
   EXPECT_EQ(Barriers::calls, 2U);
 }
 

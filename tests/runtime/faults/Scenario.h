@@ -1,5 +1,5 @@
-//===- Journey.h - One use of the C API, for faults to interrupt ----------===//
-// Its module only copies, so it runs on any driver.
+//===- Scenario.h - One use of the C API, for faults to interrupt ---------===//
+// The scenario's module only copies, so it runs on any driver.
 
 #pragma once
 
@@ -19,13 +19,13 @@ bool eventually(Condition condition) {
   return condition();
 }
 
-class Journey : public ApiTest {
+class Scenario : public ApiTest {
 protected:
   static constexpr Pair kStart{1, 2}, kWeight{7, 8};
 
   /// `relay(x)` sends the donated `x` to device 1 and back twice, in a loop in
   /// which the host reads it. It also fetches a weight from device 1.
-  Journey() {
+  Scenario() {
     ModuleBuilder builder(2);
     Range weight = builder.weight("w", 1);
     FunctionBuilder f = builder.addFunction("relay");
@@ -43,7 +43,7 @@ protected:
     f.read(x, sizeof(int32_t), {back});
     uint32_t exit = f.emit(Opcode::JumpIfEqual, 1, 0, 2);
     f.emit(Opcode::Jump, 0, start);
-    f.land(exit);
+    f.patchJump(exit);
     f.submit(0);
     f.transfer(weight, 1, fetched, 0);
     file = builder.build();
@@ -52,7 +52,7 @@ protected:
 
   /// Loads the module on `set`, and makes two calls in a row. It allocates
   /// nothing of its own, and has released every handle when it returns.
-  ErrorPtr travel(const weir_devices *set) {
+  ErrorPtr runScenario(const weir_devices *set) {
     ModulePtr loaded;
     InstancePtr made;
     const weir_function *relay = nullptr;
@@ -80,8 +80,8 @@ protected:
     return nullptr;
   }
 
-  /// Whether the last journey arrived with the right results. Forgets them.
-  bool arrived() {
+  /// Whether the last run gave the right results. Clears them.
+  bool takeCorrectResults() {
     return std::exchange(results, {}) == std::array{kStart, kWeight};
   }
 
