@@ -1,12 +1,9 @@
 include(${PROJECT_SOURCE_DIR}/build_tools/cmake/Mlir.cmake)
 
-# Each stage uses only those above it.
-add_subdirectory(Import)
-add_subdirectory(Spmd)
-add_subdirectory(Fusion)
-add_subdirectory(Stream)
-add_subdirectory(Codegen)
-add_subdirectory(Commands)
-add_subdirectory(Bytecode)
-weir_stage(weir_pipeline DEPENDS weir_spmd weir_stream)
-add_subdirectory(tools)
+foreach(folder Dialects Analysis Cost Simplify Import Spmd Placement Fusion
+               Stream Codegen Commands Bytecode tools)
+  add_subdirectory(${folder})
+endforeach()
+weir_stage(weir_compiler DEPENDS weir_import weir_spmd weir_placement weir_fusion
+  weir_codegen weir_codegen_spirv weir_codegen_ptx weir_bytecode weir_topology
+  weir_tool_support)

@@ -1,34 +1,40 @@
-//===- Pipeline.h - The passes from a program to partitions ---------------===//
+//===- Pipeline.h - Every pass of the compiler ----------------------------===//
 
 #pragma once
 
-#include "mlir/IR/BuiltinOps.h"
-#include "mlir/IR/DialectRegistry.h"
-
-#include <functional>
-#include <string>
-#include <vector>
+#include "compiler/Codegen/Target.h"
+#include "compiler/Compile.h"
 
 namespace weir {
 
-struct PipelineOptions {
-  /// Each device's share of the weights, or empty to keep the program whole.
-  std::vector<double> split;
-  /// The text of `--mesh`, and of each `--shard`.
-  std::string mesh;
-  std::vector<std::string> shard;
+/// A pass over the program that all targets share. Each pass has a name, as in
+/// `weir-compile --emit NAME` and `weir-opt --weir-NAME`.
+struct ProgramPass {
+  StringLiteral name;
+  std::function<LogicalResult(ModuleOp)> run;
 };
 
-struct PipelinePass {
-  /// As in `weir-opt --weir-NAME` and `weir-compile --emit NAME`.
-  llvm::StringLiteral name;
-  std::function<mlir::LogicalResult(mlir::ModuleOp)> run;
+/// A pass over one target's copy of the program.
+struct TargetPass {
+  StringLiteral name;
+  /// For each `Machine::Target`. Null if that target has nothing to do.
+  std::array<LogicalResult (*)(codegen::Target &), 3> functions;
+
+  LogicalResult run(codegen::Target &target) const {
+    auto function = functions[target.machine.target];
+    return function ? function(target) : success();
+  }
 };
 
-/// The passes that all targets share, in order. They refer to `options`.
-std::vector<PipelinePass> getPipeline(const PipelineOptions &options);
+/// The one stage that prints kernels, where others print the program.
+inline constexpr StringLiteral kKernelIrStage = "kernel-ir";
+
+/// In the order in which they run. The passes keep referring to the arguments.
+std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
+                                          const Machine &machine);
+std::vector<TargetPass> getTargetPasses();
 
 /// Adds the dialects that those passes read and write.
-void registerPipelineDialects(mlir::DialectRegistry &registry);
+void registerPipelineDialects(DialectRegistry &registry);
 
 } // namespace weir

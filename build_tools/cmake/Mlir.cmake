@@ -23,31 +23,54 @@ target_precompile_headers(weir_precompiled PRIVATE
   <mlir/Transforms/GreedyPatternRewriteDriver.h> <llvm/ADT/TypeSwitch.h>
   <llvm/ADT/MapVector.h> <llvm/Support/FormatVariadic.h> <map> <numeric>)
 
-# weir_tablegen(FILE.td OUTPUT FLAG...): generates OUTPUT for this folder's stage.
-function(weir_tablegen source output)
-  set(path ${CMAKE_CURRENT_BINARY_DIR}/${output})
+# weir_tablegen(FILE.td STEM WHAT [FLAG...]): generates STEM.h.inc and STEM.cpp.inc
+# with -gen-WHAT-decls and -gen-WHAT-defs, for this folder's stage.
+function(weir_tablegen source stem what)
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
-  add_custom_command(OUTPUT ${path}
-    COMMAND ${WEIR_TABLEGEN} ${ARGN} ${includes} -I${PROJECT_SOURCE_DIR}
-            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${path} -d ${path}.d
-            --write-if-changed
-    DEPENDS ${source} DEPFILE ${path}.d)
-  set(WEIR_GENERATED ${WEIR_GENERATED} ${path} PARENT_SCOPE)
+  set(extensions h cpp)
+  set(parts decls defs)
+  foreach(extension part IN ZIP_LISTS extensions parts)
+    set(path ${CMAKE_CURRENT_BINARY_DIR}/${stem}.${extension}.inc)
+    add_custom_command(OUTPUT ${path}
+      COMMAND ${WEIR_TABLEGEN} -gen-${what}-${part} ${ARGN} ${includes}
+              -I${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+              -o ${path} -d ${path}.d --write-if-changed
+      DEPENDS ${source} DEPFILE ${path}.d)
+    list(APPEND WEIR_GENERATED ${path})
+  endforeach()
+  set(WEIR_GENERATED ${WEIR_GENERATED} PARENT_SCOPE)
 endfunction()
 
-# weir_dialect(Name dialect): the dialect and op classes of NameOps.td.
-macro(weir_dialect name dialect)
-  weir_tablegen(${name}Ops.td ${name}Dialect.h.inc -gen-dialect-decls -dialect=${dialect})
-  weir_tablegen(${name}Ops.td ${name}Dialect.cpp.inc -gen-dialect-defs -dialect=${dialect})
-  weir_tablegen(${name}Ops.td ${name}Ops.h.inc -gen-op-decls)
-  weir_tablegen(${name}Ops.td ${name}Ops.cpp.inc -gen-op-defs)
+# weir_dialect(Name [COMPOUND_OPS] [ATTRIBUTES FILE.td]): the classes of the dialect
+# in the folder Name, from NameOps.td, NameCompoundOps.td and that file.
+macro(weir_dialect name)
+  cmake_parse_arguments(ARG "COMPOUND_OPS" "ATTRIBUTES" "" ${ARGN})
+  string(TOLOWER ${name} dialect)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  weir_tablegen(${name}/${name}Ops.td ${name}/${name}Dialect dialect -dialect=${dialect})
+  weir_tablegen(${name}/${name}Ops.td ${name}/${name}Ops op)
+  if(ARG_COMPOUND_OPS)
+    weir_tablegen(${name}/${name}CompoundOps.td ${name}/${name}CompoundOps op)
+  endif()
+  if(ARG_ATTRIBUTES)
+    weir_tablegen(${name}/${ARG_ATTRIBUTES} ${name}/${name}Enums enum)
+    weir_tablegen(${name}/${ARG_ATTRIBUTES} ${name}/${name}Attrs attrdef)
+  endif()
 endmacro()
 
 # weir_stage(NAME [DEPENDS lib...]): a weir_library that uses MLIR, with all that
-# was generated in this folder before the call.
+# was generated in this folder before the call, and with the sources of those
+# subfolders that have no build file of their own.
 function(weir_stage name)
   weir_library(${name} NO_PRECOMPILE ${ARGN})
   target_sources(${name} PRIVATE ${WEIR_GENERATED})
+  file(GLOB nested CONFIGURE_DEPENDS */*.cpp)
+  foreach(source ${nested})
+    cmake_path(GET source PARENT_PATH folder)
+    if(NOT EXISTS ${folder}/CMakeLists.txt)
+      target_sources(${name} PRIVATE ${source})
+    endif()
+  endforeach()
   target_link_libraries(${name} PUBLIC weir_mlir)
   target_precompile_headers(${name} REUSE_FROM weir_precompiled)
 endfunction()

@@ -2,11 +2,11 @@
 
 #include "compiler/Bytecode/Instructions.h"
 #include "compiler/Bytecode/Module.h"
-#include "compiler/Fusion/Devices.h"
-#include "compiler/Import/BoundaryTypes.h"
-#include "compiler/Import/Locations.h"
-#include "compiler/Import/SpmdOps.h"
-#include "compiler/Import/StablehloOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
+#include "compiler/Dialects/Weir/BoundaryTypes.h"
+#include "compiler/Dialects/Weir/Devices.h"
+#include "compiler/Dialects/Weir/Locations.h"
 
 #include <map>
 #include <set>
@@ -79,7 +79,7 @@ std::string getName(StringAttr name) { return name ? name.str() : ""; }
 
 class ModuleBuilder {
 public:
-  ModuleBuilder(ArrayRef<CompiledTarget> targets, Module &module)
+  ModuleBuilder(ArrayRef<codegen::Target> targets, Module &module)
       : targets(targets), metadata(module.metadata), blobs(module.blobs) {}
 
   void build(ArrayRef<Plan> plans) {
@@ -94,7 +94,7 @@ public:
       added.is_temporary = global->hasAttr(kTemporaryAttr);
     }
     globals = commands::numberGlobals(program);
-    for (const CompiledTarget &target : targets)
+    for (const codegen::Target &target : targets)
       addTarget(target);
     for (auto [function, plan] :
          llvm::zip_equal(program.getOps<func::FuncOp>(), plans))
@@ -143,7 +143,7 @@ private:
   }
 
   void addCommands(const Plan &plan, const commands::CommandList &commands,
-                   const CompiledTarget &target, schema::CommandListT &list) {
+                   const codegen::Target &target, schema::CommandListT &list) {
     for (const commands::Command &command : commands) {
       uint32_t location = getLocationIndex(command.location);
       if (command.startsWave && !list.commands.empty()) {
@@ -156,7 +156,7 @@ private:
       if (command.isCopy())
         added.kind = schema::CommandKind::Copy;
       else
-        added.kernel = target.executable.kernelOf.at(command.dispatch);
+        added.kernel = target.kernelOf.at(command.dispatch);
       for (const commands::Slice &slice : llvm::concat<const commands::Slice>(
                command.getOperands(), command.writes))
         added.ranges.push_back(getRange(plan, slice));
@@ -165,20 +165,19 @@ private:
 
   // What each target adds.
 
-  void addTarget(const CompiledTarget &target) {
+  void addTarget(const codegen::Target &target) {
     schema::TargetT &added = append(metadata.targets);
-    const codegen::Executable &executable = target.executable;
-    added.name = target.name;
-    added.requirements = executable.requirements;
-    added.image = box(blobs.add(executable.image));
-    for (const codegen::Kernel &kernel : executable.kernels) {
+    added.name = target.machine.getTargetName();
+    added.requirements = target.requirements;
+    added.image = box(blobs.add(target.image));
+    for (const codegen::Kernel &kernel : target.kernels) {
       schema::KernelT &entry = append(added.kernels);
       entry.name = kernel.name;
       entry.grid.assign(kernel.grid.begin(), kernel.grid.end());
       entry.scratch_bytes = kernel.scratchBytes;
       entry.workgroup_size = kernel.workgroupSize;
     }
-    for (auto [dispatch, index] : executable.kernelOf) {
+    for (auto [dispatch, index] : target.kernelOf) {
       schema::KernelT &entry = *added.kernels[index];
       entry.result_count = dispatch->getNumResults();
       entry.binding_count = dispatch->getNumOperands() + entry.result_count;
@@ -188,7 +187,7 @@ private:
       addInitializer(global, target, added);
   }
 
-  void addInitializer(fusion::GlobalOp global, const CompiledTarget &target,
+  void addInitializer(fusion::GlobalOp global, const codegen::Target &target,
                       schema::TargetT &owner) {
     schema::InitializerT &added = append(owner.initializers);
     added.size_bytes = fusion::getSizeBytes(global.getValue().getType());
@@ -317,7 +316,7 @@ private:
          llvm::zip_equal(step.commands, targets, metadata.targets)) {
       std::vector<uint32_t> &combiners = owner->functions.back()->combiners;
       collective.combiner = combiners.size();
-      combiners.push_back(target.executable.kernelOf.at(commands[0].dispatch));
+      combiners.push_back(target.kernelOf.at(commands[0].dispatch));
     }
     return collective;
   }
@@ -333,7 +332,7 @@ private:
     return transfer;
   }
 
-  ArrayRef<CompiledTarget> targets;
+  ArrayRef<codegen::Target> targets;
   schema::ModuleT &metadata;
   Blobs &blobs;
   commands::GlobalIndices globals;
@@ -344,7 +343,7 @@ private:
 
 } // namespace
 
-void buildModule(ArrayRef<CompiledTarget> targets, ArrayRef<Plan> plans,
+void buildModule(ArrayRef<codegen::Target> targets, ArrayRef<Plan> plans,
                  Module &module) {
   ModuleBuilder(targets, module).build(plans);
 }

@@ -1,1 +1,1 @@
-weir_stage(weir_bytecode DEPENDS weir_base weir_commands weir_schema)
+weir_stage(weir_bytecode DEPENDS weir_base weir_commands weir_cost weir_schema)

@@ -9,13 +9,6 @@
 
 namespace weir::bytecode {
 
-/// A target's own copy of the partitioned program, and its kernels for it.
-struct CompiledTarget {
-  std::string name;
-  OwningOpRef<ModuleOp> program;
-  codegen::Executable executable;
-};
-
 /// All that a module file holds.
 struct Module {
   schema::ModuleT metadata;
@@ -25,7 +18,7 @@ struct Module {
 };
 
 /// `plans` has one plan for each function.
-void buildModule(ArrayRef<CompiledTarget> targets,
+void buildModule(ArrayRef<codegen::Target> targets,
                  ArrayRef<commands::Plan> plans, Module &module);
 
 /// Fails, at `location`, if two commands or transfers that may run at once

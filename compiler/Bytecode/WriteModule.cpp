@@ -3,7 +3,7 @@
 // never held twice.
 
 #include "compiler/Bytecode/Module.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "runtime/base/WriteFile.h"
 #include "runtime/schema/FileFormat.h"
 

@@ -1,8 +1,12 @@
-//===- Target.h - What a kind of device gives the rest of the compiler ----===//
+//===- Target.h - One target's copy of the program, and its passes --------===//
+// A target's passes may add, split and rewrite dispatches inside partitions and
+// globals, and add globals or give them layouts. They leave the rest as it is:
+// the partitions and their results, transfers and control flow.
 
 #pragma once
 
-#include "compiler/Fusion/FusionOps.h"
+#include "compiler/Cost/Machine.h"
+#include "compiler/Dialects/Fusion/FusionOps.h"
 #include "mlir/IR/BuiltinOps.h"
 
 #include <array>
@@ -22,41 +26,49 @@ struct Kernel {
   uint64_t scratchBytes = 0;
   /// The threads of one workgroup, or zero if the image itself fixes them.
   uint32_t workgroupSize = 0;
+  /// One function, and any shared memory, in the dialects that LLVM's or
+  /// SPIR-V's lowering takes. Lowering consumes it.
+  OwningOpRef<ModuleOp> ir;
 };
 
-/// All of a module's kernels for one target.
-struct Executable {
-  /// What a device must have, by name. For the CPU: the architecture, and then
-  /// its features as LLVM spells them, as in `x86_64`, `avx2`, `fma`.
-  std::vector<std::string> requirements;
+struct Target {
+  Machine machine;
+  OwningOpRef<ModuleOp> program;
+
+  /// From `emitKernels` on. Equal dispatches share an index in `kernels`.
   std::vector<Kernel> kernels;
-  /// The code, in the form that the target's driver loads.
-  std::string image;
-  /// The index in `kernels` for each dispatch. Equal dispatches share one.
   DenseMap<Operation *, uint32_t> kernelOf;
+
+  /// From `lowerKernels` on: the code, in the form that the driver loads, and
+  /// what a device must have to run it, such as `x86_64`, `avx2` or `sm_80`.
+  std::string image;
+  std::vector<std::string> requirements;
 };
 
-class Target {
-public:
-  virtual ~Target() = default;
+// `Pipeline.cpp` says what these passes do, and in which order.
 
-  /// The name that `--target` and the HAL driver share.
-  virtual StringRef getName() const = 0;
+namespace cpu {
+LogicalResult fuseAttention(Target &target);
+LogicalResult configure(Target &target);
+LogicalResult assignLayouts(Target &target);
+LogicalResult emitKernels(Target &target);
+LogicalResult lowerKernels(Target &target);
+} // namespace cpu
 
-  /// Makes a kernel for each dispatch of `module`, which is this target's own
-  /// copy of the partitioned program. It may first add, split and rewrite
-  /// dispatches inside partitions and globals, and give layouts to globals and
-  /// to values that stay inside a partition. It leaves the rest as it is: the
-  /// globals, the partitions and their results, transfers and control flow.
-  virtual FailureOr<Executable> compile(ModuleOp module) = 0;
-};
+namespace gpu {
+LogicalResult configure(Target &target);
+LogicalResult splitLaunches(Target &target);
+LogicalResult emitKernels(Target &target);
+} // namespace gpu
 
-/// `cpu` is `native`, or a name such as `x86-64-v3` or `neoverse-n1`.
-llvm::Expected<std::unique_ptr<Target>> createCpuTarget(StringRef cpu);
+namespace spirv {
+LogicalResult emitKernels(Target &target);
+LogicalResult lowerKernels(Target &target);
+} // namespace spirv
 
-std::unique_ptr<Target> createVulkanTarget();
-
-/// `arch` is the oldest GPU to run on, such as `sm_80`.
-llvm::Expected<std::unique_ptr<Target>> createCudaTarget(StringRef arch);
+namespace ptx {
+LogicalResult emitKernels(Target &target);
+LogicalResult lowerKernels(Target &target);
+} // namespace ptx
 
 } // namespace weir::codegen

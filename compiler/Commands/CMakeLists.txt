@@ -1,1 +1,1 @@
-weir_stage(weir_commands DEPENDS weir_stream)
+weir_stage(weir_commands DEPENDS weir_analysis)

@@ -5,10 +5,10 @@
 // Expects: partitions. Ensures: no input or global is written.
 
 #include "compiler/Commands/Passes.h"
-#include "compiler/Fusion/Devices.h"
-#include "compiler/Import/SpmdOps.h"
-#include "compiler/Import/StablehloOps.h"
-#include "compiler/Stream/StreamOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
+#include "compiler/Dialects/Stream/StreamOps.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <map>

@@ -3,9 +3,9 @@
 #include "compiler/Commands/Plan.h"
 
 #include "compiler/Commands/Passes.h"
-#include "compiler/Fusion/BufferLimit.h"
-#include "compiler/Import/SpmdOps.h"
-#include "compiler/Import/StablehloOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace weir::commands {

@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "compiler/Fusion/FusionOps.h"
+#include "compiler/Dialects/Fusion/FusionOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 #include <optional>

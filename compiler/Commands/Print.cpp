@@ -1,7 +1,7 @@
 //===- Print.cpp - A plan as text -----------------------------------------===//
 
 #include "compiler/Commands/Plan.h"
-#include "compiler/Import/Locations.h"
+#include "compiler/Dialects/Weir/Locations.h"
 
 namespace weir::commands {
 namespace {

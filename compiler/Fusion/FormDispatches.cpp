@@ -5,7 +5,7 @@
 // One that reads more than it writes stands where its dominant op stood: the
 // update of a weight must not hold back the product that gives its gradient.
 
-#include "compiler/Fusion/Devices.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Fusion/Grouping.h"
 #include "compiler/Fusion/Passes.h"
 #include "mlir/IR/IRMapping.h"
@@ -138,7 +138,7 @@ bool isReadInStep(Value value, DenseMap<Value, bool> &known) {
 }
 
 void markReusableOperands(DispatchOp dispatch, const Group &group) {
-  if (group.kind == Group::Closed)
+  if (!takesEpilogue(group.kind))
     return;
   SmallVector<int64_t> pairs;
   DenseMap<Value, bool> known;
@@ -166,14 +166,13 @@ DispatchOp createDispatch(const Group &group, const Contents &contents,
   SmallVector<Value> inputs(tied);
   llvm::append_range(inputs, contents.inputs);
   OpBuilder builder(last);
-  auto dispatch = DispatchOp::create(
-      builder, loc, outputs.getTypes(), inputs,
-      llvm::to_vector(llvm::seq<int64_t>(tied.size())), ArrayRef<int64_t>());
+  auto dispatch =
+      DispatchOp::create(builder, loc, group.kind, outputs.getTypes(), inputs);
+  dispatch.setTied(llvm::to_vector(llvm::seq<int64_t>(tied.size())));
   setDevice(dispatch, getDevice(last));
 
-  Block *body = builder.createBlock(&dispatch.getBody(), {},
-                                    ValueRange(inputs).getTypes(),
-                                    SmallVector<Location>(inputs.size(), loc));
+  Block *body = &dispatch.getBody().front();
+  builder.setInsertionPointToEnd(body);
   IRMapping mapping;
   mapping.map(contents.inputs, body->getArguments().drop_front(tied.size()));
   for (Operation *op : contents.ops)

@@ -81,16 +81,9 @@ DenseMap<Operation *, Standing> getStandings(Block &block) {
 }
 
 Group startGroup(Operation *op, unsigned rank) {
-  Group group{Group::Loop, countElements(op->getResult(0)), 1, rank, {}};
-  if (auto reduce = dyn_cast<ReduceOp>(op); reduce && getRowSize(reduce)) {
-    group.kind = Group::Rows;
-    group.elements = countElements(op->getOperand(0));
-  } else if (isa<ReduceOp, ReduceWindowOp, DotGeneralOp, ConvolutionOp>(op)) {
-    group.kind = Group::Anchored;
-  } else if (isDominant(op)) {
-    group.kind = Group::Closed;
-  }
-  return group;
+  Kind kind = getKind(op);
+  Value widest = kind == Kind::Rows ? op->getOperand(0) : op->getResult(0);
+  return {kind, countElements(widest), 1, rank, {}};
 }
 
 /// Whether `use` is read at most once for each element, in one pass.
@@ -200,7 +193,7 @@ int64_t Grouping::getDepth(Operation *op, const Group &group) const {
 }
 
 bool Grouping::canJoin(Operation *op, Group &group) {
-  if (group.kind == Group::Closed || group.ops.size() >= kMostGroupOps ||
+  if (!takesEpilogue(group.kind) || group.ops.size() >= kMostGroupOps ||
       getDepth(op, group) > kMostDepth)
     return false;
   auto reduce = dyn_cast<ReduceOp>(op);
@@ -210,8 +203,8 @@ bool Grouping::canJoin(Operation *op, Group &group) {
   int64_t elements = product(shape);
   if (reduce) {
     int64_t rowSize = getRowSize(reduce);
-    bool fits = group.kind == Group::Loop ||
-                (group.kind == Group::Rows && group.rowSize == rowSize);
+    bool fits = group.kind == Kind::Loop ||
+                (group.kind == Kind::Rows && group.rowSize == rowSize);
     if (!fits || rowSize == 0 || elements != group.elements ||
         reads(reduce.getInitValues(), group))
       return false;
@@ -269,7 +262,7 @@ void Grouping::formGroups(Block &block) {
         first->feeds != standing.feeds || !canJoin(op, *group))
       group = &groups.emplace_back(startGroup(op, ++rank));
     if (auto reduce = dyn_cast<ReduceOp>(op); reduce && getRowSize(reduce)) {
-      group->kind = Group::Rows;
+      group->kind = Kind::Rows;
       group->rowSize = getRowSize(reduce);
     }
     int64_t depth = getDepth(op, *group);
@@ -291,7 +284,7 @@ bool Grouping::readsTiedOperand(const Group &producer, const Group &consumer) {
 }
 
 void Grouping::mergeIntoConsumer(Group &producer) {
-  if (producer.kind != Group::Loop)
+  if (producer.kind != Kind::Loop)
     return;
   // Follows the one way out of the group, through any inlined ops. Elementwise
   // users from one group read the same element, so they count as one way.

@@ -2,28 +2,23 @@
 
 #pragma once
 
-#include "compiler/Fusion/OpKinds.h"
+#include "compiler/Analysis/OpKinds.h"
 
 #include <deque>
 
 namespace weir::fusion {
 
+/// Whether kernels of this kind visit each element of their result once, so
+/// that elementwise consumers can join them. A sort, for one, does not.
+inline bool takesEpilogue(Kind kind) {
+  return kind != Kind::Sort && kind != Kind::TopK && kind != Kind::Scatter &&
+         kind != Kind::Update;
+}
+
 /// Ops that will be one kernel. It visits each of `elements` positions once, in
 /// the row-major order of any of its values, and an op that uses another op of
 /// the group uses only the element at the position visited.
 struct Group {
-  enum Kind : uint8_t {
-    /// Elementwise ops and data movement.
-    Loop,
-    /// Those and reductions of rows. A value has an element for each position,
-    /// or one for each row, which the whole row may use.
-    Rows,
-    /// One costly op, and elementwise ops on its result.
-    Anchored,
-    /// An op that finds its own way through its results, such as a sort.
-    Closed,
-  };
-
   Kind kind;
   int64_t elements;
   int64_t rowSize = 1;

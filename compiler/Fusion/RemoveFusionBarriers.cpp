@@ -6,10 +6,9 @@
 // last operand, which their kernels ignore.
 // Expects: dispatches. Ensures: no fusion barrier is left.
 
-#include "compiler/Fusion/Devices.h"
-#include "compiler/Fusion/OpKinds.h"
+#include "compiler/Analysis/OpKinds.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Fusion/Passes.h"
-#include "compiler/Import/Passes.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace weir::fusion {
@@ -52,7 +51,7 @@ LogicalResult removeFusionBarriers(ModuleOp module) {
                   SmallVector<FusionBarrierOp>>
       siblings;
   module.walk([&](FusionBarrierOp barrier) {
-    siblings[{barrier->getAttr(importer::kSiblingsAttr), barrier->getBlock(),
+    siblings[{barrier->getAttr(kSiblingsAttr), barrier->getBlock(),
               getDevice(barrier.getResult())}]
         .push_back(barrier);
   });

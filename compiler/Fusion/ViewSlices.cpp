@@ -4,8 +4,8 @@
 // Expects: dispatches. Ensures: no dispatch takes a tensor only to slice one
 // aligned range of bytes from it, unless the tensor is a global.
 
-#include "compiler/Fusion/Devices.h"
-#include "compiler/Fusion/OpKinds.h"
+#include "compiler/Analysis/OpKinds.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Fusion/Passes.h"
 #include "runtime/schema/FileFormat.h"
 

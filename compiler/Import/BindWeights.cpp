@@ -4,8 +4,8 @@
 // Expects: arguments have `weir.name`. Ensures: each argument under a bound
 // root is a `weir.weight` that some file holds with the same type.
 
-#include "compiler/Import/BoundaryTypes.h"
-#include "compiler/Import/Names.h"
+#include "compiler/Dialects/Weir/BoundaryTypes.h"
+#include "compiler/Dialects/Weir/Names.h"
 #include "compiler/Import/Steps.h"
 #include "runtime/io/Safetensors.h"
 #include "llvm/ADT/MapVector.h"

@@ -2,11 +2,11 @@
 
 #include "compiler/Import/Import.h"
 
-#include "compiler/Import/ChloOps.h"
-#include "compiler/Import/Dialects/SdyDialect.h"
-#include "compiler/Import/Locations.h"
-#include "compiler/Import/SpmdOps.h"
-#include "compiler/Import/StablehloOps.h"
+#include "compiler/Dialects/Chlo/ChloOps.h"
+#include "compiler/Dialects/Sdy/SdyDialect.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
+#include "compiler/Dialects/Weir/Locations.h"
 #include "compiler/Import/Steps.h"
 #include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringSet.h"

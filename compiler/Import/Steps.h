@@ -4,8 +4,8 @@
 
 #pragma once
 
+#include "compiler/Dialects/Weir/WeirOps.h"
 #include "compiler/Import/Import.h"
-#include "compiler/Import/WeirOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace weir::importer {

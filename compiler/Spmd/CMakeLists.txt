@@ -1,1 +1,1 @@
-weir_stage(weir_spmd DEPENDS weir_import)
+weir_stage(weir_spmd DEPENDS weir_cost)

@@ -5,7 +5,7 @@
 
 #include "compiler/Spmd/Choose.h"
 
-#include "compiler/Import/Reducers.h"
+#include "compiler/Dialects/Stablehlo/Reducers.h"
 #include "compiler/Spmd/LocalOps.h"
 
 namespace weir::spmd {

@@ -4,8 +4,8 @@
 
 #include "compiler/Spmd/LocalOps.h"
 
-#include "compiler/Import/Combiners.h"
-#include "compiler/Import/Reducers.h"
+#include "compiler/Dialects/Stablehlo/Combiners.h"
+#include "compiler/Dialects/Stablehlo/Reducers.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -6,8 +6,8 @@
 // Expects: core ops. Ensures: `kManualAttr`, and no collective outside a
 // region.
 
-#include "compiler/Import/ControlFlow.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Spmd/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -59,7 +59,7 @@ LogicalResult Checker::check(Block &block, int64_t yieldDepth) {
     if (isa<EnterOp>(op) && depth == 0)
       return refuse(&op, "a use of one device's part of a tensor");
 
-    bool isControlFlow = importer::isLoop(&op) || isa<stablehlo::CaseOp>(op);
+    bool isControlFlow = weir::isControlFlow(&op);
     if (depth > 0 && (isControlFlow || isa<ConstrainOp>(op)))
       op.setAttr(kManualAttr, UnitAttr::get(op.getContext()));
     for (Region &region : op.getRegions())

@@ -5,8 +5,8 @@
 
 #pragma once
 
-#include "compiler/Import/Dialects/Shapes.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/Shapes.h"
 
 namespace weir::spmd {
 

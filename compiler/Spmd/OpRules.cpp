@@ -2,9 +2,9 @@
 // An op without one is run on whole tensors. `LocalOps.cpp` has the other half:
 // what an op becomes once its factors are cut.
 
-#include "compiler/Import/ChloOps.h"
-#include "compiler/Import/Combiners.h"
-#include "compiler/Import/StablehloOps.h"
+#include "compiler/Dialects/Chlo/ChloOps.h"
+#include "compiler/Dialects/Stablehlo/Combiners.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Spmd/Rule.h"
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -5,8 +5,8 @@
 // device's tile; only `spmd.collective` and `spmd.per_device` are left; and
 // arguments, results and weights have `kTilingAttr` and `kWholeTypeAttr`.
 
-#include "compiler/Import/ControlFlow.h"
-#include "compiler/Import/PortAttributes.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
+#include "compiler/Dialects/Weir/PortAttributes.h"
 #include "compiler/Spmd/Choose.h"
 #include "compiler/Spmd/LocalOps.h"
 #include "compiler/Spmd/Passes.h"
@@ -214,7 +214,7 @@ void Partitioner::partitionOp(Operation *op) {
 }
 
 void Partitioner::partitionControlFlow(Operation *op) {
-  bool isLoop = importer::isLoop(op);
+  bool isLoop = weir::isLoop(op);
   auto getAll = [&](ValueRange values, ValueRange like) {
     SmallVector<Value> all;
     for (auto [value, model] : llvm::zip_equal(values, like))
@@ -254,7 +254,7 @@ void Partitioner::partitionOps(Block &block) {
   for (Operation &op : block.without_terminator()) {
     b.setLoc(op.getLoc());
     Value result = op.getResult(0);
-    if (importer::isLoop(&op) || isa<stablehlo::CaseOp>(op))
+    if (weir::isControlFlow(&op))
       partitionControlFlow(&op);
     else if (auto weight = dyn_cast<WeightOp>(op))
       define(result, load(weight, propagation.get(result)).value);

@@ -5,7 +5,7 @@
 
 #include "compiler/Spmd/Propagate.h"
 
-#include "compiler/Import/ControlFlow.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
 
 namespace weir::spmd {
 using namespace stablehlo;
@@ -19,9 +19,8 @@ ConstrainOp getOnlyConstraint(Value value) {
 static Value getKey(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   Operation *owner = argument ? argument.getOwner()->getParentOp() : nullptr;
-  return owner && importer::isLoop(owner)
-             ? owner->getResult(argument.getArgNumber())
-             : value;
+  return owner && isLoop(owner) ? owner->getResult(argument.getArgNumber())
+                                : value;
 }
 
 Propagation::Propagation(func::FuncOp function, const Mesh &mesh) : mesh(mesh) {
@@ -86,9 +85,8 @@ void Propagation::addControlFlow(Operation *op) {
   for (OpResult result : op->getResults()) {
     unsigned index = result.getResultNumber();
     SmallVector<Value> values = {result};
-    if (importer::isLoop(op))
-      values.append(
-          {op->getOperand(index), importer::getYield(op)->getOperand(index)});
+    if (isLoop(op))
+      values.append({op->getOperand(index), getYield(op)->getOperand(index)});
     else
       for (Region &branch : op->getRegions())
         values.push_back(branch.front().back().getOperand(index));
@@ -98,7 +96,7 @@ void Propagation::addControlFlow(Operation *op) {
 
 void Propagation::addOps(Block &block) {
   for (Operation &op : block.without_terminator()) {
-    if (importer::isLoop(&op) || isa<CaseOp>(op)) {
+    if (weir::isControlFlow(&op)) {
       addControlFlow(&op);
       continue;
     }

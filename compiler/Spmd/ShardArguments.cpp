@@ -4,9 +4,9 @@
 // Expects: an imported module. Ensures: each argument or weight that a rule
 // names has a constraint as its only use.
 
-#include "compiler/Import/Dialects/Shapes.h"
-#include "compiler/Import/Names.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/Shapes.h"
+#include "compiler/Dialects/Weir/Names.h"
 #include "compiler/Spmd/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"

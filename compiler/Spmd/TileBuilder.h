@@ -2,11 +2,10 @@
 
 #pragma once
 
-#include "compiler/Import/Decompose/Expr.h"
+#include "compiler/Dialects/Stablehlo/Expr.h"
 #include "compiler/Spmd/Routes.h"
 
 namespace weir::spmd {
-using importer::Expr;
 
 /// One device's part of a tensor. Its padding holds anything at all.
 struct Tile {

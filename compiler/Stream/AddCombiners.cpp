@@ -3,10 +3,10 @@
 // an ordinary dispatch, every target has every reduction for every type.
 // Expects: partitions. Ensures: a combiner just before each such collective.
 
-#include "compiler/Fusion/Devices.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stream/StreamOps.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Stream/Passes.h"
-#include "compiler/Stream/StreamOps.h"
 
 namespace weir::stream {
 
@@ -17,18 +17,18 @@ static void addCombiner(spmd::CollectiveOp op) {
   Type piece = source.clone(
       {source.getNumElements() / static_cast<int64_t>(op.getPieces())});
   ImplicitLocOpBuilder b(op.getLoc(), op);
-  auto startBody = [&](Operation *owner) {
-    setDevice(owner, getDevice(op.getResult()));
-    return b
-        .createBlock(&owner->getRegion(0), {}, {piece, piece},
-                     {op.getLoc(), op.getLoc()})
-        ->getArguments();
-  };
-  ValueRange pieces = startBody(CombinerOp::create(b));
-  auto dispatch = fusion::DispatchOp::create(
-      b, piece, pieces, ArrayRef<int64_t>(), ArrayRef<int64_t>{0, 0});
+  auto combiner = CombinerOp::create(b);
+  ValueRange pieces = b.createBlock(&combiner->getRegion(0), {}, {piece, piece},
+                                    {op.getLoc(), op.getLoc()})
+                          ->getArguments();
+  auto dispatch =
+      fusion::DispatchOp::create(b, fusion::Kind::Loop, piece, pieces);
+  dispatch.setReusable({0, 0});
   fusion::YieldOp::create(b, dispatch.getResults());
-  pieces = startBody(dispatch);
+  setDevice(combiner, getDevice(op.getResult()));
+  setDevice(dispatch, getDevice(op.getResult()));
+  b.setInsertionPointToEnd(&dispatch.getBody().front());
+  pieces = dispatch.getBody().getArguments();
   fusion::YieldOp::create(
       b, spmd::createReduction(b, op.getReduction(), pieces[0], pieces[1]));
 }

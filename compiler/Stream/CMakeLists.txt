@@ -1,2 +1,1 @@
-weir_dialect(Stream stream)
-weir_stage(weir_stream DEPENDS weir_fusion)
+weir_stage(weir_stream DEPENDS weir_cost)

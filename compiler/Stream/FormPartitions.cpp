@@ -9,7 +9,7 @@
 // is in a partition, with incoming transfers first and outgoing ones last; and
 // partitions are in run order. Views and barriers stay with what they name.
 
-#include "compiler/Fusion/Devices.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Stream/Grouping.h"
 #include "compiler/Stream/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

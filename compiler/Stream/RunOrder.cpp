@@ -4,7 +4,7 @@
 
 #include "compiler/Stream/Grouping.h"
 
-#include "compiler/Fusion/ControlFlow.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Stream/Scheduler.h"
 
 namespace weir::stream {

@@ -6,11 +6,11 @@
 //
 // Expects: partitioned functions. Ensures: nothing changes.
 
-#include "compiler/Fusion/ControlFlow.h"
-#include "compiler/Fusion/Devices.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
+#include "compiler/Dialects/Stream/StreamOps.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Stream/Passes.h"
-#include "compiler/Stream/StreamOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/BitVector.h"
 

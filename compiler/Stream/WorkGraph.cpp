@@ -2,9 +2,9 @@
 
 #include "compiler/Stream/WorkGraph.h"
 
-#include "compiler/Fusion/ControlFlow.h"
-#include "compiler/Fusion/Devices.h"
-#include "compiler/Import/SpmdOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Stream/Scheduler.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"

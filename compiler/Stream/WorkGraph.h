@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "compiler/Stream/StreamOps.h"
+#include "compiler/Dialects/Stream/StreamOps.h"
 
 #include <vector>
 

@@ -1,7 +1,7 @@
-weir_compiler_tool(weir-opt weir-opt.cpp weir_pipeline weir_commands)
+weir_compiler_tool(weir-opt weir-opt.cpp weir_compiler)
 
-add_library(weir_compile_options STATIC CompileOptions.cpp ForTopology.cpp)
-target_link_libraries(weir_compile_options PUBLIC weir_tool_support weir_topology)
-weir_compiler_tool(weir-compile weir-compile.cpp weir_compile_options
-  weir_pipeline weir_codegen weir_codegen_spirv weir_codegen_ptx weir_bytecode)
+# CLI11 needs exceptions, so this tool is built without MLIR's options.
+add_executable(weir-compile weir-compile.cpp)
+target_include_directories(weir-compile SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(weir-compile PRIVATE weir_tool_support $<LINK_ONLY:weir_compiler>)
 set_target_properties(weir-compile PROPERTIES INSTALL_RPATH ${LLVM_LIBRARY_DIR})

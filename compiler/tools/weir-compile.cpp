@@ -1,242 +1,164 @@
-//===- weir-compile.cpp - From StableHLO programs to a module file --------===//
+//===- weir-compile.cpp - The compiler's command line ---------------------===//
 
-#include "compiler/Bytecode/Module.h"
-#include "compiler/Import/Import.h"
-#include "compiler/Import/Locations.h"
-#include "compiler/Pipeline.h"
-#include "compiler/Stream/Passes.h"
-#include "compiler/tools/ForTopology.h"
-#include "mlir/IR/Verifier.h"
-#include "runtime/base/Spelling.h"
-#include "runtime/base/WriteFile.h"
-#include "runtime/io/File.h"
-#include "runtime/tools/common/Overwrites.h"
-#include "runtime/tools/common/Progress.h"
-#include "llvm/Support/Error.h"
+#include "compiler/Compile.h"
+
+#include "runtime/tools/common/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/PrettyStackTrace.h"
 
-#include <cstdlib>
+#include <cmath>
+#include <filesystem>
 
 namespace weir {
 namespace {
 
-/// The stages that `--emit` takes besides the passes of the pipeline.
-constexpr const char *kImportStage = "import";
-constexpr const char *kKernelsStage = "kernels";
-constexpr const char *kCommandsStage = "commands";
+constexpr int kMaxDevices = 1024;
 
-std::vector<std::string> getStages() {
-  std::vector<std::string> stages = {kImportStage};
-  for (const PipelinePass &pass : getPipeline({}))
-    stages.push_back(pass.name.str());
-  stages.insert(stages.end(), {kKernelsStage, kCommandsStage});
-  return stages;
+constexpr const char *kExamples = R"(Examples:
+  weir-compile model.mlir --weights model.safetensors -o model.weir
+  weir-compile prefill=a.mlir decode=b.mlir --weights w.safetensors \
+      --split 2 -o model.weir
+  weir-compile model.mlir --mesh data=4 --shard 'images=data,_,_,_' -o model.weir
+  weir-compile model.mlir --emit commands)";
+
+std::vector<NamedPath> splitNames(const std::vector<std::string> &arguments) {
+  std::vector<NamedPath> result;
+  for (const std::string &argument : arguments) {
+    // A path may hold `=` too, as in `runs/lr=0.1/model.mlir`, and a name
+    // may hold either within brackets, as in `params['mlp/linear']`.
+    size_t cut = argument.find_first_of("=/[");
+    while (cut != std::string::npos && argument[cut] == '[')
+      cut = argument.find_first_of("=/[", argument.find(']', cut));
+    std::error_code ignored;
+    if (cut == std::string::npos || argument[cut] != '=' ||
+        std::filesystem::exists(argument, ignored))
+      result.push_back({"", argument});
+    else
+      result.push_back({argument.substr(0, cut), argument.substr(cut + 1)});
+  }
+  return result;
 }
 
-DialectRegistry getDialects() {
-  DialectRegistry registry;
-  registerPipelineDialects(registry);
-  return registry;
+/// Turns a lone count into that many equal shares.
+void expandSplit(std::vector<double> &shares) {
+  for (double share : shares)
+    if (!std::isfinite(share) || share <= 0)
+      throw CLI::ValidationError("--split",
+                                 "expected positive numbers, found " +
+                                     CLI::detail::to_string(share));
+  double count = shares.size() == 1 ? shares.front() : shares.size();
+  if (count != std::floor(count) || count > kMaxDevices)
+    throw CLI::ValidationError("--split",
+                               "expected a whole number of devices up to " +
+                                   std::to_string(kMaxDevices) + ", found " +
+                                   CLI::detail::to_string(count));
+  if (shares.size() == 1)
+    shares.assign(static_cast<size_t>(count), 1);
 }
 
-class Compiler {
-public:
-  explicit Compiler(CompileOptions options)
-      : options(std::move(options)), context(getDialects()),
-        diagnostics(context, llvm::errs()) {
-    context.loadAllAvailableDialects();
-    context.printOpOnDiagnostic(false);
-    // The newest handler comes first, and this one passes everything on.
-    context.getDiagEngine().registerHandler([this](Diagnostic &) {
-      progress.clear();
-      return failure();
-    });
-    const char *verify = std::getenv("WEIR_VERIFY");
-    verifying = verify && StringRef(verify) == "1";
+/// Fills in `options`, or gives the status to exit with, having printed the
+/// help or the mistake.
+std::optional<int> parseOptions(int argc, char **argv,
+                                CompileOptions &options) {
+  std::vector<std::string> stages = getStages();
+  CLI::App app("Compiles StableHLO programs into one module file.",
+               "weir-compile");
+  app.footer(kExamples);
+  std::vector<std::string> inputs, weights;
+  app.add_option("inputs", inputs,
+                 "StableHLO text, or - for standard input. Each becomes the "
+                 "function NAME, by default main")
+      ->type_name("[NAME=]FILE")
+      ->required();
+  CLI::Option *output =
+      app.add_option("-o,--output", options.output, "The module to write")
+          ->type_name("FILE");
+  // Without `allow_extra_args(false)`, a list would swallow the inputs after
+  // it.
+  app.add_option(
+         "--weights", weights,
+         "A safetensors file, index or folder with the arguments under "
+         "ROOT, by default the first root that matches. May be repeated")
+      ->type_name("[ROOT=]FILE")
+      ->allow_extra_args(false);
+  app.add_option("--weights-prefix", options.weightsPrefix,
+                 "What the keys in the weights files have before the "
+                 "arguments' names, such as transformer.")
+      ->type_name("TEXT");
+  app.add_option("--signatures", options.signatures,
+                 "For the Python package: JSON to store in the module, which "
+                 "says how calls nest their arrays")
+      ->type_name("FILE");
+  app.add_option("--target", options.targets,
+                 "The kinds of device to make kernels for; by default cpu")
+      ->type_name("NAME")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option("--cpu", options.cpu,
+                 "The CPU to tune for, such as x86-64-v3; by default native")
+      ->type_name("NAME");
+  app.add_option(
+         "--cuda-arch", options.cudaArch,
+         "The oldest NVIDIA GPU to run on, from sm_75; by default sm_80")
+      ->type_name("NAME");
+  app.add_option("--topology", options.topology,
+                 "Compile for the devices that weir-topology --json saved, and "
+                 "refuse a module that they cannot run")
+      ->type_name("FILE");
+  app.add_option("--split", options.split,
+                 "Spread the model over N devices, or over one for each share "
+                 "of the weights, as in 3,1. `auto` follows the memory of the "
+                 "devices of --topology")
+      ->type_name("N")
+      ->transform([&](const std::string &word) {
+        options.splitsByMemory |= word == "auto";
+        if (double share = 0;
+            word != "auto" && !CLI::detail::lexical_cast(word, share))
+          throw CLI::ValidationError(
+              "found '" + word +
+              "', expected a count, shares such as 3,1, or auto");
+        return word == "auto" ? "1" : word;
+      })
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  CLI::Option *mesh =
+      app.add_option(
+             "--mesh", options.mesh,
+             "Shard a program for one device over a mesh, as in data=2,model=4")
+          ->type_name("AXIS=N,...")
+          ->excludes("--split");
+  app.add_option(
+         "--shard", options.shard,
+         "Cut the arguments whose names match GLOB along these axes of the "
+         "mesh, one entry for each dimension, as in '*.weight=_,model'. Join "
+         "axes with +. May be repeated; the first match counts")
+      ->type_name("GLOB=SPEC")
+      ->allow_extra_args(false)
+      ->needs(mesh);
+  app.add_option(
+         "--emit", options.emit,
+         "Stop after this stage, and write text instead of a module, by "
+         "default to standard output. One of: " +
+             CLI::detail::join(stages, ", "))
+      ->type_name("STAGE")
+      ->check(CLI::IsMember(stages).description(""));
+
+  try {
+    parseCommandLine(app, argc, argv);
+    if (options.emit.empty() && output->empty())
+      throw CLI::RequiredError("-o");
+    if (options.splitsByMemory &&
+        (options.topology.empty() || options.split.size() != 1))
+      throw CLI::ValidationError("--split",
+                                 "`auto` stands alone, and needs --topology");
+    expandSplit(options.split);
+    options.inputs = splitNames(inputs);
+    options.weights = splitNames(weights);
+  } catch (const CLI::ParseError &error) {
+    return reportUsage(app, error);
   }
-
-  LogicalResult run() {
-    if (failed(checkOverwrites()) || failed(completeOptions()) ||
-        failed(createTargets()))
-      return failure();
-    OwningOpRef<ModuleOp> program = import();
-    if (!program)
-      return failure();
-    if (options.emit == kImportStage)
-      return emitPrograms(*program);
-
-    PipelineOptions pipelineOptions{options.split, options.mesh, options.shard};
-    for (const PipelinePass &pass : getPipeline(pipelineOptions)) {
-      stage = pass.name.data();
-      if (failed(pass.run(*program)) ||
-          failed(verifyAfter(pass.name, *program)))
-        return failure();
-      if (options.emit == pass.name)
-        return emitPrograms(*program);
-    }
-    if (verifying && failed(stream::verifyPartitions(*program)))
-      return failure();
-    return compileForTargets(*program);
-  }
-
-private:
-  InFlightDiagnostic emitError() {
-    return mlir::emitError(UnknownLoc::get(&context));
-  }
-
-  LogicalResult check(const Status &status) {
-    if (status.ok())
-      return success();
-    return emitError() << status.message();
-  }
-
-  LogicalResult checkTopology(const Status &status) {
-    return check(status.withContext("topology '" + options.topology + "'"));
-  }
-
-  LogicalResult checkOverwrites() {
-    OverwriteCheck files;
-    for (const NamedPath &input : options.inputs)
-      files.addInput("the program",
-                     input.path == "-" ? "/dev/stdin" : input.path);
-    for (const NamedPath &weights : options.weights)
-      files.addWeights(weights.path);
-    if (!options.topology.empty())
-      files.addInput("the topology", options.topology);
-    if (!options.signatures.empty())
-      files.addInput("the signatures", options.signatures);
-    return check(files.addOutput("--output", options.output));
-  }
-
-  LogicalResult completeOptions() {
-    if (!options.topology.empty()) {
-      auto loaded = topology::Topology::load(options.topology);
-      if (!loaded.ok())
-        return check(loaded.status());
-      topology = *std::move(loaded);
-      if (failed(checkTopology(chooseOptions(*topology, options))))
-        return failure();
-    }
-    if (options.targets.empty())
-      options.targets = {"cpu"};
-    if (options.cpu.empty())
-      options.cpu = "native";
-    if (options.cudaArch.empty())
-      options.cudaArch = "sm_80";
-    return success();
-  }
-
-  LogicalResult createTargets() {
-    llvm::SmallDenseSet<StringRef> seen;
-    for (const std::string &name : options.targets) {
-      if (!seen.insert(name).second)
-        continue;
-      if (name == "vulkan") {
-        targets.push_back(codegen::createVulkanTarget());
-        continue;
-      }
-      if (name != "cpu" && name != "cuda") {
-        Suggestion suggestion(name);
-        for (const char *known : {"cpu", "vulkan", "cuda"})
-          suggestion.consider(known);
-        return emitError() << "unknown target '" << name
-                           << "'; expected cpu, vulkan or cuda"
-                           << suggestion.str();
-      }
-      auto target = name == "cpu" ? codegen::createCpuTarget(options.cpu)
-                                  : codegen::createCudaTarget(options.cudaArch);
-      if (!target)
-        return emitError() << toString(target.takeError());
-      targets.push_back(std::move(*target));
-    }
-    return success();
-  }
-
-  OwningOpRef<ModuleOp> import() {
-    SmallVector<Input> inputs;
-    for (const auto &[name, path] : options.inputs)
-      inputs.push_back(name.empty() ? Input{.path = path} : Input{name, path});
-    SmallVector<WeightsFile> weights;
-    for (const auto &[root, path] : options.weights)
-      weights.push_back({root, path, options.weightsPrefix});
-    return importProgram(context, inputs, weights);
-  }
-
-  LogicalResult verifyAfter(StringRef stage, ModuleOp program) {
-    if (verifying && failed(verify(program)))
-      return emitError() << "'" << stage << "' left the program invalid";
-    return success();
-  }
-
-  LogicalResult compileForTargets(ModuleOp program) {
-    std::vector<bytecode::CompiledTarget> compiled;
-    std::vector<ModuleOp> versions;
-    stage = kKernelsStage;
-    for (const auto &target : targets) {
-      OwningOpRef<ModuleOp> version = program.clone();
-      FailureOr<codegen::Executable> executable = target->compile(*version);
-      if (failed(executable) || failed(verifyAfter(kKernelsStage, *version)))
-        return failure();
-      versions.push_back(*version);
-      compiled.push_back({target->getName().str(), std::move(version),
-                          std::move(*executable)});
-    }
-    if (options.emit == kKernelsStage)
-      return emitPrograms(versions);
-
-    stage = kCommandsStage;
-    std::vector<commands::Plan> plans = commands::planFunctions(versions);
-    if (options.emit == kCommandsStage)
-      return emitText([&](raw_ostream &stream) {
-        for (const commands::Plan &plan : plans)
-          printPlan(plan, stream);
-      });
-
-    bytecode::Module module;
-    if (!options.signatures.empty()) {
-      auto file = io::MappedFile::open(options.signatures);
-      if (!file.ok())
-        return check(file.status());
-      module.signatures = io::asText((*file)->bytes());
-    }
-    buildModule(compiled, plans, module);
-    if (verifying &&
-        failed(bytecode::verifyHazards(module.metadata, program.getLoc())))
-      return failure();
-    if (topology && failed(checkTopology(checkFit(*topology, module.metadata))))
-      return failure();
-    progress.stop();
-    return check(writeModule(module, options.output));
-  }
-
-  LogicalResult emitPrograms(ArrayRef<ModuleOp> programs) {
-    return emitText([&](raw_ostream &stream) {
-      for (ModuleOp program : programs)
-        stream << program << "\n";
-    });
-  }
-
-  LogicalResult emitText(function_ref<void(raw_ostream &)> print) {
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    print(stream);
-    progress.stop();
-    return check(
-        writeFile(options.output, std::array{std::as_bytes(std::span(text))}));
-  }
-
-  CompileOptions options;
-  std::optional<topology::Topology> topology;
-  MLIRContext context;
-  DiagnosticPrinter diagnostics;
-  std::vector<std::unique_ptr<codegen::Target>> targets;
-  /// Whether to check Weir's own work at every stage.
-  bool verifying = false;
-  std::atomic<const char *> stage = kImportStage;
-  Progress progress{
-      [this] { return std::string("compiling: ") + stage.load(); }};
-};
+  return std::nullopt;
+}
 
 } // namespace
 } // namespace weir
@@ -245,9 +167,7 @@ int main(int argc, char **argv) {
   llvm::InitLLVM crashHandlers(argc, argv);
   llvm::setBugReportMsg("This is a bug in Weir. Please report it.\n");
   weir::CompileOptions options;
-  if (std::optional<int> status =
-          parseCompileOptions(argc, argv, weir::getStages(), options))
+  if (std::optional<int> status = weir::parseOptions(argc, argv, options))
     return *status;
-  return failed(weir::Compiler(std::move(options)).run()) ? EXIT_FAILURE
-                                                          : EXIT_SUCCESS;
+  return weir::compile(std::move(options)) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

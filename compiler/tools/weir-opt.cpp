@@ -17,7 +17,7 @@ class PassAdapter : public PassWrapper<PassAdapter, OperationPass<ModuleOp>> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PassAdapter)
 
-  explicit PassAdapter(const weir::PipelinePass &pass)
+  explicit PassAdapter(const weir::ProgramPass &pass)
       : run(pass.run), flag(("weir-" + pass.name).str()) {}
 
   StringRef getArgument() const override { return flag; }
@@ -46,17 +46,38 @@ LogicalResult printPlans(ModuleOp module) {
   return success();
 }
 
+LogicalResult runForTarget(const weir::TargetPass &pass, StringRef name,
+                           ModuleOp module) {
+  auto machine = weir::Machine::find(name, "x86-64-v3", "sm_80");
+  if (!machine)
+    return module.emitError(toString(machine.takeError()));
+  weir::codegen::Target target{*machine, module};
+  LogicalResult result = pass.run(target);
+  for (const weir::codegen::Kernel &kernel : target.kernels)
+    llvm::outs() << *kernel.ir << "\n";
+  target.program.release();
+  return result;
+}
+
 } // namespace
 
 int main(int argc, char **argv) {
-  weir::PipelineOptions options;
+  weir::CompileOptions options;
+  weir::Machine machine;
   llvm::cl::list<double, std::vector<double>> split(
       "split", llvm::cl::desc("Each device's share of the weights, as in 3,1"),
       llvm::cl::CommaSeparated, llvm::cl::location(options.split));
-  std::vector<weir::PipelinePass> passes = weir::getPipeline(options);
+  std::vector<weir::ProgramPass> passes =
+      weir::getProgramPasses(options, machine);
   passes.push_back({"verify-partitions", weir::stream::verifyPartitions});
   passes.push_back({"print-plans", printPlans});
-  for (const weir::PipelinePass &pass : passes)
+  // A test may write configurations by hand, and run a target's passes on them.
+  llvm::cl::opt<std::string> target("target", llvm::cl::init("cpu"));
+  for (const weir::TargetPass &pass : weir::getTargetPasses())
+    passes.push_back({pass.name, [pass, &target](ModuleOp module) {
+                        return runForTarget(pass, target, module);
+                      }});
+  for (const weir::ProgramPass &pass : passes)
     registerPass([pass] { return std::make_unique<PassAdapter>(pass); });
 
   DialectRegistry registry;

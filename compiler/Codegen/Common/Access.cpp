@@ -7,8 +7,8 @@ namespace weir::codegen {
 std::optional<Access> traceAccess(Value value, Point point, GetStart getStart) {
   bool isConverted = false;
   while (Operation *op = value.getDefiningOp()) {
-    if (fusion::isView(op))
-      point = fusion::getOperandPoint(op, point);
+    if (isView(op))
+      point = getOperandPoint(op, point);
     else if (auto slice = dyn_cast<stablehlo::DynamicSliceOp>(op))
       point = shiftPoint(point, slice.getStartIndices(), shapeOf(slice),
                          shapeOf(slice.getOperand()), getStart);
@@ -31,47 +31,6 @@ Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
     if (sizes[dim] < whole[dim])
       point[dim] = point[dim] + getStart(start, whole[dim] - sizes[dim] + 1);
   return point;
-}
-
-DotOperand::DotOperand(stablehlo::DotGeneralOp op, unsigned number)
-    : value(op.getOperand(number)) {
-  stablehlo::DotDimensionNumbersAttr dims = op.getDotDimensionNumbers();
-  batchDims = number == 0 ? dims.getLhsBatchingDimensions()
-                          : dims.getRhsBatchingDimensions();
-  depthDims = number == 0 ? dims.getLhsContractingDimensions()
-                          : dims.getRhsContractingDimensions();
-  freeDims = getOtherDims(typeOf(value).getRank(), batchDims, depthDims);
-}
-
-Point DotOperand::getPoint(const Index &batch, const Index &step,
-                           const Index &free) const {
-  Point point(typeOf(value).getRank());
-  place(point, batchDims, delinearize(batch, getShape(batchDims)));
-  place(point, depthDims, delinearize(step, getShape(depthDims)));
-  place(point, freeDims, delinearize(free, getShape(freeDims)));
-  return point;
-}
-
-Point getInputPoint(stablehlo::ConvolutionOp op, ArrayRef<Index> result,
-                    ArrayRef<Index> kernel) {
-  stablehlo::ConvDimensionNumbersAttr dims = op.getDimensionNumbers();
-  ArrayRef<int64_t> kernelShape = shapeOf(op.getRhs());
-  int64_t inDim = dims.getKernelInputFeatureDimension();
-  int64_t outDim = dims.getKernelOutputFeatureDimension();
-  Index group =
-      kernel[outDim] / (kernelShape[outDim] / op.getFeatureGroupCount());
-  SmallVector<int64_t> strides = op.getStrides(), low = op.getLowPadding(),
-                       dilations = op.getDilations();
-
-  Point input(result.size());
-  input[dims.getInputBatchDimension()] = result[dims.getOutputBatchDimension()];
-  input[dims.getInputFeatureDimension()] =
-      group * kernelShape[inDim] + kernel[inDim];
-  for (auto [i, in, out, tap] : llvm::enumerate(
-           dims.getInputSpatialDimensions(), dims.getOutputSpatialDimensions(),
-           dims.getKernelSpatialDimensions()))
-    input[in] = result[out] * strides[i] + kernel[tap] * dilations[i] - low[i];
-  return input;
 }
 
 Indexing::Indexing(stablehlo::GatherOp op)

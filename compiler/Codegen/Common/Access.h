@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "compiler/Fusion/OpKinds.h"
+#include "compiler/Analysis/Contraction.h"
 
 namespace weir::codegen {
 
@@ -25,27 +25,6 @@ std::optional<Access> traceAccess(Value value, Point point, IndexPool &pool);
 /// Where a dynamic slice, or update, of `sizes` has `point` in `whole`.
 Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
                  ArrayRef<int64_t> whole, GetStart getStart);
-
-/// One operand of a dot, as a batch of matrices.
-struct DotOperand {
-  DotOperand(stablehlo::DotGeneralOp op, unsigned number);
-
-  SmallVector<int64_t, 4> getShape(ArrayRef<int64_t> dims) const {
-    return pick(shapeOf(value), dims);
-  }
-  /// `free` is a row of the left operand, or a column of the right one.
-  Point getPoint(const Index &batch, const Index &step,
-                 const Index &free) const;
-
-  Value value;
-  ArrayRef<int64_t> batchDims, depthDims;
-  SmallVector<int64_t> freeDims;
-};
-
-/// The point of a convolution's input, or of its padding, that is multiplied by
-/// the kernel's element at `kernel` for the result's at `result`.
-Point getInputPoint(stablehlo::ConvolutionOp op, ArrayRef<Index> result,
-                    ArrayRef<Index> kernel);
 
 /// The dimension numbers that a gather and a scatter have in common. The
 /// `packed` tensor is the gather's result or the scatter's updates.

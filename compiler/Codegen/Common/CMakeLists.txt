@@ -1,1 +1,1 @@
-weir_stage(weir_codegen_common DEPENDS weir_fusion)
+weir_stage(weir_codegen_common DEPENDS weir_cost)

@@ -2,8 +2,7 @@
 
 #pragma once
 
-#include "compiler/Fusion/FusionOps.h"
-#include "mlir/IR/BuiltinOps.h"
+#include "compiler/Codegen/Target.h"
 #include "mlir/IR/Threading.h"
 
 #include <string>
@@ -20,6 +19,11 @@ struct EqualDispatches {
 
 /// All of the dispatches in `module`, in the order of each group's first.
 std::vector<EqualDispatches> groupEqualDispatches(ModuleOp module);
+
+/// Adds a named kernel to `target` for each group of equal dispatches, and has
+/// `emit` fill them in, on all cores.
+void emitEachKernel(Target &target,
+                    function_ref<void(fusion::DispatchOp, Kernel &)> emit);
 
 /// What `compile` gives for each index below `count`, on all cores.
 template <typename T>

@@ -6,8 +6,8 @@
 
 #include "compiler/Codegen/Common/Conversions.h"
 #include "compiler/Codegen/Common/Math.h"
-#include "compiler/Import/ChloOps.h"
-#include "compiler/Import/StablehloOps.h"
+#include "compiler/Dialects/Chlo/ChloOps.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
 

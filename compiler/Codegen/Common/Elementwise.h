@@ -8,7 +8,7 @@
 
 #pragma once
 
-#include "compiler/Import/WeirOps.h"
+#include "compiler/Dialects/Weir/WeirOps.h"
 #include "mlir/IR/Builders.h"
 
 namespace weir::codegen {

@@ -86,7 +86,7 @@ Values Evaluator::combine(Region &body, ValueRange left, ValueRange right) {
 }
 
 Values Evaluator::combineLanes(Region &body, Values values) {
-  bool commutes = bool(fusion::getIdentity(body));
+  bool commutes = bool(getIdentity(body));
   for (int64_t half = getLanes(values.front()) / 2; half > 0; half /= 2) {
     auto take = [&](int64_t side) {
       return llvm::map_to_vector<2>(values, [&](Value value) {
@@ -112,7 +112,7 @@ Values Evaluator::reduceAcrossLanes(ReduceOp op, const Point &source,
   int64_t length = product(inner), rest = length % lanes;
 
   Values inits = getEach(op.getInitValues(), {}, 1);
-  bool commutes = bool(fusion::getIdentity(body));
+  bool commutes = bool(getIdentity(body));
   auto addChunk = [&](Point reduced, const Index &first, int64_t count,
                       ValueRange partials) {
     reduced.append(delinearize(first + b.lane(count), inner));

@@ -59,7 +59,7 @@ void Evaluator::define(Value value,
 Value Evaluator::get(Value value, ArrayRef<Index> point) {
   if (auto source = sources.find(value); source != sources.end())
     return source->second(point);
-  if (fusion::countElements(value) == 0)
+  if (countElements(value) == 0)
     return b.zero(getComputeType(elementOf(value)));
   if (auto input = dyn_cast<BlockArgument>(value)) {
     unsigned index = input.getArgNumber();
@@ -104,8 +104,7 @@ Value Evaluator::getOr(Value value, ArrayRef<Index> point, Value filler) {
 
 Index Evaluator::getIndex(Value value, ArrayRef<Index> point, int64_t count) {
   bool isUnsigned = elementOf(value).isUnsignedInteger();
-  if (auto start =
-          dyn_cast_or_null<IntegerAttr>(fusion::getSplatElement(value)))
+  if (auto start = dyn_cast_or_null<IntegerAttr>(getSplatElement(value)))
     return !isUnsigned && start.getValue().isNegative()
                ? 0
                : static_cast<int64_t>(
@@ -147,16 +146,16 @@ std::optional<std::pair<Buffer, Index>> Evaluator::locate(Value value,
 }
 
 Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
-  if (fusion::isView(op))
-    return {get(op->getOperand(0),
-                b.limitOvershoot(fusion::getOperandPoint(op, point),
-                                 shapeOf(op->getOperand(0))))};
-  if (fusion::isElementwise(op))
+  if (isView(op))
+    return {
+        get(op->getOperand(0), b.limitOvershoot(getOperandPoint(op, point),
+                                                shapeOf(op->getOperand(0))))};
+  if (isElementwise(op))
     return {emitElementwise(
         b, op, b.splatAlike(getEach(op->getOperands(), point, 1)))};
   return TypeSwitch<Operation *, Values>(op)
       .Case([&](ConstantOp op) -> Values {
-        return {emitConstant(b, fusion::getSplatElement(op))};
+        return {emitConstant(b, getSplatElement(op))};
       })
       .Case([&](IotaOp op) -> Values {
         Value index = b.materialize(point[op.getIotaDimension()]);
@@ -255,7 +254,7 @@ Values Evaluator::apply(Region &body, ValueRange arguments) {
   for (Operation &op : body.front().without_terminator())
     elements.map(op.getResult(0),
                  isa<ConstantOp>(op)
-                     ? emitConstant(b, fusion::getSplatElement(op.getResult(0)))
+                     ? emitConstant(b, getSplatElement(op.getResult(0)))
                      : emitElementwise(b, &op, b.splatAlike(getOperands(op))));
   int64_t lanes = getLanes(b.splatAlike(arguments).front());
   return llvm::map_to_vector<2>(
@@ -291,7 +290,7 @@ void Evaluator::storeUpdate(DynamicUpdateSliceOp op, const Point &point) {
 void Evaluator::storeResults(ArrayRef<Index> point, ArrayRef<int64_t> shape) {
   SmallVector<std::tuple<unsigned, Point, Value>, 2> stores;
   for (auto [index, output] : llvm::enumerate(getOutputs())) {
-    if (fusion::countElements(output) != product(shape))
+    if (countElements(output) != product(shape))
       continue;
     Point own = reshapePoint(point, shape, shapeOf(output));
     stores.emplace_back(index, own, get(skipRounding(output), own));

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "compiler/Import/WeirOps.h"
+#include "compiler/Dialects/Weir/WeirOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/TypeUtilities.h"
 

@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "compiler/Fusion/Index.h"
+#include "compiler/Analysis/Index.h"
 #include "mlir/IR/Builders.h"
 
 namespace weir::codegen {

@@ -34,16 +34,16 @@ public:
       return true;
     Operation *op = value.getDefiningOp();
     Point source = point;
-    if (fusion::isView(op)) {
-      source = fusion::getOperandPoint(op, point);
+    if (isView(op)) {
+      source = getOperandPoint(op, point);
     } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
-      if (fusion::getRowSize(reduce) != keys ||
+      if (getRowSize(reduce) != keys ||
           llvm::any_of(reduce.getInitValues(),
                        [&](Value init) { return dependent.contains(init); }))
         return false;
       source = delinearize(linearize(point, shapeOf(value)) * keys + key,
                            shapeOf(op->getOperand(0)));
-    } else if (!fusion::isElementwise(op)) {
+    } else if (!isElementwise(op)) {
       return false;
     }
     return llvm::all_of(op->getOperands(),
@@ -147,13 +147,12 @@ bool Attention::analyze() {
   points = std::move(trace.points);
   // No score may be computed twice, nor used by anything else.
   if (points.size() != dependent.size() || keys < lanes ||
-      batches * rows * keys != fusion::countElements(first) ||
-      columns > kWidestHead ||
+      batches * rows * keys != countElements(first) || columns > kWidestHead ||
       getSumType(first.getType().getElementType()) != sumType)
     return false;
   for (auto &[value, point] : points) {
     Index position = linearize(point, shapeOf(value));
-    bool isWhole = fusion::countElements(value) == fusion::countElements(first);
+    bool isWhole = countElements(value) == countElements(first);
     if (isWhole ? position % keys != key : position.getStride(key) != 0)
       return false;
   }
@@ -228,7 +227,7 @@ std::unique_ptr<Contraction> matchAttention(fusion::DispatchOp dispatch,
     if (&op == dots[1] || llvm::none_of(op.getOperands(), [&](Value value) {
           return dependent.contains(value);
         })) {
-      if (&op != dots[0] && &op != dots[1] && fusion::isDominant(&op))
+      if (&op != dots[0] && &op != dots[1] && isDominant(&op))
         return nullptr;
       continue;
     }

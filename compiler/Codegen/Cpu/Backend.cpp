@@ -20,7 +20,7 @@ FailureOr<std::string> compileToObject(ModuleOp module,
     function.addFnAttr("prefer-vector-width",
                        std::to_string(8 * machine.vectorBytes));
   };
-  return compileWithLlvm(module, *machine.createTargetMachine(),
+  return compileWithLlvm(module, *machine.createLlvmCpu(),
                          llvm::CodeGenFileType::ObjectFile, tune);
 }
 

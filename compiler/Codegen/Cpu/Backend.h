@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compiler/Codegen/Common/Llvm.h"
-#include "compiler/Codegen/Cpu/Machine.h"
+#include "compiler/Cost/Machine.h"
 
 namespace weir::codegen::cpu {
 

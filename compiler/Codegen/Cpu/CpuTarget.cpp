@@ -7,8 +7,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "llvm/Support/FormatVariadic.h"
 
-namespace weir::codegen {
-namespace cpu {
+namespace weir::codegen::cpu {
 namespace {
 
 using fusion::DispatchOp;
@@ -20,7 +19,7 @@ int64_t getWindow(RankedTensorType type) {
 
 void emitLoops(Evaluator &evaluator, Grid &grid, const Machine &machine) {
   DispatchOp dispatch = evaluator.getDispatch();
-  Operation *op = getDominantOp(dispatch);
+  Operation *op = dispatch.getDominantOp();
   auto reduce = dyn_cast_or_null<stablehlo::ReduceOp>(op);
   auto convolution = dyn_cast_or_null<stablehlo::ConvolutionOp>(op);
   auto filters =
@@ -34,7 +33,7 @@ void emitLoops(Evaluator &evaluator, Grid &grid, const Machine &machine) {
     emitWinograd(evaluator, grid, convolution, machine, window);
   else if (auto product = matchContraction(dispatch, machine))
     emitProduct(evaluator, grid, *product);
-  else if (reduce && fusion::getRowSize(reduce) != 0)
+  else if (reduce && getRowSize(reduce) != 0)
     emitRows(evaluator, grid, reduce);
   else if (auto update = dyn_cast_or_null<stablehlo::DynamicUpdateSliceOp>(op))
     emitUpdate(evaluator, grid, update);
@@ -78,36 +77,36 @@ OwningOpRef<ModuleOp> emitKernel(DispatchOp dispatch, Kernel &kernel,
   return module;
 }
 
-class CpuTarget : public Target {
-public:
-  explicit CpuTarget(Machine machine) : machine(std::move(machine)) {}
-  StringRef getName() const override { return "cpu"; }
-  FailureOr<Executable> compile(ModuleOp module) override;
+} // namespace
 
-private:
-  Machine machine;
-};
+LogicalResult fuseAttention(Target &target) {
+  fuseAttention(*target.program, target.machine);
+  return success();
+}
 
-FailureOr<Executable> CpuTarget::compile(ModuleOp module) {
-  loadKernelDialects(*module.getContext());
-  fuseAttention(module, machine);
-  packWeights(module, machine);
+LogicalResult configure(Target &target) { return success(); }
 
-  Executable executable;
-  executable.requirements = {machine.architecture};
-  llvm::append_range(executable.requirements, machine.features);
-  SmallVector<DispatchOp> distinct;
-  for (const EqualDispatches &group : groupEqualDispatches(module)) {
-    for (DispatchOp dispatch : group.dispatches)
-      executable.kernelOf[dispatch] = distinct.size();
-    executable.kernels.push_back({group.name});
-    distinct.push_back(group.dispatches.front());
-  }
+LogicalResult assignLayouts(Target &target) {
+  packWeights(*target.program, target.machine);
+  return success();
+}
 
+LogicalResult emitKernels(Target &target) {
+  emitEachKernel(target, [&](DispatchOp dispatch, Kernel &kernel) {
+    kernel.ir = emitKernel(dispatch, kernel, target.machine);
+  });
+  return success();
+}
+
+LogicalResult lowerKernels(Target &target) {
+  ModuleOp module = *target.program;
+  const Machine &machine = target.machine;
+  target.requirements = {machine.architecture};
+  llvm::append_range(target.requirements, machine.features);
   auto objects =
-      compileEach<std::string>(module, distinct.size(), [&](size_t i) {
-        return compileToObject(
-            *emitKernel(distinct[i], executable.kernels[i], machine), machine);
+      compileEach<std::string>(module, target.kernels.size(), [&](size_t i) {
+        return compileToObject(*std::exchange(target.kernels[i].ir, {}),
+                               machine);
       });
   if (failed(objects))
     return failure();
@@ -119,18 +118,8 @@ FailureOr<Executable> CpuTarget::compile(ModuleOp module) {
   if (!image)
     return emitError(module.getLoc(), "cannot link the CPU kernels: ")
            << llvm::toString(image.takeError());
-  executable.image = std::move(*image);
-  return executable;
+  target.image = std::move(*image);
+  return success();
 }
 
-} // namespace
-} // namespace cpu
-
-llvm::Expected<std::unique_ptr<Target>> createCpuTarget(StringRef cpu) {
-  llvm::Expected<cpu::Machine> machine = cpu::Machine::find(cpu);
-  if (!machine)
-    return machine.takeError();
-  return std::make_unique<cpu::CpuTarget>(std::move(*machine));
-}
-
-} // namespace weir::codegen
+} // namespace weir::codegen::cpu

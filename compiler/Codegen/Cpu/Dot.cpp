@@ -15,7 +15,7 @@ Dot::Dot(stablehlo::DotGeneralOp op, const Machine &machine, bool isSwapped)
       rightSide(op, isSwapped ? 0 : 1), isSwapped(isSwapped) {
   right = rightSide.value;
   batches = product(leftSide.getShape(leftSide.batchDims));
-  depthShape = leftSide.getShape(leftSide.depthDims);
+  depthShape = leftSide.getShape(leftSide.kDims);
   rows = product(leftSide.getShape(leftSide.freeDims));
   columns = product(rightSide.getShape(rightSide.freeDims));
   chooseTile(kMostTileRows);

@@ -16,7 +16,7 @@ constexpr size_t kLongestChain = 6;
 
 bool isProduct(Operation *op) {
   return isa_and_nonnull<stablehlo::DotGeneralOp>(
-      getDominantOp(cast<DispatchOp>(op)));
+      cast<DispatchOp>(op).getDominantOp());
 }
 
 /// `first` and the dispatches through which all of its results flow into one
@@ -50,15 +50,13 @@ DispatchOp merge(ArrayRef<Operation *> chain) {
         inputs.insert(operand);
   Operation *last = chain.back();
   ImplicitLocOpBuilder b(last->getLoc(), last);
-  auto merged =
-      DispatchOp::create(b, last->getResultTypes(), inputs.getArrayRef(),
-                         ArrayRef<int64_t>(), ArrayRef<int64_t>());
+  auto merged = DispatchOp::create(
+      b, fusion::Kind::Attention, last->getResultTypes(), inputs.getArrayRef());
   merged->setDiscardableAttrs(last->getDiscardableAttrDictionary());
 
-  Block *body = b.createBlock(&merged.getBody());
+  b.setInsertionPointToEnd(&merged.getBody().front());
   IRMapping mapping;
-  for (Value input : inputs)
-    mapping.map(input, body->addArgument(input.getType(), b.getLoc()));
+  mapping.map(inputs, merged.getBody().getArguments());
   auto forward = [&](ValueRange from, ValueRange to) {
     for (auto [value, alias] : llvm::zip_equal(from, to))
       mapping.map(alias, mapping.lookup(value));

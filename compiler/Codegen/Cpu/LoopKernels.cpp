@@ -19,9 +19,8 @@ bool isUsedInOrder(Value value, DenseSet<Value> &seen) {
   return !seen.insert(value).second ||
          llvm::all_of(value.getUsers(), [&](Operation *user) {
            return isa<fusion::YieldOp>(user) ||
-                  ((fusion::isElementwise(user) || isa<ReshapeOp>(user)) &&
-                   fusion::countElements(user->getResult(0)) ==
-                       fusion::countElements(value) &&
+                  ((isElementwise(user) || isa<ReshapeOp>(user)) &&
+                   countElements(user->getResult(0)) == countElements(value) &&
                    isUsedInOrder(user->getResult(0), seen));
          });
 }
@@ -92,7 +91,7 @@ void emitTurned(Evaluator &evaluator, Grid &grid, TransposeOp op) {
 } // namespace
 
 void emitLoop(Evaluator &evaluator, Grid &grid) {
-  Operation *dominant = fusion::getDominantOp(evaluator.getDispatch());
+  Operation *dominant = evaluator.getDispatch().getDominantOp();
   if (TransposeOp turned = dominant ? nullptr : findTurned(evaluator))
     return emitTurned(evaluator, grid, turned);
   // A reduction or a window is simplest to index in its own shape.

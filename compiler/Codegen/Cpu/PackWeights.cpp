@@ -51,7 +51,7 @@ Proposal proposePanels(const Product &product) {
 
 Proposal proposeLayout(DispatchOp dispatch, const Machine &machine) {
   auto convolution =
-      dyn_cast_or_null<stablehlo::ConvolutionOp>(getDominantOp(dispatch));
+      dyn_cast_or_null<stablehlo::ConvolutionOp>(dispatch.getDominantOp());
   auto filters =
       convolution ? dyn_cast<BlockArgument>(convolution.getRhs()) : nullptr;
   std::unique_ptr<Contraction> product = matchContraction(dispatch, machine);
@@ -89,11 +89,10 @@ Type repack(fusion::GlobalOp global, LayoutAttr layout) {
   Type type = typeOf(plain).cloneWithEncoding(layout);
   Operation *yield = global.getBody().front().getTerminator();
   ImplicitLocOpBuilder b(global.getLoc(), yield);
-  auto copy = DispatchOp::create(b, type, plain, ArrayRef<int64_t>(),
-                                 ArrayRef<int64_t>());
+  auto copy = DispatchOp::create(b, fusion::Kind::Repack, type, plain);
   yield->setOperand(0, copy.getResult(0));
-  Block *body = b.createBlock(&copy.getBody(), {}, plain.getType(), b.getLoc());
-  fusion::YieldOp::create(b, body->getArguments());
+  b.setInsertionPointToEnd(&copy.getBody().front());
+  fusion::YieldOp::create(b, copy.getBody().getArguments());
   return type;
 }
 

@@ -33,7 +33,7 @@ std::unique_ptr<Contraction> matchContraction(fusion::DispatchOp dispatch,
                                               const Machine &machine) {
   if (auto attention = matchAttention(dispatch, machine))
     return attention;
-  Operation *op = getDominantOp(dispatch);
+  Operation *op = dispatch.getDominantOp();
   if (auto convolution = dyn_cast_or_null<stablehlo::ConvolutionOp>(op))
     return matchConvolution(convolution, machine);
   auto dot = dyn_cast_or_null<stablehlo::DotGeneralOp>(op);

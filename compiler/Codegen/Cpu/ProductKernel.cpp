@@ -18,7 +18,7 @@ constexpr int64_t kEnoughWorkgroups = 16, kLeastProducts = 1 << 17;
 void collectInputs(Value value, llvm::SetVector<Value> &seen) {
   Operation *op = value.getDefiningOp();
   if (seen.insert(value) && op &&
-      (fusion::isElementwise(op) || isa<stablehlo::ReshapeOp>(op)))
+      (isElementwise(op) || isa<stablehlo::ReshapeOp>(op)))
     for (Value operand : op->getOperands())
       collectInputs(operand, seen);
 }

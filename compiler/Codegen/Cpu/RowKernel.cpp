@@ -19,7 +19,7 @@ constexpr int64_t kGroupRows = 16, kGroupElements = 2048;
 DenseSet<Value> findKeptValues(const RowProgram &program) {
   DenseSet<Value> kept;
   auto reduce = llvm::find_if(program.ops, llvm::IsaPred<ReduceOp>);
-  int64_t elements = fusion::countElements((*reduce)->getOperand(0));
+  int64_t elements = countElements((*reduce)->getOperand(0));
   int64_t rowSize = product(program.rowShape);
   if (rowSize == 1 || rowSize > kLongestKeptRow)
     return kept;
@@ -28,7 +28,7 @@ DenseSet<Value> findKeptValues(const RowProgram &program) {
   DenseMap<Value, const void *> passOf;
   auto need = [&](ValueRange values, const void *pass) {
     for (Value value : values)
-      if (fusion::countElements(value) == elements &&
+      if (countElements(value) == elements &&
           passOf.try_emplace(value, pass).first->second != pass)
         passOf[value] = nullptr;
   };
@@ -38,8 +38,8 @@ DenseSet<Value> findKeptValues(const RowProgram &program) {
     if (isa<ReduceOp>(op)) {
       need(op->getOperands(), op);
     } else if (found != passOf.end() &&
-               (fusion::isElementwise(op) || isa<ReshapeOp>(op))) {
-      bool keeps = !found->second && fusion::isTranscendental(op);
+               (isElementwise(op) || isa<ReshapeOp>(op))) {
+      bool keeps = !found->second && isTranscendental(op);
       if (keeps)
         kept.insert(op->getResult(0));
       need(op->getOperands(), keeps ? op : found->second);

@@ -61,6 +61,6 @@ public:
 /// with `kernelOf`. A dispatch that takes several launches is made into several
 /// dispatches. Every buffer must be aligned to 16 bytes; a view need not be.
 std::vector<KernelCode> emitKernels(ModuleOp module, const Backend &backend,
-                                    Executable &executable);
+                                    Target &executable);
 
 } // namespace weir::codegen::gpu

@@ -1,1 +1,1 @@
-weir_stage(weir_codegen_gpu DEPENDS weir_codegen_common weir_stream)
+weir_stage(weir_codegen_gpu DEPENDS weir_codegen_common)

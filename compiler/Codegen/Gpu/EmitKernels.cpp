@@ -2,7 +2,7 @@
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Gpu/Kernels.h"
-#include "compiler/Stream/StreamOps.h"
+#include "compiler/Dialects/Stream/StreamOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -45,7 +45,7 @@ void markAlignments(DispatchOp dispatch) {
 
 void emitSingle(Launch launch, Operation *op) {
   auto reduce = dyn_cast_or_null<stablehlo::ReduceOp>(op);
-  if (reduce && fusion::getRowSize(reduce) != 0)
+  if (reduce && getRowSize(reduce) != 0)
     emitRows(launch, reduce);
   else if (reduce)
     emitColumns(launch, reduce);
@@ -56,7 +56,7 @@ void emitSingle(Launch launch, Operation *op) {
 }
 
 void emitLaunches(Launches &launches, const Backend &backend) {
-  Operation *op = getDominantOp(launches.getDispatch());
+  Operation *op = launches.getDispatch().getDominantOp();
   if (std::optional<Product> product = Product::match(op))
     emitProduct(launches, *product, backend);
   else if (auto scatter = dyn_cast_or_null<stablehlo::ScatterOp>(op))
@@ -71,8 +71,11 @@ void emitLaunches(Launches &launches, const Backend &backend) {
 
 } // namespace
 
+LogicalResult configure(Target &target) { return success(); }
+LogicalResult splitLaunches(Target &target) { return success(); }
+
 std::vector<KernelCode> emitKernels(ModuleOp module, const Backend &backend,
-                                    Executable &executable) {
+                                    Target &executable) {
   module.getContext()
       ->loadDialect<arith::ArithDialect, mlir::gpu::GPUDialect,
                     LLVM::LLVMDialect, math::MathDialect, scf::SCFDialect,

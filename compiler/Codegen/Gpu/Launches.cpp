@@ -2,7 +2,7 @@
 
 #include "compiler/Codegen/Gpu/Launches.h"
 
-#include "compiler/Fusion/Devices.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Matchers.h"
@@ -21,7 +21,7 @@ constexpr uint64_t kMostMathTrips = 64;
 
 Type chooseOffsetType(DispatchOp dispatch) {
   auto isLarge = [](Value value) {
-    return fusion::countElements(value) > kMostNarrowElements;
+    return countElements(value) > kMostNarrowElements;
   };
   WalkResult search = dispatch.walk([&](Operation *op) {
     return llvm::any_of(op->getOperands(), isLarge) ? WalkResult::interrupt()
@@ -142,12 +142,11 @@ SmallVector<DispatchOp> Launches::expand(DispatchOp equal) const {
     auto types = llvm::map_to_vector(
         entry.writes, [&](Scratch id) -> Type { return scratchTypes[id]; });
     b.setInsertionPoint(equal);
-    auto launch = DispatchOp::create(b, types, equal.getInputs(),
-                                     ArrayRef<int64_t>(), ArrayRef<int64_t>());
+    auto launch =
+        DispatchOp::create(b, fusion::Kind::Loop, types, equal.getInputs());
     if (equal->hasAttr(kDeviceAttr))
       setDevice(launch, getDevice(equal.getOperation()));
-    b.createBlock(&launch.getBody(), {}, equal.getBody().getArgumentTypes(),
-                  SmallVector<Location>(equal.getNumOperands(), b.getLoc()));
+    b.setInsertionPointToEnd(&launch.getBody().front());
     auto zeros = llvm::map_to_vector(types, [&](Type type) -> Value {
       return stablehlo::ConstantOp::create(
           b, cast<DenseElementsAttr>(b.getZeroAttr(type)));

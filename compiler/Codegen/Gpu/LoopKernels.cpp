@@ -13,10 +13,10 @@ constexpr int64_t kSectorElements = 8;
 std::optional<int64_t> findTransposedDim(Block &body, ArrayRef<int64_t> shape) {
   IndexPool pool;
   for (auto transpose : body.getOps<stablehlo::TransposeOp>()) {
-    if (fusion::countElements(transpose) != product(shape))
+    if (countElements(transpose) != product(shape))
       continue;
     Point point = pool.getPoint(shape);
-    Point source = fusion::getOperandPoint(
+    Point source = getOperandPoint(
         transpose, reshapePoint(point, shape, shapeOf(transpose)));
     Index offset = linearize(source, shapeOf(transpose.getOperand()));
     for (int64_t dim = 0; dim + 1 < std::ssize(shape); ++dim)
@@ -63,7 +63,7 @@ void sweep(Launch launch, ArrayRef<int64_t> shape,
 void emitLoop(Launch launch) {
   Evaluator &evaluator = launch.evaluator;
   // A window is simplest to index in its own shape.
-  Operation *dominant = fusion::getDominantOp(evaluator.getDispatch());
+  Operation *dominant = evaluator.getDispatch().getDominantOp();
   ArrayRef<int64_t> shape =
       shapeOf(dominant ? dominant->getResult(0) : evaluator.getOutputs()[0]);
   sweep(launch, shape,

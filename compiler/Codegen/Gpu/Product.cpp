@@ -37,7 +37,7 @@ void Product::describe(DotGeneralOp op) {
   left = getSide(first);
   right = getSide(second);
   batches = product(first.getShape(first.batchDims));
-  depth = product(first.getShape(first.depthDims));
+  depth = product(first.getShape(first.kDims));
   locateResult = [=](const Index &batch, const Index &row,
                      const Index &column) {
     Point point = delinearize(batch, first.getShape(first.batchDims));
@@ -179,7 +179,7 @@ void Product::finish(GpuBuilder &b, Evaluator &evaluator, const Index &batch,
     if (slices == 1)
       return finishAt(b, evaluator, point, some);
     b.store(partials,
-            batch % slices * fusion::countElements(result) +
+            batch % slices * countElements(result) +
                 linearize(point, shapeOf(result)),
             some);
   };

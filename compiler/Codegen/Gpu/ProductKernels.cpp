@@ -293,7 +293,7 @@ void emitTiled(Launch launch, const Product &p, const Tile &tile) {
 
 void addSlices(Launch launch, const Product &p) {
   GpuBuilder &b = launch.b;
-  int64_t elements = fusion::countElements(p.result);
+  int64_t elements = countElements(p.result);
   int64_t lanes = elements < kEnoughThreads ? 1 : getDividingLanes(elements);
   Team team(b, elements / lanes, p.slices, Team::Neighbours::Items);
   Index position = team.getItem() * lanes + b.lane(lanes);
@@ -337,8 +337,8 @@ void emitProduct(Launches &launches, Product p, const Backend &backend) {
   };
   if (p.slices == 1)
     return launches.add(multiply);
-  Scratch partials = launches.addScratch(
-      getComputeType(p.sumType), p.slices * fusion::countElements(p.result));
+  Scratch partials = launches.addScratch(getComputeType(p.sumType),
+                                         p.slices * countElements(p.result));
   launches.add({}, partials, multiply);
   launches.add(partials, {}, [&](Launch launch) { addSlices(launch, p); });
 }

@@ -42,7 +42,7 @@ void reduce(Launch launch, Team &team, ReduceOp op, const Point &point,
   // in order. Every member starts from the initial values.
   Values inits =
       evaluator.getEach(op.getInitValues(), {}, weir::getLanes(point));
-  bool inOrder = !fusion::getIdentity(op.getBody());
+  bool inOrder = !getIdentity(op.getBody());
   Values totals = team.combine(team.fold(inits, addStep, inOrder), combine);
   // Fusion lets no consumer use any other element of a result.
   for (auto [result, total] : llvm::zip_equal(op.getResults(), totals))

@@ -21,7 +21,7 @@ constexpr int64_t kShortestChunk = 256;
 bool isAssociative(Region &body) {
   Block &block = body.front();
   size_t count = block.getNumArguments() / 2;
-  return fusion::getIdentity(body) ||
+  return getIdentity(body) ||
          llvm::equal(block.back().getOperands(),
                      block.getArguments().drop_front(count));
 }

@@ -9,33 +9,17 @@ namespace weir::codegen {
 namespace ptx {
 namespace {
 
-/// Each architecture, with the first version of PTX that has both it and all
-/// the instructions that its kernels use.
-constexpr auto kIsas = std::to_array<Isa>({{75, 65},
-                                           {80, 70},
-                                           {86, 71},
-                                           {87, 74},
-                                           {89, 78},
-                                           {90, 78},
-                                           {100, 86},
-                                           {103, 88},
-                                           {110, 90},
-                                           {120, 87},
-                                           {121, 88}});
-
 /// A kernel's parameters may take 4 KiB, or from PTX 8.1 on nearly 32 KiB.
 constexpr unsigned kMostOldBindings = 512, kMostBindings = 4095;
 constexpr int kManyBindingsVersion = 81;
 
-class CudaTarget : public Target, gpu::Backend {
+class CudaTarget : public gpu::Backend {
 public:
   explicit CudaTarget(Isa isa) : least(isa) {}
 
-  StringRef getName() const override { return "cuda"; }
-
-  FailureOr<Executable> compile(ModuleOp module) override {
+  LogicalResult compile(Target &executable) {
+    ModuleOp module = *executable.program;
     loadKernelDialects(*module.getContext());
-    Executable executable;
     std::vector<gpu::KernelCode> kernels =
         gpu::emitKernels(module, *this, executable);
     for (auto [entry, code] : llvm::zip_equal(executable.kernels, kernels))
@@ -51,7 +35,7 @@ public:
       return failure();
     executable.image = getHeader(*isa) + llvm::join(*texts, "");
     executable.requirements = {"sm_" + std::to_string(isa->architecture)};
-    return executable;
+    return success();
   }
 
 private:
@@ -80,18 +64,14 @@ private:
 };
 
 } // namespace
-} // namespace ptx
 
-llvm::Expected<std::unique_ptr<Target>> createCudaTarget(StringRef arch) {
-  SmallVector<std::string> names;
-  for (ptx::Isa isa : ptx::kIsas) {
-    names.push_back("sm_" + std::to_string(isa.architecture));
-    if (names.back() == arch)
-      return std::make_unique<ptx::CudaTarget>(isa);
-  }
-  return llvm::createStringError(
-      "unknown CUDA architecture '" + arch + "'; expected one of " +
-      llvm::join(names, ", ") + ". Each also serves all later GPUs");
+LogicalResult emitKernels(Target &target) { return success(); }
+
+LogicalResult lowerKernels(Target &target) {
+  return CudaTarget(
+             {target.machine.computeCapability, target.machine.ptxVersion})
+      .compile(target);
 }
 
+} // namespace ptx
 } // namespace weir::codegen

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "compiler/Codegen/Spirv/Writer.h"
-#include "compiler/Import/WeirOps.h"
+#include "compiler/Dialects/Weir/WeirOps.h"
 
 namespace weir::codegen::spirv {
 

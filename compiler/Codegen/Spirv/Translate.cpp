@@ -3,9 +3,9 @@
 // put together only to be loaded or stored. A pointer into a buffer is its
 // 64-bit device address.
 
+#include "compiler/Analysis/Index.h"
 #include "compiler/Codegen/Spirv/Scalars.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
-#include "compiler/Fusion/Index.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"

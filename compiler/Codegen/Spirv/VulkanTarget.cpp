@@ -2,11 +2,10 @@
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
-#include "compiler/Fusion/BufferLimit.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "runtime/schema/VulkanKernel.h"
 
-namespace weir::codegen {
-namespace spirv {
+namespace weir::codegen::spirv {
 namespace {
 
 template <typename T>
@@ -51,34 +50,26 @@ std::vector<std::string> listRequirements(ArrayRef<gpu::KernelCode> kernels,
   return requirements;
 }
 
-class VulkanTarget : public Target {
-public:
-  StringRef getName() const override { return "vulkan"; }
-
-  FailureOr<Executable> compile(ModuleOp module) override {
-    module->setAttr(kLimitsBuffersAttr, UnitAttr::get(module.getContext()));
-    Executable executable;
-    std::vector<gpu::KernelCode> kernels =
-        gpu::emitKernels(module, gpu::Backend(), executable);
-    auto shaders = compileEach<Shader>(module, kernels.size(), [&](size_t i) {
-      flattenBranches(*kernels[i].module);
-      packAccesses(*kernels[i].module);
-      legalize(*kernels[i].module);
-      return translate(kernels[i]);
-    });
-    if (failed(shaders))
-      return failure();
-    executable.image = buildImage(kernels, *shaders);
-    executable.requirements = listRequirements(kernels, *shaders);
-    return executable;
-  }
-};
-
 } // namespace
-} // namespace spirv
 
-std::unique_ptr<Target> createVulkanTarget() {
-  return std::make_unique<spirv::VulkanTarget>();
+LogicalResult emitKernels(Target &target) { return success(); }
+
+LogicalResult lowerKernels(Target &executable) {
+  ModuleOp module = *executable.program;
+  module->setAttr(kLimitsBuffersAttr, UnitAttr::get(module.getContext()));
+  std::vector<gpu::KernelCode> kernels =
+      gpu::emitKernels(module, gpu::Backend(), executable);
+  auto shaders = compileEach<Shader>(module, kernels.size(), [&](size_t i) {
+    flattenBranches(*kernels[i].module);
+    packAccesses(*kernels[i].module);
+    legalize(*kernels[i].module);
+    return translate(kernels[i]);
+  });
+  if (failed(shaders))
+    return failure();
+  executable.image = buildImage(kernels, *shaders);
+  executable.requirements = listRequirements(kernels, *shaders);
+  return success();
 }
 
-} // namespace weir::codegen
+} // namespace weir::codegen::spirv

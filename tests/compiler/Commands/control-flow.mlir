@@ -15,7 +15,7 @@ func.func @a_loop_updates_a_donated_input_in_place(
   %r = weir.repeat 3(%x) attributes {weir.devices = array<i64: 0>} : !t {
   ^bb0(%carried: !t):
     %next = stream.partition attributes {weir.device = 0} : !t {
-      %a = fusion.dispatch(%carried) attributes {tied = array<i64: 0>} : (!t) -> !t {
+      %a = fusion.dispatch loop(%carried) attributes {tied = array<i64: 0>} : (!t) -> !t {
       ^bb0(%i: !t): fusion.yield %i : !t }
       fusion.yield %a : !t
     }
@@ -35,7 +35,7 @@ func.func @a_captured_value_survives_each_iteration(
   %r = weir.repeat 3(%y) attributes {weir.devices = array<i64: 0>} : !t {
   ^bb0(%carried: !t):
     %next = stream.partition attributes {weir.device = 0} : !t {
-      %a = fusion.dispatch(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
+      %a = fusion.dispatch loop(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
       ^bb0(%i: !t): fusion.yield %i : !t }
       fusion.yield %a : !t
     }
@@ -74,7 +74,7 @@ func.func @a_branch_updates_what_another_passes_on(
     %index: tensor<i32> {weir.device = 0}) -> !t {
   %r = "stablehlo.case"(%index) ({
     %updated = stream.partition attributes {weir.device = 0} : !t {
-      %a = fusion.dispatch(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
+      %a = fusion.dispatch loop(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
       ^bb0(%i: !t): fusion.yield %i : !t }
       fusion.yield %a : !t
     }

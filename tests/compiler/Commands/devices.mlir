@@ -12,24 +12,24 @@ module attributes {weir.device_count = 2} {
 func.func @unordered_transfers_do_not_share_bytes(
     %x: !t {weir.device = 0}) -> (!t, !t) {
   %first = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     %sent = stream.async.transfer %a from 0 to 1 by 0 {weir.device = 1} : !t
     fusion.yield %sent : !t
   }
   %y = stream.partition attributes {weir.device = 1} : !t {
-    %a = fusion.dispatch(%first) : (!t) -> !t {
+    %a = fusion.dispatch loop(%first) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
   %second = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     %sent = stream.async.transfer %a from 0 to 1 by 0 {weir.device = 1} : !t
     fusion.yield %sent : !t
   }
   %z = stream.partition attributes {weir.device = 1} : !t {
-    %a = fusion.dispatch(%second) : (!t) -> !t {
+    %a = fusion.dispatch loop(%second) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
@@ -46,7 +46,7 @@ func.func @a_donated_input_waits_for_its_readers(
     fusion.yield %a : !t
   }
   %updated = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
@@ -64,13 +64,13 @@ func.func @a_transfer_waits_for_the_last_iteration(
   %r = weir.repeat 3(%y) attributes {weir.devices = array<i64: 1>} : !t {
   ^bb0(%sum: !t):
     %term = stream.partition attributes {weir.device = 0} : !t {
-      %a = fusion.dispatch(%x) : (!t) -> !t {
+      %a = fusion.dispatch loop(%x) : (!t) -> !t {
       ^bb0(%i: !t): fusion.yield %i : !t }
       %sent = stream.async.transfer %a from 0 to 1 by 0 {weir.device = 1} : !t
       fusion.yield %sent : !t
     }
     %next = stream.partition attributes {weir.device = 1} : !t {
-      %a = fusion.dispatch(%sum, %term) attributes {reusable = array<i64: 0, 0>} : (!t, !t) -> !t {
+      %a = fusion.dispatch loop(%sum, %term) attributes {reusable = array<i64: 0, 0>} : (!t, !t) -> !t {
       ^bb0(%i: !t, %j: !t): fusion.yield %i : !t }
       fusion.yield %a : !t
     }
@@ -93,12 +93,12 @@ func.func @only_a_copy_waits_for_a_remote_reader(
   ^bb0(%state: !t, %sum: !t):
     %nextSum = stream.partition attributes {weir.device = 1} : !t {
       %pulled = stream.async.transfer %state from 0 to 1 by 1 {weir.device = 1} : !t
-      %a = fusion.dispatch(%sum, %pulled) attributes {reusable = array<i64: 0, 0>} : (!t, !t) -> !t {
+      %a = fusion.dispatch loop(%sum, %pulled) attributes {reusable = array<i64: 0, 0>} : (!t, !t) -> !t {
       ^bb0(%i: !t, %j: !t): fusion.yield %i : !t }
       fusion.yield %a : !t
     }
     %nextState = stream.partition attributes {weir.device = 0} : !t {
-      %a = fusion.dispatch(%state) attributes {reusable = array<i64: 0, 0>} : (!t) -> !t {
+      %a = fusion.dispatch loop(%state) attributes {reusable = array<i64: 0, 0>} : (!t) -> !t {
       ^bb0(%i: !t): fusion.yield %i : !t }
       fusion.yield %a : !t
     }

@@ -12,9 +12,9 @@ module attributes {weir.device_count = 1} {
 // CHECK-NEXT:    return output0[0:64], waits 0
 func.func @producers_write_outputs_directly(%x: !t {weir.device = 0}) -> !t {
   %r = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) attributes {reusable = array<i64: 0, 0>} : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) attributes {reusable = array<i64: 0, 0>} : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %b = fusion.dispatch(%a) attributes {reusable = array<i64: 0, 0>} : (!t) -> !t {
+    %b = fusion.dispatch loop(%a) attributes {reusable = array<i64: 0, 0>} : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %b : !t
   }
@@ -27,7 +27,7 @@ func.func @producers_write_outputs_directly(%x: !t {weir.device = 0}) -> !t {
 // CHECK-NEXT:    dispatch output0[0:64] -> output0[0:64]
 func.func @an_input_that_is_not_donated_is_copied(%x: !t {weir.device = 0}) -> !t {
   %r = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
@@ -43,9 +43,9 @@ func.func @an_input_that_is_not_donated_is_copied(%x: !t {weir.device = 0}) -> !
 func.func @readers_go_before_an_update(
     %x: !t {weir.device = 0, weir.donated = 0}) -> (!t, !t) {
   %r:2 = stream.partition attributes {weir.device = 0} : !t, !t {
-    %updated = fusion.dispatch(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
+    %updated = fusion.dispatch loop(%x) attributes {tied = array<i64: 0>} : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %read = fusion.dispatch(%x) : (!t) -> !t {
+    %read = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %updated, %read : !t, !t
   }
@@ -59,7 +59,7 @@ func.func @readers_go_before_an_update(
 func.func @a_donation_that_needs_a_copy_is_ignored(
     %x: !t {weir.device = 0, weir.donated = 0}) -> !t {
   %r = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
@@ -77,7 +77,7 @@ func.func @a_donation_that_needs_a_copy_is_ignored(
 func.func @copies_join_the_last_partition(%x: !t {weir.device = 0})
     -> (!t, !t, !t, tensor<4xf32>) {
   %r = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
@@ -97,17 +97,17 @@ func.func @copies_join_the_last_partition(%x: !t {weir.device = 0})
 func.func @independent_chains_share_waves_and_bytes(
     %x: !t {weir.device = 0}) -> !t {
   %r = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %b = fusion.dispatch(%a) : (!t) -> !t {
+    %b = fusion.dispatch loop(%a) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %c = fusion.dispatch(%x) : (!t) -> !t {
+    %c = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %d = fusion.dispatch(%c) : (!t) -> !t {
+    %d = fusion.dispatch loop(%c) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %e = fusion.dispatch(%b, %d) : (!t, !t) -> !t {
+    %e = fusion.dispatch loop(%b, %d) : (!t, !t) -> !t {
     ^bb0(%i: !t, %j: !t): fusion.yield %i : !t }
-    %f = fusion.dispatch(%e) : (!t) -> !t {
+    %f = fusion.dispatch loop(%e) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %f : !t
   }

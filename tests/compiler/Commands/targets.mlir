@@ -19,7 +19,7 @@ module attributes {weir.device_count = 2} {
 func.func @targets_agree_on_what_crosses_devices(
     %x: !t {weir.device = 0}) -> !t {
   %r = stream.partition attributes {weir.device = 0} : !t {
-    %a = fusion.dispatch(%x) : (!t) -> !t {
+    %a = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     %sent = stream.async.transfer %a from 0 to 1 by 0 {weir.device = 1} : !t
     fusion.yield %sent : !t
@@ -32,9 +32,9 @@ module attributes {weir.device_count = 2} {
 func.func @targets_agree_on_what_crosses_devices(
     %x: !t {weir.device = 0}) -> !t {
   %r = stream.partition attributes {weir.device = 0} : !t {
-    %local = fusion.dispatch(%x) : (!t) -> !t {
+    %local = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %a = fusion.dispatch(%local) : (!t) -> !t {
+    %a = fusion.dispatch loop(%local) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     %sent = stream.async.transfer %a from 0 to 1 by 0 {weir.device = 1} : !t
     fusion.yield %sent : !t

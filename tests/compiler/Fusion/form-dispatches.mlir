@@ -23,7 +23,7 @@ func.func @a_consumer_that_reads_other_positions_stays_out(%x: !m) -> !m {
 }
 
 // CHECK-LABEL: @a_row_reduction_keeps_what_follows_from_it(
-// CHECK:         fusion.dispatch(%arg0) attributes {reusable = array<i64: 0, 0>
+// CHECK:         fusion.dispatch rows(%arg0) attributes {reusable = array<i64: 0, 0>
 // CHECK-NOT:     fusion.dispatch
 // CHECK:         return
 func.func @a_row_reduction_keeps_what_follows_from_it(%x: !m) -> !m {

@@ -7,8 +7,8 @@
 // CHECK-LABEL: @independent_work_on_one_device_is_one_partition(
 func.func @independent_work_on_one_device_is_one_partition(%x: !t {weir.device = 0}) -> (!t, !t) {
   // CHECK: stream.partition
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %b = fusion.dispatch(%x) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %b = fusion.dispatch loop(%x) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   return %a, %b : !t, !t
 }
 
@@ -20,12 +20,12 @@ func.func @parallel_barriers_share_one_cut(%x: !t {weir.device = 0}) -> (!t, !t)
   // CHECK: stream.partition
   // CHECK: {b,
   // CHECK: {d,
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %a1 = weir.barrier %a {weir.device = 0} : !t
-  %b = fusion.dispatch(%a1) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %c = fusion.dispatch(%x) attributes {c, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %b = fusion.dispatch loop(%a1) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %c = fusion.dispatch loop(%x) attributes {c, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %c1 = weir.barrier %c {weir.device = 0} : !t
-  %d = fusion.dispatch(%c1) attributes {d, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %d = fusion.dispatch loop(%c1) attributes {d, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   return %b, %d : !t, !t
 }
 
@@ -33,7 +33,7 @@ func.func @parallel_barriers_share_one_cut(%x: !t {weir.device = 0}) -> (!t, !t)
 func.func @a_transfer_of_a_view_of_a_barrier_runs_at_the_producer(%x: !t {weir.device = 0}) -> !t {
   // CHECK: stream.partition {{.*}}weir.device = 0 : i64, weir.devices = array<i64: 1>
   // CHECK: from 0 to 1 by 0
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %a1 = weir.barrier %a {weir.device = 0} : !t
   %a2 = fusion.view %a1 at 0 {weir.device = 0} : !t -> !t
   %a3 = weir.transfer %a2 to 1 {weir.device = 1} : !t
@@ -46,7 +46,7 @@ func.func @a_transfer_of_a_transfer_runs_at_its_destination(%x: !t {weir.device 
   // CHECK: from 0 to 1 by 0
   // CHECK: stream.partition
   // CHECK: from 1 to 2 by 2
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %a1 = weir.transfer %a to 1 {weir.device = 1} : !t
   %a2 = weir.transfer %a1 to 2 {weir.device = 2} : !t
   return %a2 : !t
@@ -60,10 +60,10 @@ func.func @what_another_device_waits_for_goes_alone_and_first(%x: !t {weir.devic
   // CHECK: {local,
   // CHECK: stream.partition
   // CHECK: {far,
-  %local = fusion.dispatch(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %sent = fusion.dispatch(%x) attributes {sent, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %local = fusion.dispatch loop(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %sent = fusion.dispatch loop(%x) attributes {sent, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %sent1 = weir.transfer %sent to 1 {weir.device = 1} : !t
-  %far = fusion.dispatch(%sent1) attributes {far, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %far = fusion.dispatch loop(%sent1) attributes {far, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   return %local, %far : !t, !t
 }
 
@@ -75,10 +75,10 @@ func.func @work_that_could_run_goes_before_work_that_waits(%x: !t {weir.device =
   // CHECK: {far,
   // CHECK: stream.partition
   // CHECK: {waits,
-  %far = fusion.dispatch(%y) attributes {far, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %far = fusion.dispatch loop(%y) attributes {far, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %far0 = weir.transfer %far to 0 {weir.device = 0} : !t
-  %waits = fusion.dispatch(%far0) attributes {waits, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %ready = fusion.dispatch(%x) attributes {ready, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %waits = fusion.dispatch loop(%far0) attributes {waits, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %ready = fusion.dispatch loop(%x) attributes {ready, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   return %waits, %ready : !t, !t
 }
 
@@ -90,8 +90,8 @@ func.func @an_incoming_transfer_joins_a_user_that_the_others_may_wait_for(%x: !t
   // CHECK: stream.partition
   // CHECK-NEXT: {local,
   %x1 = weir.transfer %x to 1 {weir.device = 1} : !t
-  %local = fusion.dispatch(%x1) attributes {local, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %sent = fusion.dispatch(%x1) attributes {sent, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %local = fusion.dispatch loop(%x1) attributes {local, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %sent = fusion.dispatch loop(%x1) attributes {sent, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %sent0 = weir.transfer %sent to 0 {weir.device = 0} : !t
   return %local, %sent0 : !t, !t
 }
@@ -103,8 +103,8 @@ func.func @an_incoming_transfer_goes_alone_if_its_users_must_not_wait(%x: !t {we
   // CHECK-NEXT: fusion.yield
   // CHECK-COUNT-2: stream.partition
   %x1 = weir.transfer %x to 1 {weir.device = 1} : !t
-  %a = fusion.dispatch(%x1) attributes {a, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %b = fusion.dispatch(%x1) attributes {b, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x1) attributes {a, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %b = fusion.dispatch loop(%x1) attributes {b, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %a0 = weir.transfer %a to 0 {weir.device = 0} : !t
   %b0 = weir.transfer %b to 0 {weir.device = 0} : !t
   return %a0, %b0 : !t, !t
@@ -115,9 +115,9 @@ func.func @readers_go_before_an_update_in_place(%x: !t {weir.device = 0}) -> (!t
   // CHECK: stream.partition
   // CHECK: {reader,
   // CHECK: , update,
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %update = fusion.dispatch(%a) attributes {update, tied = array<i64: 0>, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-  %reader = fusion.dispatch(%a) attributes {reader, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %update = fusion.dispatch loop(%a) attributes {update, tied = array<i64: 0>, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %reader = fusion.dispatch loop(%a) attributes {reader, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   return %update, %reader : !t, !t
 }
 
@@ -127,7 +127,7 @@ func.func @a_donated_input_is_fetched_before_its_result_is_made(%x: !t {weir.dev
   // CHECK-NEXT: from 0 to 1 by 1
   // CHECK: stream.partition
   // CHECK-NEXT: {heir,
-  %heir = fusion.dispatch(%x) attributes {heir, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %heir = fusion.dispatch loop(%x) attributes {heir, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %x1 = weir.transfer %x to 1 {weir.device = 1} : !t
   return %heir, %x1 : !t, !t
 }
@@ -139,12 +139,12 @@ func.func @all_that_can_be_is_submitted_before_a_branch(%index: tensor<i32> {wei
   // CHECK-NEXT: stream.partition
   // CHECK-NEXT: {inner,
   %r = "stablehlo.case"(%index) ({
-    %inner = fusion.dispatch(%x) attributes {inner, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %inner = fusion.dispatch loop(%x) attributes {inner, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     stablehlo.return %inner : !t
   }) {weir.devices = array<i64: 0>} : (tensor<i32>) -> !t
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %a1 = weir.transfer %a to 1 {weir.device = 1} : !t
-  %b = fusion.dispatch(%a1) attributes {b, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %b = fusion.dispatch loop(%a1) attributes {b, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   return %r, %b : !t, !t
 }
 
@@ -154,11 +154,11 @@ func.func @a_captured_value_is_made_before_its_loop_and_fetched_in_it(%x: !t {we
   // CHECK: weir.repeat
   // CHECK: stream.partition
   // CHECK-NEXT: from 0 to 1 by 1
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   %r = weir.repeat 2(%y) attributes {weir.devices = array<i64: 1>} : !t {
   ^bb0(%carried: !t):
     %a1 = weir.transfer %a to 1 {weir.device = 1} : !t
-    %b = fusion.dispatch(%carried, %a1) attributes {b, weir.device = 1} : (!t, !t) -> !t { ^bb0(%i: !t, %j: !t): fusion.yield %i : !t }
+    %b = fusion.dispatch loop(%carried, %a1) attributes {b, weir.device = 1} : (!t, !t) -> !t { ^bb0(%i: !t, %j: !t): fusion.yield %i : !t }
     stablehlo.return %b : !t
   }
   return %r : !t

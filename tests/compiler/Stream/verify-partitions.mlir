@@ -3,7 +3,7 @@
 !t = tensor<4xf32>
 func.func @a_dispatch_outside_partitions(%x: !t {weir.device = 0}) {
   // expected-error @+1 {{P1: fusion.dispatch is in no partition}}
-  %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+  %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
   return
 }
 
@@ -13,7 +13,7 @@ func.func @a_dispatch_outside_partitions(%x: !t {weir.device = 0}) {
 func.func @a_dispatch_for_another_device(%x: !t {weir.device = 0}) {
   %p = stream.partition attributes {weir.device = 1, weir.devices = array<i64: 0>} : !t {
     // expected-error @+1 {{P1: a dispatch for device 0 is in a partition of device 1}}
-    %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
   return
@@ -25,7 +25,7 @@ func.func @a_dispatch_for_another_device(%x: !t {weir.device = 0}) {
 func.func @a_missing_transfer(%x: !t {weir.device = 0}) {
   %p = stream.partition attributes {weir.device = 1, weir.devices = array<i64: 1>} : !t {
     // expected-error @+1 {{P1: a dispatch on device 1 reads device 0}}
-    %a = fusion.dispatch(%x) attributes {a, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
   return
@@ -36,10 +36,10 @@ func.func @a_missing_transfer(%x: !t {weir.device = 0}) {
 !t = tensor<4xf32>
 func.func @a_barrier_that_ends_nothing(%x: !t {weir.device = 0}) {
   %p = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 0>} : !t {
-    %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     %a1 = stream.async.barrier %a {weir.device = 0} : !t
     // expected-error @+1 {{P2}}
-    %b = fusion.dispatch(%a1) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %b = fusion.dispatch loop(%a1) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %b : !t
   }
   return
@@ -50,7 +50,7 @@ func.func @a_barrier_that_ends_nothing(%x: !t {weir.device = 0}) {
 !t = tensor<4xf32>
 func.func @a_computed_value_fetched_by_its_destination(%x: !t {weir.device = 0}) {
   %p = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 0>} : !t {
-    %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
   %q = stream.partition attributes {weir.device = 1, weir.devices = array<i64: 1>} : !t {
@@ -79,14 +79,14 @@ func.func @an_input_sent_by_its_source(%x: !t {weir.device = 0}) {
 func.func @local_work_waits_for_another_device(%x: !t {weir.device = 0}, %y: !t {weir.device = 1}) {
   %p = stream.partition attributes {weir.device = 1, weir.devices = array<i64: 0>} : !t {
     // expected-note @+1 {{the dispatch is here}}
-    %far = fusion.dispatch(%y) attributes {far, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %far = fusion.dispatch loop(%y) attributes {far, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     %far0 = stream.async.transfer %far from 1 to 0 by 1 {weir.device = 0} : !t
     fusion.yield %far0 : !t
   }
   %q:2 = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 0, 0>} : !t, !t {
-    %a = fusion.dispatch(%p) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %a = fusion.dispatch loop(%p) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     // expected-error @+1 {{P5: work waits for a dispatch that it does not depend on}}
-    %local = fusion.dispatch(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %local = fusion.dispatch loop(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a, %local : !t, !t
   }
   return
@@ -98,9 +98,9 @@ func.func @local_work_waits_for_another_device(%x: !t {weir.device = 0}, %y: !t 
 func.func @a_sent_value_shares_its_partition(%x: !t {weir.device = 0}) {
   %p:2 = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 0, 1>} : !t, !t {
     // expected-note @+1 {{the dispatch is here}}
-    %local = fusion.dispatch(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %local = fusion.dispatch loop(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     // expected-error @+1 {{P5: work whose result another device needs}}
-    %sent = fusion.dispatch(%x) attributes {sent, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %sent = fusion.dispatch loop(%x) attributes {sent, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     %sent1 = stream.async.transfer %sent from 0 to 1 by 0 {weir.device = 1} : !t
     fusion.yield %local, %sent1 : !t, !t
   }
@@ -113,15 +113,15 @@ func.func @a_sent_value_shares_its_partition(%x: !t {weir.device = 0}) {
 func.func @a_sent_value_waits_through_an_earlier_partition(%x: !t {weir.device = 0}) {
   %p:2 = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 0, 0>} : !t, !t {
     // expected-note @+1 {{the dispatch is here}}
-    %local = fusion.dispatch(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
-    %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %local = fusion.dispatch loop(%x) attributes {local, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     %a1 = stream.async.barrier %a {weir.device = 0} : !t
     fusion.yield %local, %a1 : !t, !t
   }
   %a2 = fusion.view %p#1 at 0 {weir.device = 0} : !t -> !t
   %q = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 1>} : !t {
     // expected-error @+1 {{P5: work whose result another device needs}}
-    %sent = fusion.dispatch(%a2) attributes {sent, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %sent = fusion.dispatch loop(%a2) attributes {sent, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     %sent1 = stream.async.transfer %sent from 0 to 1 by 0 {weir.device = 1} : !t
     fusion.yield %sent1 : !t
   }
@@ -134,12 +134,12 @@ func.func @a_sent_value_waits_through_an_earlier_partition(%x: !t {weir.device =
 func.func @a_needless_cut(%x: !t {weir.device = 0}) {
   // expected-note @+1 {{the other is here}}
   %p = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 0>} : !t {
-    %a = fusion.dispatch(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %a : !t
   }
   // expected-error @+1 {{P6: this partition could be merged with another}}
   %q = stream.partition attributes {weir.device = 0, weir.devices = array<i64: 0>} : !t {
-    %b = fusion.dispatch(%p) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    %b = fusion.dispatch loop(%p) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
     fusion.yield %b : !t
   }
   return
@@ -157,7 +157,7 @@ func.func @a_needless_cut_after_a_transfer_in_a_loop(%x: !t {weir.device = 0}) {
     }
     // expected-error @+1 {{P6}}
     %q = stream.partition attributes {weir.device = 1, weir.devices = array<i64: 1>} : !t {
-      %a = fusion.dispatch(%p) attributes {a, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+      %a = fusion.dispatch loop(%p) attributes {a, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
       fusion.yield %a : !t
     }
     stablehlo.return

@@ -1,0 +1,1 @@
+weir_stage(weir_analysis DEPENDS weir_dialects)

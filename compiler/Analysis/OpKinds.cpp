@@ -1,0 +1,79 @@
+//===- OpKinds.cpp - How core ops behave under fusion ---------------------===//
+
+#include "compiler/Analysis/OpKinds.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace weir {
+
+using namespace stablehlo;
+
+bool isComputation(Operation *op) {
+  if (isa<ConstantOp>(op))
+    return isSplat(op);
+  return isa<StablehloDialect, chlo::ChloDialect>(op->getDialect()) &&
+         !isa<WhileOp, CaseOp, ReturnOp>(op);
+}
+
+bool isView(Operation *op) {
+  return isa<BroadcastInDimOp, ReshapeOp, TransposeOp, SliceOp, ReverseOp>(op);
+}
+
+Point getOperandPoint(Operation *op, ArrayRef<Index> point) {
+  ArrayRef<int64_t> shape = shapeOf(op->getOperand(0));
+  Point source(shape.size());
+  TypeSwitch<Operation *>(op)
+      .Case([&](BroadcastInDimOp op) {
+        for (auto [dim, to] : llvm::enumerate(op.getBroadcastDimensions()))
+          if (shape[dim] != 1)
+            source[dim] = point[to];
+      })
+      .Case([&](ReshapeOp op) {
+        source = reshapePoint(point, shapeOf(op), shape);
+      })
+      .Case([&](TransposeOp op) { place(source, op.getPermutation(), point); })
+      .Case([&](SliceOp op) {
+        // The stride of a single element may be any number, however large.
+        for (auto [dim, index] : llvm::enumerate(point))
+          source[dim] =
+              index * (shapeOf(op)[dim] == 1 ? 0 : op.getStrides()[dim]) +
+              op.getStartIndices()[dim];
+      })
+      .Case([&](ReverseOp op) {
+        source = Point(point);
+        for (int64_t dim : op.getDimensions())
+          source[dim] = shape[dim] - 1 - point[dim];
+      });
+  return source;
+}
+
+TypedAttr getSplatElement(Value value) {
+  auto constant = value.getDefiningOp<ConstantOp>();
+  auto splat =
+      constant ? dyn_cast<SplatElementsAttr>(constant.getValue()) : nullptr;
+  return splat ? splat.getSplatValue<TypedAttr>() : nullptr;
+}
+
+bool isSplat(Operation *op) {
+  return isa<ConstantOp>(op) && (countElements(op->getResult(0)) == 0 ||
+                                 getSplatElement(op->getResult(0)));
+}
+
+bool isFree(Operation *op) {
+  if (auto convert = dyn_cast<ConvertOp>(op))
+    return getElementBytes(typeOf(convert).getElementType()) >
+           getElementBytes(typeOf(convert.getOperand()).getElementType());
+  return isView(op) || isSplat(op) || isa<IotaOp, DynamicSliceOp>(op);
+}
+
+bool isTranscendental(Operation *op) {
+  return isa<ExpOp, Expm1Op, LogOp, Log1pOp, LogisticOp, TanhOp, PowOp, SineOp,
+             CosineOp, TanOp, Atan2Op, CbrtOp, chlo::ErfOp, chlo::ErfcOp>(op);
+}
+
+OperandRange getTiedOperands(Operation *op) {
+  bool updates = isa<DynamicUpdateSliceOp, ScatterOp>(op);
+  return op->getOperands().take_front(updates ? op->getNumResults() : 0);
+}
+
+} // namespace weir

@@ -1,0 +1,243 @@
+//===- Compile.cpp - The whole compiler, as one function ------------------===//
+
+#include "compiler/Compile.h"
+
+#include "compiler/Bytecode/Module.h"
+#include "compiler/Dialects/Weir/Locations.h"
+#include "compiler/ForTopology.h"
+#include "compiler/Import/Import.h"
+#include "compiler/Pipeline.h"
+#include "compiler/Stream/Passes.h"
+#include "mlir/IR/Verifier.h"
+#include "runtime/base/WriteFile.h"
+#include "runtime/io/File.h"
+#include "runtime/tools/common/Overwrites.h"
+#include "runtime/tools/common/Progress.h"
+#include "llvm/Support/Error.h"
+
+#include <cstdlib>
+
+namespace weir {
+namespace {
+
+/// The stages that `--emit` takes besides the passes of the pipeline.
+constexpr const char *kImportStage = "import";
+constexpr const char *kCommandsStage = "commands";
+
+DialectRegistry getDialects() {
+  DialectRegistry registry;
+  registerPipelineDialects(registry);
+  return registry;
+}
+
+class Compiler {
+public:
+  explicit Compiler(CompileOptions options)
+      : options(std::move(options)), context(getDialects()),
+        diagnostics(context, llvm::errs()) {
+    context.loadAllAvailableDialects();
+    context.printOpOnDiagnostic(false);
+    // The newest handler comes first, and this one passes everything on.
+    context.getDiagEngine().registerHandler([this](Diagnostic &) {
+      progress.clear();
+      return failure();
+    });
+    const char *verify = std::getenv("WEIR_VERIFY");
+    verifying = verify && StringRef(verify) == "1";
+  }
+
+  LogicalResult run() {
+    if (failed(checkOverwrites()) || failed(completeOptions()) ||
+        failed(createTargets()))
+      return failure();
+    OwningOpRef<ModuleOp> program = import();
+    if (!program)
+      return failure();
+    if (options.emit == kImportStage)
+      return emitPrograms(*program);
+
+    for (const ProgramPass &pass :
+         getProgramPasses(options, targets.front().machine)) {
+      stage = pass.name.data();
+      if (failed(pass.run(*program)) ||
+          failed(verifyAfter(pass.name, *program)))
+        return failure();
+      if (options.emit == pass.name)
+        return emitPrograms(*program);
+    }
+    if (verifying && failed(stream::verifyPartitions(*program)))
+      return failure();
+    return compileForTargets(*program);
+  }
+
+private:
+  InFlightDiagnostic emitError() {
+    return mlir::emitError(UnknownLoc::get(&context));
+  }
+
+  LogicalResult check(const Status &status) {
+    if (status.ok())
+      return success();
+    return emitError() << status.message();
+  }
+
+  LogicalResult checkTopology(const Status &status) {
+    return check(status.withContext("topology '" + options.topology + "'"));
+  }
+
+  LogicalResult checkOverwrites() {
+    OverwriteCheck files;
+    for (const NamedPath &input : options.inputs)
+      files.addInput("the program",
+                     input.path == "-" ? "/dev/stdin" : input.path);
+    for (const NamedPath &weights : options.weights)
+      files.addWeights(weights.path);
+    if (!options.topology.empty())
+      files.addInput("the topology", options.topology);
+    if (!options.signatures.empty())
+      files.addInput("the signatures", options.signatures);
+    return check(files.addOutput("--output", options.output));
+  }
+
+  LogicalResult completeOptions() {
+    if (!options.topology.empty()) {
+      auto loaded = topology::Topology::load(options.topology);
+      if (!loaded.ok())
+        return check(loaded.status());
+      topology = *std::move(loaded);
+      if (failed(checkTopology(chooseOptions(*topology, options))))
+        return failure();
+    }
+    if (options.targets.empty())
+      options.targets = {"cpu"};
+    if (options.cpu.empty())
+      options.cpu = "native";
+    if (options.cudaArch.empty())
+      options.cudaArch = "sm_80";
+    return success();
+  }
+
+  LogicalResult createTargets() {
+    llvm::SmallDenseSet<StringRef> seen;
+    for (const std::string &name : options.targets) {
+      if (!seen.insert(name).second)
+        continue;
+      auto machine = Machine::find(name, options.cpu, options.cudaArch);
+      if (!machine)
+        return emitError() << toString(machine.takeError());
+      if (const char *seed = std::getenv("WEIR_STRESS_CONFIGS"))
+        machine->stressSeed = std::strtoull(seed, nullptr, 10);
+      targets.emplace_back().machine = std::move(*machine);
+    }
+    return success();
+  }
+
+  OwningOpRef<ModuleOp> import() {
+    SmallVector<Input> inputs;
+    for (const auto &[name, path] : options.inputs)
+      inputs.push_back(name.empty() ? Input{.path = path} : Input{name, path});
+    SmallVector<WeightsFile> weights;
+    for (const auto &[root, path] : options.weights)
+      weights.push_back({root, path, options.weightsPrefix});
+    return importProgram(context, inputs, weights);
+  }
+
+  LogicalResult verifyAfter(StringRef stage, ModuleOp program) {
+    if (verifying && failed(verify(program)))
+      return emitError() << "'" << stage << "' left the program invalid";
+    return success();
+  }
+
+  LogicalResult compileForTargets(ModuleOp program) {
+    std::vector<ModuleOp> versions;
+    for (codegen::Target &target : targets)
+      target.program = versions.emplace_back(program.clone());
+    for (const TargetPass &pass : getTargetPasses()) {
+      stage = pass.name.data();
+      for (codegen::Target &target : targets)
+        if (failed(pass.run(target)) ||
+            failed(verifyAfter(pass.name, *target.program)))
+          return failure();
+      if (options.emit == pass.name)
+        return emitPrograms(pass.name == kKernelIrStage ? getKernelIr()
+                                                        : versions);
+    }
+
+    stage = kCommandsStage;
+    std::vector<commands::Plan> plans = commands::planFunctions(versions);
+    if (options.emit == kCommandsStage)
+      return emitText([&](raw_ostream &stream) {
+        for (const commands::Plan &plan : plans)
+          printPlan(plan, stream);
+      });
+
+    bytecode::Module module;
+    if (!options.signatures.empty()) {
+      auto file = io::MappedFile::open(options.signatures);
+      if (!file.ok())
+        return check(file.status());
+      module.signatures = io::asText((*file)->bytes());
+    }
+    buildModule(targets, plans, module);
+    if (verifying &&
+        failed(bytecode::verifyHazards(module.metadata, program.getLoc())))
+      return failure();
+    if (topology && failed(checkTopology(checkFit(*topology, module.metadata))))
+      return failure();
+    progress.stop();
+    return check(writeModule(module, options.output));
+  }
+
+  std::vector<ModuleOp> getKernelIr() const {
+    std::vector<ModuleOp> modules;
+    for (const codegen::Target &target : targets)
+      for (const codegen::Kernel &kernel : target.kernels)
+        modules.push_back(*kernel.ir);
+    return modules;
+  }
+
+  LogicalResult emitPrograms(ArrayRef<ModuleOp> programs) {
+    return emitText([&](raw_ostream &stream) {
+      for (ModuleOp program : programs)
+        stream << program << "\n";
+    });
+  }
+
+  LogicalResult emitText(function_ref<void(raw_ostream &)> print) {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    print(stream);
+    progress.stop();
+    return check(
+        writeFile(options.output, std::array{std::as_bytes(std::span(text))}));
+  }
+
+  CompileOptions options;
+  std::optional<topology::Topology> topology;
+  MLIRContext context;
+  DiagnosticPrinter diagnostics;
+  std::vector<codegen::Target> targets;
+  /// Whether to check Weir's own work at every stage.
+  bool verifying = false;
+  std::atomic<const char *> stage = kImportStage;
+  Progress progress{
+      [this] { return std::string("compiling: ") + stage.load(); }};
+};
+
+} // namespace
+
+std::vector<std::string> getStages() {
+  std::vector<std::string> stages = {kImportStage};
+  for (const ProgramPass &pass : getProgramPasses({}, {}))
+    stages.push_back(pass.name.str());
+  for (const TargetPass &pass : getTargetPasses())
+    stages.push_back(pass.name.str());
+  stages.emplace_back(kCommandsStage);
+  return stages;
+}
+
+bool compile(CompileOptions options) {
+  return succeeded(Compiler(std::move(options)).run());
+}
+
+} // namespace weir

@@ -1,0 +1,1 @@
+weir_stage(weir_cost DEPENDS weir_analysis)

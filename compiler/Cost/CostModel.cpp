@@ -1,0 +1,110 @@
+//===- CostModel.cpp - What work costs on a machine -----------------------===//
+
+#include "compiler/Cost/CostModel.h"
+
+#include "compiler/Analysis/Contraction.h"
+
+namespace weir {
+namespace {
+
+using namespace stablehlo;
+
+double countOperations(Operation *op) {
+  if (op->getNumOperands() == 0 || op->getNumResults() == 0)
+    return 0;
+  double inputs = countElements(op->getOperand(0));
+  double results = countElements(op->getResult(0));
+  switch (fusion::getKind(op)) {
+  case fusion::Kind::Contraction:
+    return 2 * results * Contraction(op).getK();
+  case fusion::Kind::Window:
+    return results * product(cast<ReduceWindowOp>(op).getWindowDimensions());
+  case fusion::Kind::Scatter:
+    return countElements(op->getOperands().back());
+  case fusion::Kind::Loop:
+  case fusion::Kind::Update:
+    return isElementwise(op) && !isa<ConvertOp>(op) ? results : 0;
+  default:
+    return inputs;
+  }
+}
+
+/// How many elements of `value` its users read. A gather or a slice reads no
+/// more than it gives, and an update in place touches only what it changes.
+int64_t countElementsRead(Value value) {
+  int64_t count = 0;
+  for (OpOperand &use : value.getUses()) {
+    Operation *user = use.getOwner();
+    if (use.getOperandNumber() < getTiedOperands(user).size())
+      continue;
+    if (isView(user) || isa<ConvertOp>(user))
+      count += countElementsRead(user->getResult(0));
+    else if (isa<GatherOp, DynamicSliceOp>(user) && use.getOperandNumber() == 0)
+      count += countElements(user->getResult(0));
+    else
+      return countElements(value);
+  }
+  return std::min(count, countElements(value));
+}
+
+int64_t countBytes(Value tensor, int64_t elements) {
+  return elements * getElementBytes(typeOf(tensor).getElementType());
+}
+
+Cost getDispatchCost(fusion::DispatchOp dispatch) {
+  Cost cost{.launches = 1};
+  Block &body = dispatch.getBody().front();
+  for (Operation &op : body)
+    cost.operations += countOperations(&op);
+  for (Value input : body.getArguments())
+    cost.memoryBytes += countBytes(input, countElementsRead(input));
+  for (Value result : body.back().getOperands()) {
+    Value written = result;
+    if (auto update = result.getDefiningOp<DynamicUpdateSliceOp>())
+      written = update.getUpdate();
+    else if (auto scatter = result.getDefiningOp<ScatterOp>())
+      written = scatter.getUpdates().front();
+    cost.memoryBytes += countBytes(result, countElements(written));
+  }
+  return cost;
+}
+
+} // namespace
+
+Cost &Cost::operator+=(const Cost &other) {
+  operations += other.operations;
+  memoryBytes += other.memoryBytes;
+  linkBytes += other.linkBytes;
+  launches += other.launches;
+  return *this;
+}
+
+double Cost::getSeconds(const Machine &machine) const {
+  return std::max(operations / machine.operationsPerSecond,
+                  memoryBytes / machine.memoryBytesPerSecond) +
+         linkBytes / machine.linkBytesPerSecond +
+         launches * machine.launchSeconds;
+}
+
+Cost getCost(Operation *op) {
+  if (auto dispatch = dyn_cast<fusion::DispatchOp>(op))
+    return getDispatchCost(dispatch);
+  if (isComputation(op))
+    return {.operations = countOperations(op)};
+  if (isa<TransferOp>(op))
+    return {.linkBytes = 1.0 * fusion::getSizeBytes(op->getResultTypes()[0]),
+            .launches = 1};
+  Cost cost;
+  for (Region &region : op->getRegions())
+    for (Operation &nested : region.front())
+      cost += getCost(&nested);
+  double trips = isa<RepeatOp>(op) ? cast<RepeatOp>(op).getCount() : 1;
+  return {cost.operations * trips, cost.memoryBytes * trips,
+          cost.linkBytes * trips, cost.launches * trips};
+}
+
+double getIdleShare(const Machine &machine, int64_t workgroups) {
+  return std::max(0.0, 1 - 1.0 * workgroups / machine.cores);
+}
+
+} // namespace weir

@@ -1,0 +1,8 @@
+weir_dialect(Weir)
+weir_dialect(Chlo COMPOUND_OPS)
+weir_dialect(Stablehlo COMPOUND_OPS ATTRIBUTES StablehloBase.td)
+foreach(name Spmd Fusion Codegen)
+  weir_dialect(${name} ATTRIBUTES ${name}Ops.td)
+endforeach()
+weir_dialect(Stream)
+weir_stage(weir_dialects DEPENDS weir_io)

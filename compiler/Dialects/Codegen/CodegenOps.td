@@ -1,0 +1,4 @@
+//===- CodegenOps.td - The codegen dialect --------------------------------===//
+
+include "compiler/Dialects/Codegen/CpuConfig.td"
+include "compiler/Dialects/Codegen/GpuConfig.td"

@@ -1,0 +1,86 @@
+//===- Locations.cpp - Naming the user's source line ----------------------===//
+
+#include "compiler/Dialects/Weir/Locations.h"
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace weir {
+
+bool isInLibrary(StringRef path) {
+  return path.contains("/site-packages/") || path.contains("/dist-packages/");
+}
+
+Location locate(StringAttr path, StringRef text, size_t position) {
+  StringRef before = text.take_front(position);
+  size_t lineStart = before.find_last_of('\n') + 1;
+  return FileLineColLoc::get(path, before.count('\n') + 1,
+                             before.size() - lineStart + 1);
+}
+
+static bool isUsers(FileLineColRange frame) {
+  return frame && !isInLibrary(frame.getFilename());
+}
+
+/// The innermost frame in the user's code, or else in any, or else null.
+static FileLineColRange findFrame(Location location) {
+  // The walk visits callees before their callers.
+  FileLineColRange best;
+  location->walk([&](Location part) {
+    auto frame = dyn_cast<FileLineColRange>(part);
+    if (!best || isUsers(frame))
+      best = frame;
+    return isUsers(best) ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  return best;
+}
+
+Location chooseLocation(Location callee, Location caller) {
+  FileLineColRange inner = findFrame(callee);
+  return isUsers(inner) || (inner && !isUsers(findFrame(caller))) ? callee
+                                                                  : caller;
+}
+
+std::string describeLocation(Location location) {
+  FileLineColRange best = findFrame(location);
+  if (!best)
+    return "";
+  if (best.getStartLine() == 0)
+    return best.getFilename().str();
+  return llvm::formatv("{0}:{1}:{2}", best.getFilename().getValue(),
+                       best.getStartLine(), best.getStartColumn());
+}
+
+static StringRef getLabel(DiagnosticSeverity severity) {
+  switch (severity) {
+  case DiagnosticSeverity::Error:
+    return "error";
+  case DiagnosticSeverity::Warning:
+    return "warning";
+  case DiagnosticSeverity::Remark:
+  case DiagnosticSeverity::Note:
+    return "note";
+  }
+  llvm_unreachable("unknown severity");
+}
+
+static void print(Diagnostic &diagnostic, llvm::raw_ostream &stream) {
+  std::string place = describeLocation(diagnostic.getLocation());
+  if (!place.empty())
+    stream << place << ": ";
+  stream << getLabel(diagnostic.getSeverity()) << ": " << diagnostic << '\n';
+  for (Diagnostic &note : diagnostic.getNotes())
+    print(note, stream);
+}
+
+DiagnosticPrinter::DiagnosticPrinter(MLIRContext &context,
+                                     llvm::raw_ostream &stream)
+    : ScopedDiagnosticHandler(&context) {
+  // The op may be a whole model, and is not what the user wrote.
+  context.printOpOnDiagnostic(false);
+  setHandler([&stream](Diagnostic &diagnostic) { print(diagnostic, stream); });
+}
+
+} // namespace weir

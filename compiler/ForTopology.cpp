@@ -1,0 +1,162 @@
+#include "compiler/ForTopology.h"
+
+#include "runtime/base/System.h"
+#include "runtime/io/ModuleSizes.h"
+#include "runtime/tools/common/Units.h"
+
+#include <algorithm>
+
+namespace weir {
+namespace {
+
+using topology::Topology;
+
+bool contains(const std::vector<std::string> &words, std::string_view word) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+std::string describe(const Topology &topology, uint32_t id) {
+  uint32_t process = topology.processOfDevices()[id];
+  return concat("device ", id, " (", topology.device(id).name, " on ",
+                topology.processes()[process].host, ")");
+}
+
+/// The number after `prefix` in one of `words`.
+std::optional<uint64_t> findNumber(std::span<const std::string> words,
+                                   std::string_view prefix) {
+  for (std::string_view word : words)
+    if (word.starts_with(prefix))
+      return parseUnsigned(word.substr(prefix.size()));
+  return std::nullopt;
+}
+
+/// A limit is required as `NAME>=N` and had as `NAME=N`. A CUDA device runs the
+/// code of older architectures too.
+bool meets(const hal::DeviceInfo &device, const std::string &requirement) {
+  if (size_t cut = requirement.find(">="); cut != std::string::npos)
+    return findNumber(device.capabilities, requirement.substr(0, cut) + "=") >=
+           parseUnsigned(requirement.substr(cut + 2));
+  if (std::optional<uint64_t> needed = findNumber({&requirement, 1}, "sm_"))
+    return findNumber(device.capabilities, "sm_") >= needed;
+  return contains(device.capabilities, requirement);
+}
+
+/// As in `x86_64+avx2+fma`: the features that all CPUs have.
+Result<std::string> findCommonCpu(const Topology &topology) {
+  std::vector<std::string> common;
+  for (uint32_t id = 0; id < topology.deviceCount(); ++id) {
+    const hal::DeviceInfo &device = topology.device(id);
+    if (device.driver != "cpu")
+      continue;
+    if (common.empty())
+      common = device.capabilities;
+    if (common.empty() || !contains(device.capabilities, common[0]))
+      return makeError(ErrorCode::Unsupported, describe(topology, id),
+                       common.empty() ? " lists no capabilities"
+                                      : concat(" is not ", common[0]),
+                       "; a module has kernels for one CPU architecture");
+    std::erase_if(common, [&](const std::string &feature) {
+      return !contains(device.capabilities, feature);
+    });
+  }
+  std::string name;
+  for (const std::string &word : common)
+    name += concat(name.empty() ? "" : "+", word);
+  return name;
+}
+
+Result<std::string> findOldestGpu(const Topology &topology) {
+  std::optional<uint64_t> oldest;
+  for (uint32_t id = 0; id < topology.deviceCount(); ++id) {
+    const hal::DeviceInfo &device = topology.device(id);
+    if (device.driver != "cuda")
+      continue;
+    std::optional<uint64_t> own = findNumber(device.capabilities, "sm_");
+    if (!own)
+      return makeError(ErrorCode::InvalidArgument, describe(topology, id),
+                       " lists no architecture, such as sm_80");
+    oldest = std::min(oldest.value_or(*own), *own);
+  }
+  return oldest ? concat("sm_", *oldest) : "";
+}
+
+Status checkTarget(const hal::DeviceInfo &device,
+                   const schema::Target &target) {
+  std::string lacks;
+  for (const flatbuffers::String *requirement : *target.requirements())
+    if (!meets(device, requirement->str()))
+      lacks += concat(lacks.empty() ? "" : ", ", requirement->str());
+  if (lacks.empty())
+    return {};
+  return makeError(ErrorCode::Unsupported, "it lacks ", lacks);
+}
+
+Status checkMemory(const Topology &topology, const schema::Module &module,
+                   const schema::Target &target) {
+  for (uint32_t index = 0; index < module.functions()->size(); ++index) {
+    std::vector<uint64_t> peaks = io::peakBytes(module, index, &target);
+    for (uint32_t id = 0; id < peaks.size(); ++id) {
+      const hal::DeviceInfo &device = topology.device(id);
+      if (device.driver == target.name()->string_view() &&
+          peaks[id] > device.memoryLimitBytes)
+        return makeError(
+            ErrorCode::OutOfMemory, "'",
+            module.functions()->Get(index)->name()->string_view(), "' needs ",
+            formatBytes(peaks[id]), " on ", describe(topology, id),
+            ", which has ", formatBytes(device.memoryLimitBytes),
+            "; spread the model with --split auto or --shard, over enough "
+            "devices");
+    }
+  }
+  return {};
+}
+
+} // namespace
+
+Status chooseOptions(const Topology &topology, CompileOptions &options) {
+  if (topology.deviceCount() == 0)
+    return makeError(ErrorCode::InvalidArgument, "it lists no devices");
+  bool choosesTargets = options.targets.empty();
+  if (options.splitsByMemory)
+    options.split.clear();
+  for (uint32_t id = 0; id < topology.deviceCount(); ++id) {
+    const hal::DeviceInfo &device = topology.device(id);
+    if (choosesTargets && !contains(options.targets, device.driver))
+      options.targets.push_back(device.driver);
+    if (options.splitsByMemory)
+      options.split.push_back(std::max<uint64_t>(device.memoryLimitBytes, 1));
+  }
+  if (options.cpu.empty()) {
+    WEIR_ASSIGN(options.cpu, findCommonCpu(topology));
+  }
+  if (options.cudaArch.empty()) {
+    WEIR_ASSIGN(options.cudaArch, findOldestGpu(topology));
+  }
+  return {};
+}
+
+Status checkFit(const Topology &topology, const schema::ModuleT &unpacked) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(schema::Module::Pack(builder, &unpacked));
+  const schema::Module &module = *schema::GetModule(builder.GetBufferPointer());
+
+  uint32_t count = module.device_count();
+  if (count != 1 && count != topology.deviceCount())
+    return makeError(ErrorCode::InvalidArgument, "found ",
+                     topology.deviceCount(), " devices, but the program needs ",
+                     count);
+  for (uint32_t id = 0; id < count; ++id) {
+    const hal::DeviceInfo &device = topology.device(id);
+    Status status = makeError(ErrorCode::Unsupported, "--target leaves out ",
+                              device.driver);
+    for (const schema::Target *target : *module.targets())
+      if (target->name()->string_view() == device.driver)
+        status = checkTarget(device, *target);
+    WEIR_TRY(status.withContext(describe(topology, id)));
+  }
+  for (const schema::Target *target : *module.targets())
+    WEIR_TRY(checkMemory(topology, module, *target));
+  return {};
+}
+
+} // namespace weir

@@ -1,0 +1,274 @@
+//===- ReadCollectives.cpp - Collectives that were written by hand --------===//
+// StableHLO's work along any dimension, and name their groups in five ways.
+// Expects: a valid module, in which they are unregistered ops. Ensures: each is
+// an `spmd.collective` between views, whose `reason` is the op's name, and
+// `partition_id` is an `spmd.per_device`. On one device they are simply gone.
+
+#include "compiler/Dialects/Stablehlo/CompoundOps.h"
+#include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Import/Stablehlo/ShardingText.h"
+#include "compiler/Import/Steps.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace weir::importer {
+using spmd::CollectiveKind;
+namespace {
+
+class Lowering {
+public:
+  Lowering(Operation *op, int64_t deviceCount, const ShardingReader &reader)
+      : op(op), name(op->getName().stripDialect()), deviceCount(deviceCount),
+        reader(reader), b(op->getLoc(), op) {
+    exchange.reason = op->getName().getStringRef();
+  }
+
+  LogicalResult run();
+
+private:
+  bool isPermute() const { return name.starts_with("collective_"); }
+  bool reduces() const { return name.contains("reduce"); }
+
+  FailureOr<SmallVector<Shape>> readGroups();
+  LogicalResult readDevices();
+  LogicalResult checkBody(Type elementType);
+  /// The tiles that cut `x` into one for each member, along the dimension that
+  /// the attribute names.
+  FailureOr<Shape> readTiles(StringRef attribute, Value x, bool mustDivide);
+
+  Expr exchangeBlocks(CollectiveKind kind, Value x,
+                      spmd::Reduction reduction = spmd::Reduction::None);
+  Expr reduce(CollectiveKind kind, Value x);
+  FailureOr<Value> lower(Expr x);
+
+  Operation *op;
+  StringRef name;
+  int64_t deviceCount;
+  const ShardingReader &reader;
+  ImplicitLocOpBuilder b;
+  spmd::Exchange exchange;
+};
+
+/// The groups, or the pairs of a permute, in terms of devices.
+FailureOr<SmallVector<Shape>> Lowering::readGroups() {
+  bool hasPairs = name == "collective_permute";
+  StringRef key = hasPairs ? "source_target_pairs" : "replica_groups";
+  Attribute written = getAnyAttr(op, key);
+  if (!hasPairs && isa_and_present<OpaqueAttr>(written)) {
+    FailureOr<spmd::Exchange> along =
+        reader.readGroups(op->getLoc(), getText(written));
+    if (failed(along))
+      return failure();
+    int64_t size = along->groupSize;
+    written = DenseIntElementsAttr::get(
+        RankedTensorType::get({deviceCount / size, size}, b.getI64Type()),
+        ArrayRef<int64_t>(along->devices));
+  }
+  auto ids = dyn_cast_if_present<DenseIntElementsAttr>(written);
+  if (!ids || !ids.getElementType().isInteger(64) ||
+      ids.getType().getRank() != 2 || ids.size() > 2 * deviceCount ||
+      (hasPairs && ids.getType().getDimSize(1) != 2))
+    return op->emitOpError("needs a matrix of device numbers as ") << key;
+  auto values = llvm::to_vector(ids.getValues<int64_t>());
+  SmallVector<Shape> groups;
+  for (ArrayRef<int64_t> rest = values; !rest.empty();
+       rest = rest.drop_front(groups.back().size()))
+    groups.emplace_back(rest.take_front(ids.getType().getDimSize(1)));
+
+  auto channel =
+      dyn_cast_if_present<OpaqueAttr>(getAnyAttr(op, "channel_handle"));
+  bool hasChannel = channel && !channel.getAttrData().contains("handle = 0");
+  bool namesDevices = hasChannel && (isPermute() || name == "all_to_all" ||
+                                     getAnyAttr(op, "use_global_device_ids"));
+  int64_t count = namesDevices ? deviceCount : 1;
+  for (int64_t id : values)
+    if (id < 0 || id >= count)
+      return op->emitOpError("names ")
+             << (namesDevices ? "device " : "replica ") << id
+             << ", but the program has " << count
+             << "; write collectives inside shard_map";
+  if (hasPairs && (namesDevices || groups.empty()))
+    return groups;
+  if (hasChannel && (groups.empty() || !namesDevices))
+    return SmallVector<Shape>{llvm::to_vector(llvm::seq(deviceCount))};
+  if (namesDevices)
+    return groups;
+  // Each device exchanges with its own replicas, and has only itself.
+  groups.clear();
+  for (int64_t device : llvm::seq(deviceCount))
+    groups.emplace_back(hasPairs ? 2 : 1, device);
+  return groups;
+}
+
+LogicalResult Lowering::readDevices() {
+  FailureOr<SmallVector<Shape>> groups = readGroups();
+  if (failed(groups))
+    return failure();
+  Shape sources(deviceCount, -1);
+  for (ArrayRef<int64_t> group : *groups) {
+    exchange.groupSize = std::ssize(group);
+    exchange.devices.append(group.begin(), group.end());
+    for (int64_t device : group.drop_front(name == "collective_permute"))
+      if (std::exchange(sources[device], group.front()) >= 0)
+        return op->emitOpError("names device ") << device << " twice";
+  }
+  if (isPermute())
+    exchange = {sources, deviceCount, exchange.reason};
+  else if (std::ssize(exchange.devices) != deviceCount)
+    return op->emitOpError("has ")
+           << exchange.devices.size() << " devices in its groups, expected "
+           << deviceCount;
+  return success();
+}
+
+LogicalResult Lowering::checkBody(Type elementType) {
+  Type scalar = getScalarType(elementType);
+  Block *body = op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock()
+                    ? &op->getRegion(0).front()
+                    : nullptr;
+  if (body && !body->empty() && isa<stablehlo::ReturnOp>(body->back()) &&
+      llvm::equal(body->getArgumentTypes(), ArrayRef{scalar, scalar}) &&
+      llvm::equal(body->back().getOperandTypes(), ArrayRef{scalar}))
+    return success();
+  return op->emitOpError("needs a body that combines two of ") << scalar;
+}
+
+FailureOr<Shape> Lowering::readTiles(StringRef attribute, Value x,
+                                     bool mustDivide) {
+  auto dim = dyn_cast_if_present<IntegerAttr>(getAnyAttr(op, attribute));
+  if (!dim || dim.getValue().uge(rankOf(x)))
+    return op->emitOpError("needs a dimension of ")
+           << x.getType() << " as " << attribute;
+  size_t index = dim.getValue().getZExtValue();
+  if (mustDivide && shapeOf(x)[index] % exchange.groupSize != 0)
+    return op->emitOpError("cannot split ")
+           << shapeOf(x)[index] << " elements among " << exchange.groupSize
+           << " devices";
+  Shape tiles(rankOf(x), 1);
+  tiles[index] = exchange.groupSize;
+  return tiles;
+}
+
+Expr Lowering::exchangeBlocks(CollectiveKind kind, Value x,
+                              spmd::Reduction reduction) {
+  if (deviceCount > 1)
+    return {b, spmd::createCollective(b, kind, x, exchange, reduction)};
+  if (kind == CollectiveKind::AllGather)
+    return Expr(b, x).reshape(joinDims(1, shapeOf(x)));
+  return Expr(b, x).reshape(
+      shapeOf(x).drop_front(kind == CollectiveKind::ReduceScatter));
+}
+
+Expr Lowering::reduce(CollectiveKind kind, Value x) {
+  Region &body = op->getRegion(0);
+  spmd::Reduction reduction = spmd::getReduction(body);
+  if (isa<ComplexType>(elementTypeOf(x)) ? reduction == spmd::Reduction::Add
+                                         : reduction != spmd::Reduction::None)
+    return exchangeBlocks(kind, x, reduction);
+
+  // Any other body is applied on each device, to all the blocks that it needs.
+  Expr blocks = exchangeBlocks(kind == CollectiveKind::AllReduce
+                                   ? CollectiveKind::AllGather
+                                   : CollectiveKind::AllToAll,
+                               x);
+  auto getBlock = [&](int64_t i) {
+    return blocks.slice(0, i, i + 1).reshape(blocks.shape().drop_front());
+  };
+  Expr total = getBlock(0);
+  for (int64_t i = 1; i < exchange.groupSize; ++i) {
+    auto map = stablehlo::MapOp::create(
+        b, total.type(), ValueRange{total, getBlock(i)},
+        b.getDenseI64ArrayAttr(llvm::to_vector(llvm::seq(total.rank()))));
+    IRMapping mapping;
+    body.cloneInto(&map.getComputation(), mapping);
+    total = {b, map};
+  }
+  return total;
+}
+
+FailureOr<Value> Lowering::lower(Expr x) {
+  if (isPermute()) {
+    Shape receives =
+        llvm::map_to_vector(exchange.devices, [](int64_t source) -> int64_t {
+          return source >= 0;
+        });
+    x = exchangeBlocks(CollectiveKind::Permute, x);
+    if (!llvm::is_contained(receives, 0))
+      return x.get();
+    Expr mask(b, spmd::createPerDevice(b, b.getI32Type(), receives));
+    return select((mask != 0).broadcast(x.shape()), x, 0).get();
+  }
+  if (name == "all_reduce")
+    return reduce(CollectiveKind::AllReduce, x).get();
+
+  bool gathers = name == "all_gather";
+  FailureOr<Shape> tiles = readTiles(gathers     ? "all_gather_dim"
+                                     : reduces() ? "scatter_dimension"
+                                                 : "split_dimension",
+                                     x, !gathers);
+  if (failed(tiles))
+    return failure();
+  if (gathers)
+    return spmd::unstackTiles(b, exchangeBlocks(CollectiveKind::AllGather, x),
+                              *tiles);
+  Value stack = spmd::stackTiles(b, x, *tiles);
+  if (reduces())
+    return reduce(CollectiveKind::ReduceScatter, stack).get();
+  tiles = readTiles("concat_dimension", x, /*mustDivide=*/false);
+  if (failed(tiles))
+    return failure();
+  return spmd::unstackTiles(b, exchangeBlocks(CollectiveKind::AllToAll, stack),
+                            *tiles);
+}
+
+LogicalResult Lowering::run() {
+  if (op->getNumOperands() != op->getNumResults() ||
+      !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>) ||
+      !llvm::all_of(op->getResultTypes(), llvm::IsaPred<RankedTensorType>))
+    return op->emitOpError("needs one tensor operand for each result");
+  if (failed(readDevices()))
+    return failure();
+  for (auto [operand, result] :
+       llvm::zip(op->getOperands(), op->getResults())) {
+    Type elementType = elementTypeOf(result);
+    if (reduces() && failed(checkBody(elementType)))
+      return failure();
+    Expr x(b, operand);
+    FailureOr<Value> lowered = lower(reduces() ? x.convert(elementType) : x);
+    if (failed(lowered))
+      return failure();
+    if (lowered->getType() != result.getType())
+      return op->emitOpError("gives ")
+             << result.getType() << ", expected " << lowered->getType();
+    result.replaceAllUsesWith(*lowered);
+  }
+  op->erase();
+  return success();
+}
+
+} // namespace
+
+LogicalResult readCollectives(ModuleOp module, int64_t deviceCount) {
+  constexpr StringLiteral kCollectives[] = {
+      "stablehlo.all_gather",         "stablehlo.all_reduce",
+      "stablehlo.all_to_all",         "stablehlo.collective_broadcast",
+      "stablehlo.collective_permute", "stablehlo.reduce_scatter"};
+  ShardingReader reader(deviceCount);
+  if (deviceCount > 1 && failed(reader.addMeshes(module)))
+    return failure();
+  WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
+    if (llvm::is_contained(kCollectives, op->getName().getStringRef()))
+      return Lowering(op, deviceCount, reader).run();
+    if (isa<stablehlo::PartitionIdOp>(op)) {
+      ImplicitLocOpBuilder b(op->getLoc(), op);
+      Value id = op->getResult(0);
+      id.replaceAllUsesWith(spmd::createPerDevice(
+          b, elementTypeOf(id), llvm::to_vector(llvm::seq(deviceCount))));
+      op->erase();
+    }
+    return success();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+} // namespace weir::importer

@@ -1,0 +1,57 @@
+//===- ShardingText.h - Shardy's and GSPMD's annotations, from their text -===//
+// A function that fails has emitted an error.
+
+#pragma once
+
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace weir::importer {
+
+struct NamedMesh {
+  llvm::StringMap<spmd::MeshAxis> axes;
+  /// The device at each position.
+  SmallVector<int64_t> devices;
+};
+
+struct Annotation {
+  /// Null if it leaves all to the compiler.
+  spmd::TilingAttr tiling;
+  /// As for `spmd::EnterOp`. Null outside a manual region.
+  spmd::TilingAttr manual;
+  /// At the edge of a manual region, the groups of devices whose parts add up
+  /// to the value outside. Empty unless a manual axis is unreduced.
+  spmd::Exchange summands;
+};
+
+/// The text of an attribute that Weir does not parse, or of a string. Otherwise
+/// empty.
+StringRef getText(Attribute attribute);
+
+class ShardingReader {
+public:
+  explicit ShardingReader(int64_t deviceCount) : deviceCount(deviceCount) {}
+
+  /// Reads each `sdy.mesh`, as in `mesh<["x"=2], device_ids=[1, 0]>`.
+  LogicalResult addMeshes(ModuleOp module);
+
+  /// `sharding<@mesh, [{"x"}, {?}]>`, or a list of such, one for each of
+  /// `types`. `manualAxes` is empty, or as in `{"x"}`.
+  FailureOr<SmallVector<Annotation>> readShardy(Location location,
+                                                StringRef text, TypeRange types,
+                                                StringRef manualAxes = "");
+
+  /// `{devices=[2,1]<=[2]}`, or a tuple of such, one for each of `types`.
+  FailureOr<SmallVector<Annotation>> readGspmd(Location location,
+                                               StringRef text, TypeRange types);
+
+  /// The groups of a collective, from
+  /// `replica_group_mesh_axes<mesh = @mesh, axes = [...]>`.
+  FailureOr<spmd::Exchange> readGroups(Location location, StringRef text) const;
+
+private:
+  int64_t deviceCount;
+  llvm::StringMap<NamedMesh> meshes;
+};
+
+} // namespace weir::importer

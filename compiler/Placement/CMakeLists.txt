@@ -1,0 +1,1 @@
+weir_stage(weir_placement DEPENDS weir_cost weir_simplify)

@@ -1,0 +1,1 @@
+weir_stage(weir_simplify DEPENDS weir_analysis)
