@@ -5,6 +5,7 @@
 #include "compiler/Spmd/LocalOps.h"
 
 #include "compiler/Dialects/Stablehlo/Combiners.h"
+#include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Dialects/Stablehlo/Reducers.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -178,25 +179,23 @@ std::optional<Expr> Emitter::shiftIndices(unsigned operand, bool clamps) {
   Indexing indexing(op);
   auto isShifted = [&](int64_t dim) {
     return isCut(0, dim) &&
-           llvm::none_of(llvm::enumerate(indexing.sources), [&](auto source) {
-             Value spread =
-                 clamps ? op->getResult(0) : op->getOperands().back();
+           llvm::none_of(llvm::enumerate(indexing.getSources()), [&](auto source) {
              return source.value().isWindow && source.value().dim == dim &&
-                    shapeOf(spread)[source.index()] ==
+                    shapeOf(indexing.packed)[source.index()] ==
                         operands[0].whole.getDimSize(dim);
            });
   };
-  if (llvm::none_of(indexing.indexed, isShifted))
+  if (llvm::none_of(indexing.startDims, isShifted))
     return std::nullopt;
   Expr indices = toPositions(in(operand));
-  if (indexing.vectorDim == indices.rank())
+  if (indexing.indexVectorDim == indices.rank())
     indices = indices.reshape(joinDims(indices.shape(), 1));
   SmallVector<Expr> parts;
   std::optional<Expr> inside;
-  for (int64_t dim : indexing.indexed) {
+  for (int64_t dim : indexing.startDims) {
     int64_t at = std::ssize(parts);
     Expr &part =
-        parts.emplace_back(indices.slice(indexing.vectorDim, at, at + 1));
+        parts.emplace_back(indices.slice(indexing.indexVectorDim, at, at + 1));
     if (!isShifted(dim))
       continue;
     auto last = static_cast<double>(operands[0].whole.getDimSize(dim) - 1);
@@ -209,8 +208,8 @@ std::optional<Expr> Emitter::shiftIndices(unsigned operand, bool clamps) {
     inside = inside ? *inside & here : here;
   }
   operands[operand].value =
-      parts.size() == 1 ? parts[0] : concatenate(parts, indexing.vectorDim);
-  return inside->reshape(dropDims(inside->shape(), indexing.vectorDim));
+      parts.size() == 1 ? parts[0] : concatenate(parts, indexing.indexVectorDim);
+  return inside->reshape(dropDims(inside->shape(), indexing.indexVectorDim));
 }
 
 void Emitter::emit(ConstantOp op) {

@@ -4,6 +4,7 @@
 
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
+#include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Spmd/Rule.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -12,39 +13,6 @@
 
 namespace weir::spmd {
 using namespace stablehlo;
-
-Indexing::Indexing(Operation *op) {
-  ArrayRef<int64_t> window, collapsed;
-  if (auto gather = dyn_cast<GatherOp>(op)) {
-    GatherDimensionNumbersAttr dims = gather.getDimensionNumbers();
-    window = dims.getOffsetDims();
-    collapsed = dims.getCollapsedSliceDims();
-    indexed = dims.getStartIndexMap();
-    operandBatch = dims.getOperandBatchingDims();
-    indicesBatch = dims.getStartIndicesBatchingDims();
-    vectorDim = dims.getIndexVectorDim();
-  } else {
-    auto dims = cast<ScatterOp>(op).getScatterDimensionNumbers();
-    window = dims.getUpdateWindowDims();
-    collapsed = dims.getInsertedWindowDims();
-    indexed = dims.getScatterDimsToOperandDims();
-    operandBatch = dims.getInputBatchingDims();
-    indicesBatch = dims.getScatterIndicesBatchingDims();
-    vectorDim = dims.getIndexVectorDim();
-  }
-  Value spread =
-      isa<GatherOp>(op) ? op->getResult(0) : op->getOperands().back();
-  Shape kept = dropDims(llvm::to_vector(llvm::seq(rankOf(op->getOperand(0)))),
-                        joinDims(collapsed, operandBatch));
-  int64_t windows = 0;
-  for (int64_t dim : llvm::seq(rankOf(spread))) {
-    int64_t batch = dim - windows;
-    if (llvm::is_contained(window, dim))
-      sources.push_back({true, kept[windows++]});
-    else
-      sources.push_back({false, batch + (batch >= vectorDim)});
-  }
-}
 
 namespace {
 
@@ -227,15 +195,15 @@ void RuleBuilder::describe(DynamicUpdateSliceOp op) {
 
 void RuleBuilder::describe(GatherOp op) {
   Indexing indexing(op);
-  for (int64_t at = 0; auto [isWindow, dim] : indexing.sources) {
+  for (int64_t at = 0; auto [isWindow, dim] : indexing.getSources()) {
     Place result{kResult, at++};
     if (!isWindow || sizeOf(result) == sizeOf({0, dim}))
       tie({{isWindow ? 0 : 1, dim}, result});
   }
   for (auto [own, other] :
-       llvm::zip(indexing.operandBatch, indexing.indicesBatch))
+       llvm::zip(indexing.operandBatchDims, indexing.indexBatchDims))
     join(rule.tensors[1][other].front(), {0, own});
-  for (int64_t dim : indexing.indexed)
+  for (int64_t dim : indexing.startDims)
     if (op.getSliceSizes()[dim] == 1 && rule.tensors[0][dim].empty() &&
         hasZero(op))
       tie({{0, dim}}, /*isReduced=*/true);
@@ -255,17 +223,17 @@ void RuleBuilder::describe(ScatterOp op) {
     return factor;
   };
   Shape windows(rankOf(op.getResult(0)), 1);
-  for (int64_t at = 0; auto [isWindow, dim] : indexing.sources) {
+  for (int64_t at = 0; auto [isWindow, dim] : indexing.getSources()) {
     int64_t size = sizeOf({count + 1, at++});
-    const int64_t *batch = llvm::find(indexing.indicesBatch, dim);
+    const int64_t *batch = llvm::find(indexing.indexBatchDims, dim);
     std::optional<unsigned> factor;
     if (isWindow) {
       windows[dim] = size;
       if (size == sizeOf({0, dim}))
         factor = tieInputs(dim);
-    } else if (batch != indexing.indicesBatch.end()) {
+    } else if (batch != indexing.indexBatchDims.end()) {
       factor = tieInputs(
-          indexing.operandBatch[batch - indexing.indicesBatch.begin()]);
+          indexing.operandBatchDims[batch - indexing.indexBatchDims.begin()]);
       join(*factor, {count, dim});
     } else if (getIdentity(op.getUpdateComputation())) {
       factor = tie({{count, dim}}, /*isReduced=*/true);
@@ -274,7 +242,7 @@ void RuleBuilder::describe(ScatterOp op) {
       joinEach(*factor, count + 1, at - 1);
   }
   // Each device applies the updates that fall in its own tile.
-  for (int64_t dim : indexing.indexed)
+  for (int64_t dim : indexing.startDims)
     if (windows[dim] == 1 && rule.tensors[0][dim].empty())
       tieInputs(dim);
 }

@@ -66,21 +66,4 @@ struct Rule {
   Axes barred;
 };
 
-/// For each dimension of a gather's result, or of a scatter's updates: the
-/// dimension of the indices that it runs along, or else that of the operand.
-struct Indexing {
-  struct Source {
-    bool isWindow;
-    int64_t dim;
-  };
-
-  explicit Indexing(Operation *op);
-
-  SmallVector<Source> sources;
-  /// The operand's dimension for each element of an index vector.
-  ArrayRef<int64_t> indexed;
-  ArrayRef<int64_t> operandBatch, indicesBatch;
-  int64_t vectorDim;
-};
-
 } // namespace weir::spmd

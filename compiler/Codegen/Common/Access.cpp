@@ -33,53 +33,26 @@ Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
   return point;
 }
 
-Indexing::Indexing(stablehlo::GatherOp op)
-    : indices(op.getStartIndices()), windowShape(op.getSliceSizes()) {
-  stablehlo::GatherDimensionNumbersAttr dims = op.getDimensionNumbers();
-  indexVectorDim = dims.getIndexVectorDim();
-  startDims = dims.getStartIndexMap();
-  operandBatchDims = dims.getOperandBatchingDims();
-  indexBatchDims = dims.getStartIndicesBatchingDims();
-  packedWindowDims = dims.getOffsetDims();
-  operandWindowDims = getOtherDims(
-      std::ssize(windowShape), dims.getCollapsedSliceDims(), operandBatchDims);
-}
-
-Indexing::Indexing(stablehlo::ScatterOp op)
-    : indices(op.getScatterIndices()),
-      windowShape(typeOf(op.getResult(0)).getRank(), 1) {
-  stablehlo::ScatterDimensionNumbersAttr dims = op.getScatterDimensionNumbers();
-  indexVectorDim = dims.getIndexVectorDim();
-  startDims = dims.getScatterDimsToOperandDims();
-  operandBatchDims = dims.getInputBatchingDims();
-  indexBatchDims = dims.getScatterIndicesBatchingDims();
-  packedWindowDims = dims.getUpdateWindowDims();
-  operandWindowDims = getOtherDims(
-      std::ssize(windowShape), dims.getInsertedWindowDims(), operandBatchDims);
-  for (auto [dim, from] : llvm::zip_equal(operandWindowDims, packedWindowDims))
-    windowShape[dim] = shapeOf(op.getUpdates().front())[from];
-}
-
-Point Indexing::getBatchPoint(ArrayRef<Index> packed) const {
+static Point getBatchPoint(const Indexing &indexing, ArrayRef<Index> packed) {
   Point point =
-      pick(packed, getOtherDims(std::ssize(packed), packedWindowDims));
-  if (indexVectorDim < typeOf(indices).getRank())
-    point.insert(point.begin() + indexVectorDim, 0);
+      pick(packed, getOtherDims(std::ssize(packed), indexing.packedWindowDims));
+  if (indexing.indexVectorDim < rankOf(indexing.indices))
+    point.insert(point.begin() + indexing.indexVectorDim, 0);
   return point;
 }
 
-Point Indexing::getIndexPoint(ArrayRef<Index> packed, int64_t component) const {
-  Point point = getBatchPoint(packed);
-  if (indexVectorDim < std::ssize(point))
-    point[indexVectorDim] = component;
+Point getIndexPoint(const Indexing &indexing, ArrayRef<Index> packed, int64_t component) {
+  Point point = getBatchPoint(indexing, packed);
+  if (indexing.indexVectorDim < std::ssize(point))
+    point[indexing.indexVectorDim] = component;
   return point;
 }
 
-Point Indexing::getWindowPoint(ArrayRef<Index> packed,
-                               ArrayRef<Index> start) const {
-  Point point(windowShape.size());
-  place(point, operandWindowDims, pick(packed, packedWindowDims));
-  place(point, operandBatchDims, pick(getBatchPoint(packed), indexBatchDims));
+Point getWindowPoint(const Indexing &indexing, ArrayRef<Index> packed, ArrayRef<Index> start) {
+  Point point(start.size());
+  place(point, indexing.operandWindowDims, pick(packed, indexing.packedWindowDims));
+  place(point, indexing.operandBatchDims,
+        pick(getBatchPoint(indexing, packed), indexing.indexBatchDims));
   for (auto [index, offset] : llvm::zip_equal(point, start))
     index = index + offset;
   return point;

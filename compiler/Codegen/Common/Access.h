@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/Analysis/Contraction.h"
+#include "compiler/Dialects/Stablehlo/Indexing.h"
 
 namespace weir::codegen {
 
@@ -26,28 +27,12 @@ std::optional<Access> traceAccess(Value value, Point point, IndexPool &pool);
 Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
                  ArrayRef<int64_t> whole, GetStart getStart);
 
-/// The dimension numbers that a gather and a scatter have in common. The
-/// `packed` tensor is the gather's result or the scatter's updates.
-struct Indexing {
-  explicit Indexing(stablehlo::GatherOp op);
-  explicit Indexing(stablehlo::ScatterOp op);
-
-  /// The point of `indices` that gives a start along `startDims[component]`.
-  Point getIndexPoint(ArrayRef<Index> packed, int64_t component) const;
-  /// The point of the operand, in a window that has this `start`.
-  Point getWindowPoint(ArrayRef<Index> packed, ArrayRef<Index> start) const;
-
-  Value indices;
-  int64_t indexVectorDim;
-  ArrayRef<int64_t> startDims, operandBatchDims, indexBatchDims;
-  /// The window's dimensions in the packed tensor and in the operand.
-  ArrayRef<int64_t> packedWindowDims;
-  SmallVector<int64_t> operandWindowDims;
-  /// The window's size along every dimension of the operand.
-  SmallVector<int64_t> windowShape;
-
-private:
-  Point getBatchPoint(ArrayRef<Index> packed) const;
-};
+/// For the element at `packed` of a gather's result or a scatter's updates: the
+/// point of `indices` that has its window's start along `startDims[component]`.
+Point getIndexPoint(const Indexing &indexing, ArrayRef<Index> packed,
+                    int64_t component);
+/// The point of the operand for that element, given its window's `start`.
+Point getWindowPoint(const Indexing &indexing, ArrayRef<Index> packed,
+                     ArrayRef<Index> start);
 
 } // namespace weir::codegen

@@ -14,10 +14,8 @@ using namespace stablehlo;
 
 namespace {
 
-Type elementOf(Value tensor) { return typeOf(tensor).getElementType(); }
-
 Buffer getBuffer(Value tensor, Value pointer) {
-  Type element = elementOf(tensor);
+  Type element = elementTypeOf(tensor);
   return {pointer, getStorageType(element),
           fusion::getSizeBytes(tensor.getType()) / getElementBytes(element)};
 }
@@ -60,12 +58,12 @@ Value Evaluator::get(Value value, ArrayRef<Index> point) {
   if (auto source = sources.find(value); source != sources.end())
     return source->second(point);
   if (countElements(value) == 0)
-    return b.zero(getComputeType(elementOf(value)));
+    return b.zero(getComputeType(elementTypeOf(value)));
   if (auto input = dyn_cast<BlockArgument>(value)) {
     unsigned index = input.getArgNumber();
     Index offset = getOffset(typeOf(dispatch.getOperand(index)), point);
     return emitDecode(b, b.load(inputs[index], offset, speculating),
-                      elementOf(value));
+                      elementTypeOf(value));
   }
 
   Operation *op = value.getDefiningOp();
@@ -103,7 +101,7 @@ Value Evaluator::getOr(Value value, ArrayRef<Index> point, Value filler) {
 }
 
 Index Evaluator::getIndex(Value value, ArrayRef<Index> point, int64_t count) {
-  bool isUnsigned = elementOf(value).isUnsignedInteger();
+  bool isUnsigned = elementTypeOf(value).isUnsignedInteger();
   if (auto start = dyn_cast_or_null<IntegerAttr>(getSplatElement(value)))
     return !isUnsigned && start.getValue().isNegative()
                ? 0
@@ -117,13 +115,13 @@ std::pair<Point, Value> Evaluator::getWindowStart(const Indexing &indexing,
                                                   const Point &packed) {
   Point start(shape.size());
   Value fits;
-  Type type = elementOf(indexing.indices);
+  Type type = elementTypeOf(indexing.indices);
   Type wide =
       type.getIntOrFloatBitWidth() > 32 ? b.getI64Type() : b.getOffsetType();
   for (auto [component, dim] : llvm::enumerate(indexing.startDims)) {
     int64_t count = shape[dim] - indexing.windowShape[dim] + 1;
     Value index = emitConvert(
-        b, get(indexing.indices, indexing.getIndexPoint(packed, component)),
+        b, get(indexing.indices, getIndexPoint(indexing, packed, component)),
         type, wide);
     fits = b.both(
         fits, compare(arith::CmpIPredicate::ult, {b, index}, count).value());
@@ -160,7 +158,7 @@ Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
       .Case([&](IotaOp op) -> Values {
         Value index = b.materialize(point[op.getIotaDimension()]);
         return {
-            emitConvert(b, index, getElementTypeOrSelf(index), elementOf(op))};
+            emitConvert(b, index, getElementTypeOrSelf(index), elementTypeOf(op))};
       })
       .Case([&](DynamicSliceOp op) -> Values {
         return {get(op.getOperand(),
@@ -200,9 +198,9 @@ Value Evaluator::evaluate(GatherOp op, ArrayRef<Index> point) {
     int64_t starts =
         shapeOf(op.getOperand())[dim] - indexing.windowShape[dim] + 1;
     start[dim] = getIndex(indexing.indices,
-                          indexing.getIndexPoint(point, component), starts);
+                          getIndexPoint(indexing, point, component), starts);
   }
-  return get(op.getOperand(), indexing.getWindowPoint(point, start));
+  return get(op.getOperand(), getWindowPoint(indexing, point, start));
 }
 
 /// Halves `inputs` until one is left. Where all lanes fall in the same half,

@@ -138,7 +138,7 @@ void emitScatter(Evaluator &evaluator, ScatterOp op) {
       getOtherDims(std::ssize(updateShape), indexing.packedWindowDims);
 
   auto update = [&](const Point &packed, const Point &start) {
-    Point target = indexing.getWindowPoint(packed, start);
+    Point target = getWindowPoint(indexing, packed, start);
     Values arguments;
     for (unsigned result : llvm::seq(op.getNumResults()))
       arguments.push_back(evaluator.loadResult(result, target));

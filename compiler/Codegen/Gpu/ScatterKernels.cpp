@@ -102,7 +102,7 @@ std::pair<Point, Value> Scatter::locate(Launch launch, const Index &item,
                                         const Index &column) const {
   Point packed = getPacked(item, column);
   auto [start, fits] = launch.evaluator.getWindowStart(indexing, shape, packed);
-  return {indexing.getWindowPoint(packed, start), fits};
+  return {getWindowPoint(indexing, packed, start), fits};
 }
 
 void Scatter::whenPlaced(Launch launch, const Index &item, const Index &column,

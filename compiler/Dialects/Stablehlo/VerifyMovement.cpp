@@ -1,6 +1,7 @@
 //===- VerifyMovement.cpp - The rules of ops that move elements -----------===//
 
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
+#include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Dialects/Stablehlo/Rule.h"
 
 namespace weir::stablehlo {
@@ -120,80 +121,53 @@ LogicalResult DynamicUpdateSliceOp::verify() {
 // gather and scatter
 //===----------------------------------------------------------------------===//
 
-namespace {
+/// Rules V1 to V3.
+static bool isWellFormed(Operation *op, const Indexing &indexing) {
+  Rule v1(op, 1), v2(op, 2), v3(op, 3);
+  ArrayRef<int64_t> operand = shapeOf(indexing.operand),
+                    indices = shapeOf(indexing.indices),
+                    batch = indexing.indexBatchDims;
+  int64_t rank = std::ssize(operand), vectorDim = indexing.indexVectorDim;
+  return v1.dimensions("the collapsed and batching dimensions",
+                       indexing.getDroppedDims(), rank) &&
+         v1.equal("the number of window dimensions",
+                  std::ssize(indexing.packedWindowDims),
+                  std::ssize(indexing.operandWindowDims)) &&
+         v2.within("index_vector_dim", vectorDim, 0, std::ssize(indices)) &&
+         v2.list("the index map", indexing.startDims,
+                 joinDims(indices, 1)[vectorDim], 0) &&
+         v2.dimensions("the indexed and batching dimensions",
+                       joinDims(indexing.startDims, indexing.operandBatchDims), rank) &&
+         v3.dimensions("the indices' batching dimensions", batch, std::ssize(indices)) &&
+         v3.holds(!llvm::is_contained(batch, vectorDim),
+                  "index_vector_dim is a batching dimension") &&
+         v3.equal("the indices' batch", pickDims(indices, batch),
+                  pickDims(operand, indexing.operandBatchDims));
+}
 
-/// What gather and scatter have in common: `indices` pick windows of `operand`,
-/// which are laid out in a third tensor, the result or the updates.
-struct Indexing {
-  Operation *op;
-  Value operand, indices;
-  ArrayRef<int64_t> windowDims, collapsedDims, batchingDims,
-      indicesBatchingDims, indexMap;
-  int64_t indexVectorDim;
-
-  /// The dimensions of the operand that the windows leave out.
-  Shape getDroppedDims() const { return joinDims(collapsedDims, batchingDims); }
-
-  /// Rules V1 to V3.
-  bool isWellFormed() const {
-    Rule v1(op, 1), v2(op, 2), v3(op, 3);
-    int64_t rank = rankOf(operand), indicesRank = rankOf(indices);
-    return v1.dimensions("the collapsed and batching dimensions",
-                         getDroppedDims(), rank) &&
-           v1.equal("the number of window dimensions", std::ssize(windowDims),
-                    rank - std::ssize(getDroppedDims())) &&
-           v2.within("index_vector_dim", indexVectorDim, 0, indicesRank) &&
-           v2.list("the index map", indexMap,
-                   joinDims(shapeOf(indices), 1)[indexVectorDim], 0) &&
-           v2.dimensions("the indexed and batching dimensions",
-                         joinDims(indexMap, batchingDims), rank) &&
-           v3.dimensions("the indices' batching dimensions",
-                         indicesBatchingDims, indicesRank) &&
-           v3.holds(!llvm::is_contained(indicesBatchingDims, indexVectorDim),
-                    "index_vector_dim is a batching dimension") &&
-           v3.equal("the indices' batch",
-                    pickDims(shapeOf(indices), indicesBatchingDims),
-                    pickDims(shapeOf(operand), batchingDims));
-  }
-
-  /// Rule V5, but for the sizes of the window.
-  bool interleaves(StringRef what, Value windows) const {
-    Rule v5(op, 5);
-    return v5.dimensions("the window dimensions", windowDims,
-                         rankOf(windows)) &&
-           v5.holds(llvm::is_sorted(windowDims),
-                    "the window dimensions must ascend") &&
-           v5.equal("the batch of " + what,
-                    dropDims(shapeOf(windows), windowDims),
-                    dropDims(shapeOf(indices), indexVectorDim));
-  }
-};
-
-} // namespace
+/// Rule V5, but for the sizes of the window. `what` names the packed tensor.
+static bool packsWindows(Rule v5, const Indexing &indexing, StringRef what) {
+  ArrayRef<int64_t> dims = indexing.packedWindowDims;
+  return v5.dimensions("the window dimensions", dims, rankOf(indexing.packed)) &&
+         v5.holds(llvm::is_sorted(dims), "the window dimensions must ascend") &&
+         v5.equal("the batch of " + what, dropDims(shapeOf(indexing.packed), dims),
+                  dropDims(shapeOf(indexing.indices), indexing.indexVectorDim));
+}
 
 LogicalResult GatherOp::verify() {
-  GatherDimensionNumbersAttr dims = getDimensionNumbers();
-  Indexing indexing{*this,
-                    getOperand(),
-                    getStartIndices(),
-                    dims.getOffsetDims(),
-                    dims.getCollapsedSliceDims(),
-                    dims.getOperandBatchingDims(),
-                    dims.getStartIndicesBatchingDims(),
-                    dims.getStartIndexMap(),
-                    dims.getIndexVectorDim()};
+  Indexing indexing(*this);
   Rule v4(*this, 4), v5(*this, 5);
   Shape dropped = indexing.getDroppedDims();
   // An empty slice has no element to give, unless none is asked for.
   int64_t least = getType().getNumElements() == 0 ? 0 : 1;
   return success(
-      indexing.isWellFormed() &&
+      isWellFormed(*this, indexing) &&
       v4.fits("slice_sizes", getSliceSizes(), shapeOf(getOperand())) &&
       v4.within("the collapsed and batching slice sizes",
                 pickDims(getSliceSizes(), dropped), least, 1) &&
-      indexing.interleaves("the result", getResult()) &&
+      packsWindows(v5, indexing, "the result") &&
       v5.equal("the result's slice",
-               pickDims(getType().getShape(), dims.getOffsetDims()),
+               pickDims(getType().getShape(), indexing.packedWindowDims),
                dropDims(getSliceSizes(), dropped)) &&
       gives(*this, 5, getType().getShape()));
 }
@@ -210,21 +184,12 @@ LogicalResult ScatterOp::verifyRegions() {
                   elementTypeOf(input)))
       return failure();
 
-  ScatterDimensionNumbersAttr dims = getScatterDimensionNumbers();
-  Value input = getInputs().front(), update = getUpdates().front();
-  Indexing indexing{*this,
-                    input,
-                    getScatterIndices(),
-                    dims.getUpdateWindowDims(),
-                    dims.getInsertedWindowDims(),
-                    dims.getInputBatchingDims(),
-                    dims.getScatterIndicesBatchingDims(),
-                    dims.getScatterDimsToOperandDims(),
-                    dims.getIndexVectorDim()};
+  Indexing indexing(*this);
+  Value input = indexing.operand;
   return success(
-      indexing.isWellFormed() && indexing.interleaves("the updates", update) &&
+      isWellFormed(*this, indexing) && packsWindows(v5, indexing, "the updates") &&
       v5.fits("the updates' window",
-              pickDims(shapeOf(update), dims.getUpdateWindowDims()),
+              pickDims(shapeOf(indexing.packed), indexing.packedWindowDims),
               dropDims(shapeOf(input), indexing.getDroppedDims())) &&
       v6.combiner(getUpdateComputation(), getInputs(), getResults()) &&
       v6.oneShape("result", getResults()) &&
