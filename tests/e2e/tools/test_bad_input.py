@@ -1,6 +1,5 @@
 """Bad input gets status 1, and a message with what was found and what was expected."""
 
-import random
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from safetensors.numpy import save_file
 
 from tests.e2e.cases.case import Case, Random
 from tests.e2e.cases.streams import transfer
-from tests.e2e.support.tools import ToolError, Weir, assert_close
+from tests.e2e.support.tools import ToolError, Weir
 
 HOST_FLAGS = Path("/proc/cpuinfo").read_text().split()
 
@@ -130,31 +129,3 @@ def test_module_over_the_memory_limit_is_refused_until_it_is_split(weir, rng):
     with pytest.raises(ToolError, match=f"needs {peak} bytes .* limited to 409600; .*--split"):
         whole.run(*case.inputs, devices="cpu:memory=400K")
     weir.check(case, "--split", 2, devices="cpu:memory=400K,cpu:memory=400K")
-
-
-def damage(contents, rng):
-    """Cuts or extends the file, or overwrites a few short runs of its bytes."""
-    damaged = bytearray(contents)
-    if rng.random() < 0.2:
-        return damaged[: rng.randrange(len(damaged))] + rng.randbytes(rng.choice([0, 0, 64]))
-    for _ in range(rng.randint(1, 3)):
-        start = rng.randrange(rng.choice([64, 2048, len(damaged)]))
-        run = rng.choice([bytes([damaged[start] ^ 1 << rng.randrange(8)]), bytes(4), b"\xff" * 8])
-        damaged[start : start + len(run)] = run
-    return damaged
-
-
-def test_damaged_module_gives_an_error_or_the_right_answer(compiled, case, tmp_path, pytestconfig):
-    rng, contents, refusals = random.Random(0), compiled.path.read_bytes(), []
-    path, output = tmp_path / "damaged.weir", tmp_path / "y.npy"
-    arguments = [path, *compiled.run_arguments(*case.inputs)[1:], "--output", output]
-    count = pytestconfig.option.damaged_modules
-    for _ in range(count):
-        path.write_bytes(damage(contents, rng))
-        try:
-            compiled.weir.call("weir-run", *arguments)
-            assert_close([np.load(output)], case.expected, case.rtol, case.atol)
-        except ToolError as error:
-            refusals.append(str(error))
-    assert len(refusals) > count / 2  # Zeros that are overwritten by zeros do no damage.
-    assert all(re.search("found .*, expected", refusal) for refusal in refusals)

@@ -141,7 +141,7 @@ TEST(ModuleTest, SurvivesRandomDamageBehindTheChecksum) {
   FileHeader header;
   std::memcpy(&header, sound.data(), sizeof header);
   std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed)
-  int refusals = 0;
+  int verifierRefusals = 0;
   for (int trial = 0; trial < 10'000; ++trial) {
     std::string file = sound;
     file[sizeof header + random() % header.metadataBytes] =
@@ -150,9 +150,11 @@ TEST(ModuleTest, SurvivesRandomDamageBehindTheChecksum) {
     auto module = load(file);
     if (module.ok() && (*module)->metadata().functions()->size() > 0)
       EXPECT_EQ((*module)->peakBytes(0).size(), 2U);
-    refusals += !module.ok();
+    const std::string &message = module.status().message();
+    verifierRefusals += !module.ok() && !message.ends_with("FlatBuffer");
   }
-  EXPECT_GT(refusals, 5'000);
+  // Most bytes are offsets, which FlatBuffers' own check covers, or padding.
+  EXPECT_GT(verifierRefusals, 1'500);
 }
 
 struct Damage {
