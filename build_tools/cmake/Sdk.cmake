@@ -41,7 +41,7 @@ endforeach()
 # So that a project in plain C can link it.
 target_link_libraries(weir_static PRIVATE stdc++ m)
 
-# Until 1.0, each minor version may change the interface.
+# Until 1.0, each minor version has its own soname.
 set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set(exports ${PROJECT_BINARY_DIR}/Exports.map)
