@@ -6,4 +6,4 @@ foreach(folder Dialects Analysis Cost Simplify Import Spmd Placement Fusion
 endforeach()
 weir_stage(weir_compiler DEPENDS weir_import weir_spmd weir_placement weir_fusion
   weir_codegen weir_codegen_spirv weir_codegen_ptx weir_bytecode weir_topology
-  weir_tool_support)
+  weir_stream weir_tool_support)

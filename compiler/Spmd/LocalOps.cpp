@@ -179,11 +179,12 @@ std::optional<Expr> Emitter::shiftIndices(unsigned operand, bool clamps) {
   Indexing indexing(op);
   auto isShifted = [&](int64_t dim) {
     return isCut(0, dim) &&
-           llvm::none_of(llvm::enumerate(indexing.getSources()), [&](auto source) {
-             return source.value().isWindow && source.value().dim == dim &&
-                    shapeOf(indexing.packed)[source.index()] ==
-                        operands[0].whole.getDimSize(dim);
-           });
+           llvm::none_of(
+               llvm::enumerate(indexing.getSources()), [&](auto source) {
+                 return source.value().isWindow && source.value().dim == dim &&
+                        shapeOf(indexing.packed)[source.index()] ==
+                            operands[0].whole.getDimSize(dim);
+               });
   };
   if (llvm::none_of(indexing.startDims, isShifted))
     return std::nullopt;
@@ -207,8 +208,9 @@ std::optional<Expr> Emitter::shiftIndices(unsigned operand, bool clamps) {
     Expr here = (part >= 0) & (part < static_cast<double>(in(0).shape()[dim]));
     inside = inside ? *inside & here : here;
   }
-  operands[operand].value =
-      parts.size() == 1 ? parts[0] : concatenate(parts, indexing.indexVectorDim);
+  operands[operand].value = parts.size() == 1
+                                ? parts[0]
+                                : concatenate(parts, indexing.indexVectorDim);
   return inside->reshape(dropDims(inside->shape(), indexing.indexVectorDim));
 }
 

@@ -51,7 +51,9 @@ LogicalResult runForTarget(const weir::TargetPass &pass, StringRef name,
   auto machine = weir::Machine::find(name, "x86-64-v3", "sm_80");
   if (!machine)
     return module.emitError(toString(machine.takeError()));
-  weir::codegen::Target target{*machine, module};
+  weir::codegen::Target target;
+  target.machine = *machine;
+  target.program = module;
   LogicalResult result = pass.run(target);
   for (const weir::codegen::Kernel &kernel : target.kernels)
     llvm::outs() << *kernel.ir << "\n";

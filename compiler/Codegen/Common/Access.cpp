@@ -41,16 +41,19 @@ static Point getBatchPoint(const Indexing &indexing, ArrayRef<Index> packed) {
   return point;
 }
 
-Point getIndexPoint(const Indexing &indexing, ArrayRef<Index> packed, int64_t component) {
+Point getIndexPoint(const Indexing &indexing, ArrayRef<Index> packed,
+                    int64_t component) {
   Point point = getBatchPoint(indexing, packed);
   if (indexing.indexVectorDim < std::ssize(point))
     point[indexing.indexVectorDim] = component;
   return point;
 }
 
-Point getWindowPoint(const Indexing &indexing, ArrayRef<Index> packed, ArrayRef<Index> start) {
+Point getWindowPoint(const Indexing &indexing, ArrayRef<Index> packed,
+                     ArrayRef<Index> start) {
   Point point(start.size());
-  place(point, indexing.operandWindowDims, pick(packed, indexing.packedWindowDims));
+  place(point, indexing.operandWindowDims,
+        pick(packed, indexing.packedWindowDims));
   place(point, indexing.operandBatchDims,
         pick(getBatchPoint(indexing, packed), indexing.indexBatchDims));
   for (auto [index, offset] : llvm::zip_equal(point, start))

@@ -157,8 +157,8 @@ Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
       })
       .Case([&](IotaOp op) -> Values {
         Value index = b.materialize(point[op.getIotaDimension()]);
-        return {
-            emitConvert(b, index, getElementTypeOrSelf(index), elementTypeOf(op))};
+        return {emitConvert(b, index, getElementTypeOrSelf(index),
+                            elementTypeOf(op))};
       })
       .Case([&](DynamicSliceOp op) -> Values {
         return {get(op.getOperand(),

@@ -137,8 +137,10 @@ static bool isWellFormed(Operation *op, const Indexing &indexing) {
          v2.list("the index map", indexing.startDims,
                  joinDims(indices, 1)[vectorDim], 0) &&
          v2.dimensions("the indexed and batching dimensions",
-                       joinDims(indexing.startDims, indexing.operandBatchDims), rank) &&
-         v3.dimensions("the indices' batching dimensions", batch, std::ssize(indices)) &&
+                       joinDims(indexing.startDims, indexing.operandBatchDims),
+                       rank) &&
+         v3.dimensions("the indices' batching dimensions", batch,
+                       std::ssize(indices)) &&
          v3.holds(!llvm::is_contained(batch, vectorDim),
                   "index_vector_dim is a batching dimension") &&
          v3.equal("the indices' batch", pickDims(indices, batch),
@@ -148,9 +150,11 @@ static bool isWellFormed(Operation *op, const Indexing &indexing) {
 /// Rule V5, but for the sizes of the window. `what` names the packed tensor.
 static bool packsWindows(Rule v5, const Indexing &indexing, StringRef what) {
   ArrayRef<int64_t> dims = indexing.packedWindowDims;
-  return v5.dimensions("the window dimensions", dims, rankOf(indexing.packed)) &&
+  return v5.dimensions("the window dimensions", dims,
+                       rankOf(indexing.packed)) &&
          v5.holds(llvm::is_sorted(dims), "the window dimensions must ascend") &&
-         v5.equal("the batch of " + what, dropDims(shapeOf(indexing.packed), dims),
+         v5.equal("the batch of " + what,
+                  dropDims(shapeOf(indexing.packed), dims),
                   dropDims(shapeOf(indexing.indices), indexing.indexVectorDim));
 }
 
@@ -187,7 +191,8 @@ LogicalResult ScatterOp::verifyRegions() {
   Indexing indexing(*this);
   Value input = indexing.operand;
   return success(
-      isWellFormed(*this, indexing) && packsWindows(v5, indexing, "the updates") &&
+      isWellFormed(*this, indexing) &&
+      packsWindows(v5, indexing, "the updates") &&
       v5.fits("the updates' window",
               pickDims(shapeOf(indexing.packed), indexing.packedWindowDims),
               dropDims(shapeOf(input), indexing.getDroppedDims())) &&
