@@ -1,6 +1,6 @@
 #include "compiler/ForTopology.h"
 
-#include "runtime/base/System.h"
+#include "runtime/hal/Requirements.h"
 #include "runtime/io/ModuleSizes.h"
 #include "runtime/tools/common/Units.h"
 
@@ -21,26 +21,6 @@ std::string describe(const Topology &topology, uint32_t id) {
                 topology.processes()[process].host, ")");
 }
 
-/// The number after `prefix` in one of `words`.
-std::optional<uint64_t> findNumber(std::span<const std::string> words,
-                                   std::string_view prefix) {
-  for (std::string_view word : words)
-    if (word.starts_with(prefix))
-      return parseUnsigned(word.substr(prefix.size()));
-  return std::nullopt;
-}
-
-/// A limit is required as `NAME>=N` and had as `NAME=N`. A CUDA device runs the
-/// code of older architectures too.
-bool meets(const hal::DeviceInfo &device, const std::string &requirement) {
-  if (size_t cut = requirement.find(">="); cut != std::string::npos)
-    return findNumber(device.capabilities, requirement.substr(0, cut) + "=") >=
-           parseUnsigned(requirement.substr(cut + 2));
-  if (std::optional<uint64_t> needed = findNumber({&requirement, 1}, "sm_"))
-    return findNumber(device.capabilities, "sm_") >= needed;
-  return contains(device.capabilities, requirement);
-}
-
 /// As in `x86_64+avx2+fma`: the features that all CPUs have.
 Result<std::string> findCommonCpu(const Topology &topology) {
   std::vector<std::string> common;
@@ -56,7 +36,8 @@ Result<std::string> findCommonCpu(const Topology &topology) {
                                       : concat(" is not ", common[0]),
                        "; a module has kernels for one CPU architecture");
     std::erase_if(common, [&](const std::string &feature) {
-      return !contains(device.capabilities, feature);
+      return feature.find('=') != feature.npos ||
+             !contains(device.capabilities, feature);
     });
   }
   std::string name;
@@ -71,7 +52,7 @@ Result<std::string> findOldestGpu(const Topology &topology) {
     const hal::DeviceInfo &device = topology.device(id);
     if (device.driver != "cuda")
       continue;
-    std::optional<uint64_t> own = findNumber(device.capabilities, "sm_");
+    std::optional<uint64_t> own = hal::findNumber(device.capabilities, "sm_");
     if (!own)
       return makeError(ErrorCode::InvalidArgument, describe(topology, id),
                        " lists no architecture, such as sm_80");
@@ -82,10 +63,10 @@ Result<std::string> findOldestGpu(const Topology &topology) {
 
 Status checkTarget(const hal::DeviceInfo &device,
                    const schema::Target &target) {
-  std::string lacks;
+  std::vector<std::string> requirements;
   for (const flatbuffers::String *requirement : *target.requirements())
-    if (!meets(device, requirement->str()))
-      lacks += concat(lacks.empty() ? "" : ", ", requirement->str());
+    requirements.push_back(requirement->str());
+  std::string lacks = hal::listUnmet(requirements, device.capabilities);
   if (lacks.empty())
     return {};
   return makeError(ErrorCode::Unsupported, "it lacks ", lacks);
