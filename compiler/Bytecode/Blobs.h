@@ -10,8 +10,8 @@
 
 namespace weir::bytecode {
 
-/// Stores equal blobs once. A constant's bytes stay in its attribute where they
-/// can, so the context must outlive this.
+/// Stores equal blobs once. A constant's bytes stay in its attribute where
+/// possible, so the MLIR context must outlive the blobs.
 class Blobs {
 public:
   schema::Blob add(std::string bytes);

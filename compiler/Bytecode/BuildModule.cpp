@@ -1,7 +1,8 @@
-//===- BuildModule.cpp - Plans and kernels in the words of the schema -----===//
+//===- BuildModule.cpp - Fills the schema from plans and kernels ----------===//
 
 #include "compiler/Bytecode/Instructions.h"
 #include "compiler/Bytecode/Module.h"
+#include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Weir/BoundaryTypes.h"
@@ -26,6 +27,15 @@ T &append(std::vector<std::unique_ptr<T>> &tables) {
 template <typename T>
 std::unique_ptr<T> box(T value) {
   return std::make_unique<T>(std::move(value));
+}
+
+/// The index of `text` in `table`, where it is added if it is new.
+uint32_t intern(StringRef text, llvm::StringMap<uint32_t> &indices,
+                std::vector<std::string> &table) {
+  auto [entry, isNew] = indices.try_emplace(text, table.size());
+  if (isNew)
+    table.push_back(text.str());
+  return entry->second;
 }
 
 /// The type that callers see, given the attributes of an argument, a result or
@@ -103,11 +113,12 @@ public:
 
 private:
   uint32_t getLocationIndex(Location location) {
-    auto [entry, isNew] = locationIndices.try_emplace(
-        describeLocation(location), metadata.locations.size());
-    if (isNew)
-      metadata.locations.push_back(entry->first().str());
-    return entry->second;
+    return intern(describeLocation(location), locationIndices,
+                  metadata.locations);
+  }
+
+  uint32_t getLabelIndex(StringRef label) {
+    return intern(label, labelIndices, metadata.labels);
   }
 
   uint32_t getListIndex(ArrayRef<int64_t> list) {
@@ -142,6 +153,20 @@ private:
     return entry->second;
   }
 
+  schema::WorkT getWork(fusion::DispatchOp dispatch) {
+    schema::WorkT work;
+    work.kind = getLabelIndex(stringifyKind(dispatch.getKind()));
+    for (TypeRange types :
+         {TypeRange(dispatch.getInputs()), TypeRange(dispatch.getResults())})
+      for (Type type : types)
+        work.types.push_back(
+            getLabelIndex(getRuntimeType(cast<RankedTensorType>(type)).str()));
+    Cost cost = getCost(dispatch);
+    work.operations = std::min(cost.operations, 0x1p63);
+    work.bytes = cost.memoryBytes;
+    return work;
+  }
+
   void addCommands(const Plan &plan, const commands::CommandList &commands,
                    const codegen::Target &target, schema::CommandListT &list) {
     for (const commands::Command &command : commands) {
@@ -153,10 +178,16 @@ private:
       }
       schema::CommandT &added = append(list.commands);
       added.location = location;
-      if (command.isCopy())
+      if (command.isCopy()) {
         added.kind = schema::CommandKind::Copy;
-      else
+      } else {
         added.kernel = target.kernelOf.at(command.dispatch);
+        if (std::string scope = describeScope(command.location); !scope.empty())
+          added.scope = getLabelIndex(scope);
+        auto &kernels = metadata.targets[&target - targets.data()]->kernels;
+        if (auto &work = kernels[added.kernel]->work; !work)
+          work = box(getWork(command.dispatch));
+      }
       for (const commands::Slice &slice : llvm::concat<const commands::Slice>(
                command.getOperands(), command.writes))
         added.ranges.push_back(getRange(plan, slice));
@@ -336,7 +367,7 @@ private:
   schema::ModuleT &metadata;
   Blobs &blobs;
   commands::GlobalIndices globals;
-  llvm::StringMap<uint32_t> locationIndices;
+  llvm::StringMap<uint32_t> locationIndices, labelIndices;
   DenseMap<StringAttr, int32_t> weightIndices;
   std::map<std::vector<int64_t>, uint32_t> listIndices;
 };

@@ -27,7 +27,7 @@ public:
   }
 
 private:
-  /// Until all code is there, a jump's `b` is the index of a block.
+  /// Until all code has been emitted, a jump's `b` is the index of a block.
   void emit(Opcode opcode, uint32_t a = 0, uint32_t b = 0, int64_t value = 0) {
     function.code.emplace_back(opcode, a, b, value);
   }

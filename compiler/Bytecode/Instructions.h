@@ -7,8 +7,8 @@
 
 namespace weir::bytecode {
 
-/// Fills in the function's code and register count. Its reads must be those of
-/// the blocks that have a selector, in order.
+/// Fills in the function's code and register count. The function's reads must
+/// be those of the blocks that have a selector, in order.
 void emitInstructions(const commands::Plan &plan, schema::FunctionT &function);
 
 } // namespace weir::bytecode

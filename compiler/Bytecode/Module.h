@@ -23,8 +23,8 @@ void buildModule(ArrayRef<codegen::Target> targets,
 
 /// Fails, at `location`, if two commands or transfers that may run at once
 /// touch the same bytes and one of them writes; if bytes are read before they
-/// are written; or if something read-only is written. It trusts nothing that
-/// the planner found.
+/// are written; or if something read-only is written. The check uses none of
+/// the planner's analyses.
 LogicalResult verifyHazards(const schema::ModuleT &module, Location location);
 
 /// Writes the module's file, as `writeFile` does.

@@ -1,9 +1,9 @@
 //===- VerifyHazards.cpp - A race detector for finished modules -----------===//
 // Follows the bytecode as the VM would, along a fixed sample of paths, and
 // keeps a vector clock for each device. Every access to a byte must be ordered
-// after the last write to it, and a write also after the reads since then. This
-// sees only offsets, barriers and waits, so it checks the planner from the
-// outside.
+// after the last write to it, and a write also after the reads since then. The
+// detector sees only offsets, barriers and waits, so it checks the planner from
+// the outside.
 
 #include "compiler/Bytecode/Module.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -21,8 +21,9 @@ using schema::Space;
 /// Code that branches is followed this many times.
 constexpr unsigned kPathCount = 16;
 
-/// For each device, how many of its waves have surely ended. A transfer counts
-/// as a wave of the device that runs it.
+/// For each device, how many of its waves are known to have ended. A wave is
+/// the commands between two barriers. A transfer counts as a wave of the device
+/// that runs it.
 using Clock = SmallVector<uint64_t, 4>;
 
 void join(Clock &clock, const Clock &other) {
@@ -57,7 +58,7 @@ private:
         .first;
   }
 
-  /// By where they start.
+  /// The runs, by the offset at which they start.
   std::map<uint64_t, Run> runs = {{0, {}}};
 };
 
@@ -178,8 +179,9 @@ private:
   std::string fault;
 };
 
-/// The devices of a sharded module are alike, and a collective is ordered with
-/// all else that its members do, so one stands for all.
+/// The replicas of a sharded module run one program, and a collective is
+/// ordered with all else that its members do, so checking one replica is
+/// enough.
 uint32_t countDevices(const schema::ModuleT &module) {
   return module.is_sharded ? 1 : module.device_count;
 }
@@ -289,7 +291,8 @@ private:
   Memory memory;
   /// What the host has waited for, and so what all later work comes after.
   Clock host;
-  /// At the end of each device's, and of each partition's, latest submission.
+  /// The clocks at the end of each device's, and of each partition's, latest
+  /// submission.
   std::vector<Clock> queues;
   std::vector<Clock> ended;
 };

@@ -3,7 +3,9 @@
 #include "compiler/Dialects/Weir/Locations.h"
 
 #include "mlir/IR/BuiltinAttributes.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 
@@ -39,8 +41,29 @@ static FileLineColRange findFrame(Location location) {
 
 Location chooseLocation(Location callee, Location caller) {
   FileLineColRange inner = findFrame(callee);
-  return isUsers(inner) || (inner && !isUsers(findFrame(caller))) ? callee
-                                                                  : caller;
+  bool isInner = isUsers(inner) || (inner && !isUsers(findFrame(caller)));
+  // JAX starts the name stack afresh in each function.
+  std::string scopes = describeScope(caller) + "/" + describeScope(callee);
+  if (scopes == "/")
+    return isInner ? callee : caller;
+  return NameLoc::get(StringAttr::get(callee.getContext(), scopes + "/"),
+                      isInner ? callee : caller);
+}
+
+std::string describeScope(Location location) {
+  // Parts that JAX adds for calls, transforms, einsum and control flow.
+  static const llvm::Regex kNotUsers(
+      R"(jit\(|\(\)|->|^(while|body|cond|branch_[0-9]+_fun|checkpoint|)"
+      "rematted_computation|shard_map)$");
+  auto stack = location->findInstanceOf<NameLoc>();
+  // An argument's name, such as `params['a/b']`, is no name stack.
+  if (!stack || stack.getName().strref().ends_with("]"))
+    return "";
+  SmallVector<StringRef> parts(llvm::split(stack.getName().strref(), '/'));
+  parts.pop_back(); // The primitive's name.
+  llvm::erase_if(parts,
+                 [](StringRef p) { return p.empty() || kNotUsers.match(p); });
+  return llvm::join(parts, "/");
 }
 
 std::string describeLocation(Location location) {

@@ -16,12 +16,16 @@ mlir::Location locate(mlir::StringAttr path, llvm::StringRef text,
                       size_t position);
 
 /// For an op at `callee` that is inlined into a call at `caller`: the one of
-/// the two that has the better frame for `describeLocation`.
+/// the two that has the better frame for `describeLocation`, with both scopes.
 mlir::Location chooseLocation(mlir::Location callee, mlir::Location caller);
 
 /// The innermost frame of `location` in the user's own code, as
 /// `file:line:column`. Empty if it has none.
 std::string describeLocation(mlir::Location location);
+
+/// The user's named scopes in JAX's name stack at `location`: `block3/attn` for
+/// `jit(f)/block3/attn/dot_general`. Empty if there are none.
+std::string describeScope(mlir::Location location);
 
 /// While it lives, prints diagnostics as `file:line:column: error: message`.
 class DiagnosticPrinter : public mlir::ScopedDiagnosticHandler {

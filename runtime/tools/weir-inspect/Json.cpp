@@ -65,8 +65,21 @@ Json fromPartition(const PartitionPlan &partition) {
           {"locations", partition.locations}};
 }
 
+Json fromTotals(const CallTotals &totals) {
+  auto orNull = [](std::optional<uint64_t> count) {
+    return count ? Json(*count) : Json(nullptr);
+  };
+  return {{"dispatches", totals.dispatches},
+          {"operations", orNull(totals.operations)},
+          {"bytes", orNull(totals.bytes)},
+          {"transfers", totals.transfers},
+          {"collectives", totals.collectives},
+          {"depends_on_data", totals.dependsOnData}};
+}
+
 Json fromFunction(const FunctionPlan &function) {
   return {{"name", function.name},
+          {"totals", fromTotals(function.totals)},
           {"inputs", mapToArray(function.inputs, fromInput)},
           {"outputs", mapToArray(function.outputs, fromOutput)},
           {"temporary_bytes", function.temporaryBytes},
@@ -77,12 +90,16 @@ Json fromFunction(const FunctionPlan &function) {
 } // namespace
 
 std::string toJson(const Plan &plan) {
-  Json json = {{"format_version", plan.formatVersion},
-               {"devices", plan.deviceCount},
-               {"sharded", plan.isSharded},
-               {"targets", plan.targets},
-               {"weight_bytes", plan.weightBytes},
-               {"functions", mapToArray(plan.functions, fromFunction)}};
+  Json json = {
+      {"format_version", plan.formatVersion},
+      {"devices", plan.deviceCount},
+      {"sharded", plan.isSharded},
+      {"file_bytes", plan.fileBytes},
+      {"targets",
+       mapToArray(plan.targets, [](auto &target) { return target.name; })},
+      {"parameters", plan.parameterCount},
+      {"weight_bytes", plan.weightBytes},
+      {"functions", mapToArray(plan.functions, fromFunction)}};
   // A name need not be valid UTF-8, but JSON must be.
   return json.dump(2, ' ', /*ensure_ascii=*/false,
                    Json::error_handler_t::replace) +

@@ -13,6 +13,23 @@ std::vector<T> toVector(const flatbuffers::Vector<T> &values) {
   return {values.begin(), values.end()};
 }
 
+/// Adds `count` times `value` to `total`. A loop may run for practically ever,
+/// so the sum saturates.
+void addSaturating(uint64_t &total, uint64_t value, uint64_t count = 1) {
+  if (__builtin_mul_overflow(value, count, &value) ||
+      __builtin_add_overflow(total, value, &total))
+    total = UINT64_MAX;
+}
+
+/// A total is unknown once one of its terms is.
+void addSaturating(std::optional<uint64_t> &total,
+                   std::optional<uint64_t> value, uint64_t count = 1) {
+  if (total && value)
+    addSaturating(*total, *value, count);
+  else
+    total.reset();
+}
+
 /// In a sharded module, `bytes` has one entry for all devices.
 void takeMaximum(std::vector<uint64_t> &most,
                  const std::vector<uint64_t> &bytes) {
@@ -51,6 +68,23 @@ void addPorts(FunctionPlan &plan, const schema::Module &module,
   }
 }
 
+void addCommand(PartitionPlan &plan, const schema::Target &target,
+                const schema::Command &command) {
+  if (command.kind() == schema::CommandKind::Copy) {
+    ++plan.copies;
+    // A copy both reads and writes its bytes.
+    return addSaturating(plan.bytes, command.ranges()->Get(0)->size(), 2);
+  }
+  ++plan.dispatches;
+  if (const schema::Work *work =
+          target.kernels()->Get(command.kernel())->work()) {
+    addSaturating(plan.operations, work->operations());
+    addSaturating(plan.bytes, work->bytes());
+  } else {
+    plan.operations = plan.bytes = std::nullopt;
+  }
+}
+
 PartitionPlan planPartition(const schema::Module &module,
                             const schema::FunctionCode &code,
                             const schema::Partition &partition, uint32_t id) {
@@ -78,8 +112,7 @@ PartitionPlan planPartition(const schema::Module &module,
          *code.segments()->Get(step->segment())->commands()) {
       if (command->kind() == schema::CommandKind::Barrier)
         continue;
-      ++(command->kind() == schema::CommandKind::Copy ? plan.copies
-                                                      : plan.dispatches);
+      addCommand(plan, *module.targets()->Get(0), *command);
       if (seen.insert(command->location()).second)
         plan.locations.push_back(locate(command->location()));
     }
@@ -100,6 +133,37 @@ void markLoops(FunctionPlan &plan, const schema::Function &function) {
     else if (opcode == Opcode::Submit && earliestTarget <= pc)
       plan.partitions[instruction.a()].isInLoop = true;
   }
+}
+
+/// Sets `runCount`. A counted loop ends with `Add counter, 1`, `JumpIfEqual
+/// counter, exit, trips` and `Jump start`.
+void countRuns(FunctionPlan &plan, const schema::Function &function) {
+  using schema::Opcode;
+  const auto &code = *function.code();
+  for (uint32_t end = 2; end < code.size(); ++end) {
+    if (code[end - 2]->opcode() != Opcode::Add ||
+        code[end - 1]->opcode() != Opcode::JumpIfEqual ||
+        code[end]->opcode() != Opcode::Jump)
+      continue;
+    for (uint32_t pc = code[end]->b(); pc < end; ++pc)
+      if (code[pc]->opcode() == Opcode::Submit) {
+        uint64_t &count = plan.partitions[code[pc]->a()].runCount;
+        addSaturating(count, std::exchange(count, 0), code[end - 1]->value());
+      }
+  }
+}
+
+CallTotals sumPartitions(std::span<const PartitionPlan> partitions) {
+  CallTotals totals;
+  for (const PartitionPlan &partition : partitions) {
+    uint64_t runs = partition.runCount;
+    addSaturating(totals.dispatches, partition.dispatches, runs);
+    addSaturating(totals.transfers, partition.transfers.size(), runs);
+    addSaturating(totals.collectives, partition.collectives.size(), runs);
+    addSaturating(totals.operations, partition.operations, runs);
+    addSaturating(totals.bytes, partition.bytes, runs);
+  }
+  return totals;
 }
 
 /// Gives each further device of a sharded module the partitions of the first.
@@ -131,7 +195,10 @@ FunctionPlan planFunction(const vm::Module &loaded, uint32_t index) {
     plan.partitions.push_back(
         planPartition(module, code, *partition, plan.partitions.size()));
   markLoops(plan, function);
+  countRuns(plan, function);
   addReplicas(plan.partitions, vm::countReplicas(module));
+  plan.totals = sumPartitions(plan.partitions);
+  plan.totals.dependsOnData = function.reads()->size() > 0;
   return plan;
 }
 
@@ -140,11 +207,20 @@ FunctionPlan planFunction(const vm::Module &loaded, uint32_t index) {
 Plan::Plan(const vm::Module &module)
     : formatVersion(module.formatVersion()),
       deviceCount(module.metadata().device_count()),
-      isSharded(module.metadata().is_sharded()), weightBytes(deviceCount) {
+      isSharded(module.metadata().is_sharded()),
+      fileBytes(module.file().bytes().size()), weightBytes(deviceCount) {
   const schema::Module &metadata = module.metadata();
   for (const schema::Target *target : *metadata.targets()) {
-    targets.push_back(target->name()->str());
+    targets.push_back({target->name()->str(), target->kernels()->size(),
+                       target->image()->size()});
     takeMaximum(weightBytes, sumGlobals(metadata, *target));
+  }
+  for (const schema::Weight *weight : *metadata.weights()) {
+    uint64_t size = vm::sizeBytes(*weight->type());
+    ++weightCount;
+    addSaturating(parameterCount,
+                  size / io::elementBytes(weight->type()->element()));
+    addSaturating(checkpointBytes, size);
   }
   for (uint32_t index = 0; index < metadata.functions()->size(); ++index)
     functions.push_back(planFunction(module, index));

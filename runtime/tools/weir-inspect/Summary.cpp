@@ -6,6 +6,75 @@
 namespace weir::inspect {
 namespace {
 
+/// As in `512`, `1.5 k` or `124.4 M`.
+std::string formatCount(uint64_t count) {
+  constexpr std::string_view kPrefixes = " kMGTPE";
+  auto scaled = static_cast<double>(count);
+  size_t index = 0;
+  for (; scaled >= 999.95; ++index)
+    scaled /= 1000;
+  return index == 0
+             ? concat(count)
+             : concat(formatFixed(scaled, 1), " ", kPrefixes.substr(index, 1));
+}
+
+/// The memory that each device needs for a call of any function.
+std::string describeMemoryNeeded(const Plan &plan) {
+  std::vector<std::string> parts;
+  for (uint32_t device = 0; device < (plan.isSharded ? 1 : plan.deviceCount);
+       ++device) {
+    uint64_t peak = plan.weightBytes[device];
+    for (const FunctionPlan &function : plan.functions)
+      peak = std::max(peak, function.peakBytes[device]);
+    parts.push_back(
+        concat(formatBytes(peak), " on ",
+               plan.isSharded ? "each device" : concat("device ", device)));
+  }
+  return join(parts);
+}
+
+std::string describeModule(const Plan &plan) {
+  std::vector<std::string> names, kernels;
+  for (const TargetPlan &target : plan.targets) {
+    names.push_back(printable(target.name));
+    kernels.push_back(concat(target.kernelCount, " for ", names.back(), " (",
+                             formatBytes(target.imageBytes), ")"));
+  }
+  std::string weights = "none";
+  if (plan.weightCount > 0)
+    weights = concat(countOf(plan.weightCount, "tensor", "tensors"), ", ",
+                     formatCount(plan.parameterCount), " parameters, ",
+                     formatBytes(plan.checkpointBytes));
+  return concat("module for ", countOf(plan.deviceCount, "device", "devices"),
+                ", with kernels for ", join(names), "\n") +
+         formatTable(
+             {{"  file", concat(formatBytes(plan.fileBytes),
+                                ", format version ", plan.formatVersion)},
+              {"  kernels", join(kernels)},
+              {"  weights", weights},
+              {"  memory", describeMemoryNeeded(plan)}},
+             "ll");
+}
+
+/// A table of the work in one call of each function.
+std::string describeCalls(const Plan &plan) {
+  std::vector<TableRow> rows = {{"  one call of", "dispatches", "operations",
+                                 "bytes", "transfers", "collectives", ""}};
+  for (const FunctionPlan &function : plan.functions) {
+    const CallTotals &totals = function.totals;
+    rows.push_back(
+        {"  " + printable(function.name), concat(totals.dispatches),
+         totals.operations ? formatCount(*totals.operations) : "",
+         totals.bytes ? formatBytes(*totals.bytes) : "",
+         totals.transfers > 0 ? concat(totals.transfers) : "",
+         totals.collectives > 0 ? concat(totals.collectives) : "",
+         totals.dependsOnData
+             ? "counting each branch and each loop of unknown length once"
+             : ""});
+  }
+  return formatTable(rows, "lrrrrrl");
+}
+
 std::string describePorts(std::span<const Port> ports, std::string_view kind,
                           std::string_view sharing) {
   std::string text;
@@ -23,25 +92,15 @@ std::string describePorts(std::span<const Port> ports, std::string_view kind,
   return text;
 }
 
-std::string tableRow(std::initializer_list<std::string> cells) {
-  constexpr size_t kColumnWidth = 13;
-  std::string row;
-  for (const std::string &cell : cells)
-    row += std::string(std::max(kColumnWidth, cell.size() + 1) - cell.size(),
-                       ' ') +
-           cell;
-  return row + "\n";
-}
-
 std::string describeMemory(const Plan &plan, const FunctionPlan &function) {
-  std::string text = tableRow({"device", "weights", "temporaries", "peak"});
+  std::vector<TableRow> rows = {{"  device", "weights", "temporaries", "peak"}};
   for (uint32_t device = 0; device < (plan.isSharded ? 1 : plan.deviceCount);
        ++device)
-    text += tableRow({plan.isSharded ? "each" : concat(device),
-                      formatBytes(plan.weightBytes[device]),
-                      formatBytes(function.temporaryBytes[device]),
-                      formatBytes(function.peakBytes[device])});
-  return text;
+    rows.push_back({plan.isSharded ? "each" : concat(device),
+                    formatBytes(plan.weightBytes[device]),
+                    formatBytes(function.temporaryBytes[device]),
+                    formatBytes(function.peakBytes[device])});
+  return formatTable(rows, "rrrr");
 }
 
 std::string describePartition(const PartitionPlan &partition, bool isSharded) {
@@ -76,9 +135,7 @@ std::string describePartition(const PartitionPlan &partition, bool isSharded) {
 } // namespace
 
 std::string toSummary(const Plan &plan) {
-  std::string text =
-      concat("module for ", countOf(plan.deviceCount, "device", "devices"),
-             ", with kernels for ", printable(join(plan.targets)), "\n");
+  std::string text = describeModule(plan) + "\n" + describeCalls(plan);
   for (const FunctionPlan &function : plan.functions) {
     text +=
         concat("\nfunction ", printable(function.name), "\n",

@@ -22,7 +22,7 @@ struct Options {
 
 /// Returns the exit status if there is nothing more to do.
 std::optional<int> parseOptions(int argc, char **argv, Options &options) {
-  CLI::App app("Shows a module's devices, memory, partitions and transfers.",
+  CLI::App app("Shows a module's totals, memory, partitions and transfers.",
                "weir-inspect");
   app.footer(kExamples);
   app.add_option("module", options.path, "A file from weir-compile")

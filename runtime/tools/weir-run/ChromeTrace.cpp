@@ -32,15 +32,30 @@ Json makeSlice(std::string_view category, std::string_view name, size_t device,
   return event;
 }
 
-Json makeCommand(const Profile::Command &command, size_t device) {
+Json makeCommand(const Profile &profile, const Profile::Command &command,
+                 size_t device) {
   Json event =
       makeSlice(command.category, concat(command.name, " ", command.location),
                 device, command.beginNs, command.endNs);
-  event["args"]["source"] = command.location;
+  Json &args = event["args"];
+  auto addAmount = [&](const char *name, const char *rateName,
+                       uint64_t amount) {
+    args[name] = amount;
+    if (int64_t ns = command.endNs - command.beginNs; ns > 0)
+      args[rateName] = 1e9 * amount / ns;
+  };
+  args["source"] = command.location;
   if (command.category == "dispatch")
-    event["args"]["kernel"] = command.name;
-  else
-    event["args"]["bytes"] = command.sizeBytes;
+    args["kernel"] = command.name;
+  if (!command.layer.empty())
+    args["layer"] = command.layer;
+  if (command.hasSize())
+    addAmount("bytes", "bytes_per_second", command.sizeBytes);
+  if (const schema::Kernel *kernel = command.kernel) {
+    args["kind"] = profile.getKind(command);
+    args["shapes"] = profile.describeShapes(*kernel);
+    addAmount("operations", "flops_per_second", kernel->work()->operations());
+  }
   return event;
 }
 
@@ -72,7 +87,7 @@ std::string Profile::toChromeTrace() const {
     add(makeSlice("partition", concat("partition ", run.partition), run.device,
                   run.beginNs, run.endNs));
     for (const Command &command : run.commands)
-      add(makeCommand(command, run.device));
+      add(makeCommand(*this, command, run.device));
     for (size_t wait : run.waits) {
       const Run &earlier = runs[wait];
       add(makeArrowEnd("s", ++arrowCount, earlier.device, earlier.endNs - 1));

@@ -1,17 +1,75 @@
 #include "runtime/tools/weir-run/Profile.h"
 
 #include "runtime/collectives/Rounds.h"
+#include "runtime/tools/common/Text.h"
 
 #include <algorithm>
-#include <cinttypes>
 
 namespace weir::run {
 namespace {
 
+/// The largest of some weights.
+struct LargestWeight {
+  std::string_view key;
+  uint64_t sizeBytes = 0;
+
+  void consider(const LargestWeight &other) {
+    if (other.sizeBytes > sizeBytes)
+      *this = other;
+  }
+
+  /// Considers the weights behind the globals that `command` binds.
+  void consider(const schema::Command &command,
+                std::span<const LargestWeight> globals) {
+    if (command.ranges())
+      for (const schema::Range *range : *command.ranges())
+        if (range->space() == schema::Space::Global)
+          consider(globals[range->index()]);
+  }
+};
+
+/// For each global, the largest weight that it is made from, whether directly
+/// or through earlier globals.
+std::vector<LargestWeight> traceGlobals(const schema::Module &module,
+                                        const schema::Target &target) {
+  std::vector<LargestWeight> globals(module.globals()->size());
+  for (uint32_t index = 0; index < globals.size(); ++index) {
+    const schema::Initializer &initializer = *target.initializers()->Get(index);
+    for (const schema::Source *source : *initializer.sources())
+      if (source->weight() >= 0)
+        globals[index].consider(
+            {module.weights()->Get(source->weight())->key()->string_view(),
+             vm::sourceBytes(module, *source)});
+    if (vm::hasCommands(initializer))
+      for (const schema::Command *command : *initializer.commands()->commands())
+        globals[index].consider(*command, globals);
+  }
+  return globals;
+}
+
+Profile::Command describeDispatch(const schema::Module &module,
+                                  const schema::Target &target,
+                                  const schema::Command &command,
+                                  std::span<const LargestWeight> globals) {
+  const schema::Kernel &kernel = *target.kernels()->Get(command.kernel());
+  LargestWeight weight;
+  weight.consider(command, globals);
+  return {.category = "dispatch",
+          .name = kernel.name()->str(),
+          .location =
+              module.locations()->Get(command.location())->string_view(),
+          .sizeBytes = kernel.work() ? kernel.work()->bytes() : 0,
+          .layer = command.scope() >= 0
+                       ? module.labels()->Get(command.scope())->string_view()
+                       : weight.key,
+          .kernel = kernel.work() ? &kernel : nullptr};
+}
+
 Profile::Command describe(const vm::Instance &instance, uint32_t function,
                           const schema::Partition &partition,
                           const vm::Trace::Submission &submission,
-                          const hal::Timing &timing) {
+                          const hal::Timing &timing,
+                          std::span<const LargestWeight> globals) {
   auto location = [&](uint32_t index) {
     return instance.module().metadata().locations()->Get(index)->string_view();
   };
@@ -37,8 +95,8 @@ Profile::Command describe(const vm::Instance &instance, uint32_t function,
   if (command.kind() == schema::CommandKind::Copy)
     return {"copy", "copy", location(command.location()),
             command.ranges()->Get(0)->size()};
-  return {"dispatch", target.kernels()->Get(command.kernel())->name()->str(),
-          location(command.location())};
+  return describeDispatch(instance.module().metadata(), target, command,
+                          globals);
 }
 
 int64_t findStartNs(const vm::Trace &trace) {
@@ -49,51 +107,6 @@ int64_t findStartNs(const vm::Trace &trace) {
   return startNs;
 }
 
-double toMs(int64_t ns) { return static_cast<double>(ns) / 1e6; }
-
-double percent(int64_t part, int64_t whole) {
-  return whole ? 100 * static_cast<double>(part) / static_cast<double>(whole)
-               : 0;
-}
-
-void printCostliest(const Profile &profile, std::FILE *stream) {
-  constexpr size_t kMostShown = 25;
-  struct Group {
-    const Profile::Command *sample = nullptr;
-    int64_t totalNs = 0, count = 0;
-  };
-  std::map<std::pair<std::string_view, std::string_view>, Group> byName;
-  int64_t totalNs = 0;
-  for (const Profile::Run &run : profile.runs)
-    for (const Profile::Command &command : run.commands) {
-      Group &group = byName[{command.name, command.location}];
-      group.sample = &command;
-      group.totalNs += command.endNs - command.beginNs;
-      ++group.count;
-      totalNs += command.endNs - command.beginNs;
-    }
-  std::vector<Group> groups;
-  groups.reserve(byName.size());
-  for (const auto &[name, group] : byName)
-    groups.push_back(group);
-  std::ranges::sort(groups, std::greater(), &Group::totalNs);
-  groups.resize(std::min(groups.size(), kMostShown));
-
-  int width = 0;
-  for (const Group &group : groups)
-    width = std::max(width, static_cast<int>(group.sample->name.size()));
-  std::fprintf(stream, "Costliest dispatches (%zu of %zu):\n", groups.size(),
-               byName.size());
-  std::fprintf(stream, "%10s %6s %6s %10s  %-*s  source\n", "total ms", "share",
-               "count", "each us", width, "kernel");
-  for (const Group &group : groups)
-    std::fprintf(stream, "%10.3f %5.1f%% %6" PRId64 " %10.1f  %-*s  %s\n",
-                 toMs(group.totalNs), percent(group.totalNs, totalNs),
-                 group.count, 1e3 * toMs(group.totalNs / group.count), width,
-                 group.sample->name.c_str(),
-                 std::string(group.sample->location).c_str());
-}
-
 } // namespace
 
 Profile Profile::create(const vm::Instance &instance, uint32_t function,
@@ -101,10 +114,14 @@ Profile Profile::create(const vm::Instance &instance, uint32_t function,
   const schema::Module &module = instance.module().metadata();
   const auto &partitions = *module.functions()->Get(function)->partitions();
   Profile profile;
+  profile.module = &module;
   profile.function = module.functions()->Get(function)->name()->string_view();
   profile.droppedRunCount = trace.droppedCount;
   for (uint32_t device = 0; device < module.device_count(); ++device)
     profile.devices.push_back(instance.devices().describe(device));
+  std::map<const schema::Target *, std::vector<LargestWeight>> globals;
+  for (const schema::Target *target : *module.targets())
+    globals[target] = traceGlobals(module, *target);
 
   int64_t startNs = findStartNs(trace);
   std::vector<std::optional<size_t>> latestRun(partitions.size());
@@ -115,7 +132,8 @@ Profile Profile::create(const vm::Instance &instance, uint32_t function,
     Run run{submission.partition, submission.device, INT64_MAX};
     for (const hal::Timing &timing : submission.timings) {
       Command command =
-          describe(instance, function, partition, submission, timing);
+          describe(instance, function, partition, submission, timing,
+                   globals[&instance.target(submission.device)]);
       command.beginNs = timing.beginNs - startNs;
       command.endNs = timing.endNs - startNs;
       run.beginNs = std::min(run.beginNs, command.beginNs);
@@ -133,20 +151,25 @@ Profile Profile::create(const vm::Instance &instance, uint32_t function,
   return profile;
 }
 
-void Profile::print(std::FILE *stream) const {
-  printCostliest(*this, stream);
-  std::vector<int64_t> busyNs(devices.size());
-  for (const Run &run : runs)
-    busyNs[run.device] += run.endNs - run.beginNs;
-  for (size_t device = 0; device < devices.size(); ++device)
-    std::fprintf(stream, "%s: busy %.1f%% of %.3f ms\n",
-                 devices[device].c_str(), percent(busyNs[device], endNs),
-                 toMs(endNs));
-  if (droppedRunCount > 0)
-    std::fprintf(stream,
-                 "The trace is full, and leaves out the last %" PRIu64
-                 " runs of partitions.\n",
-                 droppedRunCount);
+std::string_view Profile::getKind(const Command &command) const {
+  if (!command.kernel)
+    return command.category;
+  return module->labels()->Get(command.kernel->work()->kind())->string_view();
+}
+
+std::string Profile::describeShapes(const schema::Kernel &kernel,
+                                    size_t limit) const {
+  std::vector<std::string_view> operands, results;
+  uint32_t operandCount = kernel.binding_count() - kernel.result_count();
+  for (uint32_t binding = 0; uint32_t label : *kernel.work()->types()) {
+    auto &types = binding++ < operandCount ? operands : results;
+    if (types.size() < limit)
+      types.push_back(module->labels()->Get(label)->string_view());
+    else if (types.size() == limit)
+      types.emplace_back("...");
+  }
+  return concat(join(operands), operands.empty() ? "-> " : " -> ",
+                join(results));
 }
 
 } // namespace weir::run

@@ -5,6 +5,7 @@
 #include "runtime/hal/DriverRegistry.h"
 #include "runtime/include/weir/weir.hpp"
 #include "runtime/tools/common/CommandLine.h"
+#include "runtime/tools/common/Text.h"
 #include "runtime/tools/common/Units.h"
 
 namespace weir::topology {
@@ -42,14 +43,6 @@ std::string listAllDevices() {
   return list;
 }
 
-template <typename Items>
-std::string join(const Items &items, std::string_view separator) {
-  std::string text;
-  for (const auto &item : items)
-    text += concat(text.empty() ? "" : separator, item);
-  return text;
-}
-
 std::string summarize(const Topology &topology) {
   auto each = [](std::optional<uint32_t> count) {
     return count ? concat(*count) : "uneven";
@@ -61,8 +54,7 @@ std::string summarize(const Topology &topology) {
 }
 
 std::string toTable(const Topology &topology) {
-  using Row = std::array<std::string, 8>;
-  std::vector<Row> rows = {
+  std::vector<TableRow> rows = {
       {"id", "process", "slice", "host", "device", "memory", "peers", "model"}};
   uint32_t index = 0, id = 0;
   for (const Process &process : topology.processes()) {
@@ -77,17 +69,7 @@ std::string toTable(const Topology &topology) {
            device.model});
     ++index;
   }
-  for (size_t column = 0; column + 1 < Row().size(); ++column) {
-    size_t width = 0;
-    for (const Row &row : rows)
-      width = std::max(width, row[column].size());
-    for (Row &row : rows)
-      row[column].resize(width, ' ');
-  }
-  std::string text = summarize(topology) + "\n";
-  for (const Row &row : rows)
-    text += join(row, "  ") + "\n";
-  return text;
+  return summarize(topology) + "\n" + formatTable(rows, "llllllll");
 }
 
 Status check(weir_error *error) {

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import pytest
@@ -71,6 +72,47 @@ def test_loop_body_is_listed_once(weir: Weir, rng: Random) -> None:
     case = Case(lambda x: lax.fori_loop(0, 100, step, x), (rng.normal(8),))
     partitions = weir.compile(case.export().text).plan()["partitions"]
     assert [p["in_loop"] for p in partitions if p["device"] == 1] == [True]
+
+
+def test_summary_opens_with_totals(pipeline: Module) -> None:
+    file_bytes, peaks = pipeline.path.stat().st_size, pipeline.plan()["peak_bytes"]
+    operations = 2 * 4 * 64 * 64 + 4 * 64 + 2 * 4 * 64 * 128
+    size = (1024 + 16384 + 1024) + (1024 + 32768 + 2048)
+    lines = [" ".join(line.split()) for line in inspect(pipeline).splitlines()]
+    assert re.fullmatch(r"kernels \d+ for cpu \([\d.]+ KiB\)", lines.pop(2))
+    file, first, second = (f"{count / 1024 + 1e-9:.1f} KiB" for count in (file_bytes, *peaks))
+    assert lines[:7] == [
+        "module for 2 devices, with kernels for cpu",
+        f"file {file}, format version 2",
+        "weights 2 tensors, 12.3 k parameters, 48.0 KiB",
+        f"memory {first} on device 0, {second} on device 1",
+        "",
+        "one call of dispatches operations bytes transfers",
+        "main 2 98.6 k 53.0 KiB 1",
+    ]
+    report = pipeline.report
+    assert (report["file_bytes"], report["parameters"]) == (file_bytes, 64 * 64 + 64 * 128)
+    assert pipeline.plan()["totals"] == {
+        "dispatches": 2, "operations": operations, "bytes": size,
+        "transfers": 1, "collectives": 0, "depends_on_data": False,
+    }
+
+
+def test_totals_count_every_trip_of_nested_loops(weir: Weir, rng: Random) -> None:
+    def repeat(count: int, step: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda x: lax.scan(lambda y, _: (step(y), None), x, length=count)[0]
+
+    case = Case(repeat(50, repeat(70, lambda y: y @ y)), (rng.matrix(64, 64),))
+    totals = weir.compile(case.export().text).plan()["totals"]
+    assert totals["operations"] == 50 * 70 * 2 * 64**3
+    assert not totals["depends_on_data"]
+
+
+def test_totals_say_when_they_depend_on_data(weir: Weir, rng: Random) -> None:
+    case = Case(lambda x: lax.while_loop(lambda y: y.sum() < 9, jnp.exp, x), (rng.normal(8),))
+    module = weir.compile(case.export().text)
+    assert module.plan()["totals"]["depends_on_data"]
+    assert "each loop of unknown length once" in inspect(module)
 
 
 def test_summary_gives_waits_transfers_memory_and_source_lines(pipeline: Module) -> None:
