@@ -13,7 +13,7 @@ void weir::fuzz::tryInput(std::string_view input) {
       std::abort();
     return path;
   }();
-  // And no name may lead out of that folder, be it plain or escaped.
+  // No file name may lead out of that folder, be it plain or escaped.
   for (const char *part : {"/", "..", "002e", "002E", "002f", "002F"})
     if (input.find(part) != input.npos)
       return;

@@ -77,7 +77,7 @@ TEST_F(StrictnessDeathTest, CatchesMisuseOfTheApi) {
   std::array<CUdeviceptr, 2> memory{};
   CUstream stream = nullptr;
   CUevent event = nullptr;
-  // It ends with GPU 1 current, whose stream and event these are.
+  // The set-up ends with GPU 1 current, whose stream and event these are.
   auto prepare = [&] {
     cuInit(0);
     for (int gpu : {0, 1}) {

@@ -27,9 +27,9 @@ void serve(CUstream_st &stream) {
     std::function<void()> work = std::move(stream.work.front());
     stream.work.pop_front();
     // Random delays expose a missing wait.
-    bool dawdles = state().random() % 8 == 0;
+    bool isDelayed = state().random() % 8 == 0;
     lock.unlock();
-    if (dawdles)
+    if (isDelayed)
       std::this_thread::sleep_for(std::chrono::microseconds(100));
     work();
     lock.lock();
