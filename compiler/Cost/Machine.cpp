@@ -121,9 +121,9 @@ llvm::Expected<Machine> Machine::find(StringRef target, StringRef cpu,
     return findCpu(cpu);
   if (target == kTargetNames[Cuda])
     return findCuda(cudaArch);
-  // Vulkan promises no more shared memory than this.
+  // Vulkan promises only 16 KiB of shared memory, but desktop GPUs have 32.
   if (target == kTargetNames[Vulkan])
-    return Machine{.target = Vulkan, .sharedMemoryBytes = 16 << 10};
+    return Machine{.target = Vulkan, .sharedMemoryBytes = 32 << 10};
   Suggestion suggestion(target);
   for (StringRef known : kTargetNames)
     suggestion.consider(known);

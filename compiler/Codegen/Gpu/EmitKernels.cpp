@@ -1,13 +1,14 @@
-//===- EmitKernels.cpp - GPU kernels for each distinct dispatch -----------===//
+//===- EmitKernels.cpp - A GPU kernel for each distinct dispatch ----------===//
+// Emission decides nothing: a configuration names the emitter and its tiles.
+// Expects: split launches. Ensures: each kernel has its IR and its grid.
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Gpu/Kernels.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/Threading.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Transforms/CSE.h"
 
 #include <numeric>
 
@@ -15,6 +16,13 @@ namespace weir::codegen::gpu {
 namespace {
 
 using fusion::DispatchOp;
+using fusion::Kind;
+
+/// On a dispatch: the bytes that each binding is aligned to. Dispatches that
+/// differ in this cannot share a kernel.
+constexpr StringLiteral kAlignmentsAttr = "weir.alignments";
+/// On a kernel's function: the threads of a workgroup.
+constexpr StringLiteral kThreadsAttr = "weir.threads";
 
 /// Only a view starts anywhere but at the start of a buffer.
 int64_t getAlignment(Value tensor) {
@@ -36,66 +44,142 @@ void markAlignments(DispatchOp dispatch) {
   SmallVector<int64_t> alignments;
   for (Value tensor :
        llvm::concat<Value>(dispatch.getInputs(), dispatch.getResults()))
-    alignments.push_back(
-        isPlanned ? getAlignment(tensor)
-                  : getElementBytes(typeOf(tensor).getElementType()));
+    alignments.push_back(isPlanned ? getAlignment(tensor)
+                                   : getElementBytes(elementTypeOf(tensor)));
   dispatch->setAttr(kAlignmentsAttr,
                     DenseI64ArrayAttr::get(dispatch.getContext(), alignments));
 }
 
-void emitSingle(Launch launch, Operation *op) {
-  auto reduce = dyn_cast_or_null<stablehlo::ReduceOp>(op);
-  if (reduce && getRowSize(reduce) != 0)
-    emitRows(launch, reduce);
-  else if (reduce)
-    emitColumns(launch, reduce);
-  else if (auto update = dyn_cast_or_null<stablehlo::DynamicUpdateSliceOp>(op))
-    emitUpdate(launch, update);
-  else
-    emitLoop(launch);
+/// Whether `config`'s emitter can write `dispatch` as one launch.
+bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
+  Operation *op = dispatch.getDominantOp(), *core = unwrapPhase(op);
+  Kind kind = core ? fusion::getKind(core) : Kind::Loop;
+  DenseI64ArrayAttr lanes = config.getThreadTile();
+  auto hasVectors = [&] { return ScatterSpace(op).columns % lanes[0] == 0; };
+  switch (GpuEmitter emitter = config.getEmitter()) {
+  case GpuEmitter::Loop: {
+    ArrayRef<int64_t> shape = getLoopShape(dispatch);
+    std::optional<int64_t> dim = config.getTransposedDim();
+    return (kind == Kind::Loop || kind == Kind::Window ||
+            kind == Kind::Update || isa<stablehlo::ConvolutionOp>(op)) &&
+           (!dim || (*dim >= 0 && *dim + 1 < std::ssize(shape))) &&
+           (dim ? shape.back() : product(shape)) % lanes[0] == 0;
+  }
+  case GpuEmitter::Rows:
+  case GpuEmitter::Columns:
+    return kind == (emitter == GpuEmitter::Rows ? Kind::Rows : Kind::Columns) &&
+           countElements(op->getResult(0)) % lanes[0] == 0 &&
+           getReducedSize(cast<stablehlo::ReduceOp>(op)) % lanes[1] == 0;
+  case GpuEmitter::Gemv:
+  case GpuEmitter::Gemm:
+  case GpuEmitter::TensorCores:
+    return kind == Kind::Contraction &&
+           config.getSplitK() ==
+               (op == core ? 1 : shapeOf(op->getResult(0))[0]) &&
+           (emitter != GpuEmitter::TensorCores ||
+            fitsTensorCores(Contraction(core), machine.computeCapability));
+  case GpuEmitter::Sort:
+    return isa_and_present<stablehlo::SortOp, chlo::TopKOp, SortRunsOp>(op) &&
+           config.getTile()[0] % SortSpace(op).run == 0;
+  case GpuEmitter::Merge:
+    return isa_and_present<MergeRunsOp>(op) && lanes[0] == 1;
+  case GpuEmitter::Scatter:
+  case GpuEmitter::SerialScatter:
+    return dispatch.getKind() == Kind::Scatter && hasVectors() &&
+           (emitter != GpuEmitter::Scatter || !ScatterSpace(op).mayCollide());
+  case GpuEmitter::SortedScatter:
+    return isa_and_present<SortedScatterOp>(op) && hasVectors();
+  case GpuEmitter::CombineUpdates:
+    return isa_and_present<CombineUpdatesOp>(op) && hasVectors();
+  }
+  llvm_unreachable("unknown emitter");
 }
 
-void emitLaunches(Launches &launches, const Backend &backend) {
-  Operation *op = launches.getDispatch().getDominantOp();
-  if (std::optional<Product> product = Product::match(op))
-    emitProduct(launches, *product, backend);
-  else if (auto scatter = dyn_cast_or_null<stablehlo::ScatterOp>(op))
-    emitScatter(launches, scatter);
-  else if (auto sort = dyn_cast_or_null<stablehlo::SortOp>(op))
-    emitSort(launches, sort);
-  else if (auto topK = dyn_cast_or_null<chlo::TopKOp>(op))
-    emitTopK(launches, topK);
-  else
-    launches.add([&](Launch launch) { emitSingle(launch, op); });
+function_ref<Emitter> getEmitter(GpuEmitter emitter,
+                                 function_ref<Emitter> emitTensorCores) {
+  switch (emitter) {
+  case GpuEmitter::Loop:
+    return emitLoop;
+  case GpuEmitter::Rows:
+    return emitRows;
+  case GpuEmitter::Columns:
+    return emitColumns;
+  case GpuEmitter::Gemv:
+    return emitGemv;
+  case GpuEmitter::Gemm:
+    return emitGemm;
+  case GpuEmitter::TensorCores:
+    return emitTensorCores;
+  case GpuEmitter::Sort:
+    return emitSort;
+  case GpuEmitter::Merge:
+    return emitMerge;
+  default:
+    return emitScatter;
+  }
+}
+
+void emitKernel(DispatchOp dispatch, Kernel &kernel,
+                function_ref<Emitter> emitTensorCores) {
+  auto config = cast<GpuConfigAttr>(dispatch.getConfigAttr());
+  ArrayRef<int64_t> alignments =
+      dispatch->getAttrOfType<DenseI64ArrayAttr>(kAlignmentsAttr);
+  kernel.ir = ModuleOp::create(dispatch.getLoc());
+  auto outside = OpBuilder::atBlockEnd(kernel.ir->getBody());
+  SmallVector<Type> pointers(
+      alignments.size(), outside.getType<LLVM::LLVMPointerType>(kGlobalSpace));
+  auto function = LLVM::LLVMFuncOp::create(
+      outside, dispatch.getLoc(), kernel.name,
+      LLVM::LLVMFunctionType::get(outside.getType<LLVM::LLVMVoidType>(),
+                                  pointers));
+  function->setAttr(kThreadsAttr,
+                    outside.getI64IntegerAttr(config.getThreads()));
+  for (auto [index, alignment] : llvm::enumerate(alignments))
+    function.setArgAttr(index, LLVM::LLVMDialect::getAlignAttrName(),
+                        outside.getI64IntegerAttr(alignment));
+  ValueRange bindings = function.addEntryBlock(outside)->getArguments();
+
+  GpuBuilder b(function, getOffsetType(dispatch), config);
+  Evaluator evaluator(b, dispatch, bindings);
+  getEmitter(config.getEmitter(), emitTensorCores)(b, evaluator);
+  LLVM::ReturnOp::create(b, ValueRange());
+  kernel.grid[0] = b.getWorkgroupCount();
+
+  IRRewriter rewriter(b.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, function);
 }
 
 } // namespace
 
-LogicalResult configure(Target &target) { return success(); }
-LogicalResult splitLaunches(Target &target) { return success(); }
+LLVM::LLVMFuncOp getFunction(ModuleOp kernel) {
+  return *kernel.getOps<LLVM::LLVMFuncOp>().begin();
+}
 
-std::vector<KernelCode> emitKernels(ModuleOp module, const Backend &backend,
-                                    Target &executable) {
-  module.getContext()
-      ->loadDialect<arith::ArithDialect, mlir::gpu::GPUDialect,
-                    LLVM::LLVMDialect, math::MathDialect, scf::SCFDialect,
-                    vector::VectorDialect>();
-  module.walk(markAlignments);
-  std::vector<EqualDispatches> groups = groupEqualDispatches(module);
-  std::deque<Launches> all;
-  for (const EqualDispatches &group : groups)
-    all.emplace_back(group.dispatches.front(), group.name);
-  parallelForEach(module.getContext(), all,
-                  [&](Launches &launches) { emitLaunches(launches, backend); });
+int64_t getThreads(ModuleOp kernel) {
+  return getFunction(kernel)->getAttrOfType<IntegerAttr>(kThreadsAttr).getInt();
+}
 
-  std::vector<KernelCode> code;
-  for (auto [group, launches] : llvm::zip_equal(groups, all)) {
-    for (DispatchOp dispatch : group.dispatches)
-      for (auto [i, launch] : llvm::enumerate(launches.expand(dispatch)))
-        executable.kernelOf[launch] = code.size() + i;
-    launches.takeKernels(executable.kernels, code);
-  }
-  return code;
+LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
+                          function_ref<Emitter> emitTensorCores) {
+  target.program->getContext()->loadDialect<mlir::gpu::GPUDialect>();
+  WalkResult check = target.program->walk([&](DispatchOp dispatch) {
+    markAlignments(dispatch);
+    auto config = dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr());
+    if (!config)
+      return WalkResult(dispatch.emitOpError("has no GPU configuration"));
+    if (!fits(config, dispatch, target.machine))
+      return WalkResult(dispatch.emitOpError("cannot run as one launch of ")
+                        << config);
+    return WalkResult::advance();
+  });
+  if (check.wasInterrupted())
+    return failure();
+  emitEachKernel(target, [&](DispatchOp dispatch, Kernel &kernel) {
+    emitKernel(dispatch, kernel, emitTensorCores);
+    legalize(*kernel.ir);
+  });
+  return success();
 }
 
 } // namespace weir::codegen::gpu

@@ -2,38 +2,29 @@
 
 #include "compiler/Codegen/Gpu/GpuBuilder.h"
 
-#include "compiler/Codegen/Gpu/Backend.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <numeric>
 
 namespace weir::codegen::gpu {
-namespace {
 
-/// The least that any GPU runs at once.
-constexpr int64_t kFewestThreads = 32;
-
-Expr toInteger(GpuBuilder &b, Value index) {
+static Expr toInteger(GpuBuilder &b, Value index) {
   return {b, arith::IndexCastUIOp::create(b, b.getI32Type(), index)};
 }
 
-} // namespace
-
-int64_t getDividingLanes(int64_t count) { return std::gcd(count, kLanes); }
-
-GpuBuilder::GpuBuilder(LLVM::LLVMFuncOp function, Type offsetType)
+GpuBuilder::GpuBuilder(LLVM::LLVMFuncOp function, Type offsetType,
+                       GpuConfigAttr config)
     : KernelBuilder(function.getLoc(), &function.front(), nullptr,
                     kAccessBytes),
-      function(function) {
+      config(config), function(function) {
   this->offsetType = offsetType;
 }
 
-Index GpuBuilder::getThread(int64_t count) {
-  threads = count;
+Index GpuBuilder::getThread() {
   return toIndex(toInteger(*this, mlir::gpu::ThreadIdOp::create(
                                       *this, mlir::gpu::Dimension::x)),
-                 count);
+                 config.getThreads());
 }
 
 Point GpuBuilder::getWorkgroup(ArrayRef<int64_t> shape) {
@@ -44,10 +35,9 @@ Point GpuBuilder::getWorkgroup(ArrayRef<int64_t> shape) {
 }
 
 void GpuBuilder::forEachThread(int64_t count, function_ref<void(Index)> body) {
-  int64_t each = std::clamp<int64_t>(llvm::PowerOf2Ceil(count), kFewestThreads,
-                                     kWorkgroupThreads);
+  int64_t each = config.getThreads();
   Index first = getWorkgroup(llvm::divideCeilSigned(count, each))[0] * each;
-  whenInside(first + getThread(each), count, body);
+  whenInside(first + getThread(), count, body);
 }
 
 Index GpuBuilder::limit(const Index &index, int64_t size) {
@@ -86,9 +76,8 @@ Buffer GpuBuilder::allocateShared(Type type, int64_t size) {
   auto array = LLVM::GlobalOp::create(
       outside, getLoc(), LLVM::LLVMArrayType::get(type, size),
       /*isConstant=*/false, LLVM::Linkage::Internal,
-      (function.getName() + "_shared" + Twine(sharedBytes)).str(), Attribute(),
-      kAccessBytes, kSharedSpace);
-  sharedBytes += llvm::alignTo(size * getElementBytes(type), kAccessBytes);
+      (function.getName() + "_shared" + Twine(sharedArrays++)).str(),
+      Attribute(), kAccessBytes, kSharedSpace);
   // At the start, so that the buffer can be used in any scope.
   InsertionGuard guard(*this);
   setInsertionPointToStart(&function.front());

@@ -4,34 +4,31 @@
 
 #include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Common/KernelBuilder.h"
+#include "compiler/Codegen/Gpu/IterationSpace.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace weir::codegen::gpu {
 
 /// The widest access to memory.
 inline constexpr int64_t kAccessBytes = 16;
-/// The elements that a thread takes at a time, where the shape allows.
-inline constexpr int64_t kLanes = 4;
-inline constexpr int64_t kWorkgroupThreads = 256;
-/// About how many threads keep a large GPU busy.
-inline constexpr int64_t kEnoughThreads = 1 << 15;
+inline constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
 
 /// Writes the code of one thread. Indices are i32 unless a tensor is too large.
 class GpuBuilder : public KernelBuilder {
 public:
   /// The alignment of a binding is its argument's `llvm.align`.
-  GpuBuilder(LLVM::LLVMFuncOp function, Type offsetType);
+  GpuBuilder(LLVM::LLVMFuncOp function, Type offsetType, GpuConfigAttr config);
 
-  // The launch. A kernel calls the first two once each, or else the third.
+  const GpuConfigAttr config;
 
-  /// Gives each workgroup `count` threads, and returns this one's number.
-  Index getThread(int64_t count);
-  /// Has a workgroup for each point of `shape`, and returns this one's.
+  // The launch. A kernel sets its grid with `getWorkgroup` or `forEachThread`.
+
+  /// This thread's number in its workgroup.
+  Index getThread();
+  /// Launches a workgroup for each point of `shape`, and gives this one's.
   Point getWorkgroup(ArrayRef<int64_t> shape);
-  /// Has a thread run `body` for each index below `count`.
+  /// Launches a thread to run `body` for each index below `count`.
   void forEachThread(int64_t count, function_ref<void(Index)> body);
-
-  int64_t getThreadCount() const { return threads; }
   int64_t getWorkgroupCount() const { return workgroups; }
 
   // Indices.
@@ -41,7 +38,7 @@ public:
   /// Runs `body` if `index`, which has no lanes, is in [0, size).
   void whenInside(const Index &index, int64_t size,
                   function_ref<void(Index)> body);
-  /// To and from a value, which is known to be in [0, size).
+  /// Between an index and its value, which must be in [0, size).
   Expr toExpr(const Index &index) { return {*this, materialize(index)}; }
   Index toIndex(const Expr &value, int64_t size) {
     return getPool().getVariable(size, value.value());
@@ -56,9 +53,8 @@ public:
 
   // Memory.
 
-  /// Memory of the workgroup, aligned to `kAccessBytes`.
+  /// Shared memory, aligned to `kAccessBytes`.
   Buffer allocateShared(Type type, int64_t size);
-  int64_t getSharedBytes() const { return sharedBytes; }
   /// Waits for the workgroup, and for its stores to shared memory.
   void barrier();
 
@@ -70,13 +66,13 @@ public:
              bool guarded = false) override;
   void store(const Buffer &buffer, const Index &offset, Value value) override;
 
-  /// Values in compute types are set aside in buffers of `getWordType`, since
-  /// not every GPU can share narrower integers.
+  /// Shared memory holds a compute type as its `getWordType`, of 32 bits or
+  /// more, since not every GPU can share narrower integers.
   static Type getWordType(Type type);
   Value loadWord(const Buffer &buffer, const Index &offset, Type type);
   void storeWord(const Buffer &buffer, const Index &offset, Value value);
 
-  // Subgroups.
+  // Subgroups, which NVIDIA calls warps.
 
   Expr getSubgroupSize();
   /// The `value` of the thread whose number differs from this one's by the bits
@@ -87,13 +83,10 @@ private:
   Value getAddress(const Buffer &buffer, Value offset);
 
   LLVM::LLVMFuncOp function;
-  int64_t threads = 1, workgroups = 1, sharedBytes = 0;
+  int64_t workgroups = 1, sharedArrays = 0;
 };
 
 /// On a loop whose bounds do not show it: how often its body can run.
 inline constexpr StringLiteral kTripsAttr = "weir.trips";
-
-/// The most lanes, up to `kLanes`, that divide `count`.
-int64_t getDividingLanes(int64_t count);
 
 } // namespace weir::codegen::gpu

@@ -1,28 +1,43 @@
-//===- Kernels.h - The GPU's loops for each kind of dispatch --------------===//
+//===- Kernels.h - The GPU emitters, and the IR that they write -----------===//
+// Vulkan and CUDA share their kernels. A kernel is an `llvm.func` with an
+// `!llvm.ptr<1>` for each binding. Unless it uses tensor cores, it holds only:
+//
+// - `arith`, `math` and `scf` (`for`, `if`, `while`), as `Elementwise.h` says.
+//   A `math.fma` may round twice, unless it has `kExactAttr`.
+// - `vector.broadcast`, `extract`, `from_elements`, `shuffle` and
+//   `reduction <or>`, on vectors of up to 4 lanes, at constant positions.
+// - `llvm.getelementptr` with one signed index, and `llvm.load` and
+//   `llvm.store` of scalars and vectors, which state their true alignment.
+// - `llvm.mlir.addressof` of an array in address space 3: shared memory. The
+//   array is reached by one `getelementptr`, and only as its own element type.
+// - `gpu.thread_id x`, `gpu.block_id x` and `gpu.subgroup_size`, each followed
+//   by `arith.index_castui`; `gpu.barrier`; and `gpu.shuffle xor` of an i32,
+//   whose second result is not used.
+//
+// Workgroups and grids have one dimension. A subgroup (a warp) holds a power of
+// two of neighbouring threads. A kernel that shuffles has a multiple of 128
+// threads, all of which reach each shuffle and each barrier. Every buffer must
+// be aligned to 16 bytes; a view need not be.
 
 #pragma once
 
-#include "compiler/Codegen/Gpu/Launches.h"
-#include "compiler/Codegen/Gpu/Product.h"
+#include "compiler/Codegen/Common/Evaluator.h"
+#include "compiler/Codegen/Gpu/GpuBuilder.h"
+#include "compiler/Codegen/Target.h"
 
 namespace weir::codegen::gpu {
 
-// LoopKernels.cpp
-void emitLoop(Launch launch);
-void emitUpdate(Launch launch, stablehlo::DynamicUpdateSliceOp op);
+/// Writes the kernel of the evaluator's dispatch, as `b.config` says.
+using Emitter = void(GpuBuilder &b, Evaluator &evaluator);
+Emitter emitLoop, emitRows, emitColumns, emitGemv, emitGemm, emitSort,
+    emitMerge, emitScatter;
 
-// ReduceKernels.cpp
-void emitRows(Launch launch, stablehlo::ReduceOp first);
-void emitColumns(Launch launch, stablehlo::ReduceOp op);
+/// Emits each distinct kernel, and has `legalize` adapt its IR to the target.
+LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
+                          function_ref<Emitter> emitTensorCores = nullptr);
 
-// ProductKernels.cpp
-void emitProduct(Launches &launches, Product product, const Backend &backend);
-
-// SortKernels.cpp
-void emitSort(Launches &launches, stablehlo::SortOp op);
-void emitTopK(Launches &launches, chlo::TopKOp op);
-
-// ScatterKernels.cpp
-void emitScatter(Launches &launches, stablehlo::ScatterOp op);
+LLVM::LLVMFuncOp getFunction(ModuleOp kernel);
+/// The threads of each workgroup.
+int64_t getThreads(ModuleOp kernel);
 
 } // namespace weir::codegen::gpu

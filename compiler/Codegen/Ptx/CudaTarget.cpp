@@ -3,75 +3,138 @@
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Llvm.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
-#include "compiler/Codegen/Ptx/TensorCores.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
 
-namespace weir::codegen {
-namespace ptx {
+namespace weir::codegen::ptx {
 namespace {
 
+using gpu::kWarpThreads;
+
+constexpr StringLiteral kLastDirective = ".address_size 64\n";
 /// A kernel's parameters may take 4 KiB, or from PTX 8.1 on nearly 32 KiB.
 constexpr unsigned kMostOldBindings = 512, kMostBindings = 4095;
 constexpr int kManyBindingsVersion = 81;
 
-class CudaTarget : public gpu::Backend {
-public:
-  explicit CudaTarget(Isa isa) : least(isa) {}
-
-  LogicalResult compile(Target &executable) {
-    ModuleOp module = *executable.program;
-    loadKernelDialects(*module.getContext());
-    std::vector<gpu::KernelCode> kernels =
-        gpu::emitKernels(module, *this, executable);
-    for (auto [entry, code] : llvm::zip_equal(executable.kernels, kernels))
-      entry.workgroupSize = code.threads;
-    FailureOr<Isa> isa = chooseIsa(kernels);
-    if (failed(isa))
-      return failure();
-    auto texts =
-        compileEach<std::string>(module, kernels.size(), [&](size_t i) {
-          return compileToPtx(kernels[i], *isa);
-        });
-    if (failed(texts))
-      return failure();
-    executable.image = getHeader(*isa) + llvm::join(*texts, "");
-    executable.requirements = {"sm_" + std::to_string(isa->architecture)};
-    return success();
+/// Replaces `op` by NVVM's intrinsics, if it is of the `gpu` dialect.
+void lowerGpuOp(Operation *op) {
+  if (!isa_and_present<mlir::gpu::GPUDialect>(op->getDialect()))
+    return;
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  Type i32 = b.getI32Type();
+  auto constant = [&](int64_t value) -> Value {
+    return arith::ConstantIntOp::create(b, i32, value);
+  };
+  if (isa<mlir::gpu::BarrierOp>(op)) {
+    callNvvm(b, "barrier.cta.sync.aligned.all", {}, constant(0));
+  } else if (auto shuffle = dyn_cast<mlir::gpu::ShuffleOp>(op)) {
+    shuffle.getShuffleResult().replaceAllUsesWith(
+        callNvvm(b, "shfl.sync.bfly.i32", i32,
+                 {/*members=*/constant(-1), shuffle.getValue(),
+                  shuffle.getOffset(), constant(kWarpThreads - 1)}));
+  } else {
+    Value number = isa<mlir::gpu::SubgroupSizeOp>(op) ? constant(kWarpThreads)
+                   : isa<mlir::gpu::ThreadIdOp>(op)
+                       ? callNvvm(b, "read.ptx.sreg.tid.x", i32, {})
+                       : callNvvm(b, "read.ptx.sreg.ctaid.x", i32, {});
+    op->replaceAllUsesWith(
+        arith::IndexCastUIOp::create(b, b.getIndexType(), number));
   }
+  op->erase();
+}
 
-private:
-  bool emitProduct(gpu::GpuBuilder &b, Evaluator &evaluator,
-                   const gpu::Product &product) const override {
-    return emitTensorCoreProduct(b, evaluator, product, least.architecture);
-  }
+std::unique_ptr<llvm::TargetMachine> createTargetMachine(int architecture,
+                                                         int version) {
+  static const llvm::Triple kTriple("nvptx64-nvidia-cuda");
+  static const llvm::Target *target = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // LLVM offers two settings only as flags. Shared addresses need just 32
+    // bits. Kernels have their own vectors, and the vectorizer would round a
+    // load of three elements up to four, which may reach past the end of a
+    // buffer.
+    for (StringRef flag :
+         {"nvptx-short-ptr", "disable-nvptx-load-store-vectorizer"})
+      llvm::cl::getRegisteredOptions().at(flag)->addOccurrence(0, flag, "");
+    std::string error;
+    return llvm::TargetRegistry::lookupTarget(kTriple, error);
+  }();
+  return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
+      kTriple, "sm_" + std::to_string(architecture),
+      "+ptx" + std::to_string(version), llvm::TargetOptions(), std::nullopt));
+}
 
-  FailureOr<Isa> chooseIsa(ArrayRef<gpu::KernelCode> kernels) const {
-    Isa isa = least;
-    for (const gpu::KernelCode &kernel : kernels) {
-      auto function = *kernel.module.get().getOps<LLVM::LLVMFuncOp>().begin();
-      unsigned bindings = function.getNumArguments();
-      if (bindings > kMostBindings)
-        return emitError(function.getLoc())
-               << "this op uses " << bindings
-               << " tensors at once, but target 'cuda' allows "
-               << kMostBindings;
-      if (bindings > kMostOldBindings)
-        isa.version = std::max(isa.version, kManyBindingsVersion);
-    }
-    return isa;
-  }
-
-  Isa least;
-};
+/// The kernel's PTX, without the directives that start a file.
+FailureOr<std::string> compileToPtx(Kernel &kernel, llvm::TargetMachine &gpu) {
+  auto markKernel = [&](llvm::Function &function) {
+    function.setCallingConv(llvm::CallingConv::PTX_Kernel);
+    // ptxas budgets a thread's registers by the size of the block.
+    function.addFnAttr("nvvm.maxntid", std::to_string(kernel.workgroupSize));
+    // Otherwise ptxas may spill to fit in one more block, which gains little
+    // when blocks are small.
+    if (kernel.workgroupSize < 256)
+      function.addFnAttr("nvvm.minctasm", "1");
+    function.addFnAttr("no-jump-tables", "true");
+  };
+  FailureOr<std::string> text = compileWithLlvm(
+      *kernel.ir, gpu, llvm::CodeGenFileType::AssemblyFile, markKernel);
+  if (failed(text))
+    return failure();
+  return StringRef(*text).split(kLastDirective).second.str();
+}
 
 } // namespace
 
-LogicalResult emitKernels(Target &target) { return success(); }
-
-LogicalResult lowerKernels(Target &target) {
-  return CudaTarget(
-             {target.machine.computeCapability, target.machine.ptxVersion})
-      .compile(target);
+Value callNvvm(ImplicitLocOpBuilder &b, const Twine &name, Type result,
+               ValueRange operands) {
+  StringAttr callee = b.getStringAttr("llvm.nvvm." + name);
+  if (result)
+    return LLVM::CallIntrinsicOp::create(b, result, callee, operands)
+        .getResult(0);
+  LLVM::CallIntrinsicOp::create(b, callee, operands);
+  return nullptr;
 }
 
-} // namespace ptx
-} // namespace weir::codegen
+LogicalResult emitKernels(Target &target) {
+  bool isAmpere = target.machine.computeCapability >= gpu::kAmpere;
+  return gpu::emitKernels(
+      target, [](ModuleOp kernel) { kernel.walk(lowerGpuOp); },
+      [&](gpu::GpuBuilder &b, Evaluator &evaluator) {
+        emitTensorCores(b, evaluator, isAmpere);
+      });
+}
+
+LogicalResult lowerKernels(Target &target) {
+  int architecture = target.machine.computeCapability;
+  int version = target.machine.ptxVersion;
+  for (Kernel &kernel : target.kernels) {
+    kernel.workgroupSize = gpu::getThreads(*kernel.ir);
+    unsigned bindings = gpu::getFunction(*kernel.ir).getNumArguments();
+    if (bindings > kMostBindings)
+      return emitError(kernel.ir->getLoc())
+             << "this op uses " << bindings
+             << " tensors at once, but target 'cuda' allows " << kMostBindings;
+    if (bindings > kMostOldBindings)
+      version = std::max(version, kManyBindingsVersion);
+  }
+  auto texts = compileEach<std::string>(
+      *target.program, target.kernels.size(), [&](size_t i) {
+        return compileToPtx(target.kernels[i],
+                            *createTargetMachine(architecture, version));
+      });
+  if (failed(texts))
+    return failure();
+  target.image = llvm::formatv(".version {0}.{1}\n.target sm_{2}\n{3}{4}",
+                               version / 10, version % 10, architecture,
+                               kLastDirective, llvm::join(*texts, ""));
+  target.requirements = {"sm_" + std::to_string(architecture)};
+  return success();
+}
+
+} // namespace weir::codegen::ptx

@@ -1,165 +1,250 @@
-//===- TensorCores.cpp - Products of f16 and bf16 matrices ----------------===//
-// A block of four warps takes a tile of the result. Each warp keeps its part as
-// f32 sums in `mma.sync`'s layout, while later panels of the operands are on
-// their way to shared memory. The sums leave through shared memory too, so that
-// the fused consumers are written once, and store whole rows.
+//===- TensorCores.cpp - GEMM of f16 and bf16 on tensor cores -------------===//
+// Each warp accumulates its tile in f32, in the layout of `mma.sync`. The sums
+// leave through shared memory, so that the epilogue is written once, and stores
+// whole rows.
 
-#include "compiler/Codegen/Ptx/TensorCores.h"
-
+#include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Gpu/Gemm.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
-#include "compiler/Codegen/Ptx/Panel.h"
+
+#include <numeric>
 
 namespace weir::codegen::ptx {
 namespace {
 
-using gpu::Product;
-using llvm::divideCeilSigned;
+using namespace codegen::gpu;
 
-constexpr int64_t kWarps = 4;
-/// One `mma.sync` makes `kFragment` rows of this many columns, of which each
-/// thread has two neighbours in each of two rows.
+constexpr int64_t kElementBytes = 2;
+/// One `ldmatrix` loads a square fragment of this size, as four 8x8 matrices.
+constexpr int64_t kFragment = 16;
+/// A chunk is a row of an 8x8 matrix. The banks hold eight chunks side by side.
+constexpr int64_t kChunk = 8, kBankChunks = 8;
+/// One `mma.sync` makes `kFragment` rows of this many columns. Each thread has
+/// two neighbouring sums in each of two rows.
 constexpr int64_t kMmaColumns = 8, kMmaSums = 4;
-/// The first architecture with bf16, `cp.async` and a depth of 16.
-constexpr int kAmpere = 80;
 
-struct Tile {
-  int64_t rows, columns, warpRows, warpColumns;
-
-  SmallVector<int64_t> getGrid(const Product &p) const {
-    return p.countTiles(rows, columns);
-  }
-};
-
-constexpr auto kTiles = std::to_array<Tile>({{128, 128, 64, 64},
-                                             {128, 64, 64, 32},
-                                             {64, 128, 32, 64},
-                                             {64, 64, 32, 32},
-                                             {32, 64, 16, 32},
-                                             {64, 32, 32, 16},
-                                             {16, 64, 16, 16},
-                                             {64, 16, 16, 16}});
-
-/// Estimates the time of the busiest multiprocessor: its blocks, each with its
-/// products and its loads.
-Tile chooseTile(const Product &p) {
-  constexpr int64_t kMultiprocessors = 108, kLoadCost = 64;
-  auto getCost = [&](const Tile &tile) {
-    return divideCeilSigned(product(tile.getGrid(p)), kMultiprocessors) *
-           (tile.rows * tile.columns + kLoadCost * (tile.rows + tile.columns));
-  };
-  return *llvm::min_element(kTiles, [&](const Tile &left, const Tile &right) {
-    return getCost(left) < getCost(right);
+/// Calls an intrinsic that gives four values of `type`.
+Values callForFour(GpuBuilder &b, const Twine &name, Type type,
+                   ValueRange operands) {
+  auto four = LLVM::LLVMStructType::getLiteral(b.getContext(),
+                                               SmallVector<Type>(4, type));
+  Value results = callNvvm(b, name, four, operands);
+  return llvm::map_to_vector<2>(llvm::seq(4), [&](int64_t i) -> Value {
+    return LLVM::ExtractValueOp::create(b, results, i);
   });
 }
 
-class Kernel {
+/// Holds an operand in the order that it has in global memory, so that it can
+/// be copied 16 bytes at a time.
+class SwizzledTile : public SharedTile {
 public:
-  Kernel(gpu::GpuBuilder &b, Evaluator &evaluator, const Product &p,
-         int architecture);
-  void emit();
+  /// Stage 0 lies at `start` in `shared`. A stage holds both operands.
+  SwizzledTile(Gemm &gemm, const Gemm::Operand &operand, const Index &thread,
+               Buffer shared, int64_t start, bool hasAsyncCopies);
+
+  Values startCopy(const Index &k, const Index &stage) override;
+  void endCopy(const Index &stage, ValueRange registers) override;
+  /// Four registers, each an 8x8 matrix of the fragment at `mn` and `k`. The
+  /// next matrix along K is the second if `kFirst`, and else the third.
+  Values loadFragment(const Index &stage, const Index &mn, int64_t k,
+                      bool kFirst);
 
 private:
-  Panel makePanel(const Product::Side &side, const Index &first, int64_t size,
-                  int64_t start);
-  Values multiply(ValueRange left, ValueRange right, ValueRange sums);
-  Values multiplyPanels(Panel &left, Panel &right, const Index &stage,
-                        ValueRange sums);
-  void finish(ValueRange sums);
+  bool canCopyDirectly(int64_t length);
+  Value copyVector(const Index &k, const Index &mn, const Index &target);
+  Index getSharedOffset(const Index &stage, const Index &k, const Index &mn);
 
-  gpu::GpuBuilder &b;
-  Evaluator &evaluator;
-  const Product &p;
-  bool isAmpere;
-  Tile tile;
-  int64_t stages, stageStride;
-  /// Each warp's sums leave in rows of this many, which avoids bank conflicts.
-  int64_t sumStride;
-  Index thread, batch, firstRow, firstColumn, warpRow, warpColumn;
+  Gemm &gemm;
+  GpuBuilder &b;
+  const Gemm::Operand &operand;
+  Index thread;
   Buffer shared;
+  int64_t start, tileK;
+  /// A thread copies vectors of this many elements, which lie side by side in
+  /// an input if `isDirect`, and otherwise come from the evaluator.
+  int64_t lanes = 1;
+  bool isDirect = false, isAsync = false;
+  /// Where this thread's vectors start, along K and along M or N.
+  SmallVector<std::pair<Index, Index>> vectors;
 };
 
-Kernel::Kernel(gpu::GpuBuilder &b, Evaluator &evaluator, const Product &p,
-               int architecture)
-    : b(b), evaluator(evaluator), p(p), isAmpere(architecture >= kAmpere),
-      tile(chooseTile(p)), stages(isAmpere ? 3 : 2),
-      stageStride((tile.rows + tile.columns) * kPanelDepth),
-      sumStride(tile.warpColumns + kMmaColumns),
-      thread(b.getThread(kWarps * kWarpThreads)) {
-  Point group = b.getWorkgroup(tile.getGrid(p));
-  batch = group[0];
-  firstRow = group[1] * tile.rows;
-  firstColumn = group[2] * tile.columns;
-  auto [down, across] =
-      (thread / kWarpThreads).divide(tile.columns / tile.warpColumns);
-  warpRow = down * tile.warpRows;
-  warpColumn = across * tile.warpColumns;
-  shared = b.allocateShared(
-      b.getI16Type(),
-      std::max(stages * stageStride, 2 * kWarps * kFragment * sumStride));
+SwizzledTile::SwizzledTile(Gemm &gemm, const Gemm::Operand &operand,
+                           const Index &thread, Buffer shared, int64_t start,
+                           bool hasAsyncCopies)
+    : gemm(gemm), b(gemm.b), operand(operand), thread(thread), shared(shared),
+      start(start), tileK(b.config.getTile()[2]) {
+  int64_t elements = operand.tileSize * tileK, threads = b.config.getThreads();
+  int64_t longest = std::gcd(operand.isKMajor ? gemm.sizeK : operand.size,
+                             std::min(elements / threads, kChunk));
+  lanes = longest;
+  while (lanes > 1 && !canCopyDirectly(lanes))
+    lanes /= 2;
+  isDirect = lanes > 1;
+  isAsync = isDirect && hasAsyncCopies;
+  if (!isDirect)
+    lanes = getDividingLanes(longest);
+  for (int64_t first = 0; first < elements; first += threads * lanes) {
+    auto [outer, inner] =
+        (thread * lanes + first)
+            .divide(operand.isKMajor ? tileK : operand.tileSize);
+    vectors.push_back(operand.isKMajor ? std::pair(inner, outer)
+                                       : std::pair(outer, inner));
+  }
 }
 
-Panel Kernel::makePanel(const Product::Side &side, const Index &first,
-                        int64_t size, int64_t start) {
-  return {b,
-          evaluator,
-          p,
-          side,
-          {batch, first, size, shared, start, stageStride},
-          thread,
-          isAmpere};
+/// Whether every vector of `length` is contiguous and aligned in an input.
+bool SwizzledTile::canCopyDirectly(int64_t length) {
+  IndexPool &pool = b.getPool();
+  auto anywhere = [&](int64_t size, bool hasLanes) {
+    return hasLanes ? pool.getVariable(size / length) * length + b.lane(length)
+                    : pool.getVariable(size);
+  };
+  Point point = operand.locate(pool.getVariable(gemm.whole.batches),
+                               anywhere(gemm.sizeK, operand.isKMajor),
+                               anywhere(operand.size, !operand.isKMajor));
+  auto source = gemm.evaluator.locate(operand.value, point);
+  // A conversion on the way would have to be computed.
+  if (!source ||
+      elementTypeOf(traceAccess(operand.value, point, pool)->input) !=
+          elementTypeOf(operand.value))
+    return false;
+  // A vector must not reach from an image into its padding.
+  for (auto [index, size] : llvm::zip_equal(point, shapeOf(operand.value)))
+    if (operand.isPadded && index.getLanes() > 1 &&
+        (index.getMin() < 0 || index.getMax() >= size))
+      return false;
+  auto &[buffer, offset] = *source;
+  return offset.getStride(b.lane(length)) == 1 &&
+         b.getAlignment(buffer, offset - b.lane(length)) >=
+             length * kElementBytes;
 }
 
-/// One fragment of the left side, by half a fragment of the right one.
-Values Kernel::multiply(ValueRange left, ValueRange right, ValueRange sums) {
-  bool isBfloat = typeOf(p.left.value).getElementType().isBF16();
-  auto emitMma = [&](StringRef shape, ValueRange a, ValueRange c,
-                     ValueRange before) {
+/// The swizzle: a row's chunks are permuted by its number, so that the same
+/// chunk of eight rows, which `ldmatrix` reads at once, is in different banks.
+Index SwizzledTile::getSharedOffset(const Index &stage, const Index &k,
+                                    const Index &mn) {
+  const Index &row = operand.isKMajor ? mn : k;
+  auto [chunk, rest] = (operand.isKMajor ? k : mn).divide(kChunk);
+  int64_t chunks = (operand.isKMajor ? tileK : operand.tileSize) / kChunk;
+  int64_t period = std::min(chunks, kBankChunks);
+  Index key = row / (kBankChunks / period) % period;
+  Index permuted = b.toIndex(b.toExpr(chunk) ^ b.toExpr(key), chunks);
+  return stage * ((gemm.lhs.tileSize + gemm.rhs.tileSize) * tileK) + start +
+         (row * chunks + permuted) * kChunk + rest;
+}
+
+/// Gives the vector's bits, or null if `cp.async` takes them to `target`.
+Value SwizzledTile::copyVector(const Index &k, const Index &mn,
+                               const Index &target) {
+  if (!isDirect) {
+    Value elements = operand.isKMajor
+                         ? gemm.getElement(operand, k + b.lane(lanes), mn)
+                         : gemm.getElement(operand, k, mn + b.lane(lanes));
+    return emitEncode(b, b.splat(elements, lanes),
+                      elementTypeOf(operand.value));
+  }
+  auto limit = [&](const Index &index, int64_t size, bool hasLanes) {
+    int64_t unit = hasLanes ? lanes : 1;
+    return b.limit(index / unit, size / unit) * unit;
+  };
+  Index limitedK = limit(k, gemm.sizeK, operand.isKMajor);
+  Point point = operand.locate(
+      gemm.batch, limitedK,
+      limit(operand.first + mn, operand.size, !operand.isKMajor));
+  auto [buffer, offset] = *gemm.evaluator.locate(operand.value, point);
+  Value inImage;
+  for (auto [index, size] : llvm::zip_equal(point, shapeOf(operand.value)))
+    if (operand.isPadded)
+      inImage = b.both(inImage, b.isInside(index, size));
+  if (inImage)
+    offset = b.toIndex(select({b, inImage}, b.toExpr(offset), 0), buffer.size);
+  Value address = b.getAddress(buffer, offset);
+  Value inside = b.both(inImage, b.isInside(k, gemm.sizeK));
+  int64_t bytes = lanes * kElementBytes;
+
+  if (!isAsync) {
+    auto type = VectorType::get({lanes}, shared.type);
+    auto load = LLVM::LoadOp::create(b, type, address, bytes);
+    load.setInvariant(buffer.isConstant);
+    Expr bits(b, load);
+    return (inside ? select({b, b.splat(inside, lanes)}, bits, 0) : bits)
+        .value();
+  }
+  // `cp.async` sets the bytes that it does not read to zero.
+  Expr all(b, arith::ConstantIntOp::create(b, b.getI32Type(), bytes));
+  SmallVector<Value> operands = {b.getAddress(shared, target), address};
+  if (inside)
+    operands.push_back(select({b, inside}, all, 0).value());
+  return callNvvm(b,
+                  Twine("cp.async.") + (bytes == kAccessBytes ? "cg" : "ca") +
+                      ".shared.global." + Twine(bytes) + (inside ? ".s" : ""),
+                  {}, operands);
+}
+
+Values SwizzledTile::startCopy(const Index &k, const Index &stage) {
+  Values registers;
+  for (auto &[ownK, mn] : vectors)
+    if (Value bits = copyVector(k + ownK, mn, getSharedOffset(stage, ownK, mn)))
+      registers.push_back(bits);
+  return registers;
+}
+
+void SwizzledTile::endCopy(const Index &stage, ValueRange registers) {
+  for (auto [at, bits] : llvm::zip(vectors, registers))
+    b.store(shared, getSharedOffset(stage, at.first, at.second) + b.lane(lanes),
+            bits);
+}
+
+Values SwizzledTile::loadFragment(const Index &stage, const Index &mn,
+                                  int64_t k, bool kFirst) {
+  // Each thread of the warp gives the address of one row of one matrix.
+  auto [matrix, row] = (thread % kWarpThreads).divide(kChunk);
+  Index ownK = (kFirst ? matrix % 2 : matrix / 2) * kChunk + k;
+  Index ownMn = (kFirst ? matrix / 2 : matrix % 2) * kChunk + mn;
+  Index offset = operand.isKMajor ? getSharedOffset(stage, ownK, ownMn + row)
+                                  : getSharedOffset(stage, ownK + row, ownMn);
+  return callForFour(b,
+                     Twine("ldmatrix.sync.aligned.m8n8.x4") +
+                         (operand.isKMajor ? "" : ".trans") + ".b16",
+                     b.getI32Type(), b.getAddress(shared, offset));
+}
+
+/// Adds a fragment of the left operand times half a fragment of the right one
+/// to `sums`. Before Ampere an instruction takes only half of their K.
+Values emitMma(Gemm &gemm, bool isAmpere, ValueRange lhs, ValueRange rhs,
+               ValueRange sums) {
+  GpuBuilder &b = gemm.b;
+  bool isBfloat = elementTypeOf(gemm.lhs.value).isBF16();
+  auto call = [&](StringRef shape, ValueRange left, ValueRange right,
+                  ValueRange before) {
     SmallVector<Value> operands;
-    for (Value pair : llvm::concat<Value>(a, c))
+    for (Value pair : llvm::concat<Value>(left, right))
       operands.push_back(
           isBfloat ? pair
                    : LLVM::BitcastOp::create(
                          b, VectorType::get({2}, b.getF16Type()), pair));
     llvm::append_range(operands, before);
-    auto type = LLVM::LLVMStructType::getLiteral(
-        b.getContext(), SmallVector<Type>(kMmaSums, b.getF32Type()));
-    return unpack(b, callNvvm(b,
-                              "mma." + shape + ".row.col." +
-                                  (isBfloat ? "bf16" : "f32.f32"),
-                              type, operands));
+    return callForFour(
+        b, "mma." + shape + ".row.col." + (isBfloat ? "bf16" : "f32.f32"),
+        b.getF32Type(), operands);
   };
   if (isAmpere)
-    return emitMma("m16n8k16", left, right, sums);
-  Values halfway = emitMma("m16n8k8", left.take_front(2), right[0], sums);
-  return emitMma("m16n8k8", left.drop_front(2), right[1], halfway);
+    return call("m16n8k16", lhs, rhs, sums);
+  Values halfway = call("m16n8k8", lhs.take_front(2), rhs[0], sums);
+  return call("m16n8k8", lhs.drop_front(2), rhs[1], halfway);
 }
 
-Values Kernel::multiplyPanels(Panel &left, Panel &right, const Index &stage,
-                              ValueRange before) {
-  Values sums = before;
-  for (int64_t step = 0; step < kPanelDepth; step += kFragment) {
-    Values columns, after;
-    for (int64_t column = 0; column < tile.warpColumns; column += kFragment)
-      columns.append(
-          right.loadFragment(stage, warpColumn + column, step, true));
-    for (int64_t row = 0; row < tile.warpRows; row += kFragment) {
-      Values rows = left.loadFragment(stage, warpRow + row, step, false);
-      for (size_t first = 0; first < columns.size(); first += 2)
-        after.append(multiply(rows, ArrayRef(columns).slice(first, 2),
-                              ArrayRef(sums).slice(after.size(), kMmaSums)));
-    }
-    sums = after;
-  }
-  return sums;
-}
-
-void Kernel::finish(ValueRange sums) {
-  Buffer staged = {shared.pointer, b.getF32Type(), shared.size / 2};
-  auto [warp, lane] = thread.divide(kWarpThreads);
+/// Passes the sums of the warp at `corner` to the epilogue, `kFragment` rows at
+/// a time, through rows of `stride` in `staged`.
+void storeSums(Gemm &gemm, const Index &thread, ArrayRef<Index> corner,
+               const Buffer &staged, int64_t stride, ValueRange sums) {
+  GpuBuilder &b = gemm.b;
+  ArrayRef<int64_t> warpTile = b.config.getWarpTile();
+  Index warp = thread / kWarpThreads, lane = thread % kWarpThreads;
   auto locate = [&](const Index &row, const Index &column) {
-    return (warp * kFragment + row) * sumStride + column;
+    return (warp * kFragment + row) * stride + column;
   };
-  int64_t fragments = tile.warpRows / kFragment;
+  int64_t fragments = warpTile[0] / kFragment;
   int64_t pairs = std::ssize(sums) / fragments / 2;
   b.forEach(fragments, [&](const Index &fragment) {
     b.barrier();
@@ -172,68 +257,66 @@ void Kernel::finish(ValueRange sums) {
                   b.join(sums.slice(2 * (i * pairs + pair), 2)));
       });
     b.barrier();
-    b.forEach(2 * pairs / gpu::kLanes, [&](const Index &turn) {
+    b.forEach(2 * pairs / kLanes, [&](const Index &vector) {
       auto [row, column] =
-          ((turn * kWarpThreads + lane) * gpu::kLanes).divide(tile.warpColumns);
-      p.finish(b, evaluator, batch,
-               firstRow + warpRow + fragment * kFragment + row,
-               firstColumn + warpColumn + column,
-               b.load(staged, locate(row, column + b.lane(gpu::kLanes))));
+          ((vector * kWarpThreads + lane) * kLanes).divide(warpTile[1]);
+      gemm.emitEpilogue(corner[0] + fragment * kFragment + row,
+                        corner[1] + column,
+                        b.load(staged, locate(row, column + b.lane(kLanes))));
     });
   });
 }
 
-void Kernel::emit() {
-  Panel left = makePanel(p.left, firstRow, tile.rows, 0);
-  Panel right =
-      makePanel(p.right, firstColumn, tile.columns, tile.rows * kPanelDepth);
-  // Brings a panel of each side to its stage, and does `work` meanwhile.
-  auto copy = [&](const Index &number, function_ref<void()> work) {
-    Index stage = number % stages;
-    Values fromLeft = left.startCopy(number, stage);
-    Values fromRight = right.startCopy(number, stage);
+} // namespace
+
+void emitTensorCores(GpuBuilder &b, Evaluator &evaluator, bool isAmpere) {
+  ArrayRef<int64_t> tile = b.config.getTile(), own = b.config.getWarpTile();
+  Gemm gemm(b, evaluator, tile);
+  Index thread = b.getThread();
+  gemm.selectTile(b.getWorkgroup(gemm.countTiles()));
+  auto [down, across] = (thread / kWarpThreads).divide(tile[1] / own[1]);
+  Point corner = {down * own[0], across * own[1]};
+
+  // The sums reuse the stages' memory, in rows padded against bank conflicts.
+  int64_t sumStride = own[1] + kMmaColumns;
+  int64_t warps = b.config.getThreads() / kWarpThreads;
+  Buffer shared = b.allocateShared(
+      b.getI16Type(),
+      std::max(b.config.getStages() * (tile[0] + tile[1]) * tile[2],
+               2 * warps * kFragment * sumStride));
+  SwizzledTile lhs(gemm, gemm.lhs, thread, shared, 0, isAmpere);
+  SwizzledTile rhs(gemm, gemm.rhs, thread, shared, tile[0] * tile[2], isAmpere);
+
+  auto multiply = [&](const Index &stage, ValueRange before) {
+    Values sums = before;
+    for (int64_t k = 0; k < tile[2]; k += kFragment) {
+      Values columns, after;
+      for (int64_t n = 0; n < own[1]; n += kFragment)
+        columns.append(rhs.loadFragment(stage, corner[1] + n, k, true));
+      for (int64_t m = 0; m < own[0]; m += kFragment) {
+        Values rows = lhs.loadFragment(stage, corner[0] + m, k, false);
+        for (size_t i = 0; i < columns.size(); i += 2)
+          after.append(emitMma(gemm, isAmpere, rows,
+                               ArrayRef(columns).slice(i, 2),
+                               ArrayRef(sums).slice(after.size(), kMmaSums)));
+      }
+      sums = after;
+    }
+    return sums;
+  };
+  auto commit = [&] {
     if (isAmpere)
       callNvvm(b, "cp.async.commit.group", {}, {});
-    work();
-    left.finishCopy(stage, fromLeft);
-    right.finishCopy(stage, fromRight);
   };
-  auto awaitAllBut = [&](int64_t groups) {
+  auto await = [&](int64_t groups) {
     if (isAmpere)
       callNvvm(b, "cp.async.wait.group", {},
                {arith::ConstantIntOp::create(b, b.getI32Type(), groups)});
   };
-
-  b.forEach(stages - 1, [&](const Index &number) { copy(number, [] {}); });
-  Values sums(tile.warpRows * tile.warpColumns / kWarpThreads,
-              b.zero(b.getF32Type()));
-  sums = b.fold(divideCeilSigned(p.depth, kPanelDepth), sums,
-                [&](const Index &number, ValueRange before) {
-                  // After this, the panel is there, and the last one's stage is
-                  // free.
-                  awaitAllBut(stages - 2);
-                  b.barrier();
-                  Values after;
-                  copy(number + stages - 1, [&] {
-                    after =
-                        multiplyPanels(left, right, number % stages, before);
-                  });
-                  return after;
-                });
-  awaitAllBut(0);
-  finish(sums);
-}
-
-} // namespace
-
-bool emitTensorCoreProduct(gpu::GpuBuilder &b, Evaluator &evaluator,
-                           const Product &p, int architecture) {
-  Type type = typeOf(p.left.value).getElementType();
-  if (type != typeOf(p.right.value).getElementType() || !p.sumType.isF32() ||
-      !(type.isF16() || (type.isBF16() && architecture >= kAmpere)))
-    return false;
-  Kernel(b, evaluator, p, architecture).emit();
-  return true;
+  Values sums(own[0] * own[1] / kWarpThreads, b.zero(b.getF32Type()));
+  sums = gemm.emitMainLoop(lhs, rhs, sums, multiply, commit, await);
+  storeSums(gemm, thread, corner,
+            {shared.pointer, b.getF32Type(), shared.size / 2}, sumStride, sums);
 }
 
 } // namespace weir::codegen::ptx

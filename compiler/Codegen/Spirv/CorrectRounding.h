@@ -6,8 +6,9 @@
 
 namespace weir::codegen::spirv {
 
-/// Both take f32 or f64, and round to nearest. A subnormal operand counts as
-/// zero only on a device that flushes it. A subnormal quotient may be flushed.
+/// Division and square root of f32 or f64, rounded to nearest. A subnormal
+/// operand counts as zero only on a device that flushes it. A subnormal
+/// quotient may be flushed.
 Expr divideCorrectly(const Expr &x, const Expr &y);
 Expr sqrtCorrectly(const Expr &x);
 

@@ -98,8 +98,8 @@ Expr emulateFma(const Expr &x, const Expr &y, const Expr &z) {
   return select(isNan(sum), fma(x, y, z), sum);
 }
 
-/// An f32 division with `kFractionAttr`, by one step of Newton's method. These
-/// are fused into products, where `divideCorrectly` would cost many registers.
+/// An f32 division with `kFractionAttr`, by one step of Newton's method. Such
+/// divisions end up in GEMM epilogues, where `divideCorrectly` would spill.
 Expr approximateFraction(const Expr &x, const Expr &y) {
   // The residual of a tiny dividend would be flushed.
   constexpr double kMagnifier = 0x1p32;

@@ -4,7 +4,6 @@
 
 #include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace weir::codegen::spirv {
@@ -20,7 +19,8 @@ VectorType getMovedType(Operation *op) {
   return load ? dyn_cast<VectorType>(load.getType()) : nullptr;
 }
 
-/// The width of the words that `op` could move, or zero if of its elements.
+/// The width of the words that `op` could move, or zero if none is wider
+/// than an element.
 int64_t getWordBits(Operation *op) {
   VectorType type = getMovedType(op);
   if (!type)
@@ -96,7 +96,7 @@ void packShared(LLVM::AddressOfOp pointer) {
 } // namespace
 
 void packAccesses(ModuleOp kernel) {
-  auto function = *kernel.getOps<LLVM::LLVMFuncOp>().begin();
+  LLVM::LLVMFuncOp function = gpu::getFunction(kernel);
   for (LLVM::AddressOfOp pointer : function.getOps<LLVM::AddressOfOp>())
     packShared(pointer);
   for (BlockArgument binding : function.getArguments())

@@ -9,7 +9,7 @@
 
 namespace weir::codegen::spirv {
 
-/// Of each lane. An index has 32 bits.
+/// The bits of each lane of `type`. An index has 32 bits.
 unsigned getWidth(Type type);
 
 class Scalars {
@@ -29,9 +29,9 @@ protected:
   Id hiddenZero = 0;
 
 private:
-  /// The same integer, which a driver cannot take for a constant.
+  /// The integer `bits`, in a form that a driver cannot take for a constant.
   Id hideBits(Id bits, unsigned width);
-  /// The operands of an op whose result is a float.
+  /// The operands of an op that gives a float, hidden where they could fold.
   SmallVector<Word, 3> hideOperands(Operation *op, Operands operands);
 
   DenseMap<Id, FloatAttr> floatConstants;

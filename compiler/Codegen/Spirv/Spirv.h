@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "compiler/Codegen/Gpu/Backend.h"
+#include "compiler/Codegen/Gpu/Kernels.h"
 #include "compiler/Codegen/Spirv/Writer.h"
 
 namespace weir::codegen::spirv {
@@ -19,6 +19,6 @@ void packAccesses(ModuleOp kernel);
 void legalize(ModuleOp kernel);
 
 /// Translates a legal kernel, in the form of `runtime/schema/VulkanKernel.h`.
-FailureOr<Shader> translate(const gpu::KernelCode &kernel);
+FailureOr<Shader> translate(ModuleOp kernel);
 
 } // namespace weir::codegen::spirv

@@ -3,12 +3,9 @@
 // put together only to be loaded or stored. A pointer into a buffer is its
 // 64-bit device address.
 
-#include "compiler/Analysis/Index.h"
 #include "compiler/Codegen/Spirv/Scalars.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "runtime/schema/VulkanKernel.h"
@@ -33,17 +30,16 @@ bool isShared(Value pointer) {
 
 class Translator : Scalars {
 public:
-  explicit Translator(const gpu::KernelCode &kernel)
-      : kernel(kernel),
-        function(*kernel.module.get().getOps<LLVM::LLVMFuncOp>().begin()) {}
+  explicit Translator(ModuleOp kernel)
+      : function(gpu::getFunction(kernel)), threads(gpu::getThreads(kernel)) {}
 
   FailureOr<Shader> run() &&;
 
 private:
   Id getOne(Value scalar) { return ids.at(scalar).front(); }
-  /// The lanes of all the values in a row.
+  /// The lanes of all `values`, one after another.
   Ids flatten(ValueRange values);
-  /// The same with float constants hidden, for a phi or a store.
+  /// `flatten`, with `hideConstant` on each lane, for a phi or a store.
   Ids flattenHidden(ValueRange values);
   Ids flattenTypes(ValueRange values);
   void define(ValueRange values, ArrayRef<Id> lanes);
@@ -70,8 +66,8 @@ private:
   Ids translate(scf::ForOp op);
   Ids translate(scf::WhileOp op);
 
-  const gpu::KernelCode &kernel;
   LLVM::LLVMFuncOp function;
+  int64_t threads;
   Id thread = 0, workgroup = 0, subgroupSize = 0;
   /// A pointer into shared memory is its variable, and then an index.
   DenseMap<Value, Ids> ids;
@@ -154,13 +150,12 @@ void Translator::readLaunch() {
   if (!function.walk(stop).wasInterrupted())
     return;
   // Vulkan does not say which threads share a subgroup, so they are numbered by
-  // their subgroups. If those are not full, each thread counts as one.
+  // their subgroups. Unless all subgroups are full, the size counts as 1.
   w.require(spv::Capability::GroupNonUniform, "subgroupBasic");
   Id size = readBuiltIn(spv::BuiltIn::SubgroupSize);
   Id room = w.compute(Op::OpIMul, u32,
                       {readBuiltIn(spv::BuiltIn::NumSubgroups), size});
-  Id areFull =
-      w.compute(Op::OpIEqual, w.getBool(), {room, w.getU32(kernel.threads)});
+  Id areFull = w.compute(Op::OpIEqual, w.getBool(), {room, w.getU32(threads)});
   Id first =
       w.compute(Op::OpIMul, u32, {readBuiltIn(spv::BuiltIn::SubgroupId), size});
   Id number =
@@ -414,12 +409,12 @@ FailureOr<Shader> Translator::run() && {
   translate(function.front());
   if (unsupported)
     return unsupported->emitOpError("has no translation to SPIR-V");
-  return std::move(w).finish(function.getName(), kernel.threads);
+  return std::move(w).finish(function.getName(), threads);
 }
 
 } // namespace
 
-FailureOr<Shader> translate(const gpu::KernelCode &kernel) {
+FailureOr<Shader> translate(ModuleOp kernel) {
   return Translator(kernel).run();
 }
 

@@ -3,10 +3,55 @@
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "compiler/Dialects/Weir/Devices.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
 #include "runtime/schema/VulkanKernel.h"
 
 namespace weir::codegen::spirv {
 namespace {
+
+/// What a kernel asks of a device. The last two are bounds for one thread: the
+/// iterations of all its loops, and its scalar operations.
+struct Usage {
+  uint64_t threads = 0, sharedBytes = 0, iterations = 0, operations = 0;
+};
+
+uint64_t getTrips(Operation *loop) {
+  // The math library's loops run at most once for each bit of an element.
+  constexpr uint64_t kMostMathTrips = 64;
+  APInt bound;
+  if (auto counted = dyn_cast<scf::ForOp>(loop);
+      counted && matchPattern(counted.getUpperBound(), m_ConstantInt(&bound)))
+    return bound.getZExtValue();
+  auto stated = loop->getAttrOfType<IntegerAttr>(gpu::kTripsAttr);
+  return stated ? stated.getInt() : kMostMathTrips;
+}
+
+void countWork(Region &region, uint64_t runs, Usage &usage) {
+  for (Operation &op : region.getOps()) {
+    uint64_t innerRuns = runs;
+    if (isa<LoopLikeOpInterface>(op)) {
+      // The test that ends a loop counts as one more iteration.
+      innerRuns *= getTrips(&op);
+      usage.iterations += innerRuns + runs;
+    } else if (op.getNumOperands() != 0) {
+      usage.operations += runs * getLanes(op.getOperand(0));
+    }
+    for (Region &inner : op.getRegions())
+      countWork(inner, innerRuns, usage);
+  }
+}
+
+Usage getUsage(const Kernel &kernel) {
+  ModuleOp module = *kernel.ir;
+  Usage usage;
+  usage.threads = gpu::getThreads(module);
+  for (LLVM::GlobalOp shared : module.getOps<LLVM::GlobalOp>())
+    usage.sharedBytes += llvm::alignTo(
+        DataLayout().getTypeSize(shared.getType()), gpu::kAccessBytes);
+  countWork(gpu::getFunction(module).getBody(), 1, usage);
+  return usage;
+}
 
 template <typename T>
 void appendBytes(std::string &image, const std::vector<T> &items) {
@@ -14,8 +59,7 @@ void appendBytes(std::string &image, const std::vector<T> &items) {
                items.size() * sizeof(T));
 }
 
-std::string buildImage(ArrayRef<gpu::KernelCode> kernels,
-                       ArrayRef<Shader> shaders) {
+std::string buildImage(ArrayRef<Usage> kernels, ArrayRef<Shader> shaders) {
   std::vector<schema::VulkanImageEntry> entries;
   uint64_t offset = kernels.size() * sizeof(schema::VulkanImageEntry);
   for (auto [kernel, shader] : llvm::zip_equal(kernels, shaders)) {
@@ -30,45 +74,47 @@ std::string buildImage(ArrayRef<gpu::KernelCode> kernels,
   return image;
 }
 
-std::vector<std::string> listRequirements(ArrayRef<gpu::KernelCode> kernels,
+std::vector<std::string> listRequirements(ArrayRef<Usage> kernels,
                                           ArrayRef<Shader> shaders) {
   std::set<std::string> features;
   for (const Shader &shader : shaders)
     features.insert(shader.features.begin(), shader.features.end());
   std::vector<std::string> requirements(features.begin(), features.end());
-  auto addLimit = [&](StringRef name, auto gpu::KernelCode::*member) {
+  auto addLimit = [&](StringRef name, auto Usage::*member) {
     uint64_t most = 0;
-    for (const gpu::KernelCode &kernel : kernels)
+    for (const Usage &kernel : kernels)
       most = std::max<uint64_t>(most, kernel.*member);
     if (most != 0)
       requirements.push_back((name + ">=" + Twine(most)).str());
   };
-  addLimit("maxComputeSharedMemorySize", &gpu::KernelCode::sharedBytes);
-  addLimit("maxComputeWorkGroupInvocations", &gpu::KernelCode::threads);
-  addLimit("maxComputeWorkGroupSize[0]", &gpu::KernelCode::threads);
-  addLimit("maxLoopIterations", &gpu::KernelCode::iterations);
+  addLimit("maxComputeSharedMemorySize", &Usage::sharedBytes);
+  addLimit("maxComputeWorkGroupInvocations", &Usage::threads);
+  addLimit("maxComputeWorkGroupSize[0]", &Usage::threads);
+  addLimit("maxLoopIterations", &Usage::iterations);
   return requirements;
 }
 
 } // namespace
 
-LogicalResult emitKernels(Target &target) { return success(); }
-
-LogicalResult lowerKernels(Target &executable) {
-  ModuleOp module = *executable.program;
+LogicalResult emitKernels(Target &target) {
+  ModuleOp module = *target.program;
   module->setAttr(kLimitsBuffersAttr, UnitAttr::get(module.getContext()));
-  std::vector<gpu::KernelCode> kernels =
-      gpu::emitKernels(module, gpu::Backend(), executable);
-  auto shaders = compileEach<Shader>(module, kernels.size(), [&](size_t i) {
-    flattenBranches(*kernels[i].module);
-    packAccesses(*kernels[i].module);
-    legalize(*kernels[i].module);
-    return translate(kernels[i]);
+  return gpu::emitKernels(target, [](ModuleOp kernel) {
+    flattenBranches(kernel);
+    packAccesses(kernel);
+    legalize(kernel);
   });
+}
+
+LogicalResult lowerKernels(Target &target) {
+  auto shaders = compileEach<Shader>(
+      *target.program, target.kernels.size(),
+      [&](size_t i) { return translate(*target.kernels[i].ir); });
   if (failed(shaders))
     return failure();
-  executable.image = buildImage(kernels, *shaders);
-  executable.requirements = listRequirements(kernels, *shaders);
+  auto usages = llvm::map_to_vector(target.kernels, getUsage);
+  target.image = buildImage(usages, *shaders);
+  target.requirements = listRequirements(usages, *shaders);
   return success();
 }
 

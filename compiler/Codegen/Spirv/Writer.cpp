@@ -47,7 +47,7 @@ void Writer::require(Capability capability, llvm::StringRef feature) {
     features.insert(feature.str());
 }
 
-/// A type has no type of its own, which `type` then shows by being zero.
+/// `type` is zero where `op` declares a type, which has no type of its own.
 Id Writer::declare(Op op, Id type, Operands operands) {
   llvm::SmallVector<Word, 4> key = {op, type};
   llvm::append_range(key, operands);

@@ -31,7 +31,8 @@ using Operands = llvm::ArrayRef<Word>;
 
 struct Shader {
   std::vector<uint32_t> words;
-  /// By their names in `runtime/schema/VulkanKernel.h`.
+  /// The device features that it needs, by their names in
+  /// `runtime/schema/VulkanKernel.h`.
   std::set<std::string> features;
 };
 
@@ -47,10 +48,10 @@ public:
   // Declarations.
 
   Id getBool() { return getType(spv::Op::OpTypeBool, {}); }
-  /// One narrower than 32 bits can only be loaded, stored and converted.
+  /// An integer under 32 bits can only be loaded, stored and converted.
   Id getInteger(unsigned width);
   Id getFloat(unsigned width);
-  /// Or `element` itself, if there is one lane.
+  /// A vector of one lane is `element` itself.
   Id getVector(Id element, unsigned lanes);
   Id getPointer(spv::StorageClass storage, Id pointee);
   Id getType(spv::Op op, Operands operands);

@@ -10,3 +10,14 @@
 #include "compiler/Dialects/Codegen/CodegenAttrs.h.inc"
 #define GET_OP_CLASSES
 #include "compiler/Dialects/Codegen/CodegenOps.h.inc"
+
+namespace weir::codegen {
+
+/// The contraction or scatter in the body of a `split_k` or a `sorted_scatter`.
+/// Any other op, or null, is given back.
+Operation *unwrapPhase(Operation *op);
+
+/// A range of split-K is a multiple of this.
+inline constexpr int64_t kSplitKUnit = 64;
+
+} // namespace weir::codegen

@@ -2,3 +2,4 @@
 
 include "compiler/Dialects/Codegen/CpuConfig.td"
 include "compiler/Dialects/Codegen/GpuConfig.td"
+include "compiler/Dialects/Codegen/GpuOps.td"

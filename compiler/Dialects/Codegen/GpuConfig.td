@@ -3,14 +3,65 @@
 include "compiler/Dialects/Codegen/CodegenBase.td"
 
 def Codegen_GpuEmitter : I32EnumAttr<"GpuEmitter", "which emitter runs", [
-    I32EnumAttrCase<"Loop", 0, "loop">]> {
+    I32EnumAttrCase<"Loop", 0, "loop">,
+    I32EnumAttrCase<"Rows", 1, "rows">,
+    I32EnumAttrCase<"Columns", 2, "columns">,
+    I32EnumAttrCase<"Gemv", 3, "gemv">,
+    I32EnumAttrCase<"Gemm", 4, "gemm">,
+    I32EnumAttrCase<"TensorCores", 5, "tensor_cores">,
+    I32EnumAttrCase<"Sort", 6, "sort">,
+    I32EnumAttrCase<"Merge", 7, "merge">,
+    I32EnumAttrCase<"Scatter", 8, "scatter">,
+    I32EnumAttrCase<"SerialScatter", 9, "serial_scatter">,
+    I32EnumAttrCase<"SortedScatter", 10, "sorted_scatter">,
+    I32EnumAttrCase<"CombineUpdates", 11, "combine_updates">]> {
   let cppNamespace = "::weir::codegen";
   let genSpecializedAttr = 0;
 }
 
 def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
   let mnemonic = "gpu";
+  let summary = "The emitter of a GPU kernel, and all of its choices";
+  let description = [{
+    Example: `#codegen.gpu<gemm, tile = [64, 64, 8], thread_tile = [4, 4, 8],
+    threads = 256, stages = 2, split_k = 4>`
+
+    A workgroup takes one `tile` at a time, and each of its `threads` a
+    `thread_tile`; on tensor cores each warp takes a `warp_tile`. Tiles are
+    [M, N, K] for a contraction, [results, reduced elements] for a reduction,
+    and [elements] otherwise.
+
+    - `stages`: how many tiles of each operand a GEMM has in shared memory.
+    - `split_k`: how many ranges of K are summed apart.
+    - `transposed`: the contraction's operands change places, as do M and N.
+    - `transposed_dim`: a loop's threads take squares of this dimension and
+      the last one.
+    - `chunk`: a sorted scatter first combines its updates in chunks this long.
+
+    The verifier guarantees:
+    - V1: `tile`, and the one smaller tile that the emitter takes, have its rank.
+    - V2: each size of `tile` is the smaller tile's times a power of two.
+    - V3: `threads` is the number of smaller tiles, times 32 for warps, and at
+      most 1,024. Reductions and GEMV shuffle, and so have at least 128.
+    - V4: outside a GEMM a thread takes vectors of 1, 2 or 4. A reduction has
+      vectors along one dimension, and for `rows` that is the row.
+    - V5: a GEMM has at least two stages, and each thread copies at least two
+      elements of each operand. Its smaller tile has the whole K, which is at
+      most 64, and powers of two from 4 on, or from 16 on for warps.
+    - V6: `split_k` is positive, and `chunk` is not negative.
+  }];
   let parameters = (ins EnumParameter<Codegen_GpuEmitter>:$emitter,
-                        ArrayRefParameter<"int64_t">:$tile);
-  let assemblyFormat = "`<` $emitter `,` `tile` `=` `[` $tile `]` `>`";
+      "::mlir::DenseI64ArrayAttr":$tile,
+      OptionalParameter<"::mlir::DenseI64ArrayAttr">:$thread_tile,
+      OptionalParameter<"::mlir::DenseI64ArrayAttr">:$warp_tile,
+      "int64_t":$threads, DefaultValuedParameter<"int64_t", "0">:$stages,
+      DefaultValuedParameter<"int64_t", "1">:$split_k,
+      DefaultValuedParameter<"bool", "false">:$transposed,
+      OptionalParameter<"std::optional<int64_t>">:$transposed_dim,
+      DefaultValuedParameter<"int64_t", "0">:$chunk);
+  let assemblyFormat = [{
+    `<` $emitter `,` struct($tile, $thread_tile, $warp_tile, $threads, $stages,
+        $split_k, $transposed, $transposed_dim, $chunk) `>`
+  }];
+  let genVerifyDecl = 1;
 }

@@ -1,4 +1,4 @@
-"""Shapes that reach each kind of GPU kernel, and the edges of its tiles, teams and blocks."""
+"""Shapes that reach each kind of GPU kernel, and the edges of its tiles, groups and runs."""
 
 import itertools
 from collections.abc import Sequence
@@ -101,7 +101,7 @@ def tiled_products(rng: Random) -> Case:
             product("mk,kn->mn", (132, 40), (40, 200)),
             product("km,nk->mn", (13, 67), (35, 13)),
             product("bmhk,bnhk->bhmn", (2, 20, 3, 8), (2, 24, 3, 8)),
-            product("mk,kn->mn", (7, 600), (600, 130)),  # Cut into slices.
+            product("mk,kn->mn", (7, 600), (600, 130)),  # Split-K.
         ]
     )
 
@@ -134,7 +134,7 @@ def products_with_consumers_and_other_types(rng: Random) -> Case:
 
 @suite.add
 def padding_hides_no_infinity(rng: Random) -> Case:
-    """A tile reads past the end of the depth, and must not multiply what it finds by zero."""
+    """A tile reads past the end of K, and must not multiply what it finds by zero."""
     x, w = whole(rng, 20, 13) + 5, whole(rng, 13, 20) + 5
     x[3, 12] = w[12, 4] = np.inf
     return Case(jnp.dot, (x, w))

@@ -23,7 +23,7 @@ def product(
 
 @suite.add
 def layouts(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
-    """Rows that allow copies of 16, 8, 4 and 2 bytes, along the depth and across it."""
+    """Rows that allow copies of 16, 8, 4 and 2 bytes, along K and across it."""
     case = partial(product, rng, dtype)
     return each(
         [
@@ -32,7 +32,7 @@ def layouts(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
             case("mk,nk->nm", (33, 70), (19, 70)),
             case("km,kn->mn", (35, 67), (35, 13)),
             case("bmhk,bnhk->bhmn", (2, 20, 3, 16), (2, 24, 3, 16)),
-            case("mk,kn->mn", (9, 1000), (1000, 56)),  # Cut into slices.
+            case("mk,kn->mn", (9, 1000), (1000, 56)),  # Split-K.
         ]
     )
 
@@ -54,7 +54,7 @@ def fused_neighbours(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
         return x.ravel()[1:-47].reshape(19, 48) @ stack[index]
 
     x, w = whole(rng, 20, 48), whole(rng, 3, 48, 24).astype(dtype)
-    # A panel reaches past the depth, and must not multiply what it finds there by zero.
+    # A tile reaches past the end of K, and must not multiply what it finds there by zero.
     infinite = (x[:, :40].astype(dtype) + 5, w[0, :40] + 5)
     infinite[0][3, 39] = infinite[1][39, 4] = np.inf
     return each(

@@ -1,36 +1,11 @@
-//===- Team.cpp - Threads that share one reduction ------------------------===//
+//===- ReductionGroup.cpp - The threads that share one reduction ----------===//
 
-#include "compiler/Codegen/Gpu/Team.h"
+#include "compiler/Codegen/Gpu/ReductionGroup.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
-#include <bit>
-
 namespace weir::codegen::gpu {
 namespace {
-
-/// With fewer steps than this each, members spend longer on combining.
-constexpr int64_t kFewestSteps = 4;
-/// This many neighbouring threads read whole sectors of memory.
-constexpr int64_t kFewestNeighbours = 8;
-/// The largest subgroup of any GPU.
-constexpr int64_t kFewestThreads = 128;
-
-int64_t floorToPowerOfTwo(int64_t value) {
-  return std::bit_floor<uint64_t>(std::max<int64_t>(value, 1));
-}
-
-int64_t chooseSize(int64_t items, int64_t steps, Team::Neighbours neighbours) {
-  int64_t most = kWorkgroupThreads, least = 1;
-  if (neighbours == Team::Neighbours::Steps)
-    least = std::min(floorToPowerOfTwo(steps / 2), kFewestNeighbours);
-  else
-    most /= std::min<int64_t>(llvm::PowerOf2Ceil(items), kFewestNeighbours);
-  int64_t wanted =
-      std::max(2 * kEnoughThreads / items, steps / kWorkgroupThreads);
-  return std::clamp(floorToPowerOfTwo(std::min(steps / kFewestSteps, wanted)),
-                    least, most);
-}
 
 Expr log2(const Expr &powerOfTwo) {
   return 31 - emit<math::CountLeadingZerosOp>(powerOfTwo);
@@ -46,43 +21,47 @@ Values unwrap(const Exprs &exprs) {
 
 } // namespace
 
-Team::Team(GpuBuilder &b, int64_t items, int64_t steps, Neighbours neighbours)
-    : b(b), steps(steps), size(chooseSize(items, steps, neighbours)),
-      threads(items * size <= kFewestThreads ? kFewestThreads
-                                             : kWorkgroupThreads),
-      neighbours(neighbours), thread(b.getThread(threads)) {
-  int64_t teams = threads / size;
-  Index team;
-  if (neighbours == Neighbours::Steps)
-    std::tie(team, member) = thread.divide(size);
+ReductionGroup::ReductionGroup(GpuBuilder &b, int64_t groups, int64_t vectors,
+                               bool isContiguous)
+    : b(b), vectors(vectors),
+      size(b.config.getTile().asArrayRef().back() /
+           b.config.getThreadTile().asArrayRef().back()),
+      threads(b.config.getThreads()), isContiguous(isContiguous),
+      thread(b.getThread()) {
+  int64_t perWorkgroup = threads / size;
+  if (isContiguous)
+    std::tie(number, rank) = thread.divide(size);
   else
-    std::tie(member, team) = thread.divide(teams);
-  team = team + b.getWorkgroup(llvm::divideCeilSigned(items, teams))[0] * teams;
-  isActive = b.isInside(team, items);
-  item = b.limit(team, items);
+    std::tie(rank, number) = thread.divide(perWorkgroup);
+  number =
+      number + b.getWorkgroup(llvm::divideCeilSigned(groups, perWorkgroup))[0] *
+                   perWorkgroup;
+  isActive = b.isInside(number, groups);
+  number = b.limit(number, groups);
 }
 
-Values Team::fold(ValueRange inits, KernelBuilder::Step step, bool inOrder) {
-  int64_t share = llvm::divideCeilSigned(steps, size);
-  auto takeTurn = [&](const Index &turn, ValueRange values) -> Values {
-    Index at = inOrder ? member * share + turn : turn * size + member;
-    Value inside = b.isInside(at, steps);
+Values ReductionGroup::fold(ValueRange inits, KernelBuilder::Step step,
+                            bool inOrder) {
+  int64_t share = llvm::divideCeilSigned(vectors, size);
+  auto iterate = [&](const Index &iteration, ValueRange values) -> Values {
+    Index at = inOrder ? rank * share + iteration : iteration * size + rank;
+    Value inside = b.isInside(at, vectors);
     if (!inside)
       return step(at, values);
     return b.choose(
-        inside, [&] { return step(b.toIndex(b.toExpr(at), steps), values); },
+        inside, [&] { return step(b.toIndex(b.toExpr(at), vectors), values); },
         [&] { return Values(values); });
   };
-  auto takeShare = [&] { return b.fold(share, inits, takeTurn); };
+  auto takeShare = [&] { return b.fold(share, inits, iterate); };
   return isActive ? b.choose(isActive, takeShare, [&] { return Values(inits); })
                   : takeShare();
 }
 
-void Team::lead(function_ref<void()> body) {
-  b.when(b.both(isActive, b.isInside(member, 1)), body);
+void ReductionGroup::onLeader(function_ref<void()> body) {
+  b.when(b.both(isActive, b.isInside(rank, 1)), body);
 }
 
-SmallVector<Buffer> Team::getSlots(ValueRange values) {
+SmallVector<Buffer> ReductionGroup::getSlots(ValueRange values) {
   SmallVector<Buffer> slots;
   bool isReused = false;
   for (auto [index, value] : llvm::enumerate(values)) {
@@ -99,13 +78,15 @@ SmallVector<Buffer> Team::getSlots(ValueRange values) {
   return slots;
 }
 
-void Team::write(ArrayRef<Buffer> slots, const Index &slot, ValueRange values) {
+void ReductionGroup::write(ArrayRef<Buffer> slots, const Index &slot,
+                           ValueRange values) {
   for (auto [buffer, value] : llvm::zip_equal(slots, values))
     b.storeWord(buffer, slot * getLanes(value) + b.lane(getLanes(value)),
                 value);
 }
 
-Values Team::read(ArrayRef<Buffer> slots, const Index &slot, ValueRange like) {
+Values ReductionGroup::read(ArrayRef<Buffer> slots, const Index &slot,
+                            ValueRange like) {
   Values values;
   for (auto [buffer, value] : llvm::zip_equal(slots, like))
     values.push_back(
@@ -114,14 +95,14 @@ Values Team::read(ArrayRef<Buffer> slots, const Index &slot, ValueRange like) {
   return values;
 }
 
-/// Combines the values of each `count` neighbours, and gives all the result.
-Values Team::combineInSubgroup(ValueRange values, const Expr &count,
-                               Combiner combiner) {
+/// A butterfly of shuffles: each `count` neighbouring threads get their total.
+Values ReductionGroup::combineInSubgroup(ValueRange values, const Expr &count,
+                                         Combiner combiner) {
   Exprs state = wrap(b, values);
   state.push_back(count.like(1));
   state = repeat(log2(count), state, [&](const Exprs &before) {
     const Expr &mask = before.back();
-    Expr isFirst = (b.toExpr(member).resize(32) & mask) == 0;
+    Expr isFirst = (b.toExpr(rank).resize(32) & mask) == 0;
     Exprs first, second;
     for (const Expr &own : llvm::drop_end(before)) {
       Expr other(b, b.shuffle(own.value(), mask));
@@ -137,12 +118,12 @@ Values Team::combineInSubgroup(ValueRange values, const Expr &count,
   return unwrap(state);
 }
 
-/// Each subgroup leaves its part in shared memory, and then combines all parts.
-Values Team::combineSubgroups(ValueRange values, Combiner combiner) {
+/// Every subgroup leaves its total in shared memory, and combines all totals.
+Values ReductionGroup::combineSubgroups(ValueRange values, Combiner combiner) {
   SmallVector<Buffer> slots = getSlots(values);
-  Expr width = b.getSubgroupSize(), own = b.toExpr(member).resize(32);
+  Expr width = b.getSubgroupSize(), own = b.toExpr(rank).resize(32);
   auto slotOf = [&](const Expr &part) {
-    return thread - member + b.toIndex(part, size);
+    return thread - rank + b.toIndex(part, size);
   };
   b.when(((own & (width - 1)) == 0).value(),
          [&] { write(slots, slotOf(own >> log2(width)), values); });
@@ -165,25 +146,24 @@ Values Team::combineSubgroups(ValueRange values, Combiner combiner) {
   return combineInSubgroup(unwrap(state), readers, combiner);
 }
 
-Values Team::combineInMemory(ValueRange values, Combiner combiner) {
+Values ReductionGroup::combineInMemory(ValueRange values, Combiner combiner) {
   SmallVector<Buffer> slots = getSlots(values);
   write(slots, thread, values);
   b.barrier();
-  int64_t teams = threads / size;
-  auto addMember = [&](const Index &other, ValueRange sofar) {
-    return combiner(sofar,
-                    read(slots, (other + 1) * teams + thread % teams, values));
+  int64_t groups = threads / size;
+  auto addThread = [&](const Index &other, ValueRange sofar) {
+    return combiner(
+        sofar, read(slots, (other + 1) * groups + thread % groups, values));
   };
   return b.choose(
-      b.isInside(member, 1),
-      [&] { return b.fold(size - 1, values, addMember); },
+      b.isInside(rank, 1), [&] { return b.fold(size - 1, values, addThread); },
       [&] { return Values(values); });
 }
 
-Values Team::combine(ValueRange values, Combiner combiner) {
+Values ReductionGroup::combine(ValueRange values, Combiner combiner) {
   if (size == 1)
     return values;
-  if (neighbours == Neighbours::Items)
+  if (!isContiguous)
     return combineInMemory(values, combiner);
   Expr width = b.getSubgroupSize();
   Values parts = combineInSubgroup(values, atMost(width, size), combiner);

@@ -1,0 +1,353 @@
+//===- Configure.cpp - Choose each GPU kernel's emitter and tiles ---------===//
+// Every choice is made here, from the kind, the shapes and the machine.
+// Ensures: each dispatch has a `#codegen.gpu`. One that it had already stays.
+
+#include "compiler/Codegen/Gpu/Configure.h"
+
+#include "compiler/Codegen/Common/Dispatches.h"
+#include "compiler/Cost/CostModel.h"
+
+#include <bit>
+
+namespace weir::codegen::gpu {
+namespace {
+
+using fusion::DispatchOp;
+using fusion::Kind;
+using llvm::divideCeilSigned;
+
+constexpr int64_t kWorkgroupThreads = 256;
+
+/// The fields of `#codegen.gpu`. `part` is a thread's tile, or a warp's.
+struct Config {
+  GpuEmitter emitter;
+  Shape tile, part;
+  int64_t stages = 0, splitK = 1, chunk = 0;
+  bool transposed = false;
+  std::optional<int64_t> transposedDim = {};
+
+  int64_t getThreads() const {
+    return product(tile) / product(part) *
+           (emitter == GpuEmitter::TensorCores ? kWarpThreads : 1);
+  }
+};
+
+/// About how many threads keep the whole GPU busy.
+int64_t getBusyThreads(const Machine &machine) {
+  return llvm::PowerOf2Ceil(machine.cores * kWorkgroupThreads);
+}
+
+int64_t floorToPowerOfTwo(int64_t value) {
+  return std::bit_floor<uint64_t>(std::max<int64_t>(value, 1));
+}
+
+/// `best`, unless a stress test asks for any valid choice.
+int64_t prefer(const Machine &machine, int64_t best, int64_t other) {
+  return chooseCheapest(machine, std::array{best, other},
+                        [&](int64_t choice) { return choice != best; });
+}
+
+/// A thread for each vector of `lanes` among `elements`.
+Config configureThreads(const Machine &machine, GpuEmitter emitter,
+                        int64_t elements, int64_t lanes) {
+  int64_t threads = llvm::PowerOf2Ceil(std::min(
+      std::max(elements / lanes, machine.subgroupSize), kWorkgroupThreads));
+  return {emitter, {threads * lanes}, {lanes}};
+}
+
+// Loops.
+
+/// The dimension of `shape`, other than the last, along which a transposed
+/// input of the same size is contiguous.
+std::optional<int64_t> findTransposedDim(Block &body, ArrayRef<int64_t> shape) {
+  IndexPool pool;
+  for (auto transpose : body.getOps<stablehlo::TransposeOp>()) {
+    if (countElements(transpose) != product(shape))
+      continue;
+    Point point = pool.getPoint(shape);
+    Point source = getOperandPoint(
+        transpose, reshapePoint(point, shape, shapeOf(transpose)));
+    Index offset = linearize(source, shapeOf(transpose.getOperand()));
+    for (int64_t dim = 0; dim + 1 < std::ssize(shape); ++dim)
+      if (shape[dim] >= kSectorElements && offset.getStride(point[dim]) == 1)
+        return dim;
+  }
+  return std::nullopt;
+}
+
+Config configureLoop(const Machine &machine, DispatchOp dispatch) {
+  ArrayRef<int64_t> shape = getLoopShape(dispatch);
+  int64_t elements = product(shape);
+  auto dim = findTransposedDim(dispatch.getBody().front(), shape);
+  // A small tensor is better spread over more threads.
+  int64_t lanes = elements < getBusyThreads(machine)
+                      ? 1
+                      : getDividingLanes(dim ? shape.back() : elements);
+  Config config = configureThreads(machine, GpuEmitter::Loop, elements, lanes);
+  config.transposedDim = dim;
+  return config;
+}
+
+// Reductions.
+
+/// For `sums` reductions of `vectors` each: how many of them a workgroup takes,
+/// and how many threads share one.
+std::pair<int64_t, int64_t> chooseGroups(const Machine &machine, int64_t sums,
+                                         int64_t vectors, bool isContiguous) {
+  // With fewer vectors than this each, threads spend longer on combining.
+  constexpr int64_t kFewestVectors = 4, kLargestSubgroup = 128;
+  // Enough neighbouring threads must read neighbours to use whole sectors.
+  int64_t most = kWorkgroupThreads, least = 1;
+  if (isContiguous)
+    least = std::min(floorToPowerOfTwo(vectors / 2), kSectorElements);
+  else
+    most /= std::min<int64_t>(llvm::PowerOf2Ceil(sums), kSectorElements);
+  int64_t wanted =
+      std::max(2 * getBusyThreads(machine) / sums, vectors / kWorkgroupThreads);
+  int64_t size =
+      std::clamp(floorToPowerOfTwo(std::min(vectors / kFewestVectors, wanted)),
+                 least, most);
+  size = prefer(machine, size, most);
+  return {
+      (sums * size <= kLargestSubgroup ? kLargestSubgroup : kWorkgroupThreads) /
+          size,
+      size};
+}
+
+Config configureReduction(const Machine &machine, stablehlo::ReduceOp op) {
+  bool isRows = getRowSize(op) != 0, isContiguous = reducesLastDim(op);
+  int64_t length = getReducedSize(op), lanes = 1;
+  if (isRows)
+    lanes = getDividingLanes(length);
+  else if (op.getNumResults() <= 2) // More vectors overflow shared memory.
+    lanes = getDividingLanes(shapeOf(op.getOperand(0)).back());
+  Shape part = isContiguous ? Shape{1, lanes} : Shape{lanes, 1};
+  auto [groups, size] =
+      chooseGroups(machine, countElements(op.getResult(0)) / part[0],
+                   length / part[1], isContiguous);
+  return {isRows ? GpuEmitter::Rows : GpuEmitter::Columns,
+          {groups * part[0], size * part[1]},
+          part};
+}
+
+// Contractions.
+
+/// M x N for a workgroup, and for each of its threads or warps.
+struct Tile {
+  int64_t m, n, partM, partN;
+};
+constexpr int64_t kSimtTileK = 8, kTensorCoreTileK = 32;
+constexpr Tile kSimtTiles[] = {
+    {128, 128, 8, 8}, {128, 64, 8, 8}, {64, 128, 8, 8}, {64, 64, 8, 8},
+    {32, 128, 8, 8},  {128, 32, 8, 8}, {32, 64, 8, 8},  {64, 32, 8, 8},
+    {16, 128, 8, 8},  {128, 16, 8, 8}, {8, 128, 8, 4},  {128, 8, 4, 8},
+    {64, 64, 4, 4},   {32, 32, 4, 4},  {16, 32, 4, 4}};
+constexpr Tile kTensorCoreTiles[] = {
+    {128, 128, 64, 64}, {128, 64, 64, 32}, {64, 128, 32, 64}, {64, 64, 32, 32},
+    {32, 64, 16, 32},   {64, 32, 32, 16},  {16, 64, 16, 16},  {64, 16, 16, 16}};
+
+int64_t countTiles(const Contraction &gemm, int64_t m, int64_t n) {
+  return gemm.batches * divideCeilSigned(gemm.lhs.size, m) *
+         divideCeilSigned(gemm.rhs.size, n);
+}
+
+/// K is split where it is too long, or where `threads` would leave the GPU
+/// idle. `sharers` threads already share each sum.
+int64_t chooseSplitK(const Machine &machine, int64_t sizeK, int64_t threads,
+                     int64_t sharers = 1) {
+  // A longer sum would pile up rounding errors and loop for too long, and a
+  // shorter one would spend its time on storing partial sums.
+  constexpr int64_t kLongestSum = 8192, kShortestSum = 256;
+  int64_t splits =
+      std::max({int64_t{1}, divideCeilSigned(sizeK, kLongestSum * sharers),
+                std::min(getBusyThreads(machine) / 4 / (threads * sharers),
+                         sizeK / (kShortestSum * sharers))});
+  return divideCeilSigned(
+      sizeK, getSplitKRange(sizeK, prefer(machine, splits, splits + 2)));
+}
+
+Config configureTiles(const Machine &machine, const Contraction &gemm,
+                      GpuEmitter emitter, Tile tile, int64_t k, int stages) {
+  Config config{emitter, {tile.m, tile.n, k}, {tile.partM, tile.partN, k}};
+  config.stages = stages;
+  config.splitK =
+      chooseSplitK(machine, gemm.getK(),
+                   countTiles(gemm, tile.m, tile.n) * config.getThreads());
+  return config;
+}
+
+Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
+  constexpr int64_t kMostAccumulatorBytes = 256, kStages = 2;
+  int64_t bytes =
+      std::max<int64_t>(getElementBytes(elementTypeOf(gemm.result)), 4);
+  // The multiply-adds with their padding, the loads from shared and global
+  // memory that each takes, and a little for leaving much of the GPU idle.
+  auto getCost = [&](const Tile &tile) {
+    if (tile.partM * tile.partN * bytes > kMostAccumulatorBytes ||
+        kStages * kSimtTileK * (tile.m + tile.n + 2 * kLanes) * bytes >
+            machine.sharedMemoryBytes)
+      return HUGE_VAL;
+    int64_t workgroups = countTiles(gemm, tile.m, tile.n);
+    int64_t threads = tile.m / tile.partM * (tile.n / tile.partN);
+    double loads =
+        4.0 / tile.partM + 4.0 / tile.partN + 12.0 / tile.m + 12.0 / tile.n;
+    return workgroups * tile.m * tile.n * (1 + loads) *
+           (1 + getIdleShare(machine, workgroups) * threads / 1024);
+  };
+  return configureTiles(machine, gemm, GpuEmitter::Gemm,
+                        chooseCheapest(machine, kSimtTiles, getCost),
+                        kSimtTileK, kStages);
+}
+
+Config configureTensorCores(const Machine &machine, const Contraction &gemm) {
+  // Only asynchronous copies can fill a third stage.
+  int stages = machine.computeCapability >= kAmpere ? 3 : 2;
+  // The time of the busiest multiprocessor: its tiles' arithmetic and loads.
+  auto getCost = [&](const Tile &tile) {
+    constexpr double kLoadCost = 64, kElementBytes = 2;
+    if (stages * kTensorCoreTileK * (tile.m + tile.n) * kElementBytes >
+        machine.sharedMemoryBytes)
+      return HUGE_VAL;
+    return divideCeilSigned(countTiles(gemm, tile.m, tile.n), machine.cores) *
+           (tile.m * tile.n + kLoadCost * (tile.m + tile.n));
+  };
+  return configureTiles(machine, gemm, GpuEmitter::TensorCores,
+                        chooseCheapest(machine, kTensorCoreTiles, getCost),
+                        kTensorCoreTileK, stages);
+}
+
+/// Up to this M, a GEMV reads each element of the right operand just once.
+constexpr int64_t kGemvRows = 4;
+
+Config configureGemv(const Machine &machine, const Contraction &gemm) {
+  int64_t m = std::min(gemm.lhs.size, kGemvRows), sizeK = gemm.getK();
+  int64_t n = gemm.rhs.size >= kLanes ? kLanes : 1;
+  int64_t sums = countTiles(gemm, m, n);
+  int64_t splitK = chooseSplitK(machine, sizeK, sums, machine.subgroupSize);
+  int64_t range = splitK == 1 ? sizeK : getSplitKRange(sizeK, splitK);
+  bool isContiguous = isKMajor(gemm.rhs);
+  int64_t k = isContiguous ? getDividingLanes(range) : 1;
+  auto [groups, size] =
+      chooseGroups(machine, sums * splitK, range / k, isContiguous);
+  return {GpuEmitter::Gemv, {m, groups * n, size * k}, {m, n, k}, 0, splitK};
+}
+
+Config configureContraction(const Machine &machine, DispatchOp dispatch) {
+  Contraction gemm(unwrapPhase(dispatch.getDominantOp()));
+  int64_t m = gemm.lhs.size, n = gemm.rhs.size, k = gemm.getK();
+  // A depthwise convolution has too few features in a group to share loads.
+  if (gemm.lhs.isPadded && n < 4 && k <= 256 &&
+      dispatch.getKind() == Kind::Contraction)
+    return configureLoop(machine, dispatch);
+
+  // N should be contiguous in the result, but a GEMV's vector is on the left.
+  bool isGemv = std::min(m, n) <= kGemvRows || m * n <= 256 || k <= 4;
+  bool transposed =
+      linearize(gemm.locateResult(0, 1, 0), shapeOf(gemm.result)) == 1;
+  if (std::min(m, n) <= kGemvRows && m != n)
+    transposed = n < m;
+  transposed = prefer(machine, transposed, !transposed);
+  if (transposed)
+    gemm.transpose();
+  Config config = isGemv ? configureGemv(machine, gemm)
+                  : fitsTensorCores(gemm, machine.computeCapability)
+                      ? configureTensorCores(machine, gemm)
+                      : configureSimtGemm(machine, gemm);
+  config.transposed = transposed;
+  return config;
+}
+
+// Sorts and scatters.
+
+/// The tile is the records that a workgroup sorts. A longer line is split.
+Config configureSort(const Machine &machine, DispatchOp dispatch) {
+  constexpr int64_t kFewestRecords = 32, kMostRecords = 1024;
+  SortSpace sort(dispatch.getDominantOp());
+  int64_t recordBytes = getElementBytes(getOffsetType(dispatch));
+  for (unsigned key : sort.keys)
+    recordBytes +=
+        std::max<int64_t>(getElementBytes(elementTypeOf(sort.inputs[key])), 4);
+  // Each record is held twice, and two workgroups should fit.
+  int64_t most = std::clamp(
+      floorToPowerOfTwo(machine.sharedMemoryBytes / (4 * recordBytes)),
+      kFewestRecords, kMostRecords);
+  int64_t run = std::min(sort.run, prefer(machine, most, kFewestRecords));
+  int64_t threads = std::clamp<int64_t>(
+      llvm::PowerOf2Ceil(sort.lines * run), kFewestRecords,
+      std::min(run < sort.run ? run : most, kWorkgroupThreads));
+  int64_t records = std::max(run, threads);
+  return {GpuEmitter::Sort, {records}, {records / threads}};
+}
+
+Config configureScatter(const Machine &machine, Operation *op) {
+  constexpr int64_t kMostSerialRows = 32, kShortestChunk = 256;
+  ScatterSpace space(op);
+  auto forRows = [&](GpuEmitter emitter, int64_t rows) {
+    return configureThreads(machine, emitter, rows * space.columns,
+                            getDividingLanes(space.columns));
+  };
+  if (isa<CombineUpdatesOp>(op))
+    return forRows(GpuEmitter::CombineUpdates, shapeOf(op->getResult(0))[0]);
+  if (op == space.scatter && !space.mayCollide())
+    return forRows(GpuEmitter::Scatter, space.rows);
+  if (op == space.scatter && space.rows <= kMostSerialRows)
+    return forRows(GpuEmitter::SerialScatter, 1);
+  // With chunks of the square root, no thread has much more than that to do.
+  Config config = forRows(GpuEmitter::SortedScatter, space.rows);
+  int64_t chunk =
+      std::max(kShortestChunk, int64_t{1} << llvm::Log2_64(space.rows) / 2);
+  config.chunk = chunk < space.rows && space.isAssociative() ? chunk : 0;
+  return config;
+}
+
+Config configureDispatch(const Machine &machine, DispatchOp dispatch) {
+  Operation *op = dispatch.getDominantOp();
+  switch (dispatch.getKind()) {
+  case Kind::Rows:
+  case Kind::Columns:
+    return configureReduction(machine, cast<stablehlo::ReduceOp>(op));
+  case Kind::Contraction:
+    return configureContraction(machine, dispatch);
+  case Kind::Sort:
+  case Kind::TopK:
+    return configureSort(machine, dispatch);
+  case Kind::Scatter:
+    return configureScatter(machine, op);
+  case Kind::Phase:
+    if (isa<MergeRunsOp>(op))
+      return configureThreads(machine, GpuEmitter::Merge,
+                              countElements(op->getResult(0)), 1);
+    return isa<SplitKOp>(op)     ? configureContraction(machine, dispatch)
+           : isa<SortRunsOp>(op) ? configureSort(machine, dispatch)
+                                 : configureScatter(machine, op);
+  default:
+    return configureLoop(machine, dispatch);
+  }
+}
+
+} // namespace
+
+GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {
+  Config config = configureDispatch(machine, dispatch);
+  Builder b(dispatch);
+  DenseI64ArrayAttr threadTile = b.getDenseI64ArrayAttr(config.part), warpTile;
+  if (config.emitter == GpuEmitter::TensorCores)
+    std::swap(threadTile, warpTile);
+  return b.getAttr<GpuConfigAttr>(
+      config.emitter, b.getDenseI64ArrayAttr(config.tile), threadTile, warpTile,
+      config.getThreads(), config.stages, config.splitK, config.transposed,
+      config.transposedDim, config.chunk);
+}
+
+LogicalResult configure(Target &target) {
+  for (EqualDispatches &group : groupEqualDispatches(*target.program)) {
+    if (group.dispatches[0].getConfig())
+      continue;
+    GpuConfigAttr config = chooseConfig(group.dispatches[0], target.machine);
+    for (DispatchOp dispatch : group.dispatches)
+      dispatch.setConfigAttr(config);
+  }
+  return success();
+}
+
+} // namespace weir::codegen::gpu

@@ -1,0 +1,65 @@
+//===- Gemm.h - What the GEMV, SIMT and tensor-core emitters share --------===//
+
+#pragma once
+
+#include "compiler/Codegen/Gpu/Kernels.h"
+
+namespace weir::codegen::gpu {
+
+/// One operand's tiles in shared memory, a tile in each stage.
+class SharedTile {
+public:
+  virtual ~SharedTile() = default;
+  /// Starts to copy this thread's share of the tile at `k` to `stage`. Gives
+  /// the registers that are loaded, for `endCopy` to store.
+  virtual Values startCopy(const Index &k, const Index &stage) = 0;
+  virtual void endCopy(const Index &stage, ValueRange registers) = 0;
+};
+
+/// One tile of a `Contraction`, over one range of split-K. Positions along M
+/// and N count from the tile's corner, and those along K from the start of K.
+class Gemm {
+public:
+  struct Operand : Contraction::Operand {
+    bool isKMajor = false;
+    /// The tile's size and its start, along M or N.
+    int64_t tileSize = 0;
+    Index first = 0;
+  };
+
+  /// For the evaluator's dispatch, cut into tiles of `tile[0]` x `tile[1]`.
+  Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile);
+
+  /// The batches, the ranges of K, and the tiles along M and along N.
+  Shape countTiles() const;
+  /// Makes this the tile at a point of `countTiles()`.
+  void selectTile(ArrayRef<Index> position);
+
+  /// An element in its own compute type; `k` or `mn` may have lanes. It is zero
+  /// past the end of K, and unspecified past the end of M or N.
+  Value getElement(const Operand &operand, const Index &k, const Index &mn);
+  /// That element in the accumulators' type, and a vector if there are lanes.
+  Value getFactor(const Operand &operand, const Index &k, const Index &mn);
+
+  /// The pipelined loop over K: `multiply` adds one stage to the accumulators
+  /// while later tiles are copied to the other stages. With asynchronous
+  /// copies, `commit` ends a group, and `await` leaves so many groups pending.
+  Values emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
+                      ValueRange accumulators, KernelBuilder::Step multiply,
+                      function_ref<void()> commit,
+                      function_ref<void(int64_t)> await);
+  /// Applies the epilogue to a vector of `sums` along N, and stores the results
+  /// that lie inside M and N. `n` is a multiple of the vector's length.
+  void emitEpilogue(const Index &m, const Index &n, Value sums);
+
+  GpuBuilder &b;
+  Evaluator &evaluator;
+  Contraction whole;
+  Operand lhs, rhs;
+  Type sumType;
+  /// Without split-K there is one range, of the whole K.
+  int64_t sizeK, rangeK;
+  Index batch, split;
+};
+
+} // namespace weir::codegen::gpu

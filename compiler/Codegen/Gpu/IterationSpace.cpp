@@ -1,0 +1,125 @@
+//===- IterationSpace.cpp - What a dispatch's kernel loops over -----------===//
+
+#include "compiler/Codegen/Gpu/IterationSpace.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+namespace weir::codegen::gpu {
+
+using namespace stablehlo;
+
+int64_t getDividingLanes(int64_t count) { return std::gcd(count, kLanes); }
+
+IntegerType getOffsetType(fusion::DispatchOp dispatch) {
+  // Leaves room for indices that overshoot a tensor, as the last tile's do.
+  auto isLarge = [](Value value) { return countElements(value) > 1 << 30; };
+  bool isWide = false;
+  dispatch.walk([&](Operation *op) {
+    isWide |= llvm::any_of(op->getOperands(), isLarge);
+  });
+  return IntegerType::get(dispatch.getContext(), isWide ? 64 : 32);
+}
+
+ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch) {
+  Operation *op = dispatch.getDominantOp();
+  if (auto update = dyn_cast_or_null<DynamicUpdateSliceOp>(op))
+    return shapeOf(update.getUpdate());
+  // A window is simplest to index in its own shape.
+  return shapeOf(op ? op->getResult(0) : dispatch.getResult(0));
+}
+
+int64_t getReducedSize(ReduceOp op) {
+  return product(pick(shapeOf(op.getOperand(0)), op.getDimensions()));
+}
+
+bool reducesLastDim(ReduceOp op) {
+  return getRowSize(op) != 0 ||
+         llvm::is_contained(op.getDimensions(), rankOf(op.getOperand(0)) - 1);
+}
+
+bool isKMajor(const Contraction::Operand &operand) {
+  auto getOffset = [&](int64_t k, int64_t mn) -> int64_t {
+    auto access = traceAccess(operand.value, operand.locate(0, k, mn),
+                              [](Value, int64_t) { return Index(); });
+    return access
+               ? linearize(access->point, shapeOf(access->input)).getConstant()
+               : 0;
+  };
+  // A stride of zero is unknown or a broadcast, and counts as the longest.
+  int64_t origin = getOffset(0, 0);
+  int64_t strideK = std::abs(getOffset(1, 0) - origin);
+  int64_t strideMn = std::abs(getOffset(0, 1) - origin);
+  return strideK != 0 && (strideMn == 0 || strideK < strideMn);
+}
+
+bool fitsTensorCores(const Contraction &gemm, int computeCapability) {
+  Type type = elementTypeOf(gemm.lhs.value), sum = elementTypeOf(gemm.result);
+  return computeCapability != 0 && sum.isFloat() && !sum.isF64() &&
+         (type.isF16() || (type.isBF16() && computeCapability >= kAmpere));
+}
+
+int64_t getSplitKRange(int64_t sizeK, int64_t splits) {
+  return llvm::alignTo(llvm::divideCeilSigned(sizeK, splits), kSplitKUnit);
+}
+
+SortSpace::SortSpace(Operation *op)
+    : inputs(op->getOperands()), dim(rankOf(inputs[0]) - 1) {
+  if (auto sort = dyn_cast<SortOp>(op))
+    dim = sort.getDimension();
+  auto read = [&](auto runs) {
+    dim = runs.getDimension();
+    run = runs.getRun();
+    kept = runs.getKept();
+  };
+  run = llvm::PowerOf2Ceil(shapeOf(inputs[0])[dim]);
+  kept = shapeOf(op->getResult(0))[dim];
+  TypeSwitch<Operation *>(op).Case<SortRunsOp, MergeRunsOp>(read);
+  length = shapeOf(inputs[0])[dim];
+  lines = countElements(inputs[0]) / length;
+  if (!isa<chlo::TopKOp>(op))
+    comparator = &op->getRegion(0);
+  for (unsigned i : llvm::seq(op->getNumOperands()))
+    if (!comparator || !comparator->getArgument(2 * i).use_empty() ||
+        !comparator->getArgument(2 * i + 1).use_empty())
+      keys.push_back(i);
+}
+
+ScatterSpace::ScatterSpace(Operation *op)
+    : scatter(dyn_cast<ScatterOp>(unwrapPhase(op))),
+      updates(scatter ? scatter.getUpdates()
+                      : cast<CombineUpdatesOp>(op).getInputs()),
+      combiner(&unwrapPhase(op)->getRegion(0)) {
+  if (scatter) {
+    Indexing indexing(scatter);
+    rowDims = getOtherDims(rankOf(updates[0]), indexing.packedWindowDims);
+    columnDims.clear();
+    // Windows that slide along a dimension may overlap there in part.
+    for (auto [packed, dim] : llvm::zip_equal(indexing.packedWindowDims,
+                                              indexing.operandWindowDims)) {
+      bool slides = llvm::is_contained(indexing.startDims, dim) &&
+                    indexing.windowShape[dim] < shapeOf(indexing.operand)[dim];
+      (slides ? rowDims : columnDims).push_back(packed);
+    }
+  }
+  rowShape = pickDims(shapeOf(updates[0]), rowDims);
+  columnShape = pickDims(shapeOf(updates[0]), columnDims);
+  rows = product(rowShape);
+  columns = product(columnShape);
+}
+
+bool ScatterSpace::isAssociative() const {
+  bool overwrites =
+      llvm::equal(combiner->front().back().getOperands(),
+                  combiner->getArguments().drop_front(updates.size()));
+  return overwrites || getIdentity(*combiner);
+}
+
+bool ScatterSpace::mayCollide() const {
+  ScatterOp op = scatter;
+  return !op.getUniqueIndices() &&
+         rows * columns > product(Indexing(op).windowShape);
+}
+
+} // namespace weir::codegen::gpu

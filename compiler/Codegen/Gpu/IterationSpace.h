@@ -1,0 +1,71 @@
+//===- IterationSpace.h - What a dispatch's kernel loops over -------------===//
+// Facts that configuration, splitting and emission share. None is a choice.
+
+#pragma once
+
+#include "compiler/Codegen/Common/Access.h"
+#include "compiler/Dialects/Codegen/CodegenOps.h"
+
+namespace weir::codegen::gpu {
+
+/// The most elements in a thread's vector.
+inline constexpr int64_t kLanes = 4;
+/// Global memory moves in sectors of 32 bytes, or this many words.
+inline constexpr int64_t kSectorElements = 8;
+inline constexpr int64_t kWarpThreads = 32;
+/// The first compute capability with `cp.async`, and bf16 on tensor cores.
+inline constexpr int kAmpere = 80;
+
+/// The most lanes, up to `kLanes`, that divide `count`.
+int64_t getDividingLanes(int64_t count);
+
+/// i32, unless an op in `dispatch` has an operand too large for such indices.
+IntegerType getOffsetType(fusion::DispatchOp dispatch);
+
+/// The shape whose points the `loop` emitter visits.
+ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch);
+
+/// How many elements `op` folds into each result.
+int64_t getReducedSize(stablehlo::ReduceOp op);
+/// Whether neighbours in memory go into the same result.
+bool reducesLastDim(stablehlo::ReduceOp op);
+
+/// Whether `operand`'s neighbours in memory lie along K, and not along M or N.
+bool isKMajor(const Contraction::Operand &operand);
+bool fitsTensorCores(const Contraction &gemm, int computeCapability);
+/// The length of each of `splits` ranges that cover `sizeK`.
+int64_t getSplitKRange(int64_t sizeK, int64_t splits);
+
+/// A sort, top-k, `sort_runs` or `merge_runs`, as independent lines.
+struct SortSpace {
+  explicit SortSpace(Operation *op);
+
+  ValueRange inputs;
+  /// Null for a top-k.
+  Region *comparator = nullptr;
+  /// The numbers of the inputs that are compared.
+  SmallVector<unsigned> keys;
+  int64_t dim, lines, length;
+  /// As in `sort_runs` and `merge_runs`. A sort or a top-k has one run.
+  int64_t run, kept;
+};
+
+/// The updates of a scatter, `sorted_scatter` or `combine_updates`, as a
+/// matrix. The indices give each row a destination, and two rows have the same
+/// destination or do not overlap. Columns are independent.
+struct ScatterSpace {
+  explicit ScatterSpace(Operation *op);
+
+  /// Whether updates may be combined with each other before they are applied.
+  bool isAssociative() const;
+  bool mayCollide() const;
+
+  /// Null for `combine_updates`.
+  stablehlo::ScatterOp scatter;
+  ValueRange updates;
+  Region *combiner;
+  Shape rowDims = {0}, columnDims = {1}, rowShape, columnShape;
+  int64_t rows, columns;
+};
+
+} // namespace weir::codegen::gpu

@@ -1,0 +1,55 @@
+//===- ReductionGroup.h - The threads that share one reduction ------------===//
+
+#pragma once
+
+#include "compiler/Codegen/Gpu/GpuBuilder.h"
+
+namespace weir::codegen::gpu {
+
+/// A part of a workgroup, like CUDA's `thread_block_tile`: the threads along
+/// the last dimension of the tile. The order in which values meet depends only
+/// on the configuration and the subgroup size, so results repeat exactly.
+class ReductionGroup {
+public:
+  using Combiner = function_ref<Values(ValueRange, ValueRange)>;
+
+  /// Launches `groups` groups, each of which reduces `vectors` vectors. If
+  /// those are contiguous in memory, a group's threads are neighbours and
+  /// combine by shuffles. Otherwise the groups are interleaved.
+  ReductionGroup(GpuBuilder &b, int64_t groups, int64_t vectors,
+                 bool isContiguous);
+
+  /// Below `groups`, even for the last workgroup's spare groups, which idle.
+  const Index &getNumber() const { return number; }
+
+  /// Runs `step` on this thread's share of the vectors. With `inOrder`, that
+  /// share is a range, which ends where the next thread's begins.
+  Values fold(ValueRange inits, KernelBuilder::Step step, bool inOrder = false);
+  /// Combines the threads' values in order of rank. The leader gets the result,
+  /// and in a contiguous group all threads do.
+  Values combine(ValueRange values, Combiner combiner);
+  /// Has the leader, whose rank in the group is 0, run `body`.
+  void onLeader(function_ref<void()> body);
+
+private:
+  Values combineInSubgroup(ValueRange values, const Expr &count,
+                           Combiner combiner);
+  Values combineSubgroups(ValueRange values, Combiner combiner);
+  Values combineInMemory(ValueRange values, Combiner combiner);
+  /// Shared memory with a slot for each thread and each of `values`.
+  SmallVector<Buffer> getSlots(ValueRange values);
+  void write(ArrayRef<Buffer> slots, const Index &slot, ValueRange values);
+  Values read(ArrayRef<Buffer> slots, const Index &slot, ValueRange like);
+
+  GpuBuilder &b;
+  /// `size` counts the threads of a group, and `threads` those of a workgroup.
+  int64_t vectors, size, threads;
+  bool isContiguous;
+  Index thread, rank, number;
+  /// False in a spare group, or null if the launch has no spare groups.
+  Value isActive;
+  /// The slots for each type and position among the values.
+  DenseMap<std::pair<Type, size_t>, Buffer> slotBuffers;
+};
+
+} // namespace weir::codegen::gpu

@@ -1,0 +1,282 @@
+//===- SplitLaunches.cpp - One dispatch for each launch -------------------===//
+// Workgroups cannot wait for each other, so some algorithms take several
+// launches, which hand their work on in tensors:
+//
+//   split-K       split_k, then a reduce with the epilogue
+//   sort, top-k   sort_runs, then merge_runs until one run is left
+//   scatter       a sort of the destinations, perhaps combine_updates, and
+//                 then sorted_scatter
+//
+// A dispatch's body is rewritten into these ops, and each op but the last moves
+// out to a new dispatch. Expects: configurations. Ensures: each dispatch is one
+// launch, has a configuration, and reads all of its operands.
+
+#include "compiler/Codegen/Gpu/Configure.h"
+#include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Dialects/Stablehlo/Reducers.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace weir::codegen::gpu {
+namespace {
+
+using namespace stablehlo;
+using fusion::DispatchOp;
+
+/// Erases the ops and the operands that no result of `dispatch` needs.
+void eraseUnused(DispatchOp dispatch) {
+  Block &body = dispatch.getBody().front();
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (op.use_empty() && !isa<fusion::YieldOp>(op))
+      op.erase();
+  llvm::BitVector unused;
+  for (Value argument : body.getArguments())
+    unused.push_back(argument.use_empty());
+  // Tied operands come first and are used, so only reusable ones move.
+  SmallVector<int64_t> reusable(dispatch.getReusable());
+  for (size_t i = 1; i < reusable.size(); i += 2)
+    reusable[i] -= llvm::count_if(unused.set_bits(),
+                                  [&](int64_t n) { return n < reusable[i]; });
+  dispatch.setReusable(reusable);
+  dispatch->eraseOperands(unused);
+  body.eraseArguments(unused);
+}
+
+class Splitter {
+public:
+  Splitter(DispatchOp dispatch, const Machine &machine)
+      : dispatch(dispatch), machine(machine), op(dispatch.getDominantOp()),
+        config(dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr())),
+        b(dispatch.getLoc(), dispatch.getContext()) {}
+
+  void run();
+
+private:
+  SmallVector<Value> extractLaunch(Operation *step, GpuConfigAttr own = {});
+  void wrapIn(Operation *phase);
+  void addComparator(Region &region, ValueRange inputs,
+                     ComparisonDirection way);
+  void splitK();
+  void splitSort();
+  Expr getDestinations(const ScatterSpace &space);
+  void splitScatter();
+
+  DispatchOp dispatch;
+  const Machine &machine;
+  Operation *op;
+  GpuConfigAttr config;
+  ImplicitLocOpBuilder b;
+};
+
+/// Moves `step`, with a copy of its prologue, to a dispatch before this one.
+/// Gives the body's new arguments for its results.
+SmallVector<Value> Splitter::extractLaunch(Operation *step, GpuConfigAttr own) {
+  ImplicitLocOpBuilder outside(dispatch.getLoc(), dispatch);
+  auto launch =
+      DispatchOp::create(outside, fusion::getKind(step), step->getResultTypes(),
+                         dispatch.getInputs());
+  launch->setDiscardableAttrs(dispatch->getDiscardableAttrDictionary());
+  Block &body = dispatch.getBody().front();
+  IRMapping copies;
+  copies.map(body.getArguments(), launch.getBody().getArguments());
+  outside.setInsertionPointToEnd(&launch.getBody().front());
+  for (Operation &before : llvm::make_range(body.begin(), step->getIterator()))
+    outside.clone(before, copies);
+  fusion::YieldOp::create(outside, outside.clone(*step, copies)->getResults());
+  step->erase();
+  eraseUnused(launch);
+
+  dispatch.getInputsMutable().append(launch.getResults());
+  auto arguments =
+      llvm::map_to_vector(launch.getResultTypes(), [&](Type type) -> Value {
+        return body.addArgument(type, b.getLoc());
+      });
+  launch.setConfigAttr(own ? own : chooseConfig(launch, machine));
+  Splitter(launch, machine).run();
+  return SmallVector<Value>(arguments);
+}
+
+/// Makes the dominant op the body of `phase`.
+void Splitter::wrapIn(Operation *phase) {
+  Block &body = phase->getRegion(0).emplaceBlock();
+  b.setInsertionPointAfter(op);
+  op->moveBefore(&body, body.end());
+  auto inside = OpBuilder::atBlockEnd(&body);
+  fusion::YieldOp::create(inside, b.getLoc(), op->getResults());
+}
+
+/// Orders `inputs` by the first of them, in total order.
+void Splitter::addComparator(Region &region, ValueRange inputs,
+                             ComparisonDirection way) {
+  OpBuilder::InsertionGuard guard(b);
+  Block *body = b.createBlock(&region);
+  for (Value input : inputs)
+    for (Type type : SmallVector<Type>(2, getScalarType(elementTypeOf(input))))
+      body->addArgument(type, b.getLoc());
+  auto compare =
+      CompareOp::create(b, body->getArgument(0), body->getArgument(1), way);
+  if (elementTypeOf(inputs[0]).isFloat())
+    compare.setCompareType(ComparisonType::TOTALORDER);
+  ReturnOp::create(b, compare.getResult());
+}
+
+void Splitter::splitK() {
+  Value result = op->getResult(0);
+  auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
+  result.dropAllUses();
+  // Partial sums keep the accumulator's 32 bits.
+  Type element = elementTypeOf(result);
+  if (!widenAccumulators(op) && element.getIntOrFloatBitWidth() < 32)
+    result.setType(typeOf(result).clone(b.getI32Type()));
+  int64_t splits = config.getSplitK();
+  auto partials = SplitKOp::create(
+      b, typeOf(result).clone(joinDims(splits, shapeOf(result))),
+      getSplitKRange(Contraction(op).getK(), splits));
+  wrapIn(partials);
+  Expr total = Expr(b, extractLaunch(partials, config)[0]).sum({0});
+  Value sums = total.convert(element);
+  for (OpOperand *use : uses)
+    use->set(sums);
+  dispatch.setKind(fusion::getKind(total.get().getDefiningOp()));
+  config = nullptr;
+}
+
+void Splitter::splitSort() {
+  SortSpace sort(op);
+  SmallVector<Value> runs(sort.inputs);
+  if (!sort.comparator)
+    runs.push_back(
+        Expr::iota(b, typeOf(runs[0]).clone(b.getI32Type()), sort.dim));
+  // Each launch makes a run of every `width` elements. A top-k cuts the runs
+  // off at k, and so halves its work from one launch to the next.
+  for (int64_t width = config.getTile()[0], run = 0;; width = 2 * run) {
+    Shape shape(shapeOf(runs[0]));
+    int64_t length = shape[sort.dim], kept = std::min(width, sort.kept);
+    shape[sort.dim] = length / width * kept + std::min(length % width, kept);
+    auto types = llvm::map_to_vector(
+        runs, [&](Value input) -> Type { return typeOf(input).clone(shape); });
+    Operation *step =
+        run ? MergeRunsOp::create(b, types, runs, sort.dim, run, kept)
+                  .getOperation()
+            : SortRunsOp::create(b, types, runs, sort.dim, width, kept);
+    if (Region &body = step->getRegion(0); sort.comparator)
+      b.cloneRegionBefore(*sort.comparator, body, body.end());
+    else
+      addComparator(body, runs, ComparisonDirection::GT);
+    if (length <= width) {
+      op->replaceAllUsesWith(step);
+      break;
+    }
+    runs = extractLaunch(step, run ? nullptr : config);
+    run = kept;
+  }
+  dispatch.setKind(fusion::Kind::Phase);
+  config = nullptr;
+}
+
+/// For each row of updates, the offset in the result at which it starts, or -1
+/// if its window does not fit, so that it is dropped.
+Expr Splitter::getDestinations(const ScatterSpace &space) {
+  Indexing indexing(space.scatter);
+  ArrayRef<int64_t> shape = shapeOf(indexing.operand);
+  auto getStride = [&](int64_t dim) { return product(shape.slice(dim + 1)); };
+  Expr indices(b, indexing.indices);
+  Type offsetType = getOffsetType(dispatch);
+  auto type = RankedTensorType::get(
+      space.rowShape,
+      getElementBytes(indices.element()) > 4 ? b.getI64Type() : offsetType);
+  Expr offset = Expr::full(b, type, 0);
+  Expr fits = Expr::full(b, type.clone(b.getI1Type()), 1);
+
+  int64_t vectorDim = indexing.indexVectorDim;
+  Shape batch = dropDims(indices.shape(), vectorDim);
+  for (auto [i, dim] : llvm::enumerate(indexing.startDims)) {
+    Expr start = vectorDim < indices.rank() ? indices.slice(vectorDim, i, i + 1)
+                                            : indices;
+    start = start.convert(type.getElementType())
+                .reshape(batch)
+                .broadcast(space.rowShape, getOtherDims(std::ssize(batch), {}));
+    fits = fits & (start >= 0);
+    fits = fits & (start <= shape[dim] - indexing.windowShape[dim]);
+    offset = offset + start * getStride(dim);
+  }
+  SmallVector<Indexing::Source> sources = indexing.getSources();
+  for (auto [i, source] : llvm::enumerate(pick(sources, space.rowDims))) {
+    if (source.isWindow)
+      offset = offset + Expr::iota(b, type, i) * getStride(source.dim);
+    for (auto [own, dim] :
+         llvm::zip_equal(indexing.indexBatchDims, indexing.operandBatchDims))
+      if (!source.isWindow && source.dim == own)
+        offset = offset + Expr::iota(b, type, i) * getStride(dim);
+  }
+  return select(fits, offset, -1).convert(offsetType).reshape(space.rows);
+}
+
+void Splitter::splitScatter() {
+  ScatterSpace space(op);
+  Expr destinations = getDestinations(space);
+  SmallVector<Value> sorted = {destinations,
+                               Expr::iota(b, destinations.type(), 0)};
+  auto sort = SortOp::create(b, TypeRange(ValueRange(sorted)), sorted,
+                             /*dimension=*/0, /*is_stable=*/true);
+  addComparator(sort.getComparator(), sorted, ComparisonDirection::LT);
+  sorted = extractLaunch(sort);
+
+  int64_t chunk = config.getChunk() ? config.getChunk() : space.rows;
+  SmallVector<Value> carries;
+  if (chunk < space.rows) {
+    SmallVector<Value> matrices;
+    SmallVector<Type> types;
+    for (Value updates : space.updates) {
+      Expr ordered(
+          b, TransposeOp::create(b, updates,
+                                 joinDims(space.rowDims, space.columnDims)));
+      matrices.push_back(ordered.reshape({space.rows, space.columns}));
+      types.push_back(RankedTensorType::get(
+          {llvm::divideCeilSigned(space.rows, chunk), space.columns},
+          isNarrowFloat(updates) ? b.getF32Type() : elementTypeOf(updates)));
+    }
+    auto combine = CombineUpdatesOp::create(b, types, sorted[0], sorted[1],
+                                            matrices, chunk);
+    Region &body = combine.getBody();
+    b.cloneRegionBefore(*space.combiner, body, body.end());
+    carries = extractLaunch(combine);
+  }
+  auto last = SortedScatterOp::create(b, op->getResultTypes(), sorted[0],
+                                      sorted[1], carries, chunk);
+  op->replaceAllUsesWith(last);
+  wrapIn(last);
+  dispatch.setKind(fusion::Kind::Phase);
+}
+
+void Splitter::run() {
+  // Emission reports a configuration that is missing or does not fit.
+  if (!config || !op)
+    return;
+  b.setInsertionPoint(op);
+  GpuEmitter emitter = config.getEmitter();
+  if (isa<DotGeneralOp, ConvolutionOp>(op) && config.getSplitK() > 1)
+    splitK();
+  else if (isa<SortOp, chlo::TopKOp>(op) && emitter == GpuEmitter::Sort &&
+           SortSpace(op).length > config.getTile()[0])
+    splitSort();
+  else if (isa<ScatterOp>(op) && emitter == GpuEmitter::SortedScatter &&
+           (!config.getChunk() || ScatterSpace(op).isAssociative()))
+    splitScatter();
+  else
+    return;
+  eraseUnused(dispatch);
+  // What is left is the last launch, which may need another emitter.
+  dispatch.setConfigAttr(config ? config : chooseConfig(dispatch, machine));
+}
+
+} // namespace
+
+LogicalResult splitLaunches(Target &target) {
+  target.program->walk<WalkOrder::PreOrder>([&](DispatchOp dispatch) {
+    Splitter(dispatch, target.machine).run();
+    return WalkResult::skip();
+  });
+  return success();
+}
+
+} // namespace weir::codegen::gpu

@@ -1,0 +1,159 @@
+//===- GpuOps.cpp - The rules of GPU configurations and launches ----------===//
+
+#include "compiler/Dialects/Codegen/CodegenOps.h"
+#include "compiler/Dialects/Stablehlo/Reducers.h"
+#include "compiler/Dialects/Stablehlo/Rule.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
+
+namespace weir::codegen {
+
+LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
+                                    GpuEmitter emitter, DenseI64ArrayAttr tile,
+                                    DenseI64ArrayAttr threadTile,
+                                    DenseI64ArrayAttr warpTile, int64_t threads,
+                                    int64_t stages, int64_t splitK, bool,
+                                    std::optional<int64_t>, int64_t chunk) {
+  using enum GpuEmitter;
+  bool hasWarps = emitter == TensorCores, isGemm = hasWarps || emitter == Gemm;
+  bool isReduction = emitter == Rows || emitter == Columns;
+  int64_t rank = isGemm || emitter == Gemv ? 3 : isReduction ? 2 : 1;
+  DenseI64ArrayAttr part = hasWarps ? warpTile : threadTile;
+  if (!part || (threadTile && warpTile) || tile.size() != rank ||
+      part.size() != rank)
+    return error() << "V1: expected a tile and a "
+                   << (hasWarps ? "warp" : "thread") << "_tile of rank "
+                   << rank;
+  double parts = hasWarps ? 32 : 1;
+  for (int64_t i : llvm::seq(rank)) {
+    if (part[i] < 1 || tile[i] % part[i] ||
+        !llvm::isPowerOf2_64(tile[i] / part[i]))
+      return error() << "V2: " << tile[i] << " is not " << part[i]
+                     << " times a power of two";
+    parts *= tile[i] / part[i];
+  }
+  int64_t fewest = isReduction || emitter == Gemv ? 128 : 1;
+  if (threads != parts || threads < fewest || threads > 1024)
+    return error() << "V3: expected as many threads as the tiles give, from "
+                   << fewest << " to 1024";
+  // Neither the rows of a GEMV nor the records of a sort form vectors.
+  ArrayRef<int64_t> vectors =
+      part.asArrayRef().drop_front(emitter == Gemv || emitter == Sort);
+  if ((!isGemm && llvm::any_of(vectors, [](int64_t n) { return 4 % n; })) ||
+      (isReduction && part[0] > 1 && (part[1] > 1 || emitter == Rows)))
+    return error() << "V4: this emitter has no vectors of " << part;
+  auto isBadSize = [&](int64_t size) {
+    return size < (hasWarps ? 16 : 4) || !llvm::isPowerOf2_64(size);
+  };
+  if (isGemm && (stages < 2 || tile[2] != part[2] || tile[2] > kSplitKUnit ||
+                 llvm::any_of(part.asArrayRef(), isBadSize) ||
+                 std::min(tile[0], tile[1]) * tile[2] < 2 * threads))
+    return error() << "V5: no main loop has these tiles and stages";
+  if (splitK < 1 || chunk < 0)
+    return error() << "V6: split_k is under 1, or chunk under 0";
+  return success();
+}
+
+Operation *unwrapPhase(Operation *op) {
+  return isa_and_present<SplitKOp, SortedScatterOp>(op)
+             ? &op->getRegion(0).front().front()
+             : op;
+}
+
+/// Whether `body` is one of `Ops`, and yields its results.
+template <typename... Ops>
+static bool wraps(Block &body) {
+  return llvm::hasNItems(body, 2) && isa<Ops...>(body.front()) &&
+         llvm::equal(body.back().getOperands(), body.front().getResults());
+}
+
+LogicalResult SplitKOp::verifyRegions() {
+  using namespace stablehlo;
+  Rule v1(*this, 1), v2(*this, 2), v3(*this, 3);
+  int64_t range = getRange();
+  if (!v1.holds(wraps<DotGeneralOp, ConvolutionOp>(getBody().front()),
+                "the body must yield one contraction") ||
+      !v2.holds(rankOf(*this) > 0, "the result must not be a scalar"))
+    return failure();
+  Value whole = unwrapPhase(*this)->getResult(0);
+  return success(v2.tensor("the result", *this,
+                           joinDims(shapeOf(*this)[0], shapeOf(whole)),
+                           elementTypeOf(whole)) &&
+                 v3.holds(range > 0 && range % kSplitKUnit == 0,
+                          "the range must be a positive multiple of 64"));
+}
+
+/// A new run is made of `width` elements.
+template <typename Op>
+static bool verifyRuns(Op op, int64_t width) {
+  Rule v1(op, 1), v2(op, 2), v3(op, 3), v4(op, 4);
+  int64_t dim = op.getDimension(), kept = op.getKept();
+  if (!v1.oneShape("input", op.getInputs()) ||
+      !v1.dimensions("dimension", dim, rankOf(op.getOperand(0))) ||
+      !v2.within("kept", kept, 1, width))
+    return false;
+  Shape shape(shapeOf(op.getOperand(0)));
+  shape[dim] = shape[dim] / width * kept + std::min(shape[dim] % width, kept);
+  SmallVector<Type> results, scalars;
+  for (Value input : op.getInputs()) {
+    results.push_back(typeOf(input).clone(shape));
+    scalars.append(2, getScalarType(elementTypeOf(input)));
+  }
+  return v3.holds(llvm::equal(op.getResultTypes(), results),
+                  "the results must keep " + Twine(shape[dim]) + " elements") &&
+         v4.region("the body", op.getBody(), scalars,
+                   getScalarType(IntegerType::get(op.getContext(), 1)));
+}
+
+LogicalResult SortRunsOp::verifyRegions() {
+  return success(Rule(*this, 2).holds(llvm::isPowerOf2_64(getRun()),
+                                      "the run must be a power of two") &&
+                 verifyRuns(*this, getRun()));
+}
+
+LogicalResult MergeRunsOp::verifyRegions() {
+  return success(verifyRuns(*this, 2 * getRun()));
+}
+
+/// The number of chunks, or zero if V1 fails.
+template <typename Op>
+static int64_t countChunks(Op op) {
+  Rule v1(op, 1);
+  int64_t rows = typeOf(op.getOrder()).getNumElements(), chunk = op.getChunk();
+  bool holds = v1.equal("the order", shapeOf(op.getOrder()), rows) &&
+               v1.equal("destinations", shapeOf(op.getDestinations()), rows) &&
+               v1.within("chunk", chunk, 1);
+  return holds ? llvm::divideCeilSigned(rows, chunk) : 0;
+}
+
+LogicalResult CombineUpdatesOp::verifyRegions() {
+  Rule v2(*this, 2), v3(*this, 3), v4(*this, 4);
+  int64_t chunks = countChunks(*this);
+  if (!chunks || !v2.oneShape("input", getInputs()) ||
+      !v2.holds(rankOf(getInputs()[0]) == 2 &&
+                    shapeOf(getInputs()[0])[0] == shapeOf(getOrder())[0],
+                "the inputs must have a row for each destination"))
+    return failure();
+  auto carries = llvm::map_range(getInputs(), [&](Value input) {
+    return RankedTensorType::get({chunks, shapeOf(input)[1]},
+                                 isNarrowFloat(input)
+                                     ? Float32Type::get(getContext())
+                                     : elementTypeOf(input));
+  });
+  return success(v3.holds(llvm::equal(getResultTypes(), carries),
+                          "the results must have a row for each chunk") &&
+                 v4.combiner(getBody(), getInputs(), getInputs()));
+}
+
+LogicalResult SortedScatterOp::verifyRegions() {
+  Rule v2(*this, 2), v3(*this, 3);
+  int64_t chunks = countChunks(*this);
+  return success(chunks &&
+                 v2.holds(wraps<stablehlo::ScatterOp>(getBody().front()) &&
+                              llvm::equal(unwrapPhase(*this)->getResultTypes(),
+                                          getResultTypes()),
+                          "the body must yield one scatter of these types") &&
+                 v3.equal("the number of carries", std::ssize(getInputs()),
+                          chunks == 1 ? 0 : getNumResults()));
+}
+
+} // namespace weir::codegen
