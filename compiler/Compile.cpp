@@ -3,6 +3,7 @@
 #include "compiler/Compile.h"
 
 #include "compiler/Bytecode/Module.h"
+#include "compiler/Commands/Passes.h"
 #include "compiler/Dialects/Weir/Locations.h"
 #include "compiler/ForTopology.h"
 #include "compiler/Import/Import.h"
@@ -22,6 +23,7 @@ namespace {
 
 /// The stages that `--emit` takes besides the passes of the pipeline.
 constexpr const char *kImportStage = "import";
+constexpr const char *kBufferizeStage = "bufferize";
 constexpr const char *kCommandsStage = "commands";
 
 DialectRegistry getDialects() {
@@ -163,13 +165,18 @@ private:
                                                         : versions);
     }
 
-    stage = kCommandsStage;
-    std::vector<commands::Plan> plans = commands::planFunctions(versions);
-    if (options.emit == kCommandsStage)
-      return emitText([&](raw_ostream &stream) {
-        for (const commands::Plan &plan : plans)
-          printPlan(plan, stream);
-      });
+    stage = kBufferizeStage;
+    FailureOr<commands::Plans> plans = commands::bufferize(versions);
+    if (failed(plans))
+      return failure();
+    for (const PlanPass &pass : getPlanPasses()) {
+      if (options.emit == stage.load())
+        break;
+      stage = pass.name.data();
+      llvm::for_each(llvm::make_second_range(*plans), pass.run);
+    }
+    if (options.emit == stage.load() || options.emit == kCommandsStage)
+      return emitText([&](raw_ostream &stream) { printPlans(*plans, stream); });
 
     bytecode::Module module;
     if (!options.signatures.empty()) {
@@ -178,7 +185,7 @@ private:
         return check(file.status());
       module.signatures = io::asText((*file)->bytes());
     }
-    buildModule(targets, plans, module);
+    buildModule(targets, *plans, module);
     if (verifying &&
         failed(bytecode::verifyHazards(module.metadata, program.getLoc())))
       return failure();
@@ -231,6 +238,9 @@ std::vector<std::string> getStages() {
   for (const ProgramPass &pass : getProgramPasses({}, {}))
     stages.push_back(pass.name.str());
   for (const TargetPass &pass : getTargetPasses())
+    stages.push_back(pass.name.str());
+  stages.emplace_back(kBufferizeStage);
+  for (const PlanPass &pass : getPlanPasses())
     stages.push_back(pass.name.str());
   stages.emplace_back(kCommandsStage);
   return stages;

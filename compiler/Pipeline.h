@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/Codegen/Target.h"
+#include "compiler/Commands/Plan.h"
 #include "compiler/Compile.h"
 
 namespace weir {
@@ -26,6 +27,12 @@ struct TargetPass {
   }
 };
 
+/// A pass over the plan of a function or a global.
+struct PlanPass {
+  StringLiteral name;
+  void (*run)(commands::Plan &);
+};
+
 /// The one stage that prints kernels, where others print the program.
 inline constexpr StringLiteral kKernelIrStage = "kernel-ir";
 
@@ -33,6 +40,7 @@ inline constexpr StringLiteral kKernelIrStage = "kernel-ir";
 std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
                                           const Machine &machine);
 std::vector<TargetPass> getTargetPasses();
+std::vector<PlanPass> getPlanPasses();
 
 /// Adds the dialects that those passes read and write.
 void registerPipelineDialects(DialectRegistry &registry);

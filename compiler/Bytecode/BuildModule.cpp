@@ -15,9 +15,8 @@
 namespace weir::bytecode {
 namespace {
 
-using commands::Home;
 using commands::Plan;
-using schema::Space;
+using commands::Space;
 
 template <typename T>
 T &append(std::vector<std::unique_ptr<T>> &tables) {
@@ -55,30 +54,18 @@ std::unique_ptr<schema::TensorTypeT> getType(Value value,
 
 schema::Range getRange(const Plan &plan, const commands::Slice &slice) {
   const commands::Buffer &buffer = plan.buffers[slice.buffer];
-  auto make = [&](Space space, int64_t index) {
-    return schema::Range(space, index, buffer.offset + slice.offset,
-                         slice.sizeBytes);
-  };
-  switch (buffer.home) {
-  case Home::Arena:
-    return make(Space::Arena, buffer.device);
-  case Home::Input:
-    return make(Space::Input, buffer.index);
-  case Home::Output:
-    return make(Space::Output, buffer.index);
-  case Home::Global:
-    return make(Space::Global, buffer.index);
-  }
-  llvm_unreachable("unknown home");
+  return schema::Range(static_cast<schema::Space>(buffer.space),
+                       buffer.space == Space::Arena ? buffer.device
+                                                    : buffer.index,
+                       buffer.offset + slice.offset, slice.sizeBytes);
 }
 
 std::vector<uint32_t> getTouchedInputs(const Plan &plan,
                                        const commands::Partition &partition) {
   std::set<uint32_t> inputs;
   forEachCommand(partition, [&](const commands::Command &command) {
-    for (const commands::Slice &slice :
-         llvm::concat<const commands::Slice>(command.reads, command.writes))
-      if (plan.buffers[slice.buffer].home == Home::Input)
+    for (const commands::Slice &slice : command.getSlices())
+      if (plan.buffers[slice.buffer].space == Space::Input)
         inputs.insert(plan.buffers[slice.buffer].index);
   });
   return {inputs.begin(), inputs.end()};
@@ -89,10 +76,12 @@ std::string getName(StringAttr name) { return name ? name.str() : ""; }
 
 class ModuleBuilder {
 public:
-  ModuleBuilder(ArrayRef<codegen::Target> targets, Module &module)
-      : targets(targets), metadata(module.metadata), blobs(module.blobs) {}
+  ModuleBuilder(ArrayRef<codegen::Target> targets, const commands::Plans &plans,
+                Module &module)
+      : targets(targets), plans(plans), metadata(module.metadata),
+        blobs(module.blobs) {}
 
-  void build(ArrayRef<Plan> plans) {
+  void build() {
     ModuleOp program = *targets.front().program;
     metadata.is_sharded = spmd::getMeshSize(program) > 1;
     metadata.device_count =
@@ -103,12 +92,10 @@ public:
       added.device = getDevice(global);
       added.is_temporary = global->hasAttr(kTemporaryAttr);
     }
-    globals = commands::numberGlobals(program);
     for (const codegen::Target &target : targets)
       addTarget(target);
-    for (auto [function, plan] :
-         llvm::zip_equal(program.getOps<func::FuncOp>(), plans))
-      addFunction(function, plan);
+    for (auto function : program.getOps<func::FuncOp>())
+      addFunction(function, plans.find(function)->second);
   }
 
 private:
@@ -236,11 +223,9 @@ private:
             box(blobs.add(cast<stablehlo::ConstantOp>(op).getValue()));
       }
     }
-    if (llvm::none_of(global.getBody().front(),
-                      llvm::IsaPred<fusion::DispatchOp, fusion::LoadOp>))
+    if (!plans.contains(global))
       return;
-
-    Plan plan = commands::planGlobal(global, globals);
+    const Plan &plan = plans.find(global)->second;
     added.arena_bytes = plan.arenas[getDevice(global)].sizeBytes;
     added.commands = std::make_unique<schema::CommandListT>();
     addCommands(plan, plan.partitions[0].steps[0].commands[0], target,
@@ -293,7 +278,7 @@ private:
       output.type = getType(value, attributes);
       output.sharding = getSharding(attributes, *output.type);
       output.device = buffer.device;
-      if (buffer.home == Home::Input)
+      if (buffer.space == Space::Input)
         output.donor = static_cast<int32_t>(buffer.index);
       output.waits = ArrayRef(planned.waits).vec();
     }
@@ -364,9 +349,9 @@ private:
   }
 
   ArrayRef<codegen::Target> targets;
+  const commands::Plans &plans;
   schema::ModuleT &metadata;
   Blobs &blobs;
-  commands::GlobalIndices globals;
   llvm::StringMap<uint32_t> locationIndices, labelIndices;
   DenseMap<StringAttr, int32_t> weightIndices;
   std::map<std::vector<int64_t>, uint32_t> listIndices;
@@ -374,9 +359,9 @@ private:
 
 } // namespace
 
-void buildModule(ArrayRef<codegen::Target> targets, ArrayRef<Plan> plans,
-                 Module &module) {
-  ModuleBuilder(targets, module).build(plans);
+void buildModule(ArrayRef<codegen::Target> targets,
+                 const commands::Plans &plans, Module &module) {
+  ModuleBuilder(targets, plans, module).build();
 }
 
 } // namespace weir::bytecode

@@ -17,9 +17,8 @@ struct Module {
   Blobs blobs;
 };
 
-/// `plans` has one plan for each function.
 void buildModule(ArrayRef<codegen::Target> targets,
-                 ArrayRef<commands::Plan> plans, Module &module);
+                 const commands::Plans &plans, Module &module);
 
 /// Fails, at `location`, if two commands or transfers that may run at once
 /// touch the same bytes and one of them writes; if bytes are read before they

@@ -1,9 +1,9 @@
 //===- FoldCopies.cpp - Avoid partitions that only copy -------------------===//
-// The copies that end a block join their device's last partition in it, unless
-// that one would then wait for more than it does.
-// Ensures: every step and every partition has work.
+// The copies that end a block join their device's last partition in the block,
+// unless that partition would then have to wait for more.
+// Expects: waits. Ensures: no step or partition is empty. Waits are stale.
 
-#include "compiler/Commands/BlockOrder.h"
+#include "compiler/Commands/Dependencies.h"
 #include "compiler/Commands/Passes.h"
 
 namespace weir::commands {
@@ -14,28 +14,28 @@ bool isEmpty(const Step &step) {
 }
 
 void foldCopies(Plan &plan, const BasicBlock &block) {
-  BlockOrder order(plan, block);
+  HappensBefore order(plan, block);
   for (PartitionId id = block.begin; id < block.end; ++id) {
     Partition &copies = plan.partitions[id];
     ArrayRef<PartitionId> queue = order.getQueue(copies.device);
     if (!copies.onlyCopies || copies.steps.empty() || queue.size() < 2)
       continue;
-    PartitionId hostId = queue.drop_back().back();
-    Partition &host = plan.partitions[hostId];
+    PartitionId lastId = queue.drop_back().back();
+    Partition &last = plan.partitions[lastId];
     auto isAwaitedAnyway = [&](PartitionId other) {
-      return plan.partitions[other].device == host.device ||
-             llvm::binary_search(host.waits, other) ||
-             (other >= block.begin && order.precedes(other, hostId));
+      return plan.partitions[other].device == last.device ||
+             llvm::binary_search(last.waits, other) ||
+             (other >= block.begin && order.precedes(other, lastId));
     };
     if (!llvm::all_of(copies.waits, isAwaitedAnyway) ||
         !llvm::all_of(copies.extraWaits, isAwaitedAnyway))
       continue;
 
-    if (host.steps.empty() || host.steps.back().isTransfer ||
-        host.steps.back().isCollective())
-      host.steps.emplace_back().commands.resize(plan.targetCount);
+    if (last.steps.empty() || last.steps.back().isTransfer ||
+        last.steps.back().isCollective())
+      last.steps.emplace_back().commands.resize(plan.targetCount);
     for (auto [commands, added] :
-         llvm::zip_equal(host.steps.back().commands, copies.steps[0].commands))
+         llvm::zip_equal(last.steps.back().commands, copies.steps[0].commands))
       llvm::append_range(commands, added);
     copies.steps.clear();
   }

@@ -1,13 +1,14 @@
-//===- Plan.h - What devices do in one call, and with which bytes ---------===//
-// A plan is a program over buffers instead of values. It is right when its
-// partitions run one after another as written, and its waits keep it right when
-// each device runs on its own. All targets share one plan, and differ only in
-// the commands between its transfers. `docs/memory.md` tells the whole story.
+//===- Plan.h - A function's commands and buffer assignment ---------------===//
+// A plan is a program over buffers instead of values. Every pass keeps it
+// correct when its partitions run one after another as written, and its waits
+// keep it correct when devices run concurrently. All targets share one plan,
+// and differ only in the commands between its transfers. See `docs/memory.md`.
 
 #pragma once
 
 #include "compiler/Dialects/Fusion/FusionOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/MapVector.h"
 
 #include <optional>
 #include <vector>
@@ -19,19 +20,21 @@ using BufferId = unsigned;
 /// An index into `Plan::partitions`.
 using PartitionId = unsigned;
 
-enum class Home : uint8_t { Arena, Input, Output, Global };
+/// Where a buffer is. In the order of `runtime/schema/Module.fbs`.
+enum class Space : uint8_t { Arena, Input, Output, Global };
 
 /// Bytes on one device that are always written whole.
 struct Buffer {
   int64_t device = 0;
   int64_t sizeBytes = 0;
-  Home home = Home::Arena;
-  /// Which input, output or global it is.
+  Space space = Space::Arena;
+  /// The number of the input, output or global.
   unsigned index = 0;
-  /// Where it starts in its device's arena.
+  /// A temporary's position in its device's arena.
   int64_t offset = 0;
-  /// The buffer that it should overwrite, to save a copy or honour a donation.
-  std::optional<BufferId> replaces;
+  /// A buffer whose bytes this one should reuse, to save a copy or to honour a
+  /// donation.
+  std::optional<BufferId> reuseHint;
 };
 
 struct Slice {
@@ -49,13 +52,15 @@ struct Command {
   /// A dispatch's operands, and then the results that it updates in place.
   SmallVector<Slice, 2> reads;
   SmallVector<Slice, 1> writes;
-  /// False if it may run together with the command before it.
+  /// A wave is the commands between two barriers, which may run concurrently.
   bool startsWave = true;
 
-  /// It writes its result, and then any scratch. `dispatch` is its combiner.
+  /// For a collective, `writes` has the result and then any scratch buffer, and
+  /// `dispatch` is the combiner.
   Operation *collective = nullptr;
 
   bool isCopy() const { return !dispatch && !collective; }
+  auto getSlices() const { return llvm::concat<const Slice>(reads, writes); }
   ArrayRef<Slice> getOperands() const {
     return ArrayRef(reads).take_front(
         isCopy() || collective ? 1 : dispatch->getNumOperands());
@@ -68,7 +73,7 @@ using CommandList = std::vector<Command>;
 /// collective.
 struct Step {
   bool isTransfer = false;
-  /// One for each target.
+  /// A command list for each target.
   SmallVector<CommandList, 1> commands;
 
   bool isCollective() const {
@@ -78,14 +83,14 @@ struct Step {
 
 struct Partition {
   int64_t device = 0;
-  /// Made by the planner, to put values where a loop, a branch or the caller
-  /// expects them. Such partitions come last in their block.
+  /// Whether bufferization added the partition, to copy values to where a loop,
+  /// a branch or the caller expects them. Such a partition ends its block.
   bool onlyCopies = false;
   std::vector<Step> steps;
-  /// The earlier partitions that write what it reads.
+  /// The earlier partitions that write what this one reads.
   SmallVector<PartitionId> waits;
-  /// Other devices' partitions that wrote what it reads in the last iteration
-  /// of a loop, or that use bytes which it overwrites.
+  /// Other devices' partitions that wrote what this one reads in the previous
+  /// iteration of a loop, or that use bytes which this one overwrites.
   SmallVector<PartitionId> extraWaits;
 };
 
@@ -95,8 +100,8 @@ struct BasicBlock {
   PartitionId begin = 0;
   PartitionId end = 0;
   bool inLoop = false;
-  /// The first block of the function's, loop's or branch's region that it is
-  /// directly in. The host passes through the blocks of a region in order.
+  /// The first block of the innermost region (function, loop or branch) around
+  /// this block. The host passes through the blocks of a region in order.
   unsigned regionStart = 0;
   SmallVector<unsigned, 2> successors;
   /// A scalar that picks the successor; the last one if it is out of range.
@@ -112,19 +117,18 @@ struct BasicBlock {
 struct Output {
   /// A whole output, or the donated input that it takes over.
   BufferId buffer = 0;
-  /// The input that it may take over.
+  /// The donated input that this output may take over.
   std::optional<BufferId> donor;
   SmallVector<PartitionId> waits;
 };
 
 struct Arena {
   uint64_t sizeBytes = 0;
-  /// The most bytes live at once, which no layout can beat.
+  /// The peak of live bytes, which is a lower bound for `sizeBytes`.
   uint64_t liveBytes = 0;
 };
 
 struct Plan {
-  StringRef name;
   unsigned targetCount = 1;
   /// The target, if any, that has `kLimitsBuffersAttr`.
   std::optional<unsigned> limitedTarget;
@@ -132,43 +136,35 @@ struct Plan {
   std::vector<Partition> partitions;
   std::vector<BasicBlock> blocks;
   std::vector<Output> outputs;
-  /// One for each logical device.
+  /// An arena for each logical device. Sizes and buffers' offsets are zero
+  /// until `isLaidOut`.
   std::vector<Arena> arenas;
+  bool isLaidOut = false;
 };
 
 /// Calls `visit` on each command that `target` runs in `partition`, in order.
 template <typename PartitionType, typename Visitor>
 void forEachCommand(PartitionType &partition, unsigned target, Visitor visit) {
   for (auto &step : partition.steps)
-    for (auto &command : step.commands[target])
-      visit(command);
+    llvm::for_each(step.commands[target], visit);
 }
 
-/// The same for all targets, one after another.
+/// Calls `visit` on the commands of all targets.
 template <typename PartitionType, typename Visitor>
 void forEachCommand(PartitionType &partition, Visitor visit) {
   for (auto &step : partition.steps)
     for (auto &commands : step.commands)
-      for (auto &command : commands)
-        visit(command);
+      llvm::for_each(commands, visit);
 }
 
-/// Plans each function of a partitioned program, given each target's copy of
-/// it.
-std::vector<Plan> planFunctions(ArrayRef<ModuleOp> versions);
+/// A plan for each function of the first target's program, and for each global
+/// of any target that takes work to make. A global's sources are its inputs.
+using Plans = llvm::MapVector<Operation *, Plan>;
 
-/// The weights, constants and values for each device that `global` is made
-/// from.
+/// The weights, constants and per-device scalars that `global` is made from.
 SmallVector<Operation *> getSources(fusion::GlobalOp global);
 
-/// The index of each global in its module, by its name.
-using GlobalIndices = DenseMap<StringAttr, unsigned>;
-GlobalIndices numberGlobals(ModuleOp module);
-
-/// Plans one command list that makes `global`. Its sources are the inputs.
-Plan planGlobal(fusion::GlobalOp global, const GlobalIndices &globals);
-
-/// Prints a plan for people and tests.
-void printPlan(const Plan &plan, raw_ostream &stream);
+/// Prints the plans of the functions, for people and tests.
+void printPlans(const Plans &plans, raw_ostream &stream);
 
 } // namespace weir::commands

@@ -11,10 +11,10 @@ public:
   Printer(const Plan &plan, raw_ostream &stream) : plan(plan), stream(stream) {}
 
   void print() {
-    stream << "function " << plan.name << "\n";
     for (auto [device, arena] : llvm::enumerate(plan.arenas))
-      stream << "  arena" << device << ": " << arena.sizeBytes << " bytes, "
-             << arena.liveBytes << " live at once\n";
+      if (plan.isLaidOut)
+        stream << "  arena" << device << ": " << arena.sizeBytes << " bytes, "
+               << arena.liveBytes << " live at once\n";
     for (auto [index, block] : llvm::enumerate(plan.blocks)) {
       stream << "block " << index << "\n";
       for (PartitionId id = block.begin; id < block.end; ++id)
@@ -36,12 +36,17 @@ private:
   }
 
   void printSlice(const Slice &slice) {
-    static constexpr std::array kHomes = {"arena", "input", "output", "global"};
+    static constexpr std::array kSpaces = {"arena", "input", "output",
+                                           "global"};
     const Buffer &buffer = plan.buffers[slice.buffer];
     int64_t start = buffer.offset + slice.offset;
-    stream << kHomes[static_cast<size_t>(buffer.home)]
-           << (buffer.home == Home::Arena ? buffer.device : buffer.index) << "["
-           << start << ":" << start + slice.sizeBytes << "]";
+    bool isTemporary = buffer.space == Space::Arena;
+    if (isTemporary && !plan.isLaidOut)
+      stream << "temp" << slice.buffer;
+    else
+      stream << kSpaces[static_cast<size_t>(buffer.space)]
+             << (isTemporary ? buffer.device : buffer.index);
+    stream << "[" << start << ":" << start + slice.sizeBytes << "]";
   }
 
   void printCommand(const Step &step, const Command &command) {
@@ -99,8 +104,11 @@ private:
 
 } // namespace
 
-void printPlan(const Plan &plan, raw_ostream &stream) {
-  Printer(plan, stream).print();
+void printPlans(const Plans &plans, raw_ostream &stream) {
+  for (const auto &[op, plan] : plans)
+    if (auto function = dyn_cast<func::FuncOp>(op))
+      Printer(plan, stream << "function " << function.getName() << "\n")
+          .print();
 }
 
 } // namespace weir::commands

@@ -3,6 +3,7 @@
 #include "compiler/Cost/CostModel.h"
 
 #include "compiler/Analysis/Contraction.h"
+#include "compiler/Dialects/Stream/StreamOps.h"
 
 namespace weir {
 namespace {
@@ -91,7 +92,7 @@ Cost getCost(Operation *op) {
     return getDispatchCost(dispatch);
   if (isComputation(op))
     return {.operations = countOperations(op)};
-  if (isa<TransferOp>(op))
+  if (isa<TransferOp, stream::TransferOp>(op))
     return {.linkBytes = 1.0 * fusion::getSizeBytes(op->getResultTypes()[0]),
             .launches = 1};
   Cost cost;

@@ -4,8 +4,8 @@
 // that is larger than what it is made from stays in the call, which needs room
 // for only one such value at a time.
 // Expects: placed core ops. Ensures: functions hold no weight and no constant
-// but splats; equal values on one device are one global; and globals come after
-// those that they read, and repeat none of their work.
+// but splats; equal values on one device are one global; and a global comes
+// after the globals that it loads, and repeats none of their costly work.
 
 #include "compiler/Analysis/Fingerprint.h"
 #include "compiler/Analysis/OpKinds.h"
@@ -27,13 +27,13 @@ constexpr int64_t kSmallBytes = 1 << 20;
 /// weights and constants.
 constexpr int64_t kSpareBytes = 8 << 20;
 /// Globals repeat up to this many of the cheap ops that they have in common.
-constexpr int64_t kMostRepeatedOps = 16;
+constexpr int64_t kMaxRepeatedOps = 16;
 
-/// A value that depends only on weights and constants. It stands for all that
-/// are computed alike on one device, in any function.
-struct Static {
+/// A constant expression: a value that depends only on weights and constants.
+/// One entry stands for all equal values on one device, in any function.
+struct ConstExpr {
   enum Role : uint8_t {
-    /// Computed, if at all, by whoever needs it.
+    /// Not a global: each call or global that needs the value computes it.
     Inline,
     /// A global that only other globals read, and that is then freed.
     Temporary,
@@ -42,18 +42,18 @@ struct Static {
   };
 
   Value value;
-  /// The size of the tensors in memory that it is made from.
+  /// The size of the tensors in memory that the value is made from.
   int64_t sourceBytes = 0;
-  /// How many ops a global repeats to have it. Zero if it is worth loading from
-  /// another global instead.
+  /// How many ops a global would repeat to compute the value. Zero if loading
+  /// it from another global is better.
   int64_t repeatedOps = 0;
   bool needsWeights = false;
-  /// Whether it takes more than views and elementwise ops to make.
+  /// Whether the value takes more than views and elementwise ops to make.
   bool isCostly = false;
   bool worthKeeping = false;
   Role role = Inline;
-  /// The one global that computes it, unless `isShared`.
-  const Static *user = nullptr;
+  /// The only global that needs the value, unless `isShared`.
+  const ConstExpr *user = nullptr;
   bool isShared = false;
   fusion::GlobalOp global;
 
@@ -65,16 +65,17 @@ bool isSource(Operation *op) {
          !isSplat(op);
 }
 
-/// The uses of weights that their device can keep in place of the whole: if all
-/// are slices, such as the layers of a stack, that take no more room than it.
-DenseSet<Operation *> findPartsOfWeights(ModuleOp module) {
+/// The slices that a device can keep instead of a whole weight, such as the
+/// layers of a stack. All uses must be slices, and no larger in total than the
+/// weight.
+DenseSet<Operation *> findWeightSlices(ModuleOp module) {
   DenseMap<std::pair<Attribute, int64_t>, SmallVector<Operation *>> users;
   module.walk([&](WeightOp weight) {
     llvm::append_range(
         users[{weight.getKeyAttr(), getDevice(weight.getResult())}],
         weight->getUsers());
   });
-  DenseSet<Operation *> parts;
+  DenseSet<Operation *> weightSlices;
   for (ArrayRef<Operation *> slices : llvm::make_second_range(users)) {
     if (slices.empty() ||
         !llvm::all_of(slices, llvm::IsaPred<stablehlo::SliceOp>))
@@ -85,74 +86,74 @@ DenseSet<Operation *> findPartsOfWeights(ModuleOp module) {
       if (distinct.insert(slice->getAttrDictionary()).second)
         spareElements -= countElements(slice->getResult(0));
     if (spareElements >= 0)
-      parts.insert_range(slices);
+      weightSlices.insert_range(slices);
   }
-  return parts;
+  return weightSlices;
 }
 
 class Hoister {
 public:
   explicit Hoister(ModuleOp module)
-      : module(module), parts(findPartsOfWeights(module)) {}
+      : module(module), weightSlices(findWeightSlices(module)) {}
   void run();
 
 private:
   void analyze(Operation *op);
-  Static describe(OpResult result) const;
-  bool tryToKeep(Static &info);
+  ConstExpr describe(OpResult result) const;
+  bool tryToKeep(ConstExpr &expr);
   SmallVector<Value> chooseKeptValues();
   void chooseTemporaries();
-  void createGlobal(OpBuilder &builder, Static &info, unsigned number);
+  void createGlobal(OpBuilder &builder, ConstExpr &expr, unsigned number);
 
   ModuleOp module;
-  DenseSet<Operation *> parts;
-  /// Each of these two lists has operands before their users.
-  SmallVector<Operation *> staticOps;
-  std::deque<Static> distinct;
-  std::map<Fingerprint, Static *> byFingerprint;
-  DenseMap<Value, Static *> statics;
+  DenseSet<Operation *> weightSlices;
+  /// Both lists are in topological order.
+  SmallVector<Operation *> constOps;
+  std::deque<ConstExpr> distinct;
+  std::map<Fingerprint, ConstExpr *> byFingerprint;
+  DenseMap<Value, ConstExpr *> exprOf;
   /// For each device, the bytes that it may still spend on computed values.
   DenseMap<int64_t, int64_t> budgets;
 };
 
-Static Hoister::describe(OpResult result) const {
+ConstExpr Hoister::describe(OpResult result) const {
   Operation *op = result.getOwner();
   int64_t bytes = fusion::getSizeBytes(result.getType());
-  Static info{result};
-  info.needsWeights = isa<WeightOp>(op);
+  ConstExpr expr{result};
+  expr.needsWeights = isa<WeightOp>(op);
   for (Value operand : op->getOperands()) {
-    const Static &source = *statics.at(operand);
-    info.needsWeights |= source.needsWeights;
-    info.isCostly |= source.isCostly;
-    info.sourceBytes =
+    const ConstExpr &source = *exprOf.at(operand);
+    expr.needsWeights |= source.needsWeights;
+    expr.isCostly |= source.isCostly;
+    expr.sourceBytes =
         isa<stablehlo::ConcatenateOp>(op)
-            ? std::min(info.sourceBytes + source.sourceBytes, bytes)
-            : std::max(info.sourceBytes, source.sourceBytes);
-    info.repeatedOps += source.repeatedOps;
+            ? std::min(expr.sourceBytes + source.sourceBytes, bytes)
+            : std::max(expr.sourceBytes, source.sourceBytes);
+    expr.repeatedOps += source.repeatedOps;
   }
   bool isCheap = isSource(op) || isFree(op) || isElementwise(op);
-  bool isLong = ++info.repeatedOps > kMostRepeatedOps;
+  bool isLong = ++expr.repeatedOps > kMaxRepeatedOps;
   if (!isCheap || (isLong && !isa<stablehlo::BroadcastInDimOp>(op)))
-    info.repeatedOps = 0;
+    expr.repeatedOps = 0;
   if (isSource(op))
-    info.sourceBytes = bytes;
-  info.isCostly |= !isCheap;
+    expr.sourceBytes = bytes;
+  expr.isCostly |= !isCheap;
   // A table that takes a product or a gather to build cannot be fused away.
   int64_t allowance =
-      info.isCostly && !info.needsWeights ? kSpareBytes : kSmallBytes;
+      expr.isCostly && !expr.needsWeights ? kSpareBytes : kSmallBytes;
   // Indexing a stack is a slice, and then a reshape that drops the dimension.
-  bool isPart =
-      parts.contains(op) ||
+  bool isWeightSlice =
+      weightSlices.contains(op) ||
       (isa<stablehlo::ReshapeOp>(op) && op->getOperand(0).hasOneUse() &&
-       parts.contains(op->getOperand(0).getDefiningOp()));
-  info.worthKeeping =
-      (isPart || !isFree(op)) && bytes <= std::max(allowance, info.sourceBytes);
-  return info;
+       weightSlices.contains(op->getOperand(0).getDefiningOp()));
+  expr.worthKeeping = (isWeightSlice || !isFree(op)) &&
+                      bytes <= std::max(allowance, expr.sourceBytes);
+  return expr;
 }
 
 void Hoister::analyze(Operation *op) {
-  auto isStatic = [&](Value value) { return statics.contains(value); };
-  if (!llvm::all_of(op->getOperands(), isStatic))
+  auto isConst = [&](Value value) { return exprOf.contains(value); };
+  if (!llvm::all_of(op->getOperands(), isConst))
     return;
   // Equal ops have been merged by now, and a barrier would hide a weight from
   // the target that lays it out.
@@ -164,48 +165,48 @@ void Hoister::analyze(Operation *op) {
   if (!isSource(op) && !isComputation(op))
     return;
 
-  staticOps.push_back(op);
-  Fingerprint print = getFingerprint(op);
+  constOps.push_back(op);
+  Fingerprint fingerprint = getFingerprint(op);
   for (Value operand : op->getOperands())
-    print.push_back(reinterpret_cast<uintptr_t>(statics.at(operand)));
+    fingerprint.push_back(reinterpret_cast<uintptr_t>(exprOf.at(operand)));
   for (OpResult result : op->getResults()) {
-    print.push_back(0);
-    Static *&info = byFingerprint[print];
-    if (!info) {
-      info = &distinct.emplace_back(describe(result));
+    fingerprint.push_back(0);
+    ConstExpr *&expr = byFingerprint[fingerprint];
+    if (!expr) {
+      expr = &distinct.emplace_back(describe(result));
       int64_t &budget =
           budgets.try_emplace(getDevice(op), kSpareBytes).first->second;
-      budget += isSource(op) ? info->sourceBytes : 0;
+      budget += isSource(op) ? expr->sourceBytes : 0;
     }
-    statics[result] = info;
+    exprOf[result] = expr;
   }
 }
 
-bool Hoister::tryToKeep(Static &info) {
-  if (info.role == Static::Kept || !info.worthKeeping)
-    return info.role == Static::Kept;
-  if (!isSource(info.value.getDefiningOp())) {
-    int64_t &budget = budgets[getDevice(info.value)];
-    int64_t bytes = fusion::getSizeBytes(info.value.getType());
+bool Hoister::tryToKeep(ConstExpr &expr) {
+  if (expr.role == ConstExpr::Kept || !expr.worthKeeping)
+    return expr.role == ConstExpr::Kept;
+  if (!isSource(expr.value.getDefiningOp())) {
+    int64_t &budget = budgets[getDevice(expr.value)];
+    int64_t bytes = fusion::getSizeBytes(expr.value.getType());
     if (bytes > budget)
       return false;
     budget -= bytes;
   }
-  info.role = Static::Kept;
+  expr.role = ConstExpr::Kept;
   return true;
 }
 
-/// Backwards, so that only what a call still needs becomes a global.
+/// Goes backwards, so that only the values that a call still needs are kept.
 SmallVector<Value> Hoister::chooseKeptValues() {
   SmallVector<Value> kept;
   DenseSet<Operation *> hoisted;
   auto isHoisted = [&](Operation *user) { return hoisted.contains(user); };
-  for (Operation *op : llvm::reverse(staticOps)) {
+  for (Operation *op : llvm::reverse(constOps)) {
     bool staysInCall = false;
     for (Value result : op->getResults()) {
       if (llvm::all_of(result.getUsers(), isHoisted))
         continue;
-      if (tryToKeep(*statics.at(result)))
+      if (tryToKeep(*exprOf.at(result)))
         kept.push_back(result);
       else
         staysInCall = true;
@@ -216,48 +217,49 @@ SmallVector<Value> Hoister::chooseKeptValues() {
   return kept;
 }
 
-/// What several globals need becomes a global too. Otherwise each link of a
-/// chain would compute all the links before it.
+/// A value that several globals need becomes a global too. Otherwise each link
+/// of a chain would compute all the links before it.
 void Hoister::chooseTemporaries() {
-  for (Static &info : llvm::reverse(distinct)) {
-    if (info.role == Static::Inline && info.isShared && info.isWorthLoading() &&
-        countElements(info.value) != 0)
-      info.role = Static::Temporary;
-    bool isGlobal = info.role != Static::Inline;
-    bool isRepeated = info.isShared && !(isGlobal && info.isWorthLoading());
-    const Static *user = isGlobal ? &info : info.user;
+  for (ConstExpr &expr : llvm::reverse(distinct)) {
+    if (expr.role == ConstExpr::Inline && expr.isShared &&
+        expr.isWorthLoading() && countElements(expr.value) != 0)
+      expr.role = ConstExpr::Temporary;
+    bool isGlobal = expr.role != ConstExpr::Inline;
+    bool isRepeated = expr.isShared && !(isGlobal && expr.isWorthLoading());
+    const ConstExpr *user = isGlobal ? &expr : expr.user;
     if (!user)
       continue;
-    for (Value operand : info.value.getDefiningOp()->getOperands()) {
-      Static &source = *statics.at(operand);
+    for (Value operand : expr.value.getDefiningOp()->getOperands()) {
+      ConstExpr &source = *exprOf.at(operand);
       source.isShared |= isRepeated || (source.user && source.user != user);
       source.user = user;
     }
   }
 }
 
-Value createLoad(OpBuilder &builder, const Static &info, Location loc) {
-  fusion::GlobalOp global = info.global;
-  auto load = fusion::LoadOp::create(builder, loc, info.value.getType(),
+Value createLoad(OpBuilder &builder, const ConstExpr &expr, Location loc) {
+  fusion::GlobalOp global = expr.global;
+  auto load = fusion::LoadOp::create(builder, loc, expr.value.getType(),
                                      global.getSymName());
   setDevice(load, getDevice(global));
   return load;
 }
 
-void Hoister::createGlobal(OpBuilder &builder, Static &info, unsigned number) {
-  Location loc = info.value.getLoc();
+void Hoister::createGlobal(OpBuilder &builder, ConstExpr &expr,
+                           unsigned number) {
+  Location loc = expr.value.getLoc();
   auto global = fusion::GlobalOp::create(builder, loc,
                                          "global_" + std::to_string(number));
-  setDevice(global, getDevice(info.value));
-  if (info.role == Static::Temporary)
+  setDevice(global, getDevice(expr.value));
+  if (expr.role == ConstExpr::Temporary)
     global->setAttr(kTemporaryAttr, builder.getUnitAttr());
 
-  // Clones the ops that the value needs, each after those that it needs itself.
+  // Clones the ops that the value needs, in post-order.
   auto body = OpBuilder::atBlockEnd(&global.getBody().emplaceBlock());
-  DenseMap<const Static *, Value> made;
-  SmallVector<const Static *> pending = {&info};
+  DenseMap<const ConstExpr *, Value> made;
+  SmallVector<const ConstExpr *> pending = {&expr};
   while (!pending.empty()) {
-    const Static *next = pending.back();
+    const ConstExpr *next = pending.back();
     if (made.contains(next)) {
       pending.pop_back();
       continue;
@@ -270,20 +272,20 @@ void Hoister::createGlobal(OpBuilder &builder, Static &info, unsigned number) {
     IRMapping operands;
     size_t before = pending.size();
     for (Value operand : llvm::reverse(op->getOperands()))
-      if (Value copy = made.lookup(statics.at(operand)))
+      if (Value copy = made.lookup(exprOf.at(operand)))
         operands.map(operand, copy);
       else
-        pending.push_back(statics.at(operand));
+        pending.push_back(exprOf.at(operand));
     if (pending.size() > before)
       continue;
     Operation *copy = body.clone(*op, operands);
     copy->removeAttr(kDeviceAttr);
     for (auto [old, result] :
          llvm::zip_equal(op->getResults(), copy->getResults()))
-      made.try_emplace(statics.at(old), result);
+      made.try_emplace(exprOf.at(old), result);
   }
-  fusion::YieldOp::create(body, loc, made.at(&info));
-  info.global = global;
+  fusion::YieldOp::create(body, loc, made.at(&expr));
+  expr.global = global;
 }
 
 void Hoister::run() {
@@ -298,18 +300,18 @@ void Hoister::run() {
   auto builder = OpBuilder::atBlockBegin(module.getBody());
   SymbolTable functions(module);
   unsigned number = 0;
-  for (Static &info : distinct) {
-    if (info.role == Static::Inline)
+  for (ConstExpr &expr : distinct) {
+    if (expr.role == ConstExpr::Inline)
       continue;
-    createGlobal(builder, info, number++);
-    functions.insert(info.global); // Renames it if a function has its name.
+    createGlobal(builder, expr, number++);
+    functions.insert(expr.global); // Renames it if a function has its name.
   }
   for (Value value : kept) {
     builder.setInsertionPoint(value.getDefiningOp());
     value.replaceAllUsesWith(
-        createLoad(builder, *statics.at(value), value.getLoc()));
+        createLoad(builder, *exprOf.at(value), value.getLoc()));
   }
-  for (Operation *op : llvm::reverse(staticOps))
+  for (Operation *op : llvm::reverse(constOps))
     if (op->use_empty())
       op->erase();
 }

@@ -1,4 +1,4 @@
-//===- Mesh.cpp - The one form in which the compiler sees shardings -------===//
+//===- Mesh.cpp - One device mesh for all shardings of a module -----------===//
 
 #include "compiler/Spmd/Mesh.h"
 
@@ -31,22 +31,23 @@ static Shape factorize(int64_t number) {
 }
 
 Mesh Mesh::infer(ModuleOp module) {
-  // A manual region that the mesh does not express is sharded no further.
+  // Manual regions count most: values in one that the mesh does not express
+  // cannot be sharded further.
   constexpr int64_t kManualWeight = 1 << 20;
   llvm::MapVector<TilingAttr, int64_t> weights;
   module.walk([&](Operation *op) {
     if (isa<ConstrainOp, EnterOp, LeaveOp>(op))
-      ++weights[op->getAttrOfType<TilingAttr>("tiling")];
-    if (isa<EnterOp, LeaveOp>(op))
-      weights[op->getAttrOfType<TilingAttr>("tiling")] += kManualWeight;
+      weights[op->getAttrOfType<TilingAttr>("tiling")] +=
+          isa<ConstrainOp>(op) ? 1 : kManualWeight;
   });
   std::multimap<int64_t, TilingAttr, std::greater<>> tilings;
   for (auto [tiling, weight] : weights)
     tilings.emplace(weight, tiling);
 
-  // If the tilings come from one mesh, sorting the devices by their tiles gives
-  // that mesh, up to the order of its axes.
-  Shape plain = llvm::to_vector(llvm::seq(getMeshSize(module))), sorted = plain;
+  // If the tilings come from one mesh, sorting the devices by their shards
+  // gives that mesh, up to the order of its axes.
+  Shape identity = llvm::to_vector(llvm::seq(getMeshSize(module))),
+        sorted = identity;
   llvm::sort(sorted, [&](int64_t a, int64_t b) {
     for (TilingAttr tiling : llvm::make_second_range(tilings))
       if (tiling.getTileOf()[a] != tiling.getTileOf()[b])
@@ -54,10 +55,10 @@ Mesh Mesh::infer(ModuleOp module) {
     return a < b;
   });
 
-  Shape sizes = factorize(std::ssize(plain));
-  Mesh best(module.getContext(), sizes, plain);
+  Shape sizes = factorize(std::ssize(identity));
+  Mesh best(module.getContext(), sizes, identity);
   int64_t leastMissed = std::numeric_limits<int64_t>::max();
-  for (const Shape &devices : {plain, sorted}) {
+  for (const Shape &devices : {identity, sorted}) {
     do {
       Mesh mesh(module.getContext(), sizes, devices);
       int64_t missed = 0;
@@ -72,29 +73,27 @@ Mesh Mesh::infer(ModuleOp module) {
   return best;
 }
 
-int64_t Mesh::countTiles(ArrayRef<Axis> used) const {
+int64_t Mesh::countShards(ArrayRef<Axis> used) const {
   int64_t count = 1;
   for (Axis axis : used)
     count *= axes[axis].size;
   return count;
 }
 
-Shape Mesh::getTiles(const Sharding &sharding) const {
-  Shape tiles;
-  for (const Axes &used : sharding)
-    tiles.push_back(countTiles(used));
-  return tiles;
+Shape Mesh::getShardCounts(const Sharding &sharding) const {
+  return llvm::map_to_vector(
+      sharding, [&](const Axes &used) { return countShards(used); });
 }
 
-int64_t Mesh::getTileSize(int64_t size, ArrayRef<Axis> used) const {
-  return llvm::divideCeilSigned(size, countTiles(used));
+int64_t Mesh::getShardSize(int64_t size, ArrayRef<Axis> used) const {
+  return llvm::divideCeilSigned(size, countShards(used));
 }
 
-RankedTensorType Mesh::getTileType(RankedTensorType whole,
-                                   const Sharding &sharding) const {
+RankedTensorType Mesh::getShardType(RankedTensorType whole,
+                                    const Sharding &sharding) const {
   Shape shape;
   for (auto [size, used] : llvm::zip_equal(whole.getShape(), sharding))
-    shape.push_back(getTileSize(size, used));
+    shape.push_back(getShardSize(size, used));
   return whole.clone(shape);
 }
 
@@ -114,14 +113,14 @@ Exchange Mesh::getGroups(ArrayRef<Axis> used, const Twine &reason) const {
     if (!llvm::is_contained(used, axis))
       order.push_back(axis);
   llvm::append_range(order, used);
-  Exchange exchange{Shape(devices.size()), countTiles(used), reason.str()};
+  Exchange exchange{Shape(devices.size()), countShards(used), reason.str()};
   for (int64_t device = 0; int64_t index : getIndices(order))
     exchange.devices[index] = device++;
   return exchange;
 }
 
 TilingAttr Mesh::getTiling(const Sharding &sharding) const {
-  return TilingAttr::get(context, getTiles(sharding),
+  return TilingAttr::get(context, getShardCounts(sharding),
                          getIndices(getUsedAxes(sharding)), {});
 }
 
@@ -129,7 +128,8 @@ std::optional<Sharding> Mesh::match(TilingAttr tiling) const {
   auto [entry, isNew] = matches.try_emplace(tiling);
   if (!isNew)
     return entry->second;
-  // One step along an axis says which digit of a tile's number it is.
+  // The shard number one step along an axis is that axis's place value in all
+  // shard numbers, or zero if the tiling is replicated along the axis.
   auto getStep = [&](Axis axis) {
     return tiling.getTileOf()[devices[axes[axis].stride]];
   };
@@ -137,9 +137,9 @@ std::optional<Sharding> Mesh::match(TilingAttr tiling) const {
   llvm::erase_if(digits, [&](Axis axis) { return getStep(axis) == 0; });
   llvm::sort(digits, [&](Axis a, Axis b) { return getStep(a) < getStep(b); });
   Sharding sharding;
-  for (int64_t tiles : tiling.getTiles()) {
+  for (int64_t count : tiling.getTiles()) {
     Axes &used = sharding.emplace_back();
-    while (countTiles(used) < tiles && !digits.empty())
+    while (countShards(used) < count && !digits.empty())
       used.push_back(digits.pop_back_val());
   }
   TilingAttr found = getTiling(sharding);
@@ -153,11 +153,11 @@ Sharding Mesh::getSharding(TilingAttr tiling) const {
   if (std::optional<Sharding> exact = match(tiling))
     return *exact;
   Sharding sharding;
-  for (int64_t tiles : tiling.getTiles()) {
+  for (int64_t count : tiling.getTiles()) {
     Axes taken = getUsedAxes(sharding), &used = sharding.emplace_back();
     for (auto [axis, found] : llvm::enumerate(axes))
       if (!llvm::is_contained(taken, axis) &&
-          tiles % (countTiles(used) * found.size) == 0)
+          count % (countShards(used) * found.size) == 0)
         used.push_back(axis);
   }
   return sharding;

@@ -1,7 +1,7 @@
-//===- Mesh.h - The one form in which the compiler sees shardings ---------===//
+//===- Mesh.h - One device mesh for all shardings of a module -------------===//
 // Users name meshes, axes and sub-axes, or list devices. Here there is one
-// mesh, whose axes have prime sizes: a user's axis is a run of these, and so is
-// any part of it. An axis that a tensor does not use holds copies.
+// mesh, whose axes have prime sizes: a user's axis or sub-axis is a run of
+// these. A tensor is replicated along the axes that its sharding does not use.
 
 #pragma once
 
@@ -14,7 +14,7 @@ namespace weir::spmd {
 using Axis = unsigned;
 /// Major first.
 using Axes = SmallVector<Axis, 4>;
-/// The axes that cut each dimension of a tensor.
+/// The axes that shard each dimension of a tensor.
 using Sharding = SmallVector<Axes, 4>;
 
 inline bool isPrefix(ArrayRef<Axis> prefix, ArrayRef<Axis> axes) {
@@ -24,16 +24,16 @@ Axes getUsedAxes(ArrayRef<Axes> sharding);
 
 class Mesh {
 public:
-  /// The mesh that expresses the most of a module's tilings.
+  /// Finds the mesh on which the most tilings of `module` are shardings.
   static Mesh infer(ModuleOp module);
 
   int64_t getDeviceCount() const { return std::ssize(devices); }
-  int64_t countTiles(ArrayRef<Axis> axes) const;
-  Shape getTiles(const Sharding &sharding) const;
+  int64_t countShards(ArrayRef<Axis> axes) const;
+  Shape getShardCounts(const Sharding &sharding) const;
   /// A dimension that does not divide evenly is padded at its end.
-  int64_t getTileSize(int64_t size, ArrayRef<Axis> axes) const;
-  RankedTensorType getTileType(RankedTensorType whole,
-                               const Sharding &sharding) const;
+  int64_t getShardSize(int64_t size, ArrayRef<Axis> axes) const;
+  RankedTensorType getShardType(RankedTensorType whole,
+                                const Sharding &sharding) const;
 
   /// For each device, its row-major position along `axes`.
   Shape getIndices(ArrayRef<Axis> axes) const;
@@ -41,8 +41,8 @@ public:
   Exchange getGroups(ArrayRef<Axis> axes, const Twine &reason) const;
 
   TilingAttr getTiling(const Sharding &sharding) const;
-  /// Has the tiles of `tiling`. It has them on the same devices, too, unless
-  /// the module mixes orders of devices that no one mesh expresses.
+  /// A sharding with the shard counts of `tiling`. Its shards are on the same
+  /// devices too, unless the module mixes device orders that no one mesh has.
   Sharding getSharding(TilingAttr tiling) const;
   bool expresses(TilingAttr tiling) const { return match(tiling).has_value(); }
 
@@ -52,7 +52,7 @@ private:
 
   MLIRContext *context;
   SmallVector<MeshAxis> axes;
-  /// The device at each position.
+  /// The device at each row-major position of the mesh.
   Shape devices;
   mutable DenseMap<TilingAttr, std::optional<Sharding>> matches;
 };

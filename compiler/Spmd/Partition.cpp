@@ -1,25 +1,25 @@
 //===- Partition.cpp - One program for all devices ------------------------===//
-// Each op runs in the sharding that is cheapest for it, and a value is
-// resharded only when a user asks for it in another, once for all such users.
+// SPMD partitioning. Each op runs in the sharding that is cheapest for it. A
+// value is resharded only when a user needs another sharding, once for all such
+// users.
 // Expects: core ops and those of the spmd dialect. Ensures: every value is one
-// device's tile; only `spmd.collective` and `spmd.per_device` are left; and
+// device's shard; only `spmd.collective` and `spmd.per_device` are left; and
 // arguments, results and weights have `kTilingAttr` and `kWholeTypeAttr`.
 
-#include "compiler/Dialects/Stablehlo/ControlFlow.h"
+#include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Weir/PortAttributes.h"
-#include "compiler/Spmd/Choose.h"
-#include "compiler/Spmd/LocalOps.h"
 #include "compiler/Spmd/Passes.h"
-#include "compiler/Spmd/Propagate.h"
+#include "compiler/Spmd/Propagation.h"
+#include "compiler/Spmd/ShardBuilder.h"
 
 namespace weir::spmd {
 namespace {
 
-/// Gathering this much because an op needs it whole is worth a warning.
-constexpr int64_t kLargeBytes = int64_t{1} << 20;
+/// An all-gather of this size that an op forces is worth a warning.
+constexpr int64_t kWarningBytes = int64_t{1} << 20;
 
 /// The weight that `value` is, if nothing else uses it.
-WeightOp getLoneWeight(Value value) {
+WeightOp getSingleUseWeight(Value value) {
   if (auto constraint = value.getDefiningOp<ConstrainOp>();
       constraint && value.hasOneUse())
     value = constraint.getSource();
@@ -28,34 +28,36 @@ WeightOp getLoneWeight(Value value) {
 
 class Partitioner {
 public:
-  Partitioner(func::FuncOp function, const Mesh &mesh)
-      : function(function), mesh(mesh), propagation(function, mesh),
-        b(mesh, function.getLoc()) {}
+  Partitioner(func::FuncOp function, const Mesh &mesh, const Machine &machine)
+      : function(function), mesh(mesh), machine(machine),
+        propagation(function, mesh), b(mesh, function.getLoc()) {}
 
-  /// Puts the partitioned function in the place of the original.
+  /// Replaces the function by its per-device form.
   void run();
 
 private:
-  /// Whether `value` is made anew in each sharding, instead of being moved.
-  bool isRemade(Value value) const {
+  /// Whether `value` is computed again in each sharding, instead of resharded.
+  bool isRematerialized(Value value) const {
     return propagation.isGenerated(value) ||
            value.getDefiningOp<stablehlo::BroadcastInDimOp>();
   }
   bool canLoad(Value value, const Sharding &sharding) const;
   Sharding getCurrentSharding(Value value) const;
-  /// The tile from which `sharding` is cheapest to reach, and the cost.
-  std::pair<const Tile *, int64_t> findNearest(Value value,
-                                               const Sharding &sharding) const;
-  int64_t getCost(Value value, const Sharding &sharding) const;
-  Tile get(Value value, const Sharding &sharding, const Twine &reason);
-  Tile remake(Operation *op, const Sharding &sharding, const Twine &reason);
-  Tile load(WeightOp weight, const Sharding &sharding);
-  void define(Value value, Value tile);
+  /// The visible shard of `value` that is cheapest to reshard, and the bytes.
+  std::pair<const Shard *, int64_t> findNearest(Value value,
+                                                const Sharding &sharding) const;
+  int64_t getReshardBytes(Value value, const Sharding &sharding) const;
+  Shard get(Value value, const Sharding &sharding, const Twine &reason);
+  Shard rematerialize(Operation *op, const Sharding &sharding,
+                      const Twine &reason);
+  Shard load(WeightOp weight, const Sharding &sharding);
+  void define(Value value, Value shard);
 
   void partitionOps(Block &block);
   void partitionOp(Operation *op);
   void partitionControlFlow(Operation *op);
-  bool needsWhole(Operation *op, const Rule &rule, unsigned operand) const;
+  bool cannotStaySharded(Operation *op, const Rule &rule,
+                         unsigned operand) const;
 
   TilingAttr getPortTiling(ConstrainOp constraint,
                            const Sharding &sharding) const;
@@ -64,114 +66,108 @@ private:
 
   func::FuncOp function;
   const Mesh &mesh;
+  const Machine &machine;
   Propagation propagation;
-  TileBuilder b;
-  /// Each sharding in which a value has been made, the original first.
-  DenseMap<Value, SmallVector<Tile, 1>> tiles;
+  ShardBuilder b;
+  /// The shards of each value, in every sharding so far, the original first.
+  DenseMap<Value, SmallVector<Shard, 1>> shards;
 };
 
 /// A weight is read from its file in any sharding, unless that takes more
 /// memory than the user allowed for.
 bool Partitioner::canLoad(Value value, const Sharding &sharding) const {
-  return getLoneWeight(value) &&
-         getTileBytes(mesh, typeOf(value), sharding) <=
-             getTileBytes(mesh, typeOf(value), propagation.get(value));
+  return getSingleUseWeight(value) &&
+         getShardBytes(mesh, typeOf(value), sharding) <=
+             getShardBytes(mesh, typeOf(value), propagation.get(value));
 }
 
 Sharding Partitioner::getCurrentSharding(Value value) const {
-  return isRemade(value) ? propagation.get(value)
-                         : tiles.at(value).front().sharding;
+  return isRematerialized(value) ? propagation.get(value)
+                                 : shards.at(value).front().sharding;
 }
 
-std::pair<const Tile *, int64_t>
+std::pair<const Shard *, int64_t>
 Partitioner::findNearest(Value value, const Sharding &sharding) const {
-  std::pair<const Tile *, int64_t> nearest;
-  auto found = tiles.find(value);
-  if (found == tiles.end())
+  std::pair<const Shard *, int64_t> nearest;
+  auto found = shards.find(value);
+  if (found == shards.end())
     return nearest;
-  for (const Tile &tile : found->second) {
-    if (!Value(tile.value)
+  for (const Shard &shard : found->second) {
+    if (!Value(shard.value)
              .getParentRegion()
              ->isAncestor(b.getInsertionBlock()->getParent()))
       continue;
-    if (tile.sharding == sharding)
-      return {&tile, 0};
-    int64_t cost = Route::find(mesh, tile.whole, tile.sharding, sharding).cost;
-    if (!nearest.first || cost < nearest.second)
-      nearest = {&tile, cost};
+    if (shard.sharding == sharding)
+      return {&shard, 0};
+    int64_t linkBytes =
+        ReshardPlan::find(mesh, shard.whole, shard.sharding, sharding)
+            .linkBytes;
+    if (!nearest.first || linkBytes < nearest.second)
+      nearest = {&shard, linkBytes};
   }
   return nearest;
 }
 
-/// How the operands of an op that is remade must lie for a result in
-/// `sharding`.
-Assignment getAssignment(const Rule &rule, const Sharding &sharding,
-                         const Mesh &mesh) {
-  Assignment assignment = rule.start();
-  rule.extend(assignment, rule.tensors.size() - 1, sharding, mesh,
-              [](unsigned) { return true; });
-  return assignment;
-}
-
-int64_t Partitioner::getCost(Value value, const Sharding &sharding) const {
+int64_t Partitioner::getReshardBytes(Value value,
+                                     const Sharding &sharding) const {
   if (propagation.isGenerated(value) || canLoad(value, sharding))
     return 0;
-  if (!isRemade(value))
+  if (!isRematerialized(value))
     return findNearest(value, sharding).second;
   Operation *broadcast = value.getDefiningOp();
   Rule rule = Rule::of(broadcast, mesh);
-  return getCost(broadcast->getOperand(0),
-                 rule.project(getAssignment(rule, sharding, mesh), 0));
+  return getReshardBytes(broadcast->getOperand(0),
+                         rule.project(rule.getAssignment(1, sharding), 0));
 }
 
-Tile Partitioner::remake(Operation *op, const Sharding &sharding,
-                         const Twine &reason) {
+Shard Partitioner::rematerialize(Operation *op, const Sharding &sharding,
+                                 const Twine &reason) {
   Rule rule = Rule::of(op, mesh);
-  Assignment assignment = getAssignment(rule, sharding, mesh);
-  SmallVector<Tile> operands;
+  Assignment assignment = rule.getAssignment(op->getNumOperands(), sharding);
+  SmallVector<Shard> operands;
   for (Value operand : op->getOperands())
     operands.push_back(
         get(operand, rule.project(assignment, operands.size()), reason));
-  Tile tile = emitLocalOp(b, op, rule, assignment, operands, sharding).front();
-  return b.reshard(tile, sharding, reason);
+  Shard shard =
+      emitLocalOp(b, op, rule, assignment, operands, sharding).front();
+  return b.reshard(shard, sharding, reason);
 }
 
-Tile Partitioner::load(WeightOp weight, const Sharding &sharding) {
+Shard Partitioner::load(WeightOp weight, const Sharding &sharding) {
   Operation *local = b.clone(*weight);
-  local->getResult(0).setType(mesh.getTileType(weight.getType(), sharding));
+  local->getResult(0).setType(mesh.getShardType(weight.getType(), sharding));
   local->setAttr(kTilingAttr, mesh.getTiling(sharding));
   local->setAttr(kWholeTypeAttr, TypeAttr::get(weight.getType()));
   return {local->getResult(0), weight.getType(), sharding};
 }
 
-Tile Partitioner::get(Value value, const Sharding &sharding,
-                      const Twine &reason) {
-  const Tile *nearest = findNearest(value, sharding).first;
+Shard Partitioner::get(Value value, const Sharding &sharding,
+                       const Twine &reason) {
+  const Shard *nearest = findNearest(value, sharding).first;
   if (nearest && nearest->sharding == sharding)
     return *nearest;
-  Tile tile = isRemade(value) ? remake(value.getDefiningOp(), sharding, reason)
-              : canLoad(value, sharding)
-                  ? load(getLoneWeight(value), sharding)
-                  : b.reshard(*nearest, sharding, reason);
-  return tiles[value].emplace_back(tile);
+  Shard shard = isRematerialized(value)
+                    ? rematerialize(value.getDefiningOp(), sharding, reason)
+                : canLoad(value, sharding)
+                    ? load(getSingleUseWeight(value), sharding)
+                    : b.reshard(*nearest, sharding, reason);
+  return shards[value].emplace_back(shard);
 }
 
-/// For a value whose propagated sharding is binding.
-void Partitioner::define(Value value, Value tile) {
-  tiles[value] = {{tile, typeOf(value), propagation.get(value)}};
+/// Records the shard of a value whose propagated sharding is binding.
+void Partitioner::define(Value value, Value shard) {
+  shards[value] = {{shard, typeOf(value), propagation.get(value)}};
 }
 
-/// Whether the op cannot work on the tiles of `value` as they are, or would
-/// need too many halos to.
-bool Partitioner::needsWhole(Operation *op, const Rule &rule,
-                             unsigned operand) const {
+/// Whether `op` cannot run on an operand's current shards, or would need too
+/// many rounds of halo exchange.
+bool Partitioner::cannotStaySharded(Operation *op, const Rule &rule,
+                                    unsigned operand) const {
   Sharding sharding = getCurrentSharding(op->getOperand(operand));
-  Assignment assignment = rule.start();
-  rule.extend(assignment, operand, sharding, mesh,
-              [](unsigned) { return true; });
+  Assignment assignment = rule.getAssignment(operand, sharding);
   return rule.project(assignment, operand) != sharding ||
-         llvm::any_of(rule.reaches, [&](const Reach &reach) {
-           return !findHalo(op, rule, assignment, reach, mesh);
+         llvm::any_of(rule.stencils, [&](const Stencil &stencil) {
+           return !Halo::find(op, rule, assignment, stencil);
          });
 }
 
@@ -182,35 +178,36 @@ void Partitioner::partitionOp(Operation *op) {
     shardings.push_back(getCurrentSharding(operand));
   for (Value result : op->getResults())
     shardings.push_back(propagation.get(result));
-  Assignment assignment =
-      chooseAssignment(op, rule, mesh, shardings,
-                       [&](unsigned operand, const Sharding &sharding) {
-                         return getCost(op->getOperand(operand), sharding);
-                       });
+  Assignment assignment = chooseAssignment(
+      op, rule, shardings, machine,
+      [&](unsigned operand, const Sharding &sharding) {
+        return getReshardBytes(op->getOperand(operand), sharding);
+      });
 
   StringRef name = op->getName().stripDialect();
-  SmallVector<Tile> operands;
+  SmallVector<Shard> operands;
   for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
     Sharding sharding = rule.project(assignment, index);
     std::string reason =
         "operand " + std::to_string(index) + " of " + name.str();
     if (isa<EnterOp, LeaveOp>(op)) {
       reason = "edge of a manual region";
-    } else if (sharding != shardings[index] && needsWhole(op, rule, index)) {
+    } else if (sharding != shardings[index] &&
+               cannotStaySharded(op, rule, index)) {
       reason += ", which cannot be split along a sharded dimension";
       if (getUsedAxes(sharding).empty() &&
-          getCost(operand, sharding) >= kLargeBytes)
+          getReshardBytes(operand, sharding) >= kWarningBytes)
         emitWarning(op->getLoc())
             << "every device gathers all "
-            << getTileBytes(mesh, typeOf(operand), sharding) << " bytes of "
+            << getShardBytes(mesh, typeOf(operand), sharding) << " bytes of "
             << operand.getType() << " as " << reason;
     }
     operands.push_back(get(operand, sharding, reason));
   }
-  SmallVector<Tile> results = emitLocalOp(b, op, rule, assignment, operands,
-                                          shardings[op->getNumOperands()]);
-  for (auto [result, tile] : llvm::zip_equal(op->getResults(), results))
-    tiles[result] = {tile};
+  SmallVector<Shard> results = emitLocalOp(b, op, rule, assignment, operands,
+                                           shardings[op->getNumOperands()]);
+  for (auto [result, shard] : llvm::zip_equal(op->getResults(), results))
+    shards[result] = {shard};
 }
 
 void Partitioner::partitionControlFlow(Operation *op) {
@@ -226,7 +223,7 @@ void Partitioner::partitionControlFlow(Operation *op) {
   };
   SmallVector<Type> types;
   for (Value result : op->getResults())
-    types.push_back(mesh.getTileType(typeOf(result), propagation.get(result)));
+    types.push_back(mesh.getShardType(typeOf(result), propagation.get(result)));
   ValueRange like = isLoop ? ValueRange(op->getResults()) : op->getOperands();
   OperationState state(op->getLoc(), op->getName(),
                        getAll(op->getOperands(), like), types, op->getAttrs());
@@ -242,12 +239,11 @@ void Partitioner::partitionControlFlow(Operation *op) {
     partitionOps(from.front());
     b.setLoc(op->getLoc());
     ValueRange yielded = from.front().back().getOperands();
-    bool isTest = isa<stablehlo::WhileOp>(op) && from.getRegionNumber() == 0;
     stablehlo::ReturnOp::create(
-        b, getAll(yielded, isTest ? yielded : op->getResults()));
+        b, getAll(yielded, isCondition(from) ? yielded : op->getResults()));
   }
-  for (auto [result, tile] : llvm::zip(op->getResults(), local->getResults()))
-    define(result, tile);
+  for (auto [result, shard] : llvm::zip(op->getResults(), local->getResults()))
+    define(result, shard);
 }
 
 void Partitioner::partitionOps(Block &block) {
@@ -262,12 +258,12 @@ void Partitioner::partitionOps(Block &block) {
       define(result, get(op.getOperand(0), propagation.get(result),
                          "sharding that the program asks for")
                          .value);
-    else if (!isRemade(result))
+    else if (!isRematerialized(result))
       partitionOp(&op);
   }
 }
 
-/// The user's own tiling, if no sharding on the mesh expresses it.
+/// The tiling in the signature: the user's own, if the mesh cannot express it.
 TilingAttr Partitioner::getPortTiling(ConstrainOp constraint,
                                       const Sharding &sharding) const {
   if (!constraint || mesh.expresses(constraint.getTiling()))
@@ -282,9 +278,9 @@ void Partitioner::addArguments(func::FuncOp local) {
   for (BlockArgument argument : function.getArguments()) {
     Sharding sharding = propagation.get(argument);
     TilingAttr port = getPortTiling(getOnlyConstraint(argument), sharding);
-    Value tile = local.front().addArgument(
-        mesh.getTileType(typeOf(argument), sharding), argument.getLoc());
-    define(argument, b.permute(tile, port, mesh.getTiling(sharding),
+    Value shard = local.front().addArgument(
+        mesh.getShardType(typeOf(argument), sharding), argument.getLoc());
+    define(argument, b.permute(shard, port, mesh.getTiling(sharding),
                                "order of an input's devices"));
     NamedAttrList &attributes = ports.arguments[argument.getArgNumber()];
     attributes.set(kTilingAttr, port);
@@ -298,13 +294,13 @@ void Partitioner::addResults(func::FuncOp local) {
   Operation &terminator = function.front().back();
   SmallVector<Value> donors(function.getNumResults()), results;
   for (BlockArgument argument : function.getArguments())
-    if (auto result = function.getArgAttrOfType<IntegerAttr>(
-            argument.getArgNumber(), kDonatedAttr))
-      donors[result.getInt()] = argument;
+    if (OpOperand *result = getDonatedResult(argument))
+      donors[result->getOperandNumber()] = argument;
 
   for (auto [index, value, donor] :
        llvm::enumerate(terminator.getOperands(), donors)) {
-    // A result that may be fed back as its donor should lie as that does.
+    // A result that may be fed back as its donor should have the donor's
+    // sharding.
     auto constraint = value.getDefiningOp<ConstrainOp>();
     bool followsDonor =
         donor && !constraint && shapeOf(donor) == shapeOf(value);
@@ -316,8 +312,8 @@ void Partitioner::addResults(func::FuncOp local) {
                                 "order of a result's devices"));
     ports.results[index].set(kTilingAttr, port);
     ports.results[index].set(kWholeTypeAttr, TypeAttr::get(value.getType()));
-    if (donor && getTileBytes(mesh, typeOf(donor), propagation.get(donor)) !=
-                     getTileBytes(mesh, typeOf(value), sharding))
+    if (donor && getShardBytes(mesh, typeOf(donor), propagation.get(donor)) !=
+                     getShardBytes(mesh, typeOf(value), sharding))
       ports.arguments[cast<BlockArgument>(donor).getArgNumber()].erase(
           kDonatedAttr);
   }
@@ -338,9 +334,9 @@ void Partitioner::run() {
   function.erase();
 }
 
-/// The mesh's axes say nothing about the devices of a manual region that it
-/// does not express. Then no value may be sharded along them inside one.
-void closeManualRegions(ModuleOp module, const Mesh &mesh) {
+/// If the mesh does not express some manual region, its axes say nothing about
+/// that region's devices. Then no value inside a region may be sharded further.
+void makeRegionsFullyManual(ModuleOp module, const Mesh &mesh) {
   SmallVector<Operation *> edges;
   bool isExpressed = true;
   module.walk([&](Operation *op) {
@@ -370,13 +366,13 @@ void closeManualRegions(ModuleOp module, const Mesh &mesh) {
 
 } // namespace
 
-LogicalResult partition(ModuleOp module) {
+LogicalResult partition(ModuleOp module, const Machine &machine) {
   if (getMeshSize(module) == 1)
     return success();
   Mesh mesh = Mesh::infer(module);
-  closeManualRegions(module, mesh);
+  makeRegionsFullyManual(module, mesh);
   for (auto function : llvm::to_vector(module.getOps<func::FuncOp>()))
-    Partitioner(function, mesh).run();
+    Partitioner(function, mesh, machine).run();
   return success();
 }
 

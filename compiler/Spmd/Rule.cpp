@@ -1,40 +1,44 @@
-//===- Rule.cpp - Between the axes of factors and those of tensors --------===//
+//===- Rule.cpp - Between the shardings of factors and of tensors ---------===//
 
 #include "compiler/Spmd/Rule.h"
 
 namespace weir::spmd {
 
-Assignment Rule::start() const {
-  Assignment assignment;
-  for (const Factor &factor : factors)
-    assignment.push_back(factor.pinned);
+Assignment Rule::getInitialAssignment() const {
+  return llvm::map_to_vector<4>(factors, std::mem_fn(&Factor::manualAxes));
+}
+
+Assignment Rule::getAssignment(unsigned tensor,
+                               const Sharding &sharding) const {
+  Assignment assignment = getInitialAssignment();
+  extend(assignment, tensor, sharding, [](unsigned) { return true; });
   return assignment;
 }
 
-bool Rule::canAdd(const Assignment &assignment, unsigned factor, Axis axis,
-                  const Mesh &mesh) const {
+bool Rule::canAdd(const Assignment &assignment, unsigned factor,
+                  Axis axis) const {
   if (llvm::is_contained(getUsedAxes(assignment), axis) ||
-      llvm::is_contained(barred, axis))
+      llvm::is_contained(reservedAxes, axis))
     return false;
   if (!factors[factor].mustDivide)
     return true;
-  int64_t tiles = mesh.countTiles(assignment[factor]) * mesh.countTiles(axis);
-  if (factors[factor].size % tiles != 0)
+  int64_t count = mesh.countShards(assignment[factor]) * mesh.countShards(axis);
+  if (factors[factor].size % count != 0)
     return false;
-  // A tile is one run of a dimension only if the major factors are used up.
+  // A shard is contiguous only if the more major factors are fully sharded.
   for (const auto &dims : tensors)
     for (const Dim &dim : dims) {
       const unsigned *found = llvm::find(dim, factor);
       if (found != dim.end() && found != dim.begin() &&
-          mesh.countTiles(assignment[found[-1]]) != factors[found[-1]].size)
+          mesh.countShards(assignment[found[-1]]) != factors[found[-1]].size)
         return false;
     }
   return true;
 }
 
 void Rule::extend(Assignment &assignment, unsigned tensor,
-                  const Sharding &sharding, const Mesh &mesh,
-                  function_ref<bool(unsigned)> admits) const {
+                  const Sharding &sharding,
+                  function_ref<bool(unsigned)> filter) const {
   for (auto [dim, all] : llvm::zip_equal(tensors[tensor], sharding)) {
     ArrayRef<Axis> rest = all;
     for (unsigned factor : dim) {
@@ -42,8 +46,8 @@ void Rule::extend(Assignment &assignment, unsigned tensor,
       if (!isPrefix(axes, rest))
         break;
       rest = rest.drop_front(axes.size());
-      while (!rest.empty() && admits(factor) &&
-             canAdd(assignment, factor, rest.front(), mesh))
+      while (!rest.empty() && filter(factor) &&
+             canAdd(assignment, factor, rest.front()))
         axes.push_back(rest.consume_front());
     }
   }

@@ -1,7 +1,8 @@
-//===- Rule.h - How the dimensions of an op's tensors belong together -----===//
-// A rule is like an einsum: each dimension is made of factors, and an op runs
-// on tiles if each factor is cut alike wherever it occurs. Propagation and
-// partitioning know nothing else about an op.
+//===- Rule.h - An op's sharding rule -------------------------------------===//
+// As in Shardy, a rule is like an einsum: each dimension is made of factors,
+// and an op can run on shards if each factor is sharded by the same axes
+// wherever it occurs. Propagation and partitioning know nothing else about an
+// op.
 
 #pragma once
 
@@ -11,18 +12,19 @@ namespace weir::spmd {
 
 struct Factor {
   int64_t size = 1;
-  /// If it is cut, each device has only a part of every result.
+  /// If a reduced factor is sharded, each device gets only partial results.
   bool isReduced = false;
-  /// It shares a dimension with others, where padding would not be at the end.
+  /// Whether the shards must be even. That holds for a factor that shares a
+  /// dimension with others, where padding would not be at the end.
   bool mustDivide = false;
-  /// At the edge of a manual region, the axes that cut it.
-  Axes pinned;
+  /// At the edge of a manual region: the axes that must shard this factor.
+  Axes manualAxes;
 };
 
-/// Element `i` along a factor reads `extent` elements of an operand's
-/// dimension, from `start + i * stride` on, once its elements are `dilation`
-/// apart.
-struct Reach {
+/// Which elements an op reads along a dimension that needs a halo exchange if
+/// it is sharded. Result element `i` reads `extent` elements of the operand,
+/// from `start + i * stride` on, after the operand is dilated by `dilation`.
+struct Stencil {
   unsigned operand = 0;
   unsigned dim = 0;
   int64_t start = 0;
@@ -31,39 +33,42 @@ struct Reach {
   int64_t dilation = 1;
 };
 
-/// The axes that cut each factor.
+/// The axes that shard each factor.
 using Assignment = SmallVector<Axes, 4>;
 
 struct Rule {
-  /// The factors of one dimension, major first. With none, it stays whole.
+  /// The factors of one dimension, major first. Without any, it is not sharded.
   using Dim = SmallVector<unsigned, 1>;
 
-  /// All of `values` have one shape, and are cut alike.
-  static Rule alike(ValueRange values);
-  /// Not for control flow.
+  /// The rule for `values` that have one shape, and must be sharded alike.
+  static Rule elementwise(ValueRange values, const Mesh &mesh);
+  /// The rule of any op but a loop or a branch.
   static Rule of(Operation *op, const Mesh &mesh);
 
-  unsigned getFactor(const Reach &reach) const {
-    return tensors[reach.operand][reach.dim].front();
+  unsigned getFactor(const Stencil &stencil) const {
+    return tensors[stencil.operand][stencil.dim].front();
   }
 
-  /// Only the pinned axes.
-  Assignment start() const;
-  /// Gives the factors that `admits` more axes, as far as a tensor's sharding
-  /// has them and they are still free.
+  /// The assignment that has only the manual axes.
+  Assignment getInitialAssignment() const;
+  /// The assignment that comes closest to one tensor's `sharding`.
+  Assignment getAssignment(unsigned tensor, const Sharding &sharding) const;
+  /// Adds the axes of a tensor's `sharding` that are still free to the factors
+  /// that pass `filter`.
   void extend(Assignment &assignment, unsigned tensor, const Sharding &sharding,
-              const Mesh &mesh, function_ref<bool(unsigned)> admits) const;
-  bool canAdd(const Assignment &assignment, unsigned factor, Axis axis,
-              const Mesh &mesh) const;
+              function_ref<bool(unsigned)> filter) const;
+  bool canAdd(const Assignment &assignment, unsigned factor, Axis axis) const;
+  /// The sharding of `tensor` under `assignment`.
   Sharding project(const Assignment &assignment, unsigned tensor) const;
   Axes getReducedAxes(const Assignment &assignment) const;
 
+  const Mesh &mesh;
   SmallVector<Factor, 4> factors;
   /// The operands, and then the results.
   SmallVector<SmallVector<Dim, 4>, 3> tensors;
-  SmallVector<Reach, 0> reaches;
-  /// Axes that only pinned factors may use.
-  Axes barred;
+  SmallVector<Stencil, 0> stencils;
+  /// The axes of a manual region, which only `Factor::manualAxes` may hold.
+  Axes reservedAxes;
 };
 
 } // namespace weir::spmd

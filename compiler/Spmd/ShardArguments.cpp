@@ -11,33 +11,15 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 
+#include <fnmatch.h>
+
 namespace weir::spmd {
 namespace {
 
-using NamedAxes = llvm::MapVector<StringRef, MeshAxis>;
-
-/// Only `*` and `?` are special, since names are full of brackets.
-bool matches(StringRef glob, StringRef name) {
-  std::optional<std::pair<StringRef, StringRef>> retry;
-  while (!name.empty()) {
-    if (glob.consume_front("*")) {
-      retry = {glob, name};
-    } else if (glob.consume_front("?") ||
-               glob.consume_front(name.take_front())) {
-      name = name.drop_front();
-    } else if (retry) {
-      retry->second = retry->second.drop_front();
-      std::tie(glob, name) = *retry;
-    } else {
-      return false;
-    }
-  }
-  return glob.ltrim('*').empty();
-}
-
 struct Argument {
   Value value;
-  /// As JAX wrote it, with dots, and as a key in a weights file.
+  /// Its name as JAX wrote it, as a dotted path, and as a key in a weights
+  /// file.
   SmallVector<std::string> names;
   bool isSharded = false;
 };
@@ -81,7 +63,7 @@ private:
 
   ModuleOp module;
   std::vector<Argument> arguments;
-  NamedAxes axes;
+  llvm::MapVector<StringRef, MeshAxis> axes;
 };
 
 LogicalResult Sharder::readMesh(StringRef text) {
@@ -137,10 +119,14 @@ LogicalResult Sharder::apply(StringRef rule) {
   FailureOr<TilingAttr> tiling = readSpec(rule, spec.trim());
   if (failed(tiling))
     return failure();
+  // Only `*` and `?` are wildcards, since names are full of brackets.
+  std::string pattern = llvm::join(llvm::split(glob, '['), "[[]");
+  auto matches = [&](const std::string &name) {
+    return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+  };
   bool matchesAny = false, isUsed = false;
   for (auto &[value, names, isSharded] : arguments) {
-    if (llvm::none_of(names,
-                      [&](StringRef name) { return matches(glob, name); }))
+    if (llvm::none_of(names, matches))
       continue;
     matchesAny = true;
     if (std::exchange(isSharded, true))
@@ -165,14 +151,14 @@ LogicalResult Sharder::apply(StringRef rule) {
         << "' has no effect: earlier rules match all that it does";
   if (matchesAny)
     return success();
-  constexpr size_t kMostExamples = 8;
+  constexpr size_t kMaxExamples = 8;
   InFlightDiagnostic error = fail("--shard", rule);
   error << "the glob matches no argument";
   Diagnostic &note = error.attachNote() << "the arguments are";
-  for (const Argument &argument : ArrayRef(arguments).take_front(kMostExamples))
+  for (const Argument &argument : ArrayRef(arguments).take_front(kMaxExamples))
     note << " " << argument.names[1];
-  if (arguments.size() > kMostExamples)
-    note << " and " << arguments.size() - kMostExamples << " more";
+  if (arguments.size() > kMaxExamples)
+    note << " and " << arguments.size() - kMaxExamples << " more";
   return error;
 }
 

@@ -7,12 +7,12 @@
 // barriers and control flow, all placed on devices.
 // Ensures: `stream.async` transfers and barriers; every dispatch and transfer
 // is in a partition, with incoming transfers first and outgoing ones last; and
-// partitions are in run order. Views and barriers stay with what they name.
+// partitions are in run order. Views and barriers stay with their sources.
 
+#include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Weir/Devices.h"
-#include "compiler/Stream/Grouping.h"
 #include "compiler/Stream/Passes.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "compiler/Stream/WorkGraph.h"
 
 namespace weir::stream {
 namespace {
@@ -21,7 +21,8 @@ Operation *lowerTransfer(OpBuilder &builder, weir::TransferOp transfer) {
   Value source = transfer.getSource();
   if (typeOf(source).getNumElements() == 0)
     return fusion::EmptyOp::create(builder, transfer.getLoc(), typeOf(source));
-  auto producer = getAliased(source).getDefiningOp<fusion::DispatchOp>();
+  auto producer =
+      getUnderlyingValue(source).getDefiningOp<fusion::DispatchOp>();
   bool isOutgoing = producer && producer->getBlock() == transfer->getBlock();
   int64_t from = getDevice(source), to = transfer.getDevice();
   return TransferOp::create(builder, transfer.getLoc(), source, from, to,
@@ -89,14 +90,17 @@ void wrapInPartition(OpBuilder builder, ArrayRef<Operation *> ops,
   partition.getBody().push_back(body.release());
 }
 
-void partitionBlock(Block &block) {
+void partitionBlock(Block &block, const Machine &machine) {
   WorkGraph graph = buildWorkGraph(block);
+  for (Work &work : graph)
+    for (Operation *op : work.ops)
+      work.seconds += getCost(op).getSeconds(machine);
   llvm::IntEqClasses classes(graph.size());
   joinDispatches(graph, classes);
   joinIncomingTransfers(graph, classes);
 
-  // Ops that are no part of any work are left behind, at the top of the block.
-  for (const Group &group : putInRunOrder(graph, std::move(classes))) {
+  // Ops that belong to no work, such as loads, stay at the top of the block.
+  for (const Group &group : getRunOrder(graph, std::move(classes))) {
     const Work &first = graph[group.front()];
     if (first.kind != Work::ControlFlow) {
       wrapInPartition(OpBuilder::atBlockTerminator(&block),
@@ -106,16 +110,16 @@ void partitionBlock(Block &block) {
     for (Operation *op : first.ops)
       op->moveBefore(block.getTerminator());
     for (Region &region : first.ops.front()->getRegions())
-      partitionBlock(region.front());
+      partitionBlock(region.front(), machine);
   }
 }
 
 } // namespace
 
-LogicalResult formPartitions(ModuleOp module) {
+LogicalResult formPartitions(ModuleOp module, const Machine &machine) {
   for (auto function : module.getOps<func::FuncOp>()) {
     lowerTransfersAndBarriers(function);
-    partitionBlock(function.front());
+    partitionBlock(function.front(), machine);
   }
   return success();
 }

@@ -1,9 +1,10 @@
 //===- JoinTransfers.cpp - Find partitions for incoming transfers ---------===//
 // P5 lets a transfer wait for more than it needs, so unlike a dispatch it may
 // fit in many partitions, and P6 says that it must join one if it can. Most
-// feed a single partition. The others are tried against each in turn.
+// transfers feed a single partition, and join that. The other transfers are
+// tried against every partition in turn.
 
-#include "compiler/Stream/Grouping.h"
+#include "compiler/Stream/WorkGraph.h"
 
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/SetVector.h"
@@ -11,11 +12,11 @@
 namespace weir::stream {
 namespace {
 
-/// Tracks what each group waits for while groups merge. Groups are named by
-/// their place in a topological order of the moment of construction.
-class Merger {
+/// Keeps the transitive closure of the waits up to date while groups merge. A
+/// node is a group, numbered by its place in the run order before any merge.
+class TransferMerger {
 public:
-  Merger(const WorkGraph &graph, llvm::IntEqClasses &classes);
+  TransferMerger(const WorkGraph &graph, llvm::IntEqClasses &classes);
 
   void mergeTransfers();
 
@@ -23,11 +24,11 @@ private:
   struct Node {
     unsigned firstWork;
     int64_t device;
-    /// `IncomingTransfer` only while it holds nothing else.
+    /// `IncomingTransfer` as long as the node holds only such transfers.
     Work::Kind kind = Work::IncomingTransfer;
     bool isSent = false;
     SmallVector<Work::Edge> users;
-    /// What it holds and what it waits for, directly or not.
+    /// This node, and all nodes that it waits for, directly or not.
     BitVector closure;
   };
 
@@ -38,16 +39,18 @@ private:
 
   llvm::IntEqClasses &classes;
   std::vector<Node> nodes;
-  /// The leader of a merged node stands for it.
+  /// Union-find over the nodes. Only the node of a leader is up to date.
   llvm::IntEqClasses merged;
-  /// The nodes that anything may wait for, and those that a device may.
+  /// The nodes that P5 lets any work wait for needlessly, and for each device
+  /// the nodes that it lets work on that device wait for.
   BitVector transfersOnly;
-  DenseMap<int64_t, BitVector> harmless;
+  DenseMap<int64_t, BitVector> allowedOn;
 };
 
-Merger::Merger(const WorkGraph &graph, llvm::IntEqClasses &classes)
+TransferMerger::TransferMerger(const WorkGraph &graph,
+                               llvm::IntEqClasses &classes)
     : classes(classes) {
-  std::vector<Group> groups = putInRunOrder(graph, classes);
+  std::vector<Group> groups = getRunOrder(graph, classes);
   std::vector<unsigned> nodeOf(graph.size());
   merged.grow(groups.size());
   transfersOnly.resize(groups.size());
@@ -61,8 +64,8 @@ Merger::Merger(const WorkGraph &graph, llvm::IntEqClasses &classes)
       node.isSent |= work.isSent;
       if (work.kind != Work::IncomingTransfer)
         node.kind = work.kind;
-      for (Work::Edge edge : work.needs) {
-        nodes[nodeOf[edge.work]].users.push_back({nodeOf[member], edge.apart});
+      for (Work::Edge edge : work.deps) {
+        nodes[nodeOf[edge.work]].users.push_back({nodeOf[member], edge.isCut});
         node.closure |= nodes[nodeOf[edge.work]].closure;
       }
     }
@@ -70,23 +73,23 @@ Merger::Merger(const WorkGraph &graph, llvm::IntEqClasses &classes)
   }
   for (auto [index, node] : llvm::enumerate(nodes))
     if (node.device != kSeveralDevices)
-      harmless.try_emplace(node.device, transfersOnly).first->second.set(index);
+      allowedOn.try_emplace(node.device, transfersOnly)
+          .first->second.set(index);
 }
 
 /// Whether a barrier, a transfer or a third node lies between the two.
-bool Merger::mustPrecede(unsigned first, unsigned second) const {
+bool TransferMerger::mustPrecede(unsigned first, unsigned second) const {
   const BitVector &awaited = nodes[second].closure;
   return awaited.test(first) &&
          llvm::any_of(nodes[first].users, [&](Work::Edge edge) {
            unsigned user = merged.findLeader(edge.work);
-           return user == second ? edge.apart
+           return user == second ? edge.isCut
                                  : user != first && awaited.test(user);
          });
 }
 
-/// Whether P5 would hold if `waiter`, and so all after it, waited for
-/// `awaited`.
-bool Merger::mayWaitFor(unsigned waiter, unsigned awaited) const {
+/// Whether P5 still holds if `waiter` and its descendants wait for `awaited`.
+bool TransferMerger::mayWaitFor(unsigned waiter, unsigned awaited) const {
   llvm::SmallSetVector<unsigned, 8> reached;
   reached.insert(waiter);
   for (unsigned next = 0; next < reached.size(); ++next) {
@@ -97,7 +100,7 @@ bool Merger::mayWaitFor(unsigned waiter, unsigned awaited) const {
       bool isStrict = node.isSent || node.device == kSeveralDevices;
       BitVector added = nodes[awaited].closure;
       if (added.reset(node.closure)
-              .test(isStrict ? transfersOnly : harmless.at(node.device)))
+              .test(isStrict ? transfersOnly : allowedOn.at(node.device)))
         return false;
     }
     for (Work::Edge edge : node.users)
@@ -106,7 +109,7 @@ bool Merger::mayWaitFor(unsigned waiter, unsigned awaited) const {
   return true;
 }
 
-void Merger::addWaits(unsigned waiter, const BitVector &awaited) {
+void TransferMerger::addWaits(unsigned waiter, const BitVector &awaited) {
   SmallVector<unsigned> worklist = {waiter};
   while (!worklist.empty()) {
     Node &node = nodes[merged.findLeader(worklist.pop_back_val())];
@@ -118,7 +121,7 @@ void Merger::addWaits(unsigned waiter, const BitVector &awaited) {
   }
 }
 
-void Merger::mergeIfAllowed(unsigned transfers, unsigned other) {
+void TransferMerger::mergeIfAllowed(unsigned transfers, unsigned other) {
   transfers = merged.findLeader(transfers);
   other = merged.findLeader(other);
   Node &a = nodes[transfers], &b = nodes[other];
@@ -139,9 +142,9 @@ void Merger::mergeIfAllowed(unsigned transfers, unsigned other) {
   kept.isSent = a.isSent || b.isSent;
 }
 
-void Merger::mergeTransfers() {
+void TransferMerger::mergeTransfers() {
   for (unsigned transfers : transfersOnly.set_bits()) {
-    // The best partition is one that is held up by the transfer in any case.
+    // Try the users first: they have to wait for the transfer in any case.
     SmallVector<unsigned> candidates;
     for (Work::Edge edge : nodes[transfers].users)
       candidates.push_back(edge.work);
@@ -156,14 +159,14 @@ void Merger::mergeTransfers() {
 
 void joinIncomingTransfers(const WorkGraph &graph,
                            llvm::IntEqClasses &classes) {
-  // For each piece of work, the one class that uses it, if it may join that.
+  // For each work, the only class that uses it, if the two may be joined.
   constexpr int64_t kNoUser = -1, kNoChoice = -2;
   std::vector<int64_t> users(graph.size(), kNoUser);
   for (auto [index, work] : llvm::enumerate(graph))
-    for (Work::Edge edge : work.needs) {
+    for (Work::Edge edge : work.deps) {
       int64_t &user = users[edge.work], leader = classes.findLeader(index);
       bool isOnly = user == kNoUser || user == leader;
-      user = isOnly && !edge.apart ? leader : kNoChoice;
+      user = isOnly && !edge.isCut ? leader : kNoChoice;
     }
 
   bool anyLeft = false;
@@ -176,7 +179,7 @@ void joinIncomingTransfers(const WorkGraph &graph,
       anyLeft = true;
   }
   if (anyLeft)
-    Merger(graph, classes).mergeTransfers();
+    TransferMerger(graph, classes).mergeTransfers();
 }
 
 } // namespace weir::stream

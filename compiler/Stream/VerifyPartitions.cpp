@@ -1,8 +1,8 @@
 //===- VerifyPartitions.cpp - Check rules P1 to P6 ------------------------===//
-// A second opinion on `formPartitions`, with which it shares no code. It takes
-// the rules in `docs/devices.md` literally: it lists all that each dispatch
-// depends on and all that each partition waits for, and tries every pair of
-// partitions for a merge. That takes quadratic time and memory.
+// An independent check of `formPartitions`, with which it shares no code. It
+// takes the rules in `docs/devices.md` literally: it lists all that each
+// dispatch depends on and all that each partition waits for, and tries every
+// pair of partitions for a merge. That takes quadratic time and memory.
 //
 // Expects: partitioned functions. Ensures: nothing changes.
 
@@ -38,7 +38,7 @@ Origin trace(Value value) {
   return origin;
 }
 
-InFlightDiagnostic broken(Operation *op, StringRef rule) {
+InFlightDiagnostic violates(Operation *op, StringRef rule) {
   return emitError(op->getLoc()) << "the schedule breaks " << rule << ": ";
 }
 
@@ -48,17 +48,17 @@ InFlightDiagnostic broken(Operation *op, StringRef rule) {
 
 LogicalResult verifyDispatch(Operation *dispatch, int64_t device) {
   if (getDevice(dispatch) != device)
-    return broken(dispatch, "P1")
+    return violates(dispatch, "P1")
            << "a dispatch for device " << getDevice(dispatch)
            << " is in a partition of device " << device;
   for (Value input : dispatch->getOperands()) {
     if (getDevice(input) != device)
-      return broken(dispatch, "P1") << "a dispatch on device " << device
-                                    << " reads device " << getDevice(input);
+      return violates(dispatch, "P1") << "a dispatch on device " << device
+                                      << " reads device " << getDevice(input);
     Origin origin = trace(input);
     if (origin.isBehindBarrier && origin.op &&
         origin.op->getBlock() == dispatch->getBlock())
-      return broken(dispatch, "P2")
+      return violates(dispatch, "P2")
              << "a dispatch uses a barrier in the partition that it ends";
   }
   return success();
@@ -69,22 +69,22 @@ LogicalResult verifyTransfer(TransferOp transfer, PartitionOp partition) {
           runner = transfer.getRunner();
   if (from != getDevice(transfer.getSource()) ||
       to != getDevice(transfer.getResult()) || runner != getDevice(partition))
-    return broken(transfer, "P1") << "a transfer's devices are not those of "
-                                     "its source, result and partition";
+    return violates(transfer, "P1") << "a transfer's devices are not those of "
+                                       "its source, result and partition";
   Operation *producer = trace(transfer.getSource()).op;
   bool isLocal = producer && producer->getParentOp() == partition;
   if (isa_and_present<fusion::DispatchOp>(producer) &&
       producer->getParentOp()->getBlock() == partition->getBlock()) {
     if (!isLocal)
-      return broken(transfer, "P3")
+      return violates(transfer, "P3")
              << "a computed value is sent outside its producer's partition";
     if (llvm::any_of(llvm::make_range(transfer->getIterator(),
                                       transfer->getBlock()->end()),
                      llvm::IsaPred<fusion::DispatchOp>))
-      return broken(transfer, "P3")
+      return violates(transfer, "P3")
              << "a dispatch follows an outgoing transfer";
   } else if (runner != to || isLocal) {
-    return broken(transfer, "P4")
+    return violates(transfer, "P4")
            << "an incoming value is not fetched by its destination's partition";
   }
   return success();
@@ -101,14 +101,14 @@ LogicalResult verifyContents(PartitionOp partition) {
         return failure();
     } else if (!isa<BarrierOp, fusion::ViewOp>(op) ||
                op.getOperand(0).getParentBlock() != &body) {
-      return broken(&op, "P1")
+      return violates(&op, "P1")
              << op.getName() << " is no part of this partition's work";
     }
   }
   for (auto [result, yielded] :
        llvm::zip(partition.getResults(), body.back().getOperands()))
     if (getDevice(result) != getDevice(yielded))
-      return broken(partition, "P1")
+      return violates(partition, "P1")
              << "a result on device " << getDevice(yielded)
              << " is said to be on device " << getDevice(result);
   return success();
@@ -118,7 +118,7 @@ LogicalResult verifyContents(PartitionOp partition) {
 // P5 and P6, which concern a whole block
 //===----------------------------------------------------------------------===//
 
-/// The one device on which all values in a loop or a branch are, if so.
+/// The device that holds every value of a loop or a branch, if there is one.
 std::optional<int64_t> getOnlyDevice(Operation *controlFlow) {
   SetVector<int64_t> devices;
   controlFlow->walk([&](Operation *op) {
@@ -146,7 +146,7 @@ private:
     unsigned unit;
     std::optional<int64_t> device;
     bool isSent = false;
-    /// The dispatches that it depends on, itself included.
+    /// The dispatches that this step depends on, itself included.
     BitVector needed;
   };
   /// A partition, or control flow.
@@ -154,11 +154,13 @@ private:
     Operation *op;
     SmallVector<unsigned> steps;
     SetVector<unsigned> sources;
-    /// The units that it waits for, and those of them that it may not join.
+    /// The units that this one waits for, and those of them that it may not
+    /// join.
     BitVector earlier, separate;
-    /// The dispatches that it holds or waits for, and those that it could
-    /// without a false wait here or later.
+    /// The dispatches that this unit holds or waits for, and the dispatches
+    /// that it could wait for without a false wait here or later.
     BitVector awaited, tolerated;
+    /// A relay is an incoming transfer whose result is sent on again.
     bool hasDispatch = false, hasRelay = false;
   };
 
@@ -198,7 +200,7 @@ LogicalResult BlockVerifier::addDependence(Step &step, Value used) {
     return success();
   Step &source = steps[found->second];
   if (&source >= &step)
-    return broken(step.op, "P6") << "work waits for work that comes after it";
+    return violates(step.op, "P6") << "work waits for work that comes after it";
   bool isTransfer = isa<TransferOp>(step.op);
   step.needed |= source.needed;
   source.isSent |= isTransfer;
@@ -250,14 +252,15 @@ LogicalResult BlockVerifier::verifyNoFalseWaits() {
     if (isa<TransferOp>(step.op))
       continue;
     if (unit.hasRelay)
-      return broken(step.op, "P5") << "a value that passes through to another "
-                                      "device shares a dispatch's partition";
+      return violates(step.op, "P5")
+             << "a value that passes through to another "
+                "device shares a dispatch's partition";
     BitVector tolerated = step.needed, excess = unit.awaited;
     if (step.device && !step.isSent)
       tolerated |= onDevice[*step.device];
     unit.tolerated &= tolerated;
     if (int needless = excess.reset(tolerated).find_first(); needless >= 0) {
-      InFlightDiagnostic error = broken(step.op, "P5");
+      InFlightDiagnostic error = violates(step.op, "P5");
       error << (step.isSent ? "work whose result another device needs" : "work")
             << " waits for a dispatch that it does not depend on";
       error.attachNote(steps[needless].op->getLoc()) << "the dispatch is here";
@@ -271,9 +274,9 @@ LogicalResult BlockVerifier::verifyNoMerges() {
   for (Unit &unit : llvm::reverse(units))
     for (unsigned source : unit.sources)
       units[source].tolerated &= unit.tolerated;
-  auto canJoin = [](const Unit &guest, const Unit &host) {
-    return !(guest.hasRelay && host.hasDispatch) &&
-           !guest.awaited.test(host.tolerated);
+  auto canJoin = [](const Unit &unit, const Unit &other) {
+    return !(unit.hasRelay && other.hasDispatch) &&
+           !unit.awaited.test(other.tolerated);
   };
 
   DenseMap<int64_t, SmallVector<unsigned>> partitions;
@@ -286,7 +289,7 @@ LogicalResult BlockVerifier::verifyNoMerges() {
       if (second.separate.test(other) || !canJoin(first, second) ||
           !canJoin(second, first))
         continue;
-      InFlightDiagnostic error = broken(second.op, "P6");
+      InFlightDiagnostic error = violates(second.op, "P6");
       error << "this partition could be merged with another";
       error.attachNote(first.op->getLoc()) << "the other is here";
       return error;
@@ -307,7 +310,7 @@ LogicalResult verifyBlock(Block &block) {
           return failure();
     } else if (!isa<BarrierOp, fusion::ViewOp, fusion::LoadOp, fusion::EmptyOp>(
                    op)) {
-      return broken(&op, "P1") << op.getName() << " is in no partition";
+      return violates(&op, "P1") << op.getName() << " is in no partition";
     }
   }
   return BlockVerifier(block).verify();

@@ -1,22 +1,13 @@
-//===- WorkGraph.cpp - The work in one block, and what it waits for -------===//
+//===- WorkGraph.cpp - The dependency graph of a block --------------------===//
 
 #include "compiler/Stream/WorkGraph.h"
 
+#include "compiler/Analysis/ListSchedule.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
-#include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Dialects/Weir/Devices.h"
-#include "compiler/Stream/Scheduler.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 
 namespace weir::stream {
-
-Value getAliased(Value value) {
-  while (isa_and_present<fusion::ViewOp, BarrierOp>(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return value;
-}
-
 namespace {
 
 int64_t getControlFlowDevice(Operation *controlFlow) {
@@ -30,121 +21,114 @@ int64_t getControlFlowDevice(Operation *controlFlow) {
   return devices.size() == 1 ? *devices.begin() : kSeveralDevices;
 }
 
-/// The result that would like to take over the buffer of a block's argument.
-Value getSuccessor(BlockArgument argument) {
+/// The yielded value that should take over the buffer of a block's argument.
+Value getOverwriter(BlockArgument argument) {
+  if (OpOperand *result = getDonatedResult(argument))
+    return result->get();
   Block *block = argument.getOwner();
-  if (auto function = dyn_cast<func::FuncOp>(block->getParentOp())) {
-    auto result = function.getArgAttrOfType<IntegerAttr>(
-        argument.getArgNumber(), kDonatedAttr);
-    return result ? block->back().getOperand(result.getInt()) : Value();
-  }
-  if (isCondition(*block->getParent()))
-    return {};
-  return block->back().getOperand(argument.getArgNumber());
+  bool isLoopBody =
+      isLoop(block->getParentOp()) && !isCondition(*block->getParent());
+  return isLoopBody ? block->back().getOperand(argument.getArgNumber())
+                    : Value();
 }
 
 bool isReadOnly(Value buffer) {
   if (auto argument = dyn_cast<BlockArgument>(buffer))
-    return !getSuccessor(argument);
+    return !getOverwriter(argument);
   return isa<fusion::LoadOp>(buffer.getDefiningOp());
 }
 
 class GraphBuilder {
 public:
-  /// Unlike in the finished graph, `follows` may name later work.
-  WorkGraph build(Block &block);
-
-private:
-  /// Where a value comes from, if that is work in this block.
-  std::optional<Work::Edge> findOrigin(Value value) const {
-    auto found = origins.find(value.getDefiningOp());
-    return found == origins.end() ? std::nullopt : std::optional(found->second);
+  /// Unlike in the finished graph, `softDeps` may name later work.
+  WorkGraph build(Block &block) {
+    for (Operation &op : block) {
+      auto transfer = dyn_cast<TransferOp>(op);
+      if (transfer && transfer.getRunner() == transfer.getTo()) {
+        addWork(&op, Work::IncomingTransfer, transfer.getTo());
+      } else if (isa<TransferOp, BarrierOp, fusion::ViewOp>(op)) {
+        attach(&op);
+      } else if (auto dispatch = dyn_cast<fusion::DispatchOp>(op)) {
+        addWork(&op, Work::Dispatch, getDevice(&op));
+        for (int64_t tied : dispatch.getTied())
+          noteOverwritten(op.getOperand(tied));
+      } else if (isa<spmd::CollectiveOp>(op)) {
+        addWork(&op, Work::Dispatch, getDevice(&op));
+      } else if (isControlFlow(&op)) {
+        addWork(&op, Work::ControlFlow, getControlFlowDevice(&op));
+        if (isLoop(&op))
+          noteOverwritten(op.getOperands());
+      }
+    }
+    for (auto [buffer, writer] : lastWriters)
+      addSoftDeps(buffer, writer);
+    for (BlockArgument argument : block.getArguments())
+      if (Value overwriter = getOverwriter(argument))
+        if (std::optional<Work::Edge> producer = findProducer(overwriter))
+          addSoftDeps(argument, producer->work);
+    return std::move(graph);
   }
 
-  void addWork(Operation *op, Work::Kind kind, int64_t device);
-  void attach(Operation *op);
-  void noteOverwritten(ValueRange values);
-  void addFollows(Value buffer, unsigned writer);
+private:
+  /// The work in this block that makes `value`, if there is any.
+  std::optional<Work::Edge> findProducer(Value value) const {
+    auto found = producers.find(value.getDefiningOp());
+    return found == producers.end() ? std::nullopt
+                                    : std::optional(found->second);
+  }
+
+  void addWork(Operation *op, Work::Kind kind, int64_t device) {
+    unsigned index = graph.size();
+    Work work{kind, device, {op}};
+    for (Value used : getUsedValues(op)) {
+      readers[getUnderlyingValue(used)].push_back(index);
+      if (std::optional<Work::Edge> edge = findProducer(used)) {
+        edge->isCut |= kind != Work::Dispatch;
+        graph[edge->work].isSent |= kind == Work::IncomingTransfer;
+        work.deps.push_back(*edge);
+      }
+    }
+    producers[op] = {index, false};
+    graph.push_back(std::move(work));
+  }
+
+  /// Adds `op` to the work that makes its operand, if there is any.
+  void attach(Operation *op) {
+    if (std::optional<Work::Edge> producer = findProducer(op->getOperand(0))) {
+      graph[producer->work].ops.push_back(op);
+      graph[producer->work].isSent |= isa<TransferOp>(op);
+      producers[op] = {producer->work, producer->isCut || isa<BarrierOp>(op)};
+    }
+  }
+
+  void noteOverwritten(ValueRange values) {
+    for (Value buffer : llvm::map_range(values, getUnderlyingValue))
+      if (!isReadOnly(buffer))
+        lastWriters[buffer] = graph.size() - 1;
+  }
+
+  void addSoftDeps(Value buffer, unsigned writer) {
+    for (unsigned reader : readers.lookup(buffer))
+      if (reader != writer)
+        graph[writer].softDeps.push_back(reader);
+  }
 
   WorkGraph graph;
-  /// `apart` says whether the op is behind a barrier.
-  DenseMap<Operation *, Work::Edge> origins;
+  /// The work that each op belongs to. `isCut` is set behind a barrier.
+  DenseMap<Operation *, Work::Edge> producers;
   DenseMap<Value, SmallVector<unsigned>> readers;
-  /// Only the last to update a buffer can do so in place.
+  /// The last work to update each buffer, which alone can do so in place.
   llvm::MapVector<Value, unsigned> lastWriters;
 };
 
-void GraphBuilder::addWork(Operation *op, Work::Kind kind, int64_t device) {
-  unsigned index = graph.size();
-  Work work{kind, device, {op}};
-  for (Value used : getUsedValues(op)) {
-    readers[getAliased(used)].push_back(index);
-    if (std::optional<Work::Edge> edge = findOrigin(used)) {
-      edge->apart |= kind != Work::Dispatch;
-      graph[edge->work].isSent |= kind == Work::IncomingTransfer;
-      work.needs.push_back(*edge);
-    }
-  }
-  origins[op] = {index, false};
-  graph.push_back(std::move(work));
-}
-
-/// Adds `op` to the work that makes its operand, if there is any.
-void GraphBuilder::attach(Operation *op) {
-  if (std::optional<Work::Edge> origin = findOrigin(op->getOperand(0))) {
-    graph[origin->work].ops.push_back(op);
-    graph[origin->work].isSent |= isa<TransferOp>(op);
-    origins[op] = {origin->work, origin->apart || isa<BarrierOp>(op)};
-  }
-}
-
-void GraphBuilder::noteOverwritten(ValueRange values) {
-  for (Value buffer : llvm::map_range(values, getAliased))
-    if (!isReadOnly(buffer))
-      lastWriters[buffer] = graph.size() - 1;
-}
-
-void GraphBuilder::addFollows(Value buffer, unsigned writer) {
-  for (unsigned reader : readers.lookup(buffer))
-    if (reader != writer)
-      graph[writer].follows.push_back(reader);
-}
-
-WorkGraph GraphBuilder::build(Block &block) {
-  for (Operation &op : block) {
-    auto transfer = dyn_cast<TransferOp>(op);
-    if (transfer && transfer.getRunner() == transfer.getTo()) {
-      addWork(&op, Work::IncomingTransfer, transfer.getTo());
-    } else if (isa<TransferOp, BarrierOp, fusion::ViewOp>(op)) {
-      attach(&op);
-    } else if (auto dispatch = dyn_cast<fusion::DispatchOp>(op)) {
-      addWork(&op, Work::Dispatch, getDevice(&op));
-      for (int64_t tied : dispatch.getTied())
-        noteOverwritten(op.getOperand(tied));
-    } else if (isa<spmd::CollectiveOp>(op)) {
-      addWork(&op, Work::Dispatch, getDevice(&op));
-    } else if (isControlFlow(&op)) {
-      addWork(&op, Work::ControlFlow, getControlFlowDevice(&op));
-      if (isLoop(&op))
-        noteOverwritten(op.getOperands());
-    }
-  }
-  for (auto [buffer, writer] : lastWriters)
-    addFollows(buffer, writer);
-  for (BlockArgument argument : block.getArguments())
-    if (Value successor = getSuccessor(argument))
-      if (std::optional<Work::Edge> origin = findOrigin(successor))
-        addFollows(argument, origin->work);
-  return std::move(graph);
-}
-
-/// Returns whether any `follows` named later work.
-bool dropFollowsOfLaterWork(WorkGraph &graph) {
+/// Returns whether any work had a soft dependency on later work.
+bool dropForwardSoftDeps(WorkGraph &graph) {
   bool dropped = false;
   for (auto [index, work] : llvm::enumerate(graph)) {
-    size_t count = work.follows.size();
-    llvm::erase_if(work.follows, [&](unsigned other) { return other > index; });
-    dropped |= work.follows.size() != count;
+    size_t count = work.softDeps.size();
+    llvm::erase_if(work.softDeps,
+                   [&](unsigned other) { return other > index; });
+    dropped |= work.softDeps.size() != count;
   }
   return dropped;
 }
@@ -155,18 +139,18 @@ WorkGraph buildWorkGraph(Block &block) {
   WorkGraph graph = GraphBuilder().build(block);
   std::vector<Task> tasks(graph.size());
   for (auto [task, work] : llvm::zip(tasks, graph)) {
-    for (Work::Edge edge : work.needs)
-      task.needs.push_back(edge.work);
-    task.follows = work.follows;
+    for (Work::Edge edge : work.deps)
+      task.deps.push_back(edge.work);
+    task.softDeps = work.softDeps;
   }
-  if (!dropFollowsOfLaterWork(graph))
+  if (!dropForwardSoftDeps(graph))
     return graph;
 
-  for (unsigned index : schedule(tasks))
+  for (unsigned index : listSchedule(tasks))
     for (Operation *op : graph[index].ops)
       op->moveBefore(block.getTerminator());
   graph = GraphBuilder().build(block);
-  dropFollowsOfLaterWork(graph);
+  dropForwardSoftDeps(graph);
   return graph;
 }
 

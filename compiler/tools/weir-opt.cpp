@@ -1,6 +1,6 @@
 //===- weir-opt.cpp - Runs single passes on MLIR text, for tests ----------===//
 
-#include "compiler/Commands/Plan.h"
+#include "compiler/Commands/Passes.h"
 #include "compiler/Pipeline.h"
 #include "compiler/Stream/Passes.h"
 
@@ -41,8 +41,12 @@ LogicalResult printPlans(ModuleOp module) {
   auto versions = llvm::to_vector(module.getOps<ModuleOp>());
   if (versions.empty())
     versions.push_back(module);
-  for (const auto &plan : weir::commands::planFunctions(versions))
-    printPlan(plan, llvm::outs());
+  FailureOr<weir::commands::Plans> plans = weir::commands::bufferize(versions);
+  if (failed(plans))
+    return failure();
+  for (const weir::PlanPass &pass : weir::getPlanPasses())
+    llvm::for_each(llvm::make_second_range(*plans), pass.run);
+  weir::commands::printPlans(*plans, llvm::outs());
   return success();
 }
 

@@ -17,11 +17,11 @@
 // CHECK-NEXT:    transfer [[SENT]] -> output0[0:64]
 module attributes {weir.device_count = 2} {
 func.func @targets_agree_on_what_crosses_devices(
-    %x: !t {weir.device = 0}) -> !t {
-  %r = stream.partition attributes {weir.device = 0} : !t {
+    %x: !t {weir.device = 0}) -> !t attributes {stream.id = 0} {
+  %r = stream.partition attributes {stream.id = 1, weir.device = 0} : !t {
     %a = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %sent = stream.async.transfer %a from 0 to 1 by 0 {weir.device = 1} : !t
+    %sent = stream.async.transfer %a from 0 to 1 by 0 {stream.id = 2, weir.device = 1} : !t
     fusion.yield %sent : !t
   }
   return %r : !t
@@ -30,13 +30,13 @@ func.func @targets_agree_on_what_crosses_devices(
 
 module attributes {weir.device_count = 2} {
 func.func @targets_agree_on_what_crosses_devices(
-    %x: !t {weir.device = 0}) -> !t {
-  %r = stream.partition attributes {weir.device = 0} : !t {
+    %x: !t {weir.device = 0}) -> !t attributes {stream.id = 0} {
+  %r = stream.partition attributes {stream.id = 1, weir.device = 0} : !t {
     %local = fusion.dispatch loop(%x) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
     %a = fusion.dispatch loop(%local) : (!t) -> !t {
     ^bb0(%i: !t): fusion.yield %i : !t }
-    %sent = stream.async.transfer %a from 0 to 1 by 0 {weir.device = 1} : !t
+    %sent = stream.async.transfer %a from 0 to 1 by 0 {stream.id = 2, weir.device = 1} : !t
     fusion.yield %sent : !t
   }
   return %r : !t

@@ -1,44 +1,33 @@
-//===- TileBuilder.cpp - Ops on the tile that one device holds ------------===//
+//===- ShardBuilder.cpp - Ops on the shard that one device holds ----------===//
 
-#include "compiler/Spmd/TileBuilder.h"
+#include "compiler/Spmd/ShardBuilder.h"
 
 namespace weir::spmd {
 using namespace stablehlo;
 
-Type TileBuilder::getPositionType(int64_t size) {
+Type ShardBuilder::getPositionType(int64_t size) {
   // Sums and differences of a few positions must fit too.
   return llvm::isInt<30>(size) ? getI32Type() : getI64Type();
 }
 
-Expr TileBuilder::getScalar(Attribute element, Type type) {
-  return {*this, ConstantOp::create(*this, DenseElementsAttr::get(
-                                               getScalarType(type), element))};
-}
-
-Expr TileBuilder::lookUp(ArrayRef<Axis> axes, Type type,
-                         function_ref<int64_t(int64_t)> values) {
+Expr ShardBuilder::lookUp(ArrayRef<Axis> axes, Type type,
+                          function_ref<int64_t(int64_t)> values) {
   return {*this,
           createPerDevice(*this, type,
                           llvm::map_to_vector(mesh.getIndices(axes), values))};
 }
 
-Expr TileBuilder::getOffset(const Tile &tile, int64_t dim, Type type) {
-  int64_t size =
-      mesh.getTileSize(tile.whole.getDimSize(dim), tile.sharding[dim]);
-  return lookUp(tile.sharding[dim], type, [&](int64_t i) { return i * size; });
-}
-
-Expr TileBuilder::getPositions(RankedTensorType type, int64_t dim,
-                               ArrayRef<Axis> axes) {
+Expr ShardBuilder::getPositions(RankedTensorType type, int64_t dim,
+                                ArrayRef<Axis> axes) {
   int64_t size = type.getDimSize(dim);
-  Type index = getPositionType(size * mesh.countTiles(axes));
-  Expr offset = lookUp(axes, index, [&](int64_t i) { return i * size; });
+  Type index = getPositionType(size * mesh.countShards(axes));
+  Expr offset = getOffset(axes, size, index);
   Expr line = Expr::iota(*this, RankedTensorType::get(size, index), 0);
   return (line + offset.broadcast(size)).broadcast(type.getShape(), dim);
 }
 
-Expr TileBuilder::padAlong(Expr x, int64_t dim, int64_t low, int64_t high,
-                           int64_t interior, Value filler) {
+Expr ShardBuilder::padAlong(Expr x, int64_t dim, int64_t low, int64_t high,
+                            int64_t interior, Value filler) {
   if (low == 0 && high == 0 && interior == 0)
     return x;
   auto only = [&](int64_t amount) {
@@ -51,7 +40,7 @@ Expr TileBuilder::padAlong(Expr x, int64_t dim, int64_t low, int64_t high,
   return x.make<PadOp>(x.get(), filler, only(low), only(high), only(interior));
 }
 
-Expr TileBuilder::sliceAlong(Expr x, int64_t dim, Expr start, int64_t length) {
+Expr ShardBuilder::sliceAlong(Expr x, int64_t dim, Expr start, int64_t length) {
   if (length == x.shape()[dim])
     return x;
   SmallVector<Value> starts(x.rank(), Expr(0).like(start));
@@ -61,12 +50,12 @@ Expr TileBuilder::sliceAlong(Expr x, int64_t dim, Expr start, int64_t length) {
   return x.make<DynamicSliceOp>(x.get(), starts, sizes);
 }
 
-Value TileBuilder::fillPadding(const Tile &tile, int64_t dim, Value filler) {
-  int64_t size = tile.whole.getDimSize(dim);
-  if (size % mesh.countTiles(tile.sharding[dim]) == 0)
-    return tile.value;
-  Expr x(*this, tile.value);
-  return select(getPositions(x.type(), dim, tile.sharding[dim]) <
+Value ShardBuilder::fillPadding(const Shard &shard, int64_t dim, Value filler) {
+  int64_t size = shard.whole.getDimSize(dim);
+  if (size % mesh.countShards(shard.sharding[dim]) == 0)
+    return shard.value;
+  Expr x(*this, shard.value);
+  return select(getPositions(x.type(), dim, shard.sharding[dim]) <
                     static_cast<double>(size),
                 x, Expr(*this, filler).broadcast(x.shape()));
 }
@@ -84,32 +73,24 @@ static Sharding getExtraAxes(const Sharding &coarse, const Sharding &fine) {
   return extra;
 }
 
-/// Pads the dimensions that are about to be cut further, so that they divide.
-Expr TileBuilder::padForCuts(const Tile &tile, const Sharding &to) {
-  Expr x(*this, tile.value);
-  Shape cuts = mesh.getTiles(getExtraAxes(tile.sharding, to));
+/// Pads the dimensions that `to` shards further, so that they divide evenly.
+Expr ShardBuilder::padToDivide(const Shard &shard, const Sharding &to) {
+  Expr x(*this, shard.value);
+  Shape counts = mesh.getShardCounts(getExtraAxes(shard.sharding, to));
   for (int64_t dim : llvm::seq(x.rank()))
     x = padAlong(x, dim, 0,
-                 (cuts[dim] - x.shape()[dim] % cuts[dim]) % cuts[dim]);
+                 (counts[dim] - x.shape()[dim] % counts[dim]) % counts[dim]);
   return x;
 }
 
-/// Drops the padding of the dimensions that have become whole.
-Expr TileBuilder::dropExcess(Expr x, const Tile &tile, const Sharding &to) {
-  RankedTensorType type = mesh.getTileType(tile.whole, to);
-  for (int64_t dim : llvm::seq(x.rank()))
-    x = x.slice(dim, 0, type.getDimSize(dim));
-  return x;
-}
-
-Value TileBuilder::move(const Tile &tile, const Route::Move &move,
-                        const Twine &reason) {
-  Sharding gained = getExtraAxes(tile.sharding, move.to);
-  Sharding lost = getExtraAxes(move.to, tile.sharding);
-  if (move.kind == Route::Move::Permute) {
+Value ShardBuilder::emitStep(const Shard &shard, const ReshardPlan::Step &step,
+                             const Twine &reason) {
+  Sharding gained = getExtraAxes(shard.sharding, step.to);
+  Sharding lost = getExtraAxes(step.to, shard.sharding);
+  if (step.kind == ReshardPlan::Step::Permute) {
     // The axes that only the old sharding uses stand in for those that only the
     // new one does, so that no device is the source of two.
-    Axes from = getUsedAxes(tile.sharding), to = getUsedAxes(move.to);
+    Axes from = getUsedAxes(shard.sharding), to = getUsedAxes(step.to);
     Axes sources = from, destinations = to;
     for (Axis axis : to)
       if (!llvm::is_contained(from, axis))
@@ -122,80 +103,83 @@ Value TileBuilder::move(const Tile &tile, const Route::Move &move,
     Shape senders = exchange.devices;
     for (auto [sender, receiver] : llvm::zip_equal(senders, receivers))
       exchange.devices[receiver] = sender;
-    return createCollective(*this, CollectiveKind::Permute, tile.value,
+    return createCollective(*this, CollectiveKind::Permute, shard.value,
                             exchange);
   }
 
-  Expr x = padForCuts(tile, move.to);
-  if (move.kind == Route::Move::Slice) {
-    RankedTensorType type = mesh.getTileType(tile.whole, move.to);
-    for (int64_t dim : llvm::seq(x.rank())) {
-      int64_t size = type.getDimSize(dim);
-      if (!gained[dim].empty())
+  Expr x = padToDivide(shard, step.to);
+  RankedTensorType type = mesh.getShardType(shard.whole, step.to);
+  if (step.kind == ReshardPlan::Step::Slice) {
+    for (auto [dim, axes, size] : llvm::enumerate(gained, type.getShape()))
+      if (!axes.empty())
         x = sliceAlong(x, dim,
-                       lookUp(gained[dim], getPositionType(x.shape()[dim]),
-                              [&](int64_t i) { return i * size; }),
+                       getOffset(axes, size, getPositionType(x.shape()[dim])),
                        size);
-    }
     return x;
   }
   Exchange groups = mesh.getGroups(getUsedAxes(lost), reason);
   Value stack =
-      move.kind == Route::Move::Gather
+      step.kind == ReshardPlan::Step::AllGather
           ? createCollective(*this, CollectiveKind::AllGather, x, groups)
           : createCollective(*this, CollectiveKind::AllToAll,
-                             stackTiles(*this, x, mesh.getTiles(gained)),
+                             stackTiles(*this, x, mesh.getShardCounts(gained)),
                              groups);
-  return dropExcess({*this, unstackTiles(*this, stack, mesh.getTiles(lost))},
-                    tile, move.to);
+  x = {*this, unstackTiles(*this, stack, mesh.getShardCounts(lost))};
+  // Drop the padding of the dimensions that are now whole.
+  for (int64_t dim : llvm::seq(x.rank()))
+    x = x.slice(dim, 0, type.getDimSize(dim));
+  return x;
 }
 
-Tile TileBuilder::reshard(Tile tile, const Sharding &to, const Twine &reason) {
-  if (tile.whole.getNumElements() == 0 && tile.sharding != to)
-    return {Expr::full(*this, mesh.getTileType(tile.whole, to), 0), tile.whole,
-            to};
-  for (const Route::Move &next :
-       Route::find(mesh, tile.whole, tile.sharding, to).moves) {
-    tile.value = move(tile, next, reason);
-    tile.sharding = next.to;
+Shard ShardBuilder::reshard(Shard shard, const Sharding &to,
+                            const Twine &reason) {
+  if (shard.whole.getNumElements() == 0 && shard.sharding != to)
+    return {Expr::full(*this, mesh.getShardType(shard.whole, to), 0),
+            shard.whole, to};
+  for (const ReshardPlan::Step &next :
+       ReshardPlan::find(mesh, shard.whole, shard.sharding, to).steps) {
+    shard.value = emitStep(shard, next, reason);
+    shard.sharding = next.to;
   }
-  return tile;
+  return shard;
 }
 
-Value TileBuilder::permute(Value tile, TilingAttr from, TilingAttr to,
-                           const Twine &reason) {
+Value ShardBuilder::permute(Value shard, TilingAttr from, TilingAttr to,
+                            const Twine &reason) {
   if (from.getTileOf() == to.getTileOf())
-    return tile;
+    return shard;
   DenseMap<int64_t, Shape> holders;
   for (int64_t device : llvm::reverse(llvm::seq(mesh.getDeviceCount())))
     holders[from.getTileOf()[device]].push_back(device);
   Exchange exchange{{}, mesh.getDeviceCount(), reason.str()};
   for (int64_t wanted : to.getTileOf())
     exchange.devices.push_back(holders[wanted].pop_back_val());
-  return createCollective(*this, CollectiveKind::Permute, tile, exchange);
+  return createCollective(*this, CollectiveKind::Permute, shard, exchange);
 }
 
-Tile TileBuilder::reduce(Tile partial, Axes axes, Reduction reduction,
-                         const Sharding &wanted, const Twine &reason) {
+Shard ShardBuilder::reduce(Shard partial, Axes axes, Reduction reduction,
+                           const Sharding &wanted, const Twine &reason) {
   Sharding to = partial.sharding;
-  for (auto [cuts, all, size] :
+  for (auto [current, target, size] :
        llvm::zip_equal(to, wanted, partial.whole.getShape())) {
-    if (!isPrefix(cuts, all))
+    if (!isPrefix(current, target))
       continue;
-    Axes more = cuts;
-    while (more.size() < all.size() &&
-           llvm::is_contained(axes, all[more.size()]))
-      more.push_back(all[more.size()]);
-    if (nests(mesh, size, cuts, more) && nests(mesh, size, more, all))
-      cuts = more;
+    Axes extended = current;
+    while (extended.size() < target.size() &&
+           llvm::is_contained(axes, target[extended.size()]))
+      extended.push_back(target[extended.size()]);
+    if (nests(mesh, size, current, extended) &&
+        nests(mesh, size, extended, target))
+      current = extended;
   }
   if (to != partial.sharding) {
     Sharding gained = getExtraAxes(partial.sharding, to);
     Axes scattered = getUsedAxes(gained);
-    partial.value = createCollective(
-        *this, CollectiveKind::ReduceScatter,
-        stackTiles(*this, padForCuts(partial, to), mesh.getTiles(gained)),
-        mesh.getGroups(scattered, reason), reduction);
+    partial.value =
+        createCollective(*this, CollectiveKind::ReduceScatter,
+                         stackTiles(*this, padToDivide(partial, to),
+                                    mesh.getShardCounts(gained)),
+                         mesh.getGroups(scattered, reason), reduction);
     partial.sharding = to;
     llvm::erase_if(
         axes, [&](Axis axis) { return llvm::is_contained(scattered, axis); });
@@ -209,12 +193,12 @@ Tile TileBuilder::reduce(Tile partial, Axes axes, Reduction reduction,
 }
 
 //===----------------------------------------------------------------------===//
-// Halos
+// Halo exchange
 //===----------------------------------------------------------------------===//
 
-/// Tile `i` takes `length` elements from `starts[i]` on, which may overhang.
-Expr TileBuilder::takeWindows(Expr x, int64_t dim, ArrayRef<Axis> axes,
-                              ArrayRef<int64_t> starts, int64_t length) {
+/// Shard `i` takes `length` elements from `starts[i]` on, padded if need be.
+Expr ShardBuilder::takeWindows(Expr x, int64_t dim, ArrayRef<Axis> axes,
+                               ArrayRef<int64_t> starts, int64_t length) {
   auto [least, most] = std::ranges::minmax(starts);
   int64_t size = x.shape()[dim];
   int64_t low = std::max<int64_t>(-least, 0);
@@ -228,26 +212,26 @@ Expr TileBuilder::takeWindows(Expr x, int64_t dim, ArrayRef<Axis> axes,
                     length);
 }
 
-Value TileBuilder::exchangeHalo(const Tile &tile, const Reach &reach,
-                                const Halo &halo, Value filler,
-                                const Twine &reason) {
-  int64_t dim = reach.dim, gaps = reach.dilation - 1;
-  ArrayRef<Axis> axes = tile.sharding[dim];
-  int64_t count = mesh.countTiles(axes);
-  Expr x = padAlong({*this, tile.value}, dim, 0, gaps, gaps, filler);
+Value ShardBuilder::exchangeHalo(const Shard &shard, const Stencil &stencil,
+                                 const Halo &halo, Value filler,
+                                 const Twine &reason) {
+  int64_t dim = stencil.dim, gaps = stencil.dilation - 1;
+  ArrayRef<Axis> axes = shard.sharding[dim];
+  int64_t count = mesh.countShards(axes);
+  Expr x = padAlong({*this, shard.value}, dim, 0, gaps, gaps, filler);
   Shape shape(x.shape());
   shape[dim] = halo.length;
   Value result;
   if (filler && halo.overhangs)
     result = Expr(*this, filler).broadcast(shape);
 
-  // Puts each piece of a round in place. Tile `i` sent from `offsets[i]` on.
+  // Merges a round's pieces into `result`. Shard `i` sent from `offsets[i]` on.
   auto place = [&](const Halo::Round &round, Expr received,
                    ArrayRef<int64_t> offsets) {
     Shape starts, begins(count), ends(count);
     for (auto [from, to, begin, end] : round) {
       int64_t start = halo.getStart(to);
-      int64_t shift = start - from * halo.tileSize - offsets[from];
+      int64_t shift = start - from * halo.shardSize - offsets[from];
       starts.resize(count, shift);
       starts[to] = shift;
       begins[to] = begin - start;
@@ -275,7 +259,8 @@ Value TileBuilder::exchangeHalo(const Tile &tile, const Reach &reach,
     Shape offsets;
     Exchange exchange{Shape(members.size(), -1), count, reason.str()};
     for (auto [from, to, begin, end] : round) {
-      int64_t offset = std::min(begin % halo.tileSize, halo.tileSize - length);
+      int64_t offset =
+          std::min(begin % halo.shardSize, halo.shardSize - length);
       offsets.resize(count, offset);
       offsets[from] = offset;
       for (size_t first = 0; first < members.size(); first += count)

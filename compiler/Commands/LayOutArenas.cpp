@@ -1,13 +1,15 @@
-//===- Arena.cpp - Where each temporary lies ------------------------------===//
-// Temporaries that are never live together may share bytes. Lifetimes cover all
-// the time in which another device may touch a buffer, so this needs no waits.
+//===- LayOutArenas.cpp - Assign each temporary its offset ----------------===//
+// Buffer assignment, greedy by size: temporaries whose live ranges do not
+// overlap may share bytes. Live ranges cover all the time in which another
+// device may touch a buffer, so sharing needs no waits.
 //
 // A Vulkan device limits the size of a buffer, and so may have to hold an arena
 // in several. For such a target the arena is a row of blocks that no temporary
 // crosses, none of them larger than the call's largest tensor. Any device that
 // can hold each tensor can then hold each block, whatever its limit is.
+// Expects: waits and waves. Ensures: offsets, and the size of each arena.
 
-#include "compiler/Commands/Lifetimes.h"
+#include "compiler/Commands/Liveness.h"
 #include "compiler/Commands/Passes.h"
 #include "runtime/schema/FileFormat.h"
 
@@ -20,7 +22,7 @@ struct Temporary {
   BufferId buffer;
   uint64_t sizeBytes;
   const Intervals *live;
-  /// Whether it must lie within one block.
+  /// Whether the temporary must lie within one block.
   bool staysInBlock;
 };
 
@@ -32,8 +34,7 @@ class Blocks {
 public:
   explicit Blocks(uint64_t maxBytes) : maxBytes(maxBytes) {}
 
-  /// The lowest offset, from `offset` on, at which `sizeBytes` lie in one
-  /// block.
+  /// The lowest offset from `offset` on where `sizeBytes` fit in one block.
   uint64_t findRoom(uint64_t offset, uint64_t sizeBytes) const {
     auto next = llvm::upper_bound(starts, offset);
     for (; next != starts.end(); offset = *next++)
@@ -59,8 +60,8 @@ private:
   uint64_t end = 0;
 };
 
-/// The bytes taken at each time. A segment tree over time, whose nodes merge
-/// neighbouring ranges of bytes, keeps a query from visiting each buffer.
+/// Which bytes are occupied at each time. A segment tree over time, whose nodes
+/// merge adjacent ranges of bytes, keeps a query from visiting each buffer.
 class Occupancy {
 public:
   explicit Occupancy(uint64_t endTime)
@@ -87,7 +88,7 @@ private:
     Intervals sometimes;
   };
 
-  /// Visits the nodes that `time` meets, down to those that it covers.
+  /// Visits the nodes that `time` overlaps, down to those that it covers.
   void visit(Interval time, size_t index, Interval span,
              function_ref<void(Node &, bool covered)> visitor) {
     if (!time.intersects(span))
@@ -104,10 +105,10 @@ private:
   std::vector<Node> nodes;
 };
 
-/// The lowest offset with `sizeBytes` that are not taken, and that lie in one
-/// of `blocks` if those are given.
-uint64_t findGap(std::vector<Interval> &taken, uint64_t sizeBytes,
-                 const Blocks *blocks) {
+/// First fit: the lowest offset with `sizeBytes` free bytes, which lie within
+/// one of `blocks` if that is not null.
+uint64_t findFirstFit(std::vector<Interval> &taken, uint64_t sizeBytes,
+                      const Blocks *blocks) {
   llvm::sort(taken);
   auto findRoom = [&](uint64_t offset) {
     return blocks ? blocks->findRoom(offset, sizeBytes) : offset;
@@ -121,20 +122,20 @@ uint64_t findGap(std::vector<Interval> &taken, uint64_t sizeBytes,
   return offset;
 }
 
-uint64_t findMostLiveBytes(ArrayRef<Temporary> temporaries) {
+uint64_t getPeakLiveBytes(ArrayRef<Temporary> temporaries) {
   std::map<uint64_t, uint64_t> changes;
   for (const Temporary &temporary : temporaries)
     for (Interval time : *temporary.live) {
       changes[time.start()] += temporary.sizeBytes;
       changes[time.end()] -= temporary.sizeBytes;
     }
-  uint64_t bytes = 0, most = 0;
+  uint64_t bytes = 0, peak = 0;
   for (auto [time, change] : changes)
-    most = std::max(most, bytes += change);
-  return most;
+    peak = std::max(peak, bytes += change);
+  return peak;
 }
 
-/// Places the largest first, each as low as it can go. Returns the bytes used.
+/// Places the largest temporary first. Returns the size of the arena.
 uint64_t layOut(Plan &plan, std::vector<Temporary> &temporaries,
                 uint64_t endTime, Blocks blocks) {
   llvm::sort(temporaries, [](const Temporary &a, const Temporary &b) {
@@ -146,8 +147,8 @@ uint64_t layOut(Plan &plan, std::vector<Temporary> &temporaries,
     std::vector<Interval> taken;
     for (Interval time : *temporary.live)
       occupancy.collect(time, taken);
-    uint64_t offset = findGap(taken, temporary.sizeBytes,
-                              temporary.staysInBlock ? &blocks : nullptr);
+    uint64_t offset = findFirstFit(taken, temporary.sizeBytes,
+                                   temporary.staysInBlock ? &blocks : nullptr);
     if (temporary.staysInBlock)
       blocks.take({offset, offset + temporary.sizeBytes});
     for (Interval time : *temporary.live)
@@ -161,16 +162,15 @@ uint64_t layOut(Plan &plan, std::vector<Temporary> &temporaries,
 } // namespace
 
 void layOutArenas(Plan &plan) {
-  Lifetimes lifetimes = findLifetimes(plan, Horizon::Call);
+  Liveness liveness = computeLiveness(plan, Scope::Call);
   std::vector<bool> staysInBlock(plan.buffers.size());
   std::vector<uint64_t> blockBytes(plan.arenas.size(), kMinBlockBytes);
   auto noteTensors = [&](const Command &command) {
-    for (const Slice &slice :
-         llvm::concat<const Slice>(command.reads, command.writes)) {
+    for (const Slice &slice : command.getSlices()) {
       const Buffer &buffer = plan.buffers[slice.buffer];
       // A global's size is the first target's, which may have padded it.
       int64_t size =
-          buffer.home == Home::Global ? slice.sizeBytes : buffer.sizeBytes;
+          buffer.space == Space::Global ? slice.sizeBytes : buffer.sizeBytes;
       staysInBlock[slice.buffer] = true;
       blockBytes[buffer.device] = std::max(
           blockBytes[buffer.device], llvm::alignTo(size, schema::kAlignment));
@@ -183,16 +183,17 @@ void layOutArenas(Plan &plan) {
   std::map<int64_t, std::vector<Temporary>> temporariesOn;
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
     const Buffer &buffer = plan.buffers[id];
-    if (buffer.home == Home::Arena && !lifetimes.live[id].empty())
+    if (buffer.space == Space::Arena && !liveness.live[id].empty())
       temporariesOn[buffer.device].push_back(
           {id, llvm::alignTo(buffer.sizeBytes, schema::kAlignment),
-           &lifetimes.live[id], staysInBlock[id]});
+           &liveness.live[id], staysInBlock[id]});
   }
-  uint64_t endTime = 2 * lifetimes.commandAt.size();
+  plan.isLaidOut = true;
+  uint64_t endTime = 2 * liveness.commandAt.size();
   for (auto &[device, temporaries] : temporariesOn)
     plan.arenas[device] = {
         layOut(plan, temporaries, endTime, Blocks(blockBytes[device])),
-        findMostLiveBytes(temporaries)};
+        getPeakLiveBytes(temporaries)};
 }
 
 } // namespace weir::commands

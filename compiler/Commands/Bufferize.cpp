@@ -1,12 +1,13 @@
-//===- Lower.cpp - From values to buffers and copies ----------------------===//
-// The first plan is wasteful but plainly right. An update in place works on a
-// copy of its operand; loops, branches and outputs have buffers of their own,
-// which are filled by copies. Coalescing then removes most of these.
-// Expects: partitions. Ensures: no input or global is written.
+//===- Bufferize.cpp - From values to buffers and copies ------------------===//
+// The first plan is wasteful but obviously correct. Every value gets its own
+// buffer, and an update in place works on a copy of its operand. Loops,
+// branches and outputs have buffers too, which are filled by copies.
+// Expects: partitions, and ids if there are several targets.
+// Ensures: no input is written, and a global only by its own plan.
 
+#include "compiler/Analysis/Values.h"
 #include "compiler/Commands/Passes.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
-#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -16,94 +17,77 @@
 namespace weir::commands {
 namespace {
 
+/// The index of each global in its module, by its name.
+using GlobalIndices = DenseMap<StringAttr, unsigned>;
+
 /// The value that owns some bytes, and where they start in it.
 struct Root {
   Value value;
   int64_t offset = 0;
 };
 
-/// The value whose bytes `value` merely names, if there is one.
-Value getAliased(Value value) {
-  if (auto argument = dyn_cast<BlockArgument>(value)) {
-    Operation *owner = argument.getOwner()->getParentOp();
-    return isa<func::FuncOp>(owner) ? Value()
-                                    : owner->getResult(argument.getArgNumber());
-  }
-  auto result = cast<OpResult>(value);
-  Operation *op = result.getOwner();
-  if (isa<fusion::ViewOp, stream::BarrierOp>(op))
-    return op->getOperand(0);
-  if (auto partition = dyn_cast<stream::PartitionOp>(op))
-    return partition.getBody().front().back().getOperand(
-        result.getResultNumber());
-  return {};
-}
-
+/// Looks through the views, barriers, partitions and loops that alias a value.
 Root getRoot(Value value) {
-  Root root{value};
-  while (Value aliased = getAliased(root.value)) {
-    if (auto view = root.value.getDefiningOp<fusion::ViewOp>())
-      root.offset += static_cast<int64_t>(view.getOffset());
-    root.value = aliased;
+  for (int64_t offset = 0;;) {
+    if (auto view = value.getDefiningOp<fusion::ViewOp>()) {
+      offset += static_cast<int64_t>(view.getOffset());
+      value = view.getSource();
+    } else if (auto barrier = value.getDefiningOp<stream::BarrierOp>()) {
+      value = barrier.getSource();
+    } else if (auto partition = value.getDefiningOp<stream::PartitionOp>()) {
+      value = partition.getBody().front().back().getOperand(
+          cast<OpResult>(value).getResultNumber());
+    } else {
+      return {getLoopResult(value), offset};
+    }
   }
-  return root;
 }
 
-/// What targets leave as it is, in the same order for each of their copies.
-struct Skeleton {
-  explicit Skeleton(func::FuncOp function) : values(function.getArguments()) {
-    function.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      if (isa<fusion::DispatchOp, stream::CombinerOp>(op))
-        return WalkResult::skip();
-      if (auto partition = dyn_cast<stream::PartitionOp>(op))
-        partitions.push_back(partition);
-      bool leavesDevice = isa<stream::TransferOp, spmd::CollectiveOp>(op);
-      if (leavesDevice)
-        values.push_back(op->getOperand(0));
-      if (leavesDevice || op->getNumRegions() > 0)
-        llvm::append_range(values, op->getResults());
-      return WalkResult::advance();
-    });
-  }
-
-  SmallVector<Value> values;
-  SmallVector<stream::PartitionOp> partitions;
-};
+/// The values of a shared op that cross the edge of a partition or a device.
+SmallVector<Value> getSharedValues(Operation *op) {
+  if (auto function = dyn_cast<func::FuncOp>(op))
+    return SmallVector<Value>(function.getArguments());
+  if (isa<stream::TransferOp, spmd::CollectiveOp>(op))
+    return {op->getOperand(0), op->getResult(0)};
+  return op->getResults();
+}
 
 Command makeCopy(Slice source, Slice destination, Location location) {
   return {nullptr, location, {source}, {destination}};
 }
 
-/// Where a transfer goes in its partition. Those that can go first or last do,
-/// so that they do not cut the dispatches into several command lists.
-enum class Place : uint8_t { First, AsWritten, Last };
+/// Where a transfer goes in its partition. It goes first or last if it can, so
+/// that it does not cut the dispatches into several command lists.
+enum class Position : uint8_t { First, AsWritten, Last };
 
-Place getPlace(stream::TransferOp transfer) {
+Position getPosition(stream::TransferOp transfer) {
   Operation *partition = transfer->getParentOp();
   Operation *producer = getRoot(transfer.getSource()).value.getDefiningOp();
   if (!producer || producer->getParentOp() != partition)
-    return Place::First;
-  bool onlyLeaves =
+    return Position::First;
+  bool isOnlyYielded =
       llvm::all_of(transfer->getUsers(), llvm::IsaPred<fusion::YieldOp>);
-  return onlyLeaves ? Place::Last : Place::AsWritten;
+  return isOnlyYielded ? Position::Last : Position::AsWritten;
 }
 
-class Lowering {
+class Bufferizer {
 public:
-  Lowering(Operation *op, const GlobalIndices &globals) : globals(globals) {
-    plan.name = SymbolTable::getSymbolName(op);
-    auto module = op->getParentOfType<ModuleOp>();
+  Bufferizer(ArrayRef<ModuleOp> programs, const GlobalIndices &globals,
+             const Counterparts &counterparts)
+      : globals(globals), counterparts(counterparts) {
+    plan.targetCount = programs.size();
+    for (auto [target, program] : llvm::enumerate(programs))
+      if (program->hasAttr(kLimitsBuffersAttr))
+        plan.limitedTarget = target;
     plan.arenas.resize(
-        module->getAttrOfType<IntegerAttr>(kDeviceCountAttr).getInt());
+        programs[0]->getAttrOfType<IntegerAttr>(kDeviceCountAttr).getInt());
     startBlock();
   }
 
-  Plan lowerFunction(ArrayRef<func::FuncOp> versions) && {
-    func::FuncOp function = versions.front();
-    plan.targetCount = versions.size();
+  Plan lowerFunction(func::FuncOp function) && {
     for (BlockArgument argument : function.getArguments())
       addInput(argument);
-    shareBuffers(versions);
+    shareBuffers(function);
     lowerOps(function.front());
     lowerReturn(function);
     return std::move(plan);
@@ -116,7 +100,9 @@ public:
     for (auto dispatch : global.getBody().getOps<fusion::DispatchOp>())
       lowerDispatch(dispatch, commands);
     Slice value = getSlice(global.getValue());
-    commands.push_back(makeCopy(value, addOutput(value), global.getLoc()));
+    Slice output =
+        addOutput(value, Space::Global, globals.at(global.getSymNameAttr()));
+    commands.push_back(makeCopy(value, output, global.getLoc()));
     addPartition(getDevice(global)).steps = {Step{false, {commands}}};
     return std::move(plan);
   }
@@ -138,14 +124,14 @@ private:
   /// Inputs come first, so that each one's id is its index.
   void addInput(Value value) {
     Buffer &buffer = plan.buffers[getSlice(value).buffer];
-    buffer.home = Home::Input;
+    buffer.space = Space::Input;
     buffer.index = plan.buffers.size() - 1;
   }
 
-  Slice addOutput(Slice like) {
+  Slice addOutput(Slice like, Space space, unsigned index) {
     Slice slice = addTemporary(like);
-    plan.buffers.back().home = Home::Output;
-    plan.buffers.back().index = plan.outputs.size();
+    plan.buffers.back().space = space;
+    plan.buffers.back().index = index;
     plan.outputs.push_back({slice.buffer});
     return slice;
   }
@@ -157,7 +143,7 @@ private:
       Buffer buffer{getDevice(root.value),
                     fusion::getSizeBytes(root.value.getType())};
       if (auto load = root.value.getDefiningOp<fusion::LoadOp>()) {
-        buffer.home = Home::Global;
+        buffer.space = Space::Global;
         buffer.index = globals.at(load.getGlobalAttr().getAttr());
       }
       entry->second = addBuffer(buffer);
@@ -170,24 +156,23 @@ private:
                                [&](Value value) { return getSlice(value); });
   }
 
-  /// Gives all that crosses the edge of a partition or of a device one buffer
-  /// for all targets, so that devices of different kinds agree on its place.
-  void shareBuffers(ArrayRef<func::FuncOp> versions) {
-    for (func::FuncOp version : versions) {
-      const Skeleton &skeleton = skeletons.emplace_back(version);
-      for (auto [first, value] :
-           llvm::zip_equal(skeletons.front().values, skeleton.values)) {
-        BufferId buffer = getSlice(first).buffer;
-        bufferOf[getRoot(value).value] = buffer;
-      }
+  /// Gives each shared value one buffer for all targets, so that devices of
+  /// different kinds agree on where it is.
+  void shareBuffers(func::FuncOp function) {
+    for (Operation *op : getSharedOps(function)) {
+      SmallVector<Slice> slices = getSlices(getSharedValues(op));
+      for (Operation *other : counterparts.lookup(op))
+        for (auto [slice, value] :
+             llvm::zip_equal(slices, getSharedValues(other)))
+          bufferOf[getRoot(value).value] = slice.buffer;
     }
   }
 
-  /// Notes that it would save a copy if `value` were made in `old`.
-  void wishToReplace(Slice value, BufferId old) {
+  /// Notes that writing `value` into the buffer `old` would save a copy.
+  void hintReuse(Slice value, BufferId old) {
     Buffer &buffer = plan.buffers[value.buffer];
-    if (!buffer.replaces && value.buffer != old)
-      buffer.replaces = old;
+    if (!buffer.reuseHint && value.buffer != old)
+      buffer.reuseHint = old;
   }
 
   // Partitions.
@@ -205,7 +190,7 @@ private:
          llvm::zip(command.writes, dispatch.getTied())) {
       Slice source = getSlice(dispatch.getOperand(operand));
       commands.push_back(makeCopy(source, result, command.location));
-      wishToReplace(result, source.buffer);
+      hintReuse(result, source.buffer);
       command.reads[operand] = result;
       command.reads.push_back(result);
     }
@@ -231,8 +216,8 @@ private:
 
   /// The steps of one target's copy of a partition.
   std::vector<Step> lowerSteps(stream::PartitionOp partition) {
-    std::map<Place, std::vector<Step>> stepsAt;
-    std::vector<Step> &middle = stepsAt[Place::AsWritten];
+    std::map<Position, std::vector<Step>> stepsAt;
+    std::vector<Step> &middle = stepsAt[Position::AsWritten];
     const Step noWork{false, {CommandList()}};
     middle.push_back(noWork);
     fusion::DispatchOp combiner;
@@ -252,28 +237,28 @@ private:
         continue;
       Command copy = makeCopy(getSlice(transfer.getSource()),
                               getSlice(transfer), transfer.getLoc());
-      Place place = getPlace(transfer);
-      stepsAt[place].push_back({true, {CommandList{copy}}});
-      if (place == Place::AsWritten)
+      Position position = getPosition(transfer);
+      stepsAt[position].push_back({true, {CommandList{copy}}});
+      if (position == Position::AsWritten)
         middle.push_back(noWork);
     }
     std::vector<Step> steps;
-    for (auto &[place, placed] : stepsAt)
+    for (auto &[position, placed] : stepsAt)
       llvm::move(placed, std::back_inserter(steps));
     return steps;
   }
 
   void lowerPartition(stream::PartitionOp partition) {
     std::vector<Step> steps = lowerSteps(partition);
-    for (const Skeleton &other : llvm::drop_begin(skeletons))
-      for (auto &&[step, version] : llvm::zip_equal(
-               steps, lowerSteps(other.partitions[partitionsLowered])))
-        step.commands.push_back(std::move(version.commands.front()));
-    ++partitionsLowered;
+    for (Operation *other : counterparts.lookup(partition))
+      for (auto &&[step, otherStep] :
+           llvm::zip_equal(steps, lowerSteps(cast<stream::PartitionOp>(other))))
+        step.commands.push_back(std::move(otherStep.commands.front()));
     addPartition(getDevice(partition)).steps = std::move(steps);
   }
 
-  /// Ends a block with copies that act as if they all ran at once.
+  /// Ends a block with a parallel copy: all sources are read before any
+  /// destination is written.
   void addCopies(ValueRange values, ArrayRef<Slice> destinations,
                  Location location) {
     CommandList copies;
@@ -285,14 +270,15 @@ private:
       copies.push_back(makeCopy(source, destination, location));
       overwritten.insert(destination.buffer);
     }
-    // Only the last copy from a buffer can vanish, and only if it takes all.
-    auto getRank = [&](const Command &copy) {
+    // Coalescing removes only the last copy from a buffer, and only if it
+    // copies the whole buffer. So those copies go last.
+    auto getSortKey = [&](const Command &copy) {
       Slice source = copy.reads[0];
       bool isWhole = source.sizeBytes == plan.buffers[source.buffer].sizeBytes;
       return std::pair(isWhole, copy.writes[0].buffer);
     };
     llvm::sort(copies, [&](const Command &a, const Command &b) {
-      return getRank(a) < getRank(b);
+      return getSortKey(a) < getSortKey(b);
     });
 
     std::map<int64_t, CommandList> commandsOn;
@@ -318,7 +304,7 @@ private:
 
   unsigned getCurrentBlock() const { return plan.blocks.size() - 1; }
 
-  /// Starts a block that `predecessors` each get as their next successor.
+  /// Starts a block, and appends it to the successors of `predecessors`.
   unsigned startBlock(ArrayRef<unsigned> predecessors = {}) {
     PartitionId next = plan.partitions.size();
     plan.blocks.push_back({next, next, loopDepth > 0});
@@ -339,14 +325,14 @@ private:
     }
   }
 
-  /// Lowers a region that leaves its values in the results of its op.
+  /// Lowers a region, and copies what it yields to the results of its op.
   void lowerRegion(Region &region) {
     Operation *owner = region.getParentOp();
     OperandRange values = region.front().back().getOperands();
     SmallVector<Slice> results = getSlices(owner->getResults());
     lowerOps(region.front());
     for (auto [value, result] : llvm::zip_equal(values, results))
-      wishToReplace(getSlice(value), result.buffer);
+      hintReuse(getSlice(value), result.buffer);
     addCopies(values, results, owner->getLoc());
   }
 
@@ -398,43 +384,61 @@ private:
 
   void lowerReturn(func::FuncOp function) {
     Operation &terminator = function.front().back();
-    SmallVector<Slice> values = getSlices(terminator.getOperands());
-    SmallVector<Slice> outputs = llvm::map_to_vector(
-        values, [&](Slice value) { return addOutput(value); });
-    for (BufferId input = 0; input < function.getNumArguments(); ++input) {
-      auto donated =
-          function.getArgAttrOfType<IntegerAttr>(input, kDonatedAttr);
-      if (!donated)
+    SmallVector<Slice> outputs;
+    for (Slice value : getSlices(terminator.getOperands()))
+      outputs.push_back(addOutput(value, Space::Output, outputs.size()));
+    for (BlockArgument input : function.getArguments()) {
+      OpOperand *result = getDonatedResult(input);
+      if (!result ||
+          getDevice(getRoot(result->get()).value) != getDevice(input))
         continue;
-      Slice value = values[donated.getInt()];
-      if (plan.buffers[value.buffer].device != plan.buffers[input].device)
-        continue;
-      plan.outputs[donated.getInt()].donor = input;
-      wishToReplace(value, input);
+      plan.outputs[result->getOperandNumber()].donor = input.getArgNumber();
+      hintReuse(getSlice(result->get()), input.getArgNumber());
     }
     addCopies(terminator.getOperands(), outputs, terminator.getLoc());
   }
 
   Plan plan;
   const GlobalIndices &globals;
+  const Counterparts &counterparts;
   /// The buffer of each root, in every target's copy.
   DenseMap<Value, BufferId> bufferOf;
-  /// Each collective's, for all targets, by the buffer of its result.
+  /// The scratch buffer of each collective, by the buffer of its result.
   DenseMap<BufferId, Slice> scratchOf;
-  std::vector<Skeleton> skeletons;
-  unsigned partitionsLowered = 0;
   unsigned loopDepth = 0;
 };
 
 } // namespace
 
-Plan lowerFunction(ArrayRef<func::FuncOp> versions,
-                   const GlobalIndices &globals) {
-  return Lowering(versions.front(), globals).lowerFunction(versions);
+SmallVector<Operation *> getSources(fusion::GlobalOp global) {
+  SmallVector<Operation *> sources;
+  for (Operation &op : global.getBody().front())
+    if (isa<WeightOp, stablehlo::ConstantOp, spmd::PerDeviceOp>(op) &&
+        !op.use_empty())
+      sources.push_back(&op);
+  return sources;
 }
 
-Plan lowerGlobal(fusion::GlobalOp global, const GlobalIndices &globals) {
-  return Lowering(global, globals).lowerGlobal(global);
+FailureOr<Plans> bufferize(ArrayRef<ModuleOp> programs) {
+  FailureOr<Counterparts> counterparts = matchSharedOps(programs);
+  if (failed(counterparts))
+    return failure();
+  ModuleOp first = programs.front();
+  GlobalIndices globals;
+  for (auto global : first.getOps<fusion::GlobalOp>())
+    globals.try_emplace(global.getSymNameAttr(), globals.size());
+
+  Plans plans;
+  for (auto function : first.getOps<func::FuncOp>())
+    plans[function] =
+        Bufferizer(programs, globals, *counterparts).lowerFunction(function);
+  for (ModuleOp program : programs)
+    for (auto global : program.getOps<fusion::GlobalOp>())
+      if (llvm::any_of(global.getBody().front(),
+                       llvm::IsaPred<fusion::DispatchOp, fusion::LoadOp>))
+        plans[global] =
+            Bufferizer(program, globals, *counterparts).lowerGlobal(global);
+  return plans;
 }
 
 } // namespace weir::commands

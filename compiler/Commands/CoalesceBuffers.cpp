@@ -1,11 +1,12 @@
-//===- Coalesce.cpp - Work in place where that is safe --------------------===//
-// Two buffers become one if they are never live together, except in a command
-// that may have both in the same bytes. This one rule makes updates work in
-// place, lets producers write straight into outputs and carried values, and
-// honours donations. Where it does not hold, a copy stays, or a donation is
-// ignored, which costs less than a copy would.
+//===- CoalesceBuffers.cpp - Work in place where that is safe -------------===//
+// Two buffers become one if their live ranges do not interfere: they overlap at
+// most in a command that may read and write the same bytes. This one rule makes
+// updates work in place, lets producers write straight into outputs and
+// loop-carried values, and honours donations. Where it does not hold, a copy
+// stays, or a donation is ignored, which costs less than a copy would.
+// Expects: waits. Ensures: no copy from a buffer to itself. Waits are stale.
 
-#include "compiler/Commands/Lifetimes.h"
+#include "compiler/Commands/Liveness.h"
 #include "compiler/Commands/Passes.h"
 
 #include <numeric>
@@ -45,12 +46,13 @@ SmallVector<BufferPair> getSharablePairs(const Plan &plan,
 class Coalescer {
 public:
   explicit Coalescer(Plan &plan)
-      : plan(plan), lifetimes(findLifetimes(plan, Horizon::Block)),
+      : plan(plan), liveness(computeLiveness(plan, Scope::Block)),
         leaders(plan.buffers.size()), isWritable(plan.buffers.size()) {
     std::iota(leaders.begin(), leaders.end(), 0);
     for (auto [id, buffer] : llvm::enumerate(plan.buffers))
-      isWritable[id] =
-          buffer.home == Home::Arena || buffer.home == Home::Output;
+      isWritable[id] = buffer.space == Space::Arena;
+    for (const Output &output : plan.outputs)
+      isWritable.set(output.buffer);
   }
 
   /// Each merge may rule out later ones, so the most valuable come first.
@@ -73,7 +75,7 @@ private:
 
   /// Whether two leaders may both be live during `overlap`.
   bool mayShare(BufferId first, BufferId second, Interval overlap) {
-    const Command *command = lifetimes.commandAt[overlap.start() / 2];
+    const Command *command = liveness.commandAt[overlap.start() / 2];
     if (overlap.size() != 1 || overlap.start() % 2 != 0 || !command)
       return false;
     return llvm::any_of(getSharablePairs(plan, *command), [&](BufferPair pair) {
@@ -84,8 +86,8 @@ private:
   }
 
   bool interfere(BufferId first, BufferId second) {
-    const Intervals &left = lifetimes.live[first];
-    const Intervals &right = lifetimes.live[second];
+    const Intervals &left = liveness.live[first];
+    const Intervals &right = liveness.live[second];
     for (auto l = left.begin(), r = right.begin();
          l != left.end() && r != right.end();) {
       uint64_t start = std::max(l->start(), r->start());
@@ -97,9 +99,9 @@ private:
     return false;
   }
 
-  void absorb(BufferId leader, BufferId other) {
+  void merge(BufferId leader, BufferId other) {
     leaders[other] = leader;
-    Intervals &kept = lifetimes.live[leader], &added = lifetimes.live[other];
+    Intervals &kept = liveness.live[leader], &added = liveness.live[other];
     if (kept.size() < added.size())
       std::swap(kept, added);
     for (Interval interval : added)
@@ -109,27 +111,27 @@ private:
   void donate(BufferId input, BufferId output) {
     if (interfere(input, output))
       return;
-    absorb(input, output);
+    merge(input, output);
     isWritable.set(input);
   }
 
   void mergeIfSafe(BufferId first, BufferId second) {
-    if (plan.buffers[first].home == Home::Arena)
+    if (plan.buffers[first].space == Space::Arena)
       std::swap(first, second);
     if (first != second && isWritable[first] &&
-        plan.buffers[second].home == Home::Arena && !interfere(first, second))
-      absorb(first, second);
+        plan.buffers[second].space == Space::Arena && !interfere(first, second))
+      merge(first, second);
   }
 
   void mergeSharable(bool onlyCopies) {
-    for (const Command *command : lifetimes.commandAt)
+    for (const Command *command : liveness.commandAt)
       if (command && (command->isCopy() || !onlyCopies))
         for (auto [read, write] : getSharablePairs(plan, *command))
           mergeIfSafe(findLeader(read), findLeader(write));
   }
 
   void renameBuffers() {
-    auto isNeedless = [](const Command &command) {
+    auto isSelfCopy = [](const Command &command) {
       return command.isCopy() && command.reads[0] == command.writes[0];
     };
     for (Partition &partition : plan.partitions) {
@@ -139,7 +141,7 @@ private:
       });
       for (Step &step : partition.steps)
         for (CommandList &commands : step.commands)
-          llvm::erase_if(commands, isNeedless);
+          llvm::erase_if(commands, isSelfCopy);
     }
     for (BasicBlock &block : plan.blocks)
       if (block.selector)
@@ -149,10 +151,10 @@ private:
   }
 
   Plan &plan;
-  /// A leader's lifetime includes those of all that it absorbed.
-  Lifetimes lifetimes;
-  /// A forest, whose roots are the buffers that remain. An input or an output
-  /// leads the temporaries that were merged with it.
+  /// A leader's live ranges include those of the buffers merged into it.
+  Liveness liveness;
+  /// A union-find forest, whose roots (leaders) are the buffers that remain. An
+  /// input or an output leads the temporaries that were merged with it.
   std::vector<BufferId> leaders;
   /// An input is writable only once an output has taken it over.
   BitVector isWritable;

@@ -1,8 +1,8 @@
-//===- Lifetimes.cpp - When each buffer's bytes are taken -----------------===//
+//===- Liveness.cpp - The live ranges of buffers --------------------------===//
 
-#include "compiler/Commands/Lifetimes.h"
+#include "compiler/Commands/Liveness.h"
 
-#include "compiler/Commands/BlockOrder.h"
+#include "compiler/Commands/Dependencies.h"
 #include "llvm/ADT/SparseBitVector.h"
 
 namespace weir::commands {
@@ -16,23 +16,23 @@ struct Access {
   bool writes;
 };
 
-/// Adds one target's pass through the plan to `lifetimes`.
-class Timeline {
+/// Adds the live ranges of one target's commands to `liveness`.
+class LivenessBuilder {
 public:
-  Timeline(const Plan &plan, unsigned target, Lifetimes &lifetimes)
-      : plan(plan), target(target), lifetimes(lifetimes) {
+  LivenessBuilder(const Plan &plan, unsigned target, Liveness &liveness)
+      : plan(plan), target(target), liveness(liveness) {
     for (const BasicBlock &block : plan.blocks)
       addBlock(block);
   }
 
-  /// Goes backwards, and visits a buffer only where its liveness may change.
-  void addLiveValues() {
+  /// Backward dataflow, which visits a buffer only where its liveness changes.
+  void addLocalRanges() {
     std::vector<BufferSet> liveIn = findLiveIn();
     std::vector<uint64_t> liveUntil(plan.buffers.size());
     BufferSet live;
     auto switchTo = [&](const BufferSet &earlier, uint64_t time) {
       for (BufferId buffer : live - earlier)
-        lifetimes.live[buffer].insert({time, liveUntil[buffer]});
+        liveness.live[buffer].insert({time, liveUntil[buffer]});
       for (BufferId buffer : earlier - live)
         liveUntil[buffer] = time;
       live = earlier;
@@ -43,27 +43,28 @@ public:
         uint64_t &until = liveUntil[access.buffer];
         if (!live.test(access.buffer))
           until = access.time + 1;
-        stepBack(live, access);
+        updateLiveSet(live, access);
         if (access.writes)
-          lifetimes.live[access.buffer].insert(
+          liveness.live[access.buffer].insert(
               {access.time, std::max(until, access.time + 2)});
       }
     }
     switchTo({}, blockTimes.front().start());
   }
 
-  void addRemoteAccesses(Horizon horizon) {
+  void addTransferRanges(Scope scope) {
     for (unsigned index = 0; index < plan.blocks.size(); ++index) {
       const BasicBlock &block = plan.blocks[index];
-      BlockOrder order(plan, block);
+      HappensBefore order(plan, block);
       for (PartitionId id = block.begin; id < block.end; ++id) {
         auto add = [&](BufferId buffer, bool writes) {
           int64_t device = plan.buffers[buffer].device;
-          // A donated input may wait for its readers.
+          // Only temporaries need this: the writer of a donated input waits
+          // instead.
           if (device != plan.partitions[id].device &&
-              plan.buffers[buffer].home == Home::Arena)
-            lifetimes.live[buffer].insert(
-                getWindow(horizon, index, order, id, device, writes));
+              plan.buffers[buffer].space == Space::Arena)
+            liveness.live[buffer].insert(
+                getConcurrentTimes(scope, index, order, id, device, writes));
         };
         for (const Step &step : plan.partitions[id].steps)
           if (step.isTransfer) {
@@ -75,11 +76,11 @@ public:
   }
 
 private:
-  uint64_t getNow() const { return 2 * lifetimes.commandAt.size(); }
+  uint64_t getNow() const { return 2 * liveness.commandAt.size(); }
 
-  /// Lets one wave's time pass, and returns its start.
+  /// Advances time by one wave, and returns the time at which that wave starts.
   uint64_t tick(const Command *command = nullptr) {
-    lifetimes.commandAt.push_back(command);
+    liveness.commandAt.push_back(command);
     return getNow() - 2;
   }
 
@@ -107,7 +108,7 @@ private:
     blockTimes.emplace_back(start, getNow());
   }
 
-  static void stepBack(BufferSet &live, const Access &access) {
+  static void updateLiveSet(BufferSet &live, const Access &access) {
     if (access.writes)
       live.reset(access.buffer);
     else
@@ -127,7 +128,7 @@ private:
       for (unsigned block = plan.blocks.size(); block-- > 0;) {
         BufferSet live = getLiveOut(block, liveIn);
         for (const Access &access : llvm::reverse(accesses[block]))
-          stepBack(live, access);
+          updateLiveSet(live, access);
         changed |= live != liveIn[block];
         liveIn[block] = std::move(live);
       }
@@ -135,15 +136,17 @@ private:
     return liveIn;
   }
 
-  /// The times that `device` may be at while partition `id` touches its memory.
-  Interval getWindow(Horizon horizon, unsigned block, const BlockOrder &order,
-                     PartitionId id, int64_t device, bool writes) const {
+  /// The times at which `device` may be while partition `id` touches its
+  /// memory.
+  Interval getConcurrentTimes(Scope scope, unsigned block,
+                              const HappensBefore &order, PartitionId id,
+                              int64_t device, bool writes) const {
     std::optional<PartitionId> before = order.getLastBefore(id, device);
     std::optional<PartitionId> after = order.getFirstAfter(id, device);
     Interval limits(blockTimes.front().start(), blockTimes.back().end());
-    if (horizon == Horizon::Block) {
+    if (scope == Scope::Block) {
       limits = blockTimes[block];
-      // The copies that end a block are to vanish, or else to wait.
+      // The copies that end a block will be coalesced away, or else will wait.
       ArrayRef<PartitionId> queue = order.getQueue(device);
       if (!after && !queue.empty() && plan.partitions[queue.back()].onlyCopies)
         after = queue.back();
@@ -159,8 +162,8 @@ private:
 
   const Plan &plan;
   unsigned target;
-  Lifetimes &lifetimes;
-  /// For each block, in order; a command reads before it writes.
+  Liveness &liveness;
+  /// The accesses of each block, in order. A command reads before it writes.
   std::vector<std::vector<Access>> accesses;
   std::vector<Interval> blockTimes;
   std::vector<Interval> partitionTimes;
@@ -168,15 +171,15 @@ private:
 
 } // namespace
 
-Lifetimes findLifetimes(const Plan &plan, Horizon horizon) {
-  Lifetimes lifetimes;
-  lifetimes.live.resize(plan.buffers.size());
+Liveness computeLiveness(const Plan &plan, Scope scope) {
+  Liveness liveness;
+  liveness.live.resize(plan.buffers.size());
   for (unsigned target = 0; target < plan.targetCount; ++target) {
-    Timeline timeline(plan, target, lifetimes);
-    timeline.addLiveValues();
-    timeline.addRemoteAccesses(horizon);
+    LivenessBuilder builder(plan, target, liveness);
+    builder.addLocalRanges();
+    builder.addTransferRanges(scope);
   }
-  return lifetimes;
+  return liveness;
 }
 
 } // namespace weir::commands

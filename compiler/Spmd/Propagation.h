@@ -1,4 +1,4 @@
-//===- Propagate.h - From a few shardings to one for every value ----------===//
+//===- Propagation.h - From a few shardings to one for every value --------===//
 
 #pragma once
 
@@ -10,27 +10,29 @@ namespace weir::spmd {
 /// The constraint that is the only use of `value`, if there is one.
 ConstrainOp getOnlyConstraint(Value value);
 
-/// Where each value of a function should lie. For arguments, weights,
-/// constraints and the values of loops and branches, that is binding.
+/// The preferred sharding of each value of a function. For arguments, weights,
+/// constraints and the values of loops and branches, it is binding.
 class Propagation {
 public:
   Propagation(func::FuncOp function, const Mesh &mesh);
 
   Sharding get(Value value) const;
-  /// Whether any tile of `value` is cheap to make from nothing but scalars, as
-  /// a mask is. Such a value has no sharding of its own, and passes none on.
+  /// Whether any shard of `value` is cheap to compute from scalars alone, as a
+  /// mask is. Such a value has no sharding of its own, and propagates none.
   bool isGenerated(Value value) const { return generated.contains(value); }
 
 private:
   struct State {
     Sharding sharding;
+    /// For each dimension, whether propagation may add axes to it.
     SmallVector<bool, 4> isOpen;
   };
+  /// Values whose shardings a rule relates: those of one op, or equal values.
   struct Link {
     Rule rule;
     SmallVector<Value, 3> values;
-    /// Whether it keeps every element, and so should be heard first.
-    bool passesThrough;
+    /// Whether every element passes through. Such links propagate first.
+    bool isPassThrough;
   };
 
   State &getState(Value value);
@@ -39,7 +41,7 @@ private:
   void addOps(Block &block);
   void addControlFlow(Operation *op);
   bool apply(const Link &link);
-  bool widen(Value value, const Sharding &wanted);
+  bool addAxes(Value value, const Sharding &wanted);
 
   const Mesh &mesh;
   DenseMap<Value, State> states;

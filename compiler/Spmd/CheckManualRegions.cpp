@@ -1,10 +1,10 @@
-//===- ManualRegions.cpp - What is written for one device, and what for all
-//===//
-// Outside a manual region a program describes one computation, in which there
-// are no devices to name. A region is what lies between `spmd.enter` and
-// `spmd.leave`, seen from the results.
-// Expects: core ops. Ensures: `kManualAttr`, and no collective outside a
-// region.
+//===- CheckManualRegions.cpp - Keep per-device ops in manual regions -----===//
+// Outside a manual region (`shard_map`) a program describes one computation,
+// with no devices to name. A region is the ops between `spmd.enter` and
+// `spmd.leave`.
+// Expects: core ops. Ensures: no transfer, and no collective or per-device
+// value outside a region. Control flow and constraints in one have
+// `kManualAttr`.
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
@@ -23,24 +23,12 @@ LogicalResult refuse(Operation *op, StringRef name) {
   return error;
 }
 
-class Checker {
-public:
-  /// Users come before what they use, so an op's depth is known in its turn.
-  LogicalResult check(Block &block, int64_t yieldDepth);
+/// How many manual regions each op is in. For an op with users at several
+/// depths, such as a constant, the least.
+using Depths = DenseMap<Operation *, int64_t>;
 
-private:
-  void use(Value value, int64_t depth) {
-    if (Operation *op = value.getDefiningOp()) {
-      int64_t &known = depths.try_emplace(op, depth).first->second;
-      known = std::min(known, depth);
-    }
-  }
-
-  /// How many manual regions each op is in. A constant may serve several.
-  DenseMap<Operation *, int64_t> depths;
-};
-
-LogicalResult Checker::check(Block &block, int64_t yieldDepth) {
+/// Goes backwards, so that an op's users have set its depth when it is reached.
+LogicalResult check(Block &block, int64_t yieldDepth, Depths &depths) {
   depths[&block.back()] = yieldDepth;
   for (Operation &op : llvm::reverse(block)) {
     int64_t depth = depths.lookup(&op);
@@ -63,10 +51,12 @@ LogicalResult Checker::check(Block &block, int64_t yieldDepth) {
     if (depth > 0 && (isControlFlow || isa<ConstrainOp>(op)))
       op.setAttr(kManualAttr, UnitAttr::get(op.getContext()));
     for (Region &region : op.getRegions())
-      if (isControlFlow && failed(check(region.front(), depth)))
+      if (isControlFlow && failed(check(region.front(), depth, depths)))
         return failure();
+    depth += isa<LeaveOp>(op) - isa<EnterOp>(op);
     for (Value operand : op.getOperands())
-      use(operand, depth + isa<LeaveOp>(op) - isa<EnterOp>(op));
+      if (Operation *source = operand.getDefiningOp())
+        depths[source] = std::min(depths.lookup_or(source, depth), depth);
   }
   return success();
 }
@@ -76,8 +66,9 @@ LogicalResult Checker::check(Block &block, int64_t yieldDepth) {
 LogicalResult checkManualRegions(ModuleOp module) {
   if (getMeshSize(module) == 1)
     return success();
+  Depths depths;
   for (auto function : module.getOps<func::FuncOp>())
-    if (failed(Checker().check(function.front(), 0)))
+    if (failed(check(function.front(), 0, depths)))
       return failure();
   return success();
 }

@@ -1,11 +1,13 @@
-//===- Propagate.cpp - From a few shardings to one for every value --------===//
-// Each op offers its tensors the axes that the others have. A sharding only
-// ever gains axes, at the minor end of its open dimensions, so this comes to
-// rest. Where offers conflict, the first one stands, and partitioning reshards.
+//===- Propagation.cpp - From a few shardings to one for every value ------===//
+// Each op gives its tensors the axes that its other tensors have, forward and
+// backward. A sharding only gains axes, at the minor end of its open
+// dimensions, so this reaches a fixed point. In a conflict the first axis
+// stays, and partitioning reshards.
 
-#include "compiler/Spmd/Propagate.h"
+#include "compiler/Spmd/Propagation.h"
 
-#include "compiler/Dialects/Stablehlo/ControlFlow.h"
+#include "compiler/Analysis/OpKinds.h"
+#include "compiler/Analysis/Values.h"
 
 namespace weir::spmd {
 using namespace stablehlo;
@@ -15,31 +17,18 @@ ConstrainOp getOnlyConstraint(Value value) {
                            : nullptr;
 }
 
-/// A loop's result stands for its arguments at the same position.
-static Value getKey(Value value) {
-  auto argument = dyn_cast<BlockArgument>(value);
-  Operation *owner = argument ? argument.getOwner()->getParentOp() : nullptr;
-  return owner && isLoop(owner) ? owner->getResult(argument.getArgNumber())
-                                : value;
-}
-
 Propagation::Propagation(func::FuncOp function, const Mesh &mesh) : mesh(mesh) {
   addOps(function.front());
-  for (BlockArgument argument : function.getArguments()) {
-    auto donated = function.getArgAttrOfType<IntegerAttr>(
-        argument.getArgNumber(), kDonatedAttr);
-    Value result = donated
-                       ? function.front().back().getOperand(donated.getInt())
-                       : nullptr;
-    if (result && shapeOf(result) == shapeOf(argument))
-      tie({argument, result});
-  }
+  for (BlockArgument argument : function.getArguments())
+    if (OpOperand *result = getDonatedResult(argument);
+        result && shapeOf(result->get()) == shapeOf(argument))
+      tie({argument, result->get()});
 
   for (bool onlyPassThrough : {true, false}) {
     auto sweep = [&](auto &&range) {
       bool changed = false;
       for (const Link &link : range)
-        if (link.passesThrough || !onlyPassThrough)
+        if (link.isPassThrough || !onlyPassThrough)
           changed |= apply(link);
       return changed;
     };
@@ -51,13 +40,13 @@ Propagation::Propagation(func::FuncOp function, const Mesh &mesh) : mesh(mesh) {
 }
 
 Sharding Propagation::get(Value value) const {
-  auto found = states.find(getKey(value));
+  auto found = states.find(getLoopResult(value));
   return found == states.end() ? Sharding(rankOf(value))
                                : found->second.sharding;
 }
 
 Propagation::State &Propagation::getState(Value value) {
-  auto [entry, isNew] = states.try_emplace(getKey(value));
+  auto [entry, isNew] = states.try_emplace(getLoopResult(value));
   if (isNew) {
     entry->second.sharding.resize(rankOf(value));
     entry->second.isOpen.assign(rankOf(value),
@@ -76,20 +65,18 @@ void Propagation::seed(Value value, TilingAttr tiling) {
 }
 
 void Propagation::tie(ArrayRef<Value> values) {
-  links.push_back({Rule::alike(values), SmallVector<Value, 3>(values), true});
+  links.push_back(
+      {Rule::elementwise(values, mesh), SmallVector<Value, 3>(values), true});
 }
 
 void Propagation::addControlFlow(Operation *op) {
   for (Region &region : op->getRegions())
     addOps(region.front());
   for (OpResult result : op->getResults()) {
-    unsigned index = result.getResultNumber();
     SmallVector<Value> values = {result};
     if (isLoop(op))
-      values.append({op->getOperand(index), getYield(op)->getOperand(index)});
-    else
-      for (Region &branch : op->getRegions())
-        values.push_back(branch.front().back().getOperand(index));
+      values.push_back(op->getOperand(result.getResultNumber()));
+    values.append(getYieldedValues(result));
     tie(values);
   }
 }
@@ -101,19 +88,18 @@ void Propagation::addOps(Block &block) {
       continue;
     }
     Value result = op.getResult(0);
-    bool isElementwise = op.hasTrait<OpTrait::Elementwise>();
     if (auto constraint = dyn_cast<ConstrainOp>(op)) {
       seed(result, constraint.getTiling());
       Value source = constraint.getSource();
       Operation *owner = source.getDefiningOp();
       if (getOnlyConstraint(source) &&
-          (owner ? isa<WeightOp>(owner) : getKey(source) == source))
+          (owner ? isa<WeightOp>(owner) : getLoopResult(source) == source))
         seed(source, constraint.getTiling());
     }
     auto constant = dyn_cast<ConstantOp>(op);
     if (rankOf(result) > 0 &&
         (constant ? isa<SplatElementsAttr>(constant.getValue())
-                  : isElementwise || isa<IotaOp, BroadcastInDimOp>(op)) &&
+                  : isElementwise(&op) || isa<IotaOp, BroadcastInDimOp>(op)) &&
         llvm::all_of(op.getOperands(), [&](Value operand) {
           return rankOf(operand) == 0 || isGenerated(operand);
         })) {
@@ -122,7 +108,7 @@ void Propagation::addOps(Block &block) {
     }
     Link link{
         Rule::of(&op, mesh), op.getOperands(),
-        isElementwise ||
+        isElementwise(&op) ||
             isa<ConstrainOp, ReshapeOp, TransposeOp, EnterOp, LeaveOp>(op)};
     llvm::append_range(link.values, op.getResults());
     if (!link.rule.factors.empty())
@@ -130,35 +116,31 @@ void Propagation::addOps(Block &block) {
   }
 }
 
-/// How much it would cost to move `value`.
-static int64_t getWeight(Value value) {
-  while (auto broadcast = value.getDefiningOp<BroadcastInDimOp>())
-    value = broadcast.getOperand();
-  return typeOf(value).getNumElements();
-}
-
 bool Propagation::apply(const Link &link) {
   auto order = llvm::to_vector(llvm::seq<unsigned>(link.values.size()));
-  llvm::sort(order, [&](unsigned a, unsigned b) {
-    return std::pair(getWeight(link.values[b]), a) <
-           std::pair(getWeight(link.values[a]), b);
-  });
-  // An axis does more good in a result than in a dimension that is summed.
-  Assignment assignment = link.rule.start();
+  // The largest tensor costs most to reshard, so its axes go first.
+  auto getRank = [&](unsigned tensor) {
+    Value source = lookThrough<BroadcastInDimOp>(link.values[tensor]);
+    return std::pair(-countElements(source), tensor);
+  };
+  llvm::sort(order,
+             [&](unsigned a, unsigned b) { return getRank(a) < getRank(b); });
+  // An axis on a reduced factor costs an all-reduce, so those factors go last.
+  Assignment assignment = link.rule.getInitialAssignment();
   for (bool reduced : {false, true})
     for (unsigned tensor : order)
       link.rule.extend(assignment, tensor,
-                       getState(link.values[tensor]).sharding, mesh,
+                       getState(link.values[tensor]).sharding,
                        [&](unsigned factor) {
                          return link.rule.factors[factor].isReduced == reduced;
                        });
   bool changed = false;
   for (auto [tensor, value] : llvm::enumerate(link.values))
-    changed |= widen(value, link.rule.project(assignment, tensor));
+    changed |= addAxes(value, link.rule.project(assignment, tensor));
   return changed;
 }
 
-bool Propagation::widen(Value value, const Sharding &wanted) {
+bool Propagation::addAxes(Value value, const Sharding &wanted) {
   State &state = getState(value);
   bool changed = false;
   for (auto [axes, more, isOpen, size] :
@@ -167,7 +149,7 @@ bool Propagation::widen(Value value, const Sharding &wanted) {
       continue;
     for (Axis axis : llvm::drop_begin(more, axes.size())) {
       if (llvm::is_contained(getUsedAxes(state.sharding), axis) ||
-          mesh.countTiles(axes) * mesh.countTiles(axis) > size)
+          mesh.countShards(axes) * mesh.countShards(axis) > size)
         break;
       axes.push_back(axis);
       changed = true;

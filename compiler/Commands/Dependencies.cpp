@@ -1,10 +1,30 @@
-//===- BlockOrder.cpp - What waits guarantee in one pass through a block --===//
+//===- Dependencies.cpp - The order among commands, and among partitions --===//
 
-#include "compiler/Commands/BlockOrder.h"
+#include "compiler/Commands/Dependencies.h"
 
 namespace weir::commands {
 
-BlockOrder::BlockOrder(const Plan &plan, const BasicBlock &block)
+std::vector<SmallVector<unsigned, 4>>
+findDependencies(const CommandList &commands) {
+  DenseMap<BufferId, unsigned> lastWriter;
+  DenseMap<BufferId, SmallVector<unsigned, 2>> readersSince;
+  std::vector<SmallVector<unsigned, 4>> dependencies(commands.size());
+  for (auto [position, command, deps] :
+       llvm::enumerate(commands, dependencies)) {
+    for (const Slice &slice : command.getSlices())
+      if (lastWriter.contains(slice.buffer))
+        deps.push_back(lastWriter[slice.buffer]);
+    for (const Slice &slice : command.writes) {
+      deps.append(std::exchange(readersSince[slice.buffer], {}));
+      lastWriter[slice.buffer] = position;
+    }
+    for (const Slice &slice : command.reads)
+      readersSince[slice.buffer].push_back(position);
+  }
+  return dependencies;
+}
+
+HappensBefore::HappensBefore(const Plan &plan, const BasicBlock &block)
     : plan(plan), begin(block.begin), queues(plan.arenas.size()),
       clocks(block.end - block.begin) {
   for (PartitionId id = block.begin; id < block.end; ++id) {
@@ -28,21 +48,12 @@ BlockOrder::BlockOrder(const Plan &plan, const BasicBlock &block)
   }
 }
 
-std::optional<PartitionId> BlockOrder::getLastBefore(PartitionId id,
-                                                     int64_t device) const {
-  return clocks[id - begin][device];
-}
-
-std::optional<PartitionId> BlockOrder::getFirstAfter(PartitionId id,
-                                                     int64_t device) const {
+std::optional<PartitionId> HappensBefore::getFirstAfter(PartitionId id,
+                                                        int64_t device) const {
   ArrayRef<PartitionId> queue = queues[device];
   const PartitionId *first = llvm::partition_point(
       queue, [&](PartitionId other) { return !precedes(id, other); });
   return first == queue.end() ? std::nullopt : std::optional(*first);
-}
-
-bool BlockOrder::precedes(PartitionId earlier, PartitionId later) const {
-  return getLastBefore(later, plan.partitions[earlier].device) >= earlier;
 }
 
 } // namespace weir::commands

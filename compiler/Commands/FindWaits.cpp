@@ -1,7 +1,9 @@
-//===- Waits.cpp - Which partitions wait for which ------------------------===//
-// A partition waits for those that touch one of its buffers before it does,
-// along any path that the host can take, unless both only read. Buffers that
-// merely share bytes of an arena need no wait: `Arena.cpp` keeps them apart.
+//===- FindWaits.cpp - Which partitions wait for which --------------------===//
+// A partition waits for the partitions that touch one of its buffers before it
+// does, along any path that the host can take, unless both only read. Buffers
+// that merely share bytes of an arena need no wait: their live ranges are
+// apart.
+// Ensures: the waits of partitions, selectors and outputs are up to date.
 
 #include "compiler/Commands/Passes.h"
 
@@ -45,35 +47,35 @@ public:
       for (PartitionId id = block.begin; id < block.end; ++id)
         findWaits(index, id);
       if (block.selector)
-        block.selectorWaits =
-            findLast(Who::Writers, block.selector->buffer, index, block.end);
+        block.selectorWaits = findLast(
+            Accesses::Writers, block.selector->buffer, index, block.end);
     }
     // The caller may overwrite an output, so its readers must be done too.
     for (Output &output : plan.outputs)
-      output.waits = findLast(Who::WritersAndReaders, output.buffer,
+      output.waits = findLast(Accesses::WritersAndReaders, output.buffer,
                               plan.blocks.size() - 1, plan.partitions.size());
   }
 
 private:
-  enum class Who : uint8_t { Writers, WritersAndReaders };
+  enum class Accesses : uint8_t { Writers, WritersAndReaders };
 
   struct Users {
     Partitions readers;
     Partitions writers;
-    /// Whether a partition of another device is among them.
-    bool someRemote = false;
+    /// Whether a reader or a writer runs on another device than the buffer's.
+    bool hasRemoteUser = false;
   };
 
   void noteUse(BufferId buffer, PartitionId id, Partitions &list) {
     if (list.empty() || list.back() != id)
       list.push_back(id);
     if (plan.partitions[id].device != plan.buffers[buffer].device)
-      users[buffer].someRemote = true;
+      users[buffer].hasRemoteUser = true;
   }
 
-  /// The earliest block in the region of `block` such that none of `sought`
-  /// lies between the starts of the two. A search goes straight there, past any
-  /// number of loops and branches.
+  /// The earliest block in the region of `block` such that no partition in
+  /// `sought` lies between the starts of the two. The backward search jumps
+  /// straight there, past any number of loops and branches.
   unsigned skipBack(unsigned block, ArrayRef<PartitionId> sought) const {
     const BasicBlock &from = plan.blocks[block];
     sought = between(sought, 0, from.begin);
@@ -83,13 +85,15 @@ private:
         });
   }
 
-  /// The partitions that may be the last to write `buffer` before `end`, which
-  /// is in or ends `startBlock`, and perhaps those that may have read it since.
-  Partitions findLast(Who who, BufferId buffer, unsigned startBlock,
+  /// Reaching definitions: the partitions that may be the last to write
+  /// `buffer` before `end`, which is in or ends `startBlock`. For
+  /// `WritersAndReaders`, also the partitions that may have read the buffer
+  /// since.
+  Partitions findLast(Accesses wanted, BufferId buffer, unsigned startBlock,
                       PartitionId end) const {
     const Users &all = users[buffer];
     Partitions last;
-    if (who == Who::Writers && all.writers.empty())
+    if (wanted == Accesses::Writers && all.writers.empty())
       return last;
     SmallVector<std::pair<unsigned, PartitionId>> work = {{startBlock, end}};
     llvm::SmallDenseSet<unsigned> seen;
@@ -102,13 +106,13 @@ private:
         last.push_back(since);
       } else {
         unsigned first = skipBack(block, all.writers);
-        if (who == Who::WritersAndReaders)
+        if (wanted == Accesses::WritersAndReaders)
           first = std::max(first, skipBack(block, all.readers));
         for (unsigned predecessor : predecessors[first])
           if (seen.insert(predecessor).second)
             work.emplace_back(predecessor, plan.blocks[predecessor].end);
       }
-      if (who == Who::WritersAndReaders)
+      if (wanted == Accesses::WritersAndReaders)
         llvm::append_range(last, between(all.readers, since, before));
     }
     sortUnique(last);
@@ -132,11 +136,12 @@ private:
 
     Partitions waits, extraWaits;
     for (BufferId buffer : needed)
-      for (PartitionId writer : findLast(Who::Writers, buffer, block, id))
+      for (PartitionId writer : findLast(Accesses::Writers, buffer, block, id))
         (writer < id ? waits : extraWaits).push_back(writer);
     for (BufferId buffer : overwritten)
-      if (users[buffer].someRemote)
-        extraWaits.append(findLast(Who::WritersAndReaders, buffer, block, id));
+      if (users[buffer].hasRemoteUser)
+        extraWaits.append(
+            findLast(Accesses::WritersAndReaders, buffer, block, id));
     sortUnique(waits);
     sortUnique(extraWaits);
     llvm::erase_if(extraWaits, [&](PartitionId other) {
@@ -148,7 +153,7 @@ private:
   }
 
   Plan &plan;
-  /// For each buffer, in ascending order.
+  /// The users of each buffer, in ascending order.
   std::vector<Users> users;
   std::vector<SmallVector<unsigned, 2>> predecessors;
   /// For each block that starts a region, the blocks directly in that region.

@@ -1,0 +1,130 @@
+//===- LayerOrder.cpp - A function's ops in the order of its layers -------===//
+
+#include "compiler/Placement/LayerOrder.h"
+
+#include "compiler/Dialects/Fusion/FusionOps.h"
+
+namespace weir::placement {
+using namespace stablehlo;
+namespace {
+
+/// Smaller constants are tables of indices and the like, not parameters.
+constexpr int64_t kMinConstantBytes = 4096;
+
+/// The weight that `op` is, if any. Slices count on their own, since a device
+/// keeps only its slices of a weight that stacks many layers.
+std::optional<Weight> asWeight(Operation *op) {
+  if (!isa_and_present<WeightOp, ConstantOp, SliceOp>(op))
+    return std::nullopt;
+  int64_t bytes = fusion::getSizeBytes(op->getResult(0).getType());
+  if (bytes == 0)
+    return std::nullopt;
+  if (auto weight = dyn_cast<WeightOp>(op))
+    return Weight(weight.getKeyAttr(), {}, bytes);
+  if (auto constant = dyn_cast<ConstantOp>(op)) {
+    if (constant.getValue().isSplat() || bytes < kMinConstantBytes)
+      return std::nullopt;
+    return Weight(constant.getValue(), {}, bytes);
+  }
+  if (auto whole = op->getOperand(0).getDefiningOp<WeightOp>())
+    return Weight(whole.getKeyAttr(), op->getAttrDictionary(), bytes);
+  return std::nullopt;
+}
+
+std::vector<OpInfo> collectOps(Block &block) {
+  std::vector<OpInfo> ops;
+  // For each op that depends on no input, the weights that it is made from.
+  DenseMap<Operation *, Weights> madeFrom;
+  for (Operation &op : block.without_terminator()) {
+    OpInfo info{&op};
+    for (Value used : getUsedValues(&op)) {
+      auto found = madeFrom.find(used.getDefiningOp());
+      if (found == madeFrom.end())
+        info.inputs.push_back(lookThrough<BroadcastInDimOp>(used));
+      else
+        info.weights.insert_range(found->second);
+    }
+    if (asWeight(&op))
+      info.weights.clear();
+    op.walk([&](Operation *nested) {
+      if (std::optional<Weight> weight = asWeight(nested))
+        info.weights.insert(*weight);
+    });
+    if (info.inputs.empty())
+      madeFrom[&op] = std::move(info.weights);
+    else if (!isa<BroadcastInDimOp>(op))
+      ops.push_back(std::move(info));
+  }
+  return ops;
+}
+
+/// The written order will not do: it may run each micro-batch through all
+/// layers in turn, or prepare every layer's input at the start. So ops are
+/// sorted by the largest number of weight-reading ops on any path from them to
+/// a result. An op with none ahead, such as the update of a cache, follows its
+/// operands.
+void sortIntoLayers(std::vector<OpInfo> &ops) {
+  DenseMap<Operation *, int64_t> weightsAhead, rank;
+  for (const OpInfo &info : llvm::reverse(ops)) {
+    int64_t ahead = weightsAhead[info.op] += !info.weights.empty();
+    for (Value input : info.inputs) {
+      int64_t &earlier = weightsAhead[input.getDefiningOp()];
+      earlier = std::max(earlier, ahead);
+    }
+  }
+  for (const OpInfo &info : ops) {
+    int64_t own = -2 * weightsAhead[info.op] + !info.weights.empty();
+    if (own == 0) {
+      own = std::numeric_limits<int64_t>::min();
+      for (Value input : info.inputs)
+        own = std::max(own, rank.lookup_or(input.getDefiningOp(), own));
+    }
+    rank[info.op] = own;
+  }
+  llvm::sort(ops, [&](const OpInfo &a, const OpInfo &b) {
+    int64_t first = rank.at(a.op), second = rank.at(b.op);
+    return first == second ? a.op->isBeforeInBlock(b.op) : first < second;
+  });
+}
+
+void countLiveBytes(std::vector<OpInfo> &ops) {
+  // Each value's live range: the first and the last op before which it is live.
+  DenseMap<Value, std::pair<size_t, size_t>> liveRanges;
+  for (auto [index, info] : llvm::enumerate(ops)) {
+    for (Value input : info.inputs) {
+      // Inputs start on device 0, but donated ones where they are first used.
+      size_t first = getDonatedResult(input) ? index + 1 : 0;
+      liveRanges.try_emplace(input, first, 0).first->second.second = index;
+    }
+    for (Value result : info.op->getResults())
+      liveRanges[result] = {index + 1, index};
+  }
+  std::vector<int64_t> changes(ops.size() + 1);
+  for (auto [value, range] : liveRanges) {
+    changes[range.first] += fusion::getSizeBytes(value.getType());
+    changes[range.second + 1] -= fusion::getSizeBytes(value.getType());
+  }
+  int64_t bytes = 0;
+  for (auto [info, change] : llvm::zip(ops, changes))
+    info.liveBytes = bytes += change;
+}
+
+} // namespace
+
+int64_t countBytes(const Weights &weights) {
+  int64_t bytes = 0;
+  for (const Weight &weight : weights)
+    bytes += countBytes(weight);
+  return bytes;
+}
+
+LayerOrder getLayerOrder(func::FuncOp function) {
+  LayerOrder order{function, collectOps(function.front())};
+  sortIntoLayers(order.ops);
+  countLiveBytes(order.ops);
+  for (const OpInfo &info : order.ops)
+    order.weights.insert_range(info.weights);
+  return order;
+}
+
+} // namespace weir::placement

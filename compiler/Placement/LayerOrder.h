@@ -1,0 +1,42 @@
+//===- LayerOrder.h - A function's ops in the order of its layers ---------===//
+
+#pragma once
+
+#include "compiler/Analysis/Values.h"
+#include "llvm/ADT/SetVector.h"
+
+#include <vector>
+
+namespace weir::placement {
+
+/// Identifies a weight or a large constant, or a slice of one, across all
+/// functions: its key or contents, the bounds of the slice if any, and its
+/// bytes.
+using Weight = std::tuple<Attribute, Attribute, int64_t>;
+using Weights = llvm::SmallSetVector<Weight, 2>;
+
+inline int64_t countBytes(const Weight &weight) { return std::get<2>(weight); }
+int64_t countBytes(const Weights &weights);
+
+/// An op of the function's entry block that depends on an input. Broadcasts are
+/// left out, because each stage makes its own from the smaller source.
+struct OpInfo {
+  Operation *op;
+  /// The values that the op uses and that depend on an input.
+  SmallVector<Value> inputs;
+  /// The weights from which its other operands are computed.
+  Weights weights;
+  /// The bytes that are live just before the op, which a cut there must send.
+  int64_t liveBytes = 0;
+};
+
+struct LayerOrder {
+  func::FuncOp function;
+  /// In a topological order that keeps each layer's ops together.
+  std::vector<OpInfo> ops;
+  Weights weights;
+};
+
+LayerOrder getLayerOrder(func::FuncOp function);
+
+} // namespace weir::placement
