@@ -49,7 +49,7 @@ USES = {
         "runtime/tools/common",
     ],
     "compiler/tools": ["compiler"],
-    "python": ["runtime/include"],
+    "python": ["runtime/include", "runtime/io"],
     "samples": ["runtime/include"],
 }
 UNCHECKED = ("tests/", "build_tools/")

@@ -3,17 +3,15 @@
 
 #pragma once
 
+#include "runtime/io/NamedPath.h"
+
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace weir {
 
-/// An argument of the form `[NAME=]PATH`.
-struct NamedPath {
-  std::string name;
-  std::string path;
-};
+using io::NamedPath;
 
 struct CompileOptions {
   std::vector<NamedPath> inputs;

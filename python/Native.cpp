@@ -1,6 +1,8 @@
 //===- Native.cpp - The C API, for the Python package ---------------------===//
-// Only what Python cannot do itself: handles, and waits that let go of the GIL
+// Only what Python cannot do itself: handles, and waits that release the GIL
 // and notice Ctrl-C. weir/_native.pyi has the types.
+
+#include "python/Files.h"
 
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
@@ -20,6 +22,7 @@ namespace nb = nanobind;
 
 namespace {
 
+using weir::python::Error;
 using Clock = std::chrono::steady_clock;
 using Bytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using ConstBytes =
@@ -27,10 +30,6 @@ using ConstBytes =
 
 /// How long a wait may keep a signal's handler from running.
 constexpr std::chrono::nanoseconds kSlice = std::chrono::milliseconds(50);
-
-struct Error : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 void check(weir_error *error) {
   if (weir::ErrorPtr owner{error})
@@ -350,6 +349,7 @@ NB_MODULE(_native, m) {
   m.attr("version") = weir_get_version();
   m.attr("element_types") = listElementTypes();
   m.def("list_devices", listAvailableDevices, releasingGil);
+  weir::python::bindFiles(m);
 
   nb::class_<Module>(m, "Module")
       .def_static("load", Module::load, releasingGil)

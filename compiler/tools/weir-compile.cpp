@@ -7,7 +7,6 @@
 #include "llvm/Support/PrettyStackTrace.h"
 
 #include <cmath>
-#include <filesystem>
 
 namespace weir {
 namespace {
@@ -20,24 +19,6 @@ constexpr const char *kExamples = R"(Examples:
       --split 2 -o model.weir
   weir-compile model.mlir --mesh data=4 --shard 'images=data,_,_,_' -o model.weir
   weir-compile model.mlir --emit commands)";
-
-std::vector<NamedPath> splitNames(const std::vector<std::string> &arguments) {
-  std::vector<NamedPath> result;
-  for (const std::string &argument : arguments) {
-    // A path may hold `=` too, as in `runs/lr=0.1/model.mlir`, and a name
-    // may hold either within brackets, as in `params['mlp/linear']`.
-    size_t cut = argument.find_first_of("=/[");
-    while (cut != std::string::npos && argument[cut] == '[')
-      cut = argument.find_first_of("=/[", argument.find(']', cut));
-    std::error_code ignored;
-    if (cut == std::string::npos || argument[cut] != '=' ||
-        std::filesystem::exists(argument, ignored))
-      result.push_back({"", argument});
-    else
-      result.push_back({argument.substr(0, cut), argument.substr(cut + 1)});
-  }
-  return result;
-}
 
 /// Turns a lone count into that many equal shares.
 void expandSplit(std::vector<double> &shares) {
@@ -152,8 +133,10 @@ std::optional<int> parseOptions(int argc, char **argv,
       throw CLI::ValidationError("--split",
                                  "`auto` stands alone, and needs --topology");
     expandSplit(options.split);
-    options.inputs = splitNames(inputs);
-    options.weights = splitNames(weights);
+    for (const std::string &input : inputs)
+      options.inputs.push_back(NamedPath::parse(input));
+    for (const std::string &file : weights)
+      options.weights.push_back(NamedPath::parse(file));
   } catch (const CLI::ParseError &error) {
     return reportUsage(app, error);
   }

@@ -8,13 +8,12 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from weir import _arrays, _matching, _native, _scratch, _signature, _trees, _weights
+from weir import _arrays, _matching, _native, _held_files, _signature, _trees, _weights
 from weir._module import Devices, Image, Module, join_devices
 from weir._signature import Constant, Leaf, Node, Signature
 from weir._static import Static
@@ -59,8 +58,7 @@ def _read_torch(program: Any, files: _weights.Weights | None) -> _Program:
     if files is None:
         raise TypeError("a PyTorch program has its own weights; `weights` may only name files")
     exported, function, arrays = _torch.export(program, files.read() if files else None)
-    text = exported.mlir_module()
-    used = set(_jax.get_argument_names(text))
+    used = set(_jax.get_argument_names(exported))
 
     def make_leaf(name: str, example: Any) -> Node:
         if sys.modules["torch"].is_tensor(example):
@@ -78,7 +76,7 @@ def _read_torch(program: Any, files: _weights.Weights | None) -> _Program:
     results = _signature.describe("result", outputs, lambda name, _: Leaf(name))
     has_weights = any(_trees.get_root(name) == _torch.ROOT for name in used)
     signature, narrows = Signature(parameters, results), _jax.is_narrow(exported)
-    return _Program(text, signature, {}, arrays if has_weights else {}, narrows)
+    return _Program(exported.mlir_module(), signature, {}, arrays if has_weights else {}, narrows)
 
 
 def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None) -> _Program:
@@ -103,10 +101,9 @@ def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None)
 
     function = program if callable(program) else None
     exported = _jax.export(function, examples) if function else program
-    text = exported.mlir_module()
-    signature, arguments = _jax.get_signature(exported, text, function, examples)
+    signature, arguments = _jax.get_signature(exported, function, examples)
     return _Program(
-        text,
+        exported.mlir_module(),
         signature,
         arguments,
         narrows=_jax.is_narrow(exported),
@@ -165,12 +162,6 @@ class _Matches:
             )
 
 
-def _read_tensors(files: _weights.Weights) -> dict[str, _arrays.Array]:
-    with suppress(_native.Error):  # The compiler says better what is wrong with a file.
-        return files.read()
-    return {}
-
-
 def _mark_roots(signature: Signature, roots: Iterable[str]) -> None:
     """Marks everything under the arguments, or the parts of them, that files were named for."""
     starts = tuple(_trees.get_key(f".{root}") + "." for root in roots)
@@ -181,11 +172,11 @@ def _mark_roots(signature: Signature, roots: Iterable[str]) -> None:
 def _run_compiler(
     programs: Mapping[str, _Program], signatures: str, weights: _weights.Weights, flags: list[str]
 ) -> bytes:
-    files = [_scratch.store("signatures", [signatures.encode()])] if signatures else []
+    files = [_held_files.store("signatures", [signatures.encode()])] if signatures else []
     command = [_find_compiler(), *(f"--signatures={file.path}" for file in files), *flags]
     for index, (name, program) in enumerate(programs.items()):
         if isinstance(source := program.source, str):
-            files.append(_scratch.store(f"program{index}.mlir", [source.encode()]))
+            files.append(_held_files.store(f"program{index}.mlir", [source.encode()]))
             source = files[-1].path
         command.append(f"{name}={source}")
     files += weights.files
@@ -195,7 +186,7 @@ def _run_compiler(
         capture_output=True,
         pass_fds=[file.descriptor for file in files],
     )
-    diagnostics = _scratch.relabel(done.stderr.decode(errors="replace").strip(), files)
+    diagnostics = _held_files.relabel(done.stderr.decode(errors="replace").strip(), files)
     if done.returncode:
         raise CompileError(diagnostics or f"weir-compile ended with status {done.returncode}")
     if diagnostics:
@@ -260,7 +251,7 @@ def compile(
     elif not bound:
         bound = _gather_own_weights(programs.values())
     elif not any(bound.roots):
-        leaves = _remove_prefix(_read_tensors(bound), prefix)
+        leaves = _remove_prefix(bound.read(), prefix)
         # Left to itself, the compiler would bind the first of several arguments with these keys.
         if any(_matching.list_shared_keys(p.examples) & leaves.keys() for p in programs.values()):
             matches = _Matches(leaves, leaves, programs)

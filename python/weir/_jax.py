@@ -2,12 +2,12 @@
 
 import inspect
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.interpreters import mlir
 
 from weir import _arrays, _signature, _trees
 from weir._signature import Leaf, Signature
@@ -37,19 +37,14 @@ def is_narrow(exported: jax.export.Exported) -> bool:
     return not any(aval.dtype in _arrays.NARROWED for aval in exported.in_avals)
 
 
-def get_argument_names(text: str) -> list[str]:
-    """Of `main`. An `Exported` has them nowhere but in its text."""
-    header = re.search(r"func\.func public @main\(.*", text)
-    names = re.findall(r'%arg\d+: .*? loc\((?:"((?:[^"\\]|\\.)*)")?', header[0] if header else "")
-    # MLIR writes each byte that is not plain ASCII as two hexadecimal digits.
-    return [
-        re.sub(
-            rb"\\(\\|\w\w)",
-            lambda escape: b"\\" if escape[1] == b"\\" else bytes.fromhex(escape[1].decode()),
-            name.encode(),
-        ).decode()
-        for name in names
-    ]
+def get_argument_names(exported: jax.export.Exported) -> list[str]:
+    """The names of `main`'s arguments, or "" for one without. JAX keeps them as locations."""
+    with mlir.make_ir_context():
+        module = exported.mlir_module(serialized=False)
+        main = mlir.ir.SymbolTable(module.operation)["main"]
+        locations = [argument.location for argument in main.regions[0].blocks[0].arguments]
+        unknown = mlir.ir.Location.unknown()
+        return ["" if each == unknown else getattr(each, "name_str", "") for each in locations]
 
 
 def _make_placeholders(tree: Any, avals: Sequence[Any]) -> Any:
@@ -116,7 +111,7 @@ def _drop_static(
 
 
 def get_signature(
-    exported: jax.export.Exported, text: str, function: Any = None, examples: Sequence[Any] = ()
+    exported: jax.export.Exported, function: Any = None, examples: Sequence[Any] = ()
 ) -> tuple[Signature | None, dict[str, Any]]:
     """Also gives an example of each argument, by the name of its node in the signature.
 
@@ -124,7 +119,7 @@ def get_signature(
     """
     kept = exported.module_kept_var_idx
     # Anything that the export adds, such as the platform's index, comes first.
-    names = dict(zip(reversed(kept), reversed(get_argument_names(text)), strict=False))
+    names = dict(zip(reversed(kept), reversed(get_argument_names(exported)), strict=False))
     if len(names) < len(kept) or not all(names.values()):
         return None, {}
 

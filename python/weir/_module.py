@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from weir import _arrays, _calls, _native, _scratch, _signature, _weights
+from weir import _arrays, _calls, _native, _held_files, _signature, _weights
 from weir._tensor import HostCopy, Tensor
 
 Devices: TypeAlias = str | Sequence[str] | None
@@ -55,7 +55,7 @@ class Image:
 
     def __init__(
         self,
-        contents: bytes | _scratch.HeldFile,
+        contents: bytes | _held_files.HeldFile,
         signatures: Mapping[str, _signature.Signature] | None = None,
     ) -> None:
         self._contents = contents
@@ -126,7 +126,7 @@ class _Placement:
                 try:
                     instance = _native.Instance(self.image.handle, self.device, paths)
                 except _native.Error as error:
-                    raise _native.Error(_scratch.relabel(str(error), self.weights.files)) from None
+                    raise _native.Error(_held_files.relabel(str(error), self.weights.files)) from None
                 self._instances[process] = instance
             return self._instances[process]
 
@@ -271,7 +271,7 @@ class Module:
             raise ValueError(
                 f"found {path} for both the module and its weights, expected two files"
             )
-        if weights is not None and not self._placement.weights.is_whole():
+        if weights is not None and self._placement.weights.has_unusable_keys():
             self._placement.get()  # The runtime raises if the module needs what cannot be read.
         with _replacing(path) as file, self._placement.image.open() as contents:
             shutil.copyfileobj(contents, file)
@@ -291,7 +291,7 @@ def load(source: PathLike | bytes, *, device: Devices = None, weights: Any = Non
         try:
             is_small = os.path.getsize(source) <= _MOST_READ_BYTES
             image = Image(
-                Path(source).read_bytes() if is_small else _scratch.hold([os.fspath(source)])[0]
+                Path(source).read_bytes() if is_small else _held_files.hold([os.fspath(source)])[0]
             )
         except OSError as error:
             raise _native.Error(f"cannot open '{source}': {error.strerror}") from None

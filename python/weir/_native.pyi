@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -13,6 +14,22 @@ element_types: list[str]
 class Error(Exception): ...
 
 def list_devices() -> list[str]: ...
+
+def split_named_path(argument: str | os.PathLike[str], /) -> tuple[str, str]: ...
+def safetensors_can_hold(element: int, /) -> bool: ...
+def encode_safetensors_header(
+    tensors: Sequence[tuple[str, int, Sequence[int]]], ties: dict[str, str], /
+) -> bytes: ...
+
+class Checkpoint:
+    @staticmethod
+    def open(path: str, /) -> Checkpoint: ...
+    files: list[str]
+    # By key: an index into `element_types`, a shape, and the bytes.
+    tensors: dict[str, tuple[int, list[int], NDArray[np.uint8]]]
+    ties: dict[str, str]
+    weight_map: dict[str, str]
+    has_unusable_keys: bool
 
 class Module:
     @staticmethod

@@ -1,15 +1,14 @@
 """Weights as files, which is how the compiler and the runtime read them."""
 
 import os
-import re
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from weir import _arrays, _checkpoints, _native, _trees
-from weir._checkpoints import Checkpoint
-from weir._scratch import HeldFile, store
+from weir._checkpoints import Checkpoint, Contents
+from weir._held_files import HeldFile, store
 
 
 @dataclass(frozen=True)
@@ -49,18 +48,14 @@ class Weights:
 
     def read(self) -> dict[str, _arrays.Array]:
         """Each tensor by its key, mapped from its file. Ties give a tensor further keys."""
-        entries, metadata = _checkpoints.merge(each.read() for each in self._checkpoints)
-        arrays = _checkpoints.to_arrays(entries)
-        ties = {key: arrays[kept] for key, kept in metadata.items() if kept in arrays}
-        return ties | arrays
+        arrays, ties = _checkpoints.merge(each.read() for each in self._checkpoints)
+        return {**{key: arrays[kept] for key, kept in ties.items()}, **arrays}
 
-    def is_whole(self) -> bool:
-        """Whether every key can be read: none is in two files, or in a damaged or absent one."""
-        try:
-            keys = set().union(*(each.list_keys() for each in self._checkpoints))
-            return keys <= self.read().keys()
-        except _native.Error:
-            return False
+    def has_unusable_keys(self) -> bool:
+        """Whether some key is in two files, or in a damaged or absent shard."""
+        keys = [key for each in self._checkpoints for key in each.read().arrays]
+        is_repeated = len(set(keys)) < len(keys)
+        return is_repeated or any(each.has_unusable_keys for each in self._checkpoints)
 
     def write(self, destination: BinaryIO) -> None:
         """As one safetensors file."""
@@ -69,7 +64,7 @@ class Weights:
                 shutil.copyfileobj(source, destination)
         else:
             merged = _checkpoints.merge(each.read() for each in self._checkpoints)
-            destination.writelines(_checkpoints.encode(*merged))
+            destination.writelines(_checkpoints.encode(merged))
 
 
 def from_files(weights: Any) -> Weights | None:
@@ -78,10 +73,7 @@ def from_files(weights: Any) -> Weights | None:
     if not all(isinstance(name, str | os.PathLike) for name in names):
         return None
     bindings, opened = [], {}
-    for name in map(os.fspath, names):
-        # A root has `=` or `/` only within brackets, as in `params['mlp/linear']`.
-        parts = re.fullmatch(r"((?:[^=/\[]|\[[^\]]*\])*)=(.*)", name, re.DOTALL)
-        root, path = parts.groups() if parts and not os.path.exists(name) else ("", name)
+    for root, path in map(_native.split_named_path, names):
         if path not in opened:
             opened[path] = _checkpoints.open_checkpoint(path)
         bindings.append((root, opened[path]))
@@ -103,14 +95,14 @@ def get_leaves(tree: Any) -> dict[str, Any]:
 
 def from_leaves(leaves: Mapping[str, Any], *, narrows: bool = False) -> Weights:
     """`narrows` makes 64-bit arrays 32-bit ones, as JAX did to the examples."""
-    entries = {}
+    arrays = {}
     for key, leaf in leaves.items():
         array = _arrays.to_numpy(leaf)
         try:
-            entries[key] = _checkpoints.to_entry(key, _arrays.narrow(array) if narrows else array)
+            arrays[key] = _arrays.narrow(array) if narrows else array
         except OverflowError as error:
             raise OverflowError(f"weight '{key}': {error}") from None
-    checkpoint = Checkpoint(store("the weights", _checkpoints.encode(entries, {})))
+    checkpoint = Checkpoint(store("the weights", _checkpoints.encode(Contents(arrays, {}))))
     return Weights((("", checkpoint),))
 
 

@@ -3,7 +3,6 @@
 #include "runtime/base/System.h"
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 
 #include <fcntl.h>
@@ -74,42 +73,11 @@ MappedFile::~MappedFile() {
 void MappedFile::release(std::span<const std::byte> part) const {
   if (!isBackedByFile || part.empty())
     return;
-  // Neighbours that share the first and last pages just read them in again.
+  // Other tensors may share the first and last pages, which are simply read
+  // from the file again when they are touched.
   size_t offset = part.data() - contents.data();
   size_t slack = offset % static_cast<size_t>(::sysconf(_SC_PAGESIZE));
   ::madvise(&contents[offset - slack], part.size() + slack, MADV_DONTNEED);
-}
-
-std::string describeContents(std::span<const std::byte> bytes) {
-  using namespace std::string_view_literals;
-  static constexpr auto kSignatures =
-      std::to_array<std::pair<std::string_view, std::string_view>>({
-          {"version https://git-lfs",
-           "a Git LFS pointer (fetch the real file with `git lfs pull`)"},
-          {"\x93NUMPY", "a .npy file"},
-          {"WEIR", "a Weir module"},
-          {"GGUF", "a GGUF file"},
-          {"\x89HDF", "an HDF5 file"},
-          {"ML\xefR", "MLIR bytecode"},
-          {"PK\3\4", "a zip archive, such as a PyTorch pickle or a .npz file"},
-          {"\x1f\x8b\x08", "a gzip file"},
-          {"#loc", "MLIR text"},
-          {"module ", "MLIR text"},
-      });
-  std::string_view text = asText(bytes);
-  if (text.empty())
-    return "an empty file";
-  for (auto [signature, name] : kSignatures)
-    if (text.starts_with(signature))
-      return std::string(name);
-  if (text.size() > 8 && text.substr(4, 5) == "\0\0\0\0{"sv)
-    return "a safetensors file";
-  // A pickle starts with its protocol, and an ONNX model with its IR version.
-  if (text.size() > 2 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5)
-    return "a Python pickle";
-  if (text.size() > 2 && text[0] == 8 && text[1] >= 3 && text[1] <= 20)
-    return "what looks like an ONNX file";
-  return concat(text.size(), " bytes in an unknown format");
 }
 
 } // namespace weir::io

@@ -10,11 +10,11 @@
 
 namespace weir::io {
 
-/// Read-only bytes that start on a page, and are read when they are touched.
-/// The file must not be cut short while it is mapped.
+/// A file's bytes, memory-mapped: read-only, page-aligned and read on demand.
+/// The file must not be truncated while it is mapped.
 class MappedFile {
 public:
-  /// What cannot be mapped, such as a pipe, is read to its end instead.
+  /// A file that cannot be mapped, such as a pipe, is read to its end instead.
   static Result<Ref<const MappedFile>> open(const std::string &path);
   /// The same interface over a copy of `bytes`.
   static Result<Ref<const MappedFile>> copyOf(std::span<const std::byte> bytes);
@@ -33,10 +33,6 @@ private:
   std::span<std::byte> contents;
   bool isBackedByFile = false;
 };
-
-/// What a file given by mistake seems to be, such as "a Git LFS pointer", for
-/// messages of the form "found ..., expected ...".
-std::string describeContents(std::span<const std::byte> bytes);
 
 inline std::string_view asText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char *>(bytes.data()), bytes.size()};

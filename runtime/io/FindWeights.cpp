@@ -5,7 +5,8 @@
 namespace weir::io {
 namespace {
 
-/// What `longer` has before `shorter`, if that is whole parts of a dotted name.
+/// The dotted prefix that turns `shorter` into `longer`, such as `model.`, or
+/// nothing.
 std::string_view extraPrefix(std::string_view longer,
                              std::string_view shorter) {
   if (!longer.ends_with(shorter))
@@ -14,7 +15,8 @@ std::string_view extraPrefix(std::string_view longer,
   return longer.ends_with('.') ? longer : std::string_view();
 }
 
-/// Advice for a missing key that is there under another prefix, or nothing.
+/// Advice for a `missing` key that a checkpoint has with another prefix, or
+/// nothing.
 std::string adviseOnPrefix(std::span<const Checkpoint> checkpoints,
                            std::string_view missing) {
   for (const Checkpoint &checkpoint : checkpoints) {
@@ -32,41 +34,41 @@ std::string adviseOnPrefix(std::span<const Checkpoint> checkpoints,
 
 /// The one checkpoint that has `key`, or null. A tensor that is stored under
 /// the key wins over one that is tied to it.
-Result<const Checkpoint *> findHolder(std::span<const Checkpoint> checkpoints,
+Result<const Checkpoint *> findCheckpoint(std::span<const Checkpoint> checkpoints,
                                       std::string_view key) {
-  const Checkpoint *holder = nullptr;
+  const Checkpoint *owner = nullptr;
   for (auto has : {&Checkpoint::stores, &Checkpoint::contains}) {
     for (const Checkpoint &checkpoint : checkpoints) {
       if (!(checkpoint.*has)(key))
         continue;
-      if (holder && holder->path != checkpoint.path)
+      if (owner && owner->path != checkpoint.path)
         return makeError(ErrorCode::InvalidArgument, "is in both ",
-                         holder->path, " and ", checkpoint.path);
-      holder = &checkpoint;
+                         owner->path, " and ", checkpoint.path);
+      owner = &checkpoint;
     }
-    if (holder)
+    if (owner)
       break;
   }
-  return holder;
+  return owner;
 }
 
 Result<HostTensor> findWeight(std::span<const Checkpoint> checkpoints,
                               const WantedWeight &wanted) {
-  WEIR_ASSIGN(const Checkpoint *holder, findHolder(checkpoints, wanted.key));
-  if (!holder)
+  WEIR_ASSIGN(const Checkpoint *owner, findCheckpoint(checkpoints, wanted.key));
+  if (!owner)
     return makeError(ErrorCode::NotFound, "is missing, expected ",
                      wanted.type.str());
-  auto tie = holder->ties.find(wanted.key);
-  bool isTied = tie != holder->ties.end();
+  auto tie = owner->ties.find(wanted.key);
+  bool isTied = tie != owner->ties.end();
   const std::string &key = isTied ? tie->second : wanted.key;
-  auto found = holder->tensors.find(key);
-  bool isUsable = found != holder->tensors.end();
+  auto found = owner->tensors.find(key);
+  bool isUsable = found != owner->tensors.end();
   if (isUsable && found->second.type == wanted.type)
     return found->second;
   return makeError(ErrorCode::InvalidArgument,
                    isTied ? concat("is tied to '", key, "', which ") : "",
                    isUsable ? "is " + found->second.type.str()
-                            : holder->unusable.at(key),
+                            : owner->unusable.at(key),
                    ", expected ", wanted.type.str());
 }
 
@@ -82,7 +84,7 @@ std::string listPaths(std::span<const Checkpoint> checkpoints) {
 Result<std::vector<HostTensor>>
 findWeights(std::span<const Checkpoint> checkpoints,
             std::span<const WantedWeight> wanted) {
-  constexpr size_t kMostListed = 20;
+  constexpr size_t kMaxListedProblems = 20;
   std::vector<HostTensor> tensors;
   std::string problems, advice;
   size_t problemCount = 0;
@@ -90,7 +92,7 @@ findWeights(std::span<const Checkpoint> checkpoints,
     Result<HostTensor> tensor = findWeight(checkpoints, weight);
     if (tensor.ok()) {
       tensors.push_back(*std::move(tensor));
-    } else if (++problemCount <= kMostListed) {
+    } else if (++problemCount <= kMaxListedProblems) {
       problems += concat("\n  '", weight.key, "' ", tensor.status().message());
       if (advice.empty() && tensor.status().code() == ErrorCode::NotFound)
         advice = adviseOnPrefix(checkpoints, weight.key);
@@ -98,8 +100,8 @@ findWeights(std::span<const Checkpoint> checkpoints,
   }
   if (problemCount == 0)
     return tensors;
-  if (problemCount > kMostListed)
-    problems += concat("\n  and ", problemCount - kMostListed, " more");
+  if (problemCount > kMaxListedProblems)
+    problems += concat("\n  and ", problemCount - kMaxListedProblems, " more");
   if (checkpoints.empty())
     return makeError(ErrorCode::InvalidArgument,
                      "found no weights file, expected one with ", wanted.size(),

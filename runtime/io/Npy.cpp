@@ -5,6 +5,7 @@
 
 #include "runtime/base/WriteFile.h"
 #include "runtime/io/File.h"
+#include "runtime/io/Format.h"
 #include "runtime/io/Scanner.h"
 
 #include <algorithm>

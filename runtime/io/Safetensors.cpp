@@ -5,6 +5,7 @@
 #include "runtime/io/Safetensors.h"
 
 #include "runtime/base/System.h"
+#include "runtime/io/Format.h"
 #include "runtime/io/Scanner.h"
 
 #include <algorithm>
@@ -22,9 +23,8 @@ using StringMap = Checkpoint::StringMap;
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
-std::optional<ElementType> parseDtype(std::string_view dtype) {
-  using enum ElementType;
-  static constexpr auto kDtypes =
+using enum ElementType;
+  constexpr auto kDtypes =
       std::to_array<std::pair<std::string_view, ElementType>>(
           {{"BOOL", Bool},
            {"I8", I8},
@@ -45,6 +45,8 @@ std::optional<ElementType> parseDtype(std::string_view dtype) {
            {"F32", F32},
            {"F64", F64},
            {"C64", C64}});
+
+std::optional<ElementType> parseDtype(std::string_view dtype) {
   for (auto [name, element] : kDtypes)
     if (name == dtype)
       return element;
@@ -149,12 +151,6 @@ Status addTensors(Checkpoint &checkpoint, const Ref<const MappedFile> &file) {
   return {};
 }
 
-/// The length that starts a safetensors file has a zero byte; JSON has none.
-bool isJson(std::string_view text) {
-  return text.substr(0, kLengthBytes).find('\0') == std::string_view::npos &&
-         Scanner(text).accept("{");
-}
-
 bool isRegularFile(const std::string &path) {
   struct stat status{};
   return ::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
@@ -171,13 +167,11 @@ Result<Checkpoint> openShard(const std::string &path) {
   return shard;
 }
 
-/// Makes one checkpoint of several files.
+/// Makes one checkpoint of several files. A key that the checkpoint's
+/// `weightMap` omits comes from whichever shard has it, if only one does.
 class ShardMerger {
 public:
-  /// `weightMap` gives the path of the shard to take a key from. Other keys
-  /// come from whichever shard has them, if only one does.
-  ShardMerger(Checkpoint &checkpoint, const StringMap &weightMap)
-      : checkpoint(checkpoint), weightMap(weightMap) {}
+  explicit ShardMerger(Checkpoint &checkpoint) : checkpoint(checkpoint) {}
 
   Status add(const std::string &path) {
     checkpoint.files.push_back(path);
@@ -195,7 +189,7 @@ public:
 
 private:
   bool takes(const std::string &key, const std::string &path) {
-    if (auto listed = weightMap.find(key); listed != weightMap.end())
+    if (auto listed = checkpoint.weightMap.find(key); listed != checkpoint.weightMap.end())
       return listed->second == path;
     auto [first, isFirst] = firstHolders.emplace(key, path);
     if (!isFirst) {
@@ -207,14 +201,13 @@ private:
   }
 
   Checkpoint &checkpoint;
-  const StringMap &weightMap;
   StringMap firstHolders;
 };
 
 /// `folder` is where the index lies: empty, or with its last slash.
 Status addIndexedShards(Checkpoint &checkpoint, std::string_view index,
                         std::string_view folder) {
-  StringMap weightMap;
+  StringMap &weightMap = checkpoint.weightMap;
   Scanner scanner(index);
   scanner.readDictionary([&](const std::string &field) {
     if (field == "metadata")
@@ -234,7 +227,7 @@ Status addIndexedShards(Checkpoint &checkpoint, std::string_view index,
                      "found JSON with no \"weight_map\", expected a "
                      "safetensors file or the index of several");
 
-  ShardMerger merger(checkpoint, weightMap);
+  ShardMerger merger(checkpoint);
   StringMap failureOfShard;
   for (const auto &[key, path] : weightMap) {
     auto [failure, isNew] = failureOfShard.emplace(path, std::string());
@@ -254,7 +247,7 @@ Status addFile(Checkpoint &checkpoint, const std::string &path) {
   WEIR_ASSIGN(Ref<const MappedFile> file, MappedFile::open(path));
   checkpoint.files.push_back(path);
   std::string_view text = asText(file->bytes());
-  Status status = isJson(text)
+  Status status = detectFormat(file->bytes()) == Format::Json
                       ? addIndexedShards(checkpoint, text,
                                          path.substr(0, path.rfind('/') + 1))
                       : addTensors(checkpoint, file);
@@ -306,8 +299,7 @@ Status addFolder(Checkpoint &checkpoint, const std::string &folder) {
     return makeError(ErrorCode::NotFound,
                      "found no .safetensors file in the folder '",
                      checkpoint.path, "'");
-  StringMap noWeightMap;
-  ShardMerger merger(checkpoint, noWeightMap);
+  ShardMerger merger(checkpoint);
   for (const std::string &path : shards)
     WEIR_TRY(merger.add(path));
   return {};
@@ -327,6 +319,45 @@ Result<Checkpoint> Checkpoint::open(const std::string &path) {
     return checkpoint.stores(tie.first) || !checkpoint.stores(tie.second);
   });
   return checkpoint;
+}
+
+std::string_view getSafetensorsDtype(ElementType element) {
+  for (auto [name, each] : kDtypes)
+    if (each == element)
+      return name;
+  return {};
+}
+
+Result<std::string>
+encodeSafetensorsHeader(std::span<const WantedWeight> tensors,
+                        const StringMap &ties) {
+  std::string header = "{";
+  // No comma follows an opening bracket.
+  auto addItem = [&](const auto &...parts) {
+    header += concat(header.ends_with('{') || header.ends_with('[') ? "" : ",",
+                     parts...);
+  };
+  if (!ties.empty()) {
+    addItem(R"("__metadata__":{)");
+    for (const auto &[key, keptKey] : ties)
+      addItem(quoteJson(key), ":", quoteJson(keptKey));
+    header += '}';
+  }
+  uint64_t offset = 0;
+  for (const auto &[key, type] : tensors) {
+    std::string_view dtype = getSafetensorsDtype(type.element);
+    assert(!dtype.empty());
+    WEIR_ASSIGN(uint64_t size, type.sizeBytes());
+    addItem(quoteJson(key), R"(:{"dtype":")", dtype, R"(","shape":[)");
+    for (int64_t dimension : type.shape)
+      addItem(dimension);
+    header += concat(R"(],"data_offsets":[)", offset, ",", offset + size, "]}");
+    offset += size;
+  }
+  header += '}';
+  header.append(-header.size() % kLengthBytes, ' ');
+  uint64_t headerBytes = header.size();
+  return concat(asText(std::as_bytes(std::span(&headerBytes, 1))), header);
 }
 
 } // namespace weir::io

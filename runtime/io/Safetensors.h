@@ -39,6 +39,8 @@ struct Checkpoint {
   StringMap unusable;
   /// For each tied weight, the key that its tensor is stored under.
   StringMap ties;
+  /// With an index: the path of the shard that it gives for each key.
+  StringMap weightMap;
 };
 
 struct WantedWeight {
@@ -52,5 +54,15 @@ struct WantedWeight {
 Result<std::vector<HostTensor>>
 findWeights(std::span<const Checkpoint> checkpoints,
             std::span<const WantedWeight> wanted);
+
+/// The format's name for `element`, such as `F32`, or nothing if it has none.
+std::string_view getSafetensorsDtype(ElementType element);
+
+/// The start of a safetensors file, up to its data, padded to a multiple of 8
+/// bytes. The caller appends the bytes of `tensors`, in order and with no gaps.
+/// Each element type must have a safetensors dtype.
+Result<std::string>
+encodeSafetensorsHeader(std::span<const WantedWeight> tensors,
+                        const Checkpoint::StringMap &ties);
 
 } // namespace weir::io

@@ -147,4 +147,17 @@ void Scanner::skipValue() {
   } while (depth > 0 && !failed);
 }
 
+std::string quoteJson(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string out = "\"";
+  for (unsigned char c : text) {
+    if (c < ' ' || c == '"' || c == '\\')
+      out +=
+          concat("\\u00", kDigits.substr(c / 16, 1), kDigits.substr(c % 16, 1));
+    else
+      out += static_cast<char>(c);
+  }
+  return out + '"';
+}
+
 } // namespace weir::io

@@ -68,4 +68,7 @@ private:
   bool failed = false;
 };
 
+/// `text` as a JSON string, which `Scanner::readString` reads back.
+std::string quoteJson(std::string_view text);
+
 } // namespace weir::io

@@ -12,19 +12,6 @@
 namespace weir::topology {
 namespace {
 
-std::string quote(std::string_view text) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string out = "\"";
-  for (unsigned char c : text) {
-    if (c < ' ' || c == '"' || c == '\\')
-      out +=
-          concat("\\u00", kDigits.substr(c / 16, 1), kDigits.substr(c % 16, 1));
-    else
-      out += static_cast<char>(c);
-  }
-  return out + '"';
-}
-
 std::string orNull(std::optional<uint32_t> number) {
   return number ? concat(*number) : "null";
 }
@@ -42,11 +29,11 @@ std::string list(const Items &items, std::string_view indent, Write write) {
 
 std::string writeDevice(const hal::DeviceInfo &device, uint32_t id) {
   return concat(
-      "{\"id\": ", id, ", \"name\": ", quote(device.name),
-      ", \"driver\": ", quote(device.driver), ", \"ordinal\": ", device.ordinal,
-      ", \"model\": ", quote(device.model),
+      "{\"id\": ", id, ", \"name\": ", io::quoteJson(device.name),
+      ", \"driver\": ", io::quoteJson(device.driver), ", \"ordinal\": ", device.ordinal,
+      ", \"model\": ", io::quoteJson(device.model),
       ", \"memory_bytes\": ", device.memoryLimitBytes,
-      ",\n      \"capabilities\": ", list(device.capabilities, "", quote),
+      ",\n      \"capabilities\": ", list(device.capabilities, "", io::quoteJson),
       ",\n      \"peer_ordinals\": ",
       list(device.peerOrdinals, "", std::identity()), "}");
 }
@@ -181,8 +168,8 @@ std::string Topology::toJson() const {
   auto writeProcess = [&](const Process &process) {
     uint32_t own = index++;
     return concat("{\"index\": ", own, ", \"slice\": ", sliceOf(own),
-                  ", \"host\": ", quote(process.host),
-                  ", \"boot_id\": ", quote(process.bootId), ", \"devices\": ",
+                  ", \"host\": ", io::quoteJson(process.host),
+                  ", \"boot_id\": ", io::quoteJson(process.bootId), ", \"devices\": ",
                   list(process.devices, "\n    ",
                        [&](auto &device) { return writeDevice(device, id++); }),
                   "}");

@@ -7,34 +7,34 @@
 #include "compiler/Import/Steps.h"
 #include "mlir/Parser/Parser.h"
 #include "runtime/io/File.h"
+#include "runtime/io/Format.h"
 #include "llvm/ADT/StringExtras.h"
 
 namespace weir::importer {
 
-static bool isControlByte(char c) {
-  return (static_cast<unsigned char>(c) < ' ' && !llvm::isSpace(c)) ||
-         c == '\x7f';
-}
+using io::isControlByte;
 
-/// What the file is, if it is not MLIR text.
+/// What the file is, and how to mend that, if it is not MLIR text.
 static std::optional<std::string> describeWrongFormat(StringRef text) {
-  StringRef start = text.take_front(4096);
-  int64_t controlBytes = llvm::count_if(start, isControlByte);
-  if (controlBytes > 0 ? text.contains("ML\xefR")
-                       : text.take_front(1 << 20).contains("vhlo.func_v1"))
-    return "a serialized program (MLIR bytecode or vhlo); for text, write out "
-           "`jax.export.deserialize(data).mlir_module()`, or run "
-           "`stablehlo-translate --deserialize`";
-  if (start.starts_with("HloModule"))
-    return "HLO; in JAX, write out `jax.export.export(f)(*args).mlir_module()`";
-  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff"))
-    return "UTF-16 text; save it as UTF-8";
-  // Binary formats show at once. Text may have a stray byte, or end in zeros.
-  bool isBinary =
-      controlBytes > 2 && llvm::any_of(start.take_front(16), isControlByte);
-  if (isBinary || text.empty() || start.starts_with("version https://"))
-    return io::describeContents(io::asBytes(text));
-  return std::nullopt;
+  std::string found = io::describeContents(io::asBytes(text));
+  switch (io::detectFormat(io::asBytes(text))) {
+  case io::Format::MlirText:
+  case io::Format::UnknownText:
+    return std::nullopt;
+  case io::Format::JaxExport:
+  case io::Format::MlirBytecode:
+  case io::Format::VhloText:
+    return found + "; for text, write out "
+                   "`jax.export.deserialize(data).mlir_module()`, or run "
+                   "`stablehlo-translate --deserialize`";
+  case io::Format::HloText:
+    return found +
+           "; in JAX, write out `jax.export.export(f)(*args).mlir_module()`";
+  case io::Format::Utf16Text:
+    return found + "; save it as UTF-8";
+  default:
+    return found;
+  }
 }
 
 /// Later versions of MLIR print a byte for each boolean of a hex constant,

@@ -1,5 +1,6 @@
 #include "runtime/vm/module/Module.h"
 
+#include "runtime/io/Format.h"
 #include "runtime/io/TensorType.h"
 #include "runtime/schema/FileFormat.h"
 #include "runtime/vm/module/Migration.h"

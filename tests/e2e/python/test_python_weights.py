@@ -253,6 +253,44 @@ def test_compile_holds_on_to_a_folder_with_tied_weights(tmp_path):
         assert_matches(each(), X * X - 3 * X)
 
 
+def test_saved_weights_are_what_the_safetensors_package_reads(compiled, tmp_path):
+    others = {
+        'é"': np.int8([1, 2, 3]),
+        "scalar": np.array(2.5),
+        "empty": np.zeros((0, 2), "f2"),
+    }
+    compiled.to(weights=STUDENT | others).save(tmp_path / "m.weir", weights=tmp_path / "w")
+    narrowed = STUDENT | others | {"scalar": np.array(2.5, np.float32)}
+    np.testing.assert_equal(load_file(tmp_path / "w"), narrowed, strict=True)
+    with pytest.raises(TypeError, match="weight 'z' is of complex256, which safetensors cannot"):
+        compiled.to(weights=STUDENT | {"z": np.zeros(2, np.clongdouble)})
+
+
+def test_folder_with_two_copies_of_a_weight_names_both_files(compiled, tmp_path):
+    for name in ("a.safetensors", "a.fp16.safetensors"):
+        save_file(STUDENT, tmp_path / name)
+    with pytest.raises(weir.Error, match=r"'b' is in both \S+/a\.fp16\.safetensors and \S+/a\.s"):
+        compiled.to("cpu", weights=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["lr=0.1", os.fsdecode(b"not utf-8 \xff")])
+def test_checkpoint_may_have_any_name(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("first")
+    write_checkpoint("folder", tmp_path / "first", STUDENT)
+    with pytest.raises(weir.Error, match="cannot open"):
+        weir.compile(layer, TEACHER, X, weights=name)
+    os.rename("first", name)
+    for weights in (name, f"params={name}"):
+        assert_matches(weir.compile(layer, TEACHER, X, weights=weights)(X), layer(STUDENT, X))
+
+
+def test_pipe_is_refused_without_reading_it(compiled, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(weir.Error, match="pipe: found a pipe or a device, expected a file"):
+        compiled.to(weights=tmp_path / "pipe")
+
+
 def test_save_may_replace_its_own_files_but_not_put_both_in_one(compiled, tmp_path):
     path, weights = tmp_path / "m.weir", tmp_path / "w"
     compiled.save(path, weights=weights)
@@ -290,7 +328,7 @@ def test_errors_name_the_original_files(compiled, tmp_path):
     (tmp_path / "pointer").write_text("version https://git-lfs")
     with pytest.raises(weir.Error, match=r"pointer: found a Git LFS pointer"):
         compiled.to("cpu", weights=tmp_path / "pointer")
-    with pytest.raises(weir.CompileError, match=r"pointer: found a Git LFS pointer"):
+    with pytest.raises(weir.Error, match=r"pointer: found a Git LFS pointer"):
         weir.compile(layer, TEACHER, X, weights=tmp_path / "pointer")
     with pytest.raises(weir.Error, match=r"cannot open .*absent': No such file"):
         compiled.to(weights=tmp_path / "absent")

@@ -96,6 +96,15 @@ TEST_F(SafetensorsTest, RefusesInconsistentHeaders) {
               FailsWith(Damaged, "malformed at byte"));
 }
 
+TEST_F(SafetensorsTest, EncodesAHeaderThatKeepsTheDataAligned) {
+  std::vector<WantedWeight> tensors{{"a[", {I16, {2, 1}}}, {"b\"{", {U8}}};
+  std::string header = must(encodeSafetensorsHeader(tensors, {{"c", "a["}}));
+  EXPECT_EQ(header.size() % 8, 0U);
+  Checkpoint checkpoint = must(open(header + "12345"));
+  EXPECT_EQ(describe(checkpoint), "a[:i16[2,1]=1234 b\"{:u8[]=5 ");
+  EXPECT_EQ(checkpoint.ties, (Checkpoint::StringMap{{"c", "a["}}));
+}
+
 TEST_F(SafetensorsTest, NamesFilesGivenByMistake) {
   for (auto [file, name] : std::initializer_list<std::array<const char *, 2>>{
            {"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
