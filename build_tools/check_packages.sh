@@ -147,7 +147,8 @@ check_aarch64() {
   wrap weir-run "qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu $work/arm/bin/weir-run"
   use_venv
   cd "$root" || exit
-  pytest --quiet tests/e2e/programs/test_cases.py::test_matches_xla --bin "$work/emulated"
+  pytest --quiet --bin "$work/emulated" \
+    tests/e2e/programs/test_cases.py::test_matches_xla_and_gets_its_schedule
 }
 
 # The README's two commands. WEIR_TEST_ARGUMENTS go to the second.

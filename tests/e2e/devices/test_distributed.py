@@ -199,8 +199,9 @@ def test_a_bad_device_in_one_process_stops_all(weir, module):
 
 def test_a_bad_input_in_one_process_stops_all(weir, module):
     with launch(weir, [command(module, "cpu", X), command(module, "cpu", X[:3])]) as processes:
-        assert re.search("in process 1: input 0.*expected", processes[0].error())
-        assert "in process" not in processes[1].error()
+        own_error = processes[1].error().removeprefix("weir-run: error: ")
+        assert re.match(r"input 0 .*found f32\[3\], expected f32\[4\]", own_error)
+        assert processes[0].error() == f"weir-run: error: in process 1: {own_error}"
 
 
 def test_calls_of_different_functions_stop_all(weir):
@@ -245,8 +246,9 @@ def test_a_stopped_process_is_named_and_costs_no_core(weir):
             before = first.cpu_seconds()
             time.sleep(2)
             assert first.cpu_seconds() - before < 0.3
-            assert "process 1 does not answer" in first.error()
-            assert "loop for ever" not in first.error()
+            assert first.error().endswith(
+                "process 1 does not answer, and may be stopped, dead or unreachable\n"
+            )
         finally:
             second.signal(signal.SIGCONT)
         assert "timed out" in second.error()

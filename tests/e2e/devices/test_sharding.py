@@ -1,6 +1,7 @@
 """Sharded programs give the unsharded results, and move about as few bytes as under XLA."""
 
 import itertools
+import re
 import subprocess
 from dataclasses import replace
 from functools import cache
@@ -56,7 +57,7 @@ def test_matches_xla(weir, name):
 def test_matches_xla_from_gspmd_annotations(weir, name):
     case, xla_traffic = exported(name)
     text = sharded.suite[name](Random()).text(shardy=False)
-    assert "sdy." not in text
+    assert set(re.findall(r"\b(mhlo\.sharding|sdy\.)", text)) == {"mhlo.sharding"}
     assert traffic(weir.check(replace(case, text=text))) <= MOST_TRAFFIC * xla_traffic
 
 
@@ -196,8 +197,8 @@ def test_gathering_a_large_tensor_whole_is_warned_of(weir, size, warns):
     )
     command = [weir.bin / "weir-compile", source, "--emit", "partition"]
     errors = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert ("warning: every device gathers all 2097152 bytes" in errors) == warns
-    assert ("test_sharding.py:" in errors and "sort" in errors) == warns
+    warning = r"\S*test_sharding\.py:\S+ warning: every device gathers all 2097152 bytes.*sort.*"
+    assert re.fullmatch(warning if warns else "", errors, re.S)
 
 
 # Annotations that JAX does not write.

@@ -90,10 +90,9 @@ def test_targets_and_architectures_are_those_that_all_devices_have(weir, rng):
     )
     module = weir.compile(export(jnp.tanh, rng.normal(4)), "--topology", topology)
     assert module.report["targets"] == ["cuda", "cpu"]
-    listing = weir.call("weir-inspect", module.path, "--disassemble")
-    assert "sm_86" in listing
-    assert "avx2" in listing
-    assert "avx512f" not in listing
+    requirements = module.requirements()
+    assert "sm_86" in requirements["cuda"]
+    assert sorted(requirements["cpu"]) == sorted(AVX2)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The CPU's special forms of products and convolutions fire on their patterns, and are right."""
 
 import re
-import subprocess
 from functools import partial
 
 import jax
@@ -10,8 +9,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.e2e.cases.case import Case
+from tests.e2e.cases.case import Case, export
 from tests.e2e.programs.test_cases import HOST_HAS_AVX512
+from tests.e2e.support.disassembly import disassemble_cpu_kernels
 
 CPUS = ["native", "x86-64-v3"] if HOST_HAS_AVX512 else ["native"]
 CHANNELS_LAST = ("NHWC", "HWIO", "NHWC")
@@ -129,8 +129,9 @@ def test_a_network_of_planes_runs_with_channels_last(weir, rng):
         "bias": rng.normal(20),
     }
     text = check(weir, Case(network, (rng.normal(2, 3, 17, 13),), params))
-    assert "tensor<2x9x13x40xf32>" in text
-    assert "tensor<2x40x9x13xf32>" not in text
+    shapes = {tuple(dims.split("x")) for dims in re.findall(r"tensor<(2x[\dx]+)xf32>", text)}
+    concatenated = {shape for shape in shapes if sorted(shape) == sorted(("2", "9", "13", "40"))}
+    assert concatenated == {("2", "9", "13", "40")}
 
 
 def test_transposed_convolutions_skip_their_zeros(weir, rng):
@@ -142,7 +143,10 @@ def test_transposed_convolutions_skip_their_zeros(weir, rng):
         ]
 
     text = check(weir, Case(upsample, (rng.normal(2, 5, 6, 7), rng.normal(4, 3, 7, 9))))
-    assert "(tensor<2x5x6x7xf32>, tensor<f32>)" not in text  # Nothing pads the input.
+    sizes = re.findall(r"stablehlo.convolution.* : \(tensor<2x(\d+)x(\d+)x7xf32>", text)
+    # Each convolution reads the input, or a crop of it, and never a padded copy.
+    assert len(sizes) == text.count("stablehlo.convolution")
+    assert np.int32(sizes).max(0).tolist() == [5, 6]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16, np.int8])
@@ -155,9 +159,8 @@ def test_a_few_rows_times_a_transposed_matrix(weir, rng, dtype):
     check(weir, Case(products, (x.astype(np.float32), a.astype(dtype)), rtol=0, atol=0))
 
 
-def innermost_loops(assembly):
-    """The instructions of each loop that has no other jump in it."""
-    code = [(int(at, 16), text) for at, text in re.findall(r"^ +(\w+):\s+(.*)", assembly, re.M)]
+def innermost_loops(code):
+    """The instructions of each x86 loop that has no other jump in it."""
     for end, text in code:
         if jump := re.match(r"j\w+\s+0x(\w+)", text):
             body = [text for at, text in code if int(jump[1], 16) <= at < end]
@@ -173,12 +176,38 @@ def test_consumers_leave_the_registers_to_a_product(weir, rng, activation, cpu):
 
     params = {"w": rng.matrix(768, 384), "b": rng.normal(384)}
     case = Case(layer, (rng.normal(120, 768),), params).export()
-    module, folder = weir.compile(case.text, "--cpu", cpu, weights=params), weir.new_folder()
-    weir.call("weir-inspect", module.path, "--extract", folder)
-    command = ["llvm-objdump-22", "--disassemble", "--no-show-raw-insn", folder / "cpu.so"]
-    loops = map("\n".join, innermost_loops(subprocess.check_output(command, text=True)))
+    module = weir.compile(case.text, "--cpu", cpu, weights=params)
+    kernels = disassemble_cpu_kernels(module, "elf64-x86-64").values()
+    loops = ["\n".join(loop) for code in kernels for loop in innermost_loops(code)]
     (product,) = [loop for loop in loops if "prefetch" in loop and "vfmadd" in loop]
-    assert "%rsp" not in product
+    # A spill would be addressed from the stack pointer, %rsp.
+    bases = re.findall(r"\((%\w+)", product)
+    assert re.fullmatch(r"(%r([abcd]x|[sd]i|bp|\d+) )+", " ".join(bases) + " "), product
+
+
+AARCH64_CONTRACTIONS = {
+    "matrix_product": (jnp.matmul, (96, 128), (128, 80)),
+    "matrix_vector_product": (jnp.matmul, (96, 128), (128,)),
+    "convolution": (
+        partial(lax.conv, window_strides=(1, 1), padding="SAME"),
+        (1, 16, 20, 20),
+        (32, 16, 3, 3),
+    ),
+    "attention": (attend, (2, 40, 32), (2, 64, 32), (2, 64, 32)),
+}
+
+
+@pytest.mark.parametrize("name", AARCH64_CONTRACTIONS)
+def test_aarch64_microkernels_use_neon_multiply_adds(weir, rng, name):
+    function, *shapes = AARCH64_CONTRACTIONS[name]
+    text = export(function, *(rng.normal(*shape) for shape in shapes))
+    module = weir.compile(text, "--cpu", "neoverse-n1", "--target=cpu")
+    accumulators = [
+        {found[1] for _, text in code if (found := re.match(r"fmla\s+(v\d+)\.4s", text))}
+        for code in disassemble_cpu_kernels(module, "elf64-littleaarch64").values()
+    ]
+    # Fewer independent sums could not hide the latency of a multiply-add.
+    assert max(map(len, accumulators)) >= 4
 
 
 TRANSPOSES = {

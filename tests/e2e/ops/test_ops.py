@@ -299,6 +299,9 @@ def test_branch_in_a_reduction(run):
     check(run, lambda x: lax.reduce(x, np.float32(0), larger_magnitude, [1]), draw("f4", 4, 37))
 
 
+INVALID_IR = "left the program invalid"
+
+
 def mutate(text, choose):
     """Swaps a number, a type, a value or an op for another: in one place, or in all."""
     pattern, others = choose(
@@ -319,12 +322,16 @@ def mutate(text, choose):
 
 @pytest.mark.parametrize("name", FUNCTIONS | BEYOND_XLA)
 def test_damaged_program_is_refused_or_compiled(weir, pytestconfig, name):
+    """A refusal must name a place in the program, and must not be a verifier's, after a pass."""
+    assert INVALID_IR.encode() in (weir.bin / "weir-compile").read_bytes(), "the message changed"
     generator = random.Random(name)
     for _ in range(pytestconfig.option.mutations):
         try:
             weir.compile(mutate((FUNCTIONS | BEYOND_XLA)[name], generator.choice))
         except ToolError as error:
-            assert "left the program invalid" not in str(error)  # noqa: PT017
+            message = str(error)
+            assert re.match(r"\S*model\.mlir:\d+:\d+: error: ", message), message
+            assert INVALID_IR not in message
 
 
 def test_table_of_ops_and_types_is_current(weir):

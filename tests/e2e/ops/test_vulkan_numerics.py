@@ -212,6 +212,10 @@ def test_long_chains_do_not_nest_deeply(weir, rng, grow):
         return history
 
     module = weir.check(Case(unroll, (rng.normal(100, 16),), rtol=0, atol=0))
+    depths = []
     for file in weir.call("weir-inspect", module.path, "--extract", weir.new_folder()).split():
         subprocess.run(["spirv-val", "--target-env", "vulkan1.2", file], check=True)
-        assert count_nested_branches(subprocess.check_output(["spirv-dis", file], text=True)) <= 20
+        depths.append(
+            count_nested_branches(subprocess.check_output(["spirv-dis", file], text=True))
+        )
+    assert 1 <= max(depths) <= 20

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.cases import models, programs, streams
+from tests.e2e.support.disassembly import disassemble_cpu_kernels
 from tests.e2e.support.tools import ToolError
 
 CASES = {
@@ -20,8 +21,6 @@ KERNEL_CASES = [name for name in ACCEPTED if name not in streams.suite]
 REFUSED = [name for name, case in CASES.items() if case.refuse]
 
 HOST_HAS_AVX512 = "avx512f" in Path("/proc/cpuinfo").read_text().split()
-ELF_MACHINE_OFFSET = 18
-ELF_MACHINE_AARCH64 = 183
 
 
 @cache
@@ -67,11 +66,18 @@ def test_matches_xla_with_avx2_kernels(weir, name):
 
 @pytest.mark.parametrize("name", KERNEL_CASES)
 def test_kernels_compile_for_aarch64(weir, name):
+    """`build_tools/check_packages.sh aarch64` also runs these, under qemu-user."""
     case = exported(name)
-    contents = weir.compile(
-        case.text, "--cpu", "neoverse-n1", weights=case.weights
-    ).path.read_bytes()
-    assert contents[contents.index(b"\x7fELF") + ELF_MACHINE_OFFSET] == ELF_MACHINE_AARCH64
+    module = weir.compile(case.text, "--cpu", "neoverse-n1", "--target=cpu", weights=case.weights)
+    assert module.requirements() == {"cpu": ["aarch64", "neon"]}
+    functions = disassemble_cpu_kernels(module, "elf64-littleaarch64")
+    listing = weir.call("weir-inspect", module.path, "--disassemble")
+    kernels = re.findall(r"^ +kernel (\S+):", listing, re.M)
+    dispatched = re.findall(r"^ +dispatch (\S+?)\(", listing, re.M)
+    assert len(dispatched) >= sum(part["dispatches"] for part in module.plan()["partitions"])
+    assert set(dispatched) == set(kernels) == set(functions)
+    for kernel in kernels:
+        assert "ret" in {text.split()[0] for _, text in functions[kernel]}, kernel
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -110,7 +110,7 @@ def test_views_that_add_up_to_a_range_need_no_dispatch(weir):
         return [x]
 
     plan = check(weir, program, np.arange(100, dtype=np.int32)).plan()
-    assert not any(part["dispatches"] for part in plan["partitions"])
+    assert [part["dispatches"] for part in plan["partitions"]] == [0]
 
 
 def test_every_state_of_a_queue_is_a_result(weir):

@@ -136,7 +136,8 @@ def print_plan(weir: Weir, text: str) -> str:
 
 
 def arena_bytes(plan: str) -> int:
-    return sum(map(int, re.findall(r"arena\d+: (\d+) bytes", plan)))
+    (size,) = re.findall(r"arena\d+: (\d+) bytes", plan)
+    return int(size)
 
 
 @pytest.mark.filterwarnings("ignore:Some donated buffers were not usable")

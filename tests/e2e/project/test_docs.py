@@ -31,11 +31,18 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
+def find_linked_files(page):
+    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text()))
+    return {page.parent / link for link in re.findall(r"\]\(([^)#:]+)[)#]", prose)}
+
+
+def test_readme_links_to_every_page():
+    assert set(MANUAL[1:]) - find_linked_files(MANUAL[0]) == set()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_to_files(page):
-    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text()))
-    links = re.findall(r"\]\(([^)#:]+)[)#]", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    assert [file for file in find_linked_files(page) if not file.exists()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -75,7 +82,9 @@ def set_scene(page, folder):
 def test_blocks_run(sdk, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     variables = set_scene(page, tmp_path)
-    for is_left_out, language, code in BLOCK.findall(page.read_text()):
+    blocks = BLOCK.findall(page.read_text())
+    assert len(blocks) * 2 == len(re.findall(r"^```", page.read_text(), re.M)) > 0
+    for is_left_out, language, code in blocks:
         if is_left_out or re.search(r"\b(build_tools/|samples/|weir-opt )", code):
             continue
         if language == "sh":

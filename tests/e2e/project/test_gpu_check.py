@@ -52,7 +52,8 @@ def check(folder, *flags, python=(sys.executable, "-S")):
     assert not done.stderr
     *records, last = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
     assert done.stdout.endswith(last["verdict"] + "\n")
-    assert "all passed" not in done.stdout  # Only a few cases were packed.
+    # Only a few cases were packed, so the verdict is never "all passed".
+    assert re.match(r"\d+ (passed, but this was not the whole check|failed, )", last["verdict"])
     return done.returncode, done.stdout, {record["step"]: record["status"] for record in records}
 
 
@@ -115,7 +116,9 @@ def test_fails_when_the_timed_kernel_is_wrong_in_one_element(weir, folder):
     status, output, steps = check(folder, "--only=timing copy on cuda")
     assert (status, steps["timing copy on cuda:0 (test double)"]) == (1, "FAILED")
     assert f"1 of {x.size} elements differ" in output
-    assert "GB/s" not in output
+    records = map(json.loads, (folder / "results.jsonl").read_text().splitlines())
+    (timed,) = [record for record in records if record.get("step", "").startswith("timing")]
+    assert timed.keys() == {"step", "status", "text"}  # A wrong result gets no time.
 
 
 def test_fails_when_a_case_is_missing_from_the_folder(folder):
@@ -148,7 +151,7 @@ def test_deadline_ends_a_hang_and_reports_all_that_it_cut_off(folder, cuda_doubl
     status, output, steps = check(folder, "--deadline=3", NO_HAL_OR_PEERS)
     assert status == 1
     assert "cut off by the deadline" in output
-    assert {state for step, state in steps.items() if "loading" not in step} <= {"cut off"}
+    assert {state for step, state in steps.items() if "loading" not in step} == {"cut off"}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, jnp.bfloat16])

@@ -21,7 +21,7 @@ def test_library_is_small_and_links_only_system_libraries(sdk):
     section = sdk.run(f"readelf --dynamic {library}")
     assert re.search(r"soname: \[libweir\.so\.\d", section)
     needed = set(re.findall(r"Shared library: \[(?:lib([^.]+))?", section))
-    assert needed <= {"c", "m", "stdc++", "gcc_s", ""}  # The last is the dynamic loader.
+    assert {"c", "stdc++"} <= needed <= {"c", "m", "stdc++", "gcc_s", ""}  # "" is the loader.
 
 
 def test_every_part_has_one_version(sdk):

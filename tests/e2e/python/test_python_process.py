@@ -1,5 +1,6 @@
 """Forks, closed descriptors and exits: each works or raises, and nothing is printed."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -12,7 +13,8 @@ from jax import lax
 
 from tests.e2e.support.python_package import weir
 
-scenarios = pytest.importorskip("tests.e2e.python.process_scenarios")
+# This imports `weir`, so it must follow the import above, which skips a build without that.
+scenarios = importlib.import_module("tests.e2e.python.process_scenarios")
 
 # A GPU's driver has descriptors of its own, and cannot be used after a fork.
 CPU_ONLY = ["closed_descriptors", "fork_beside_busy_threads", "pool_of_forked_workers"]

@@ -1,6 +1,7 @@
 """The Python package, against PyTorch. `build_tools/test_torch.sh` installs it, and runs these."""
 
 import copy
+import re
 
 import jax
 import numpy as np
@@ -239,7 +240,8 @@ def test_64_bit_weights_keep_their_bits(tmp_path):
 def test_float32_program_gets_no_float64(is_enabled):
     model = Function(lambda n, x: (n / 2 + torch.ones(3) + n.sqrt() + x[n] * 0.1, x.argmax()))
     with jax.enable_x64(is_enabled):
-        assert "f64" not in weir.export(model, torch.tensor([0, 2, 1]), torch.randn(3))
+        text = weir.export(model, torch.tensor([0, 2, 1]), torch.randn(3))
+    assert set(re.findall(r"[<x](b?f\d+)>", text)) == {"f32"}
 
 
 def test_narrow_types_are_widened_as_in_pytorch():
@@ -329,7 +331,7 @@ def test_rounding_raises_no_alarm_and_comparing_changes_nothing(dtype):
     ids=["cancelling_sum", "norm_of_a_constant", "ties", "not_finite"],
 )
 def test_ill_conditioned_examples_raise_no_alarm(model, make_input):
-    weir.export(as_module(model), make_input())
+    assert "func.func public @main" in weir.export(as_module(model), make_input())
 
 
 @pytest.mark.download

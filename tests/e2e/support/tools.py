@@ -11,6 +11,7 @@ Tests get a `Weir` from the `weir` fixture:
 """
 
 import json
+import re
 import subprocess
 import tempfile
 import time
@@ -152,6 +153,12 @@ class Module:
     def plan(self, function: str | None = None) -> dict[str, Any]:
         """The report on one function, by default the first."""
         return next(f for f in self.report["functions"] if function in (None, f["name"]))
+
+    def requirements(self) -> dict[str, list[str]]:
+        """What a device must have to run the kernels, for each target."""
+        listing = self.weir.call("weir-inspect", self.path, "--disassemble")
+        found = re.findall(r"^target (\w+):.*\n +requires \[(.*)\]", listing, re.M)
+        return {target: words.split(", ") for target, words in found}
 
     def run_arguments(
         self, *inputs: ArrayLike, function: str | None = None, devices: str | None = None

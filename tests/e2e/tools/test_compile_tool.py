@@ -1,5 +1,6 @@
 """weir-compile's command line, and what it does to its output file."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.cases.case import Array, Case, Random, Tree, export
-from tests.e2e.support.tools import ToolError, Weir
+from tests.e2e.support.tools import ROOT, ToolError, Weir
 
 
 @pytest.fixture
@@ -18,10 +19,13 @@ def source(tmp_path: Path, rng: Random) -> Path:
     return path
 
 
-def test_help_shows_an_example_and_only_its_own_options(weir: Weir) -> None:
+def test_help_shows_an_example_and_exactly_the_documented_options(weir: Weir) -> None:
     text = weir.call("weir-compile", "--help")
     assert "weir-compile model.mlir" in text
-    assert "--mlir" not in text
+    manual = (ROOT / "docs" / "tools.md").read_text().split("## weir-compile")[1].split("\n## ")[0]
+    rows = "".join(re.findall(r"^\| `.*?\|", manual, re.M))
+    options = re.findall(r"^  (?:-\w,)?(--[\w-]+)", text, re.M)
+    assert set(options) == {*re.findall(r"--[\w-]+", rows), "--help", "--version"}
 
 
 @pytest.mark.parametrize(

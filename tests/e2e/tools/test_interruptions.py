@@ -68,10 +68,10 @@ def test_output_is_whole_or_absent(weir, rng, tool, disposition):
         text=True,
         timeout=TIMEOUT_SECONDS,
     )
-    assert done.returncode != 0
+    is_ignored = disposition.startswith("--ignore")
+    assert done.returncode == (1 if is_ignored else -signal.SIGXFSZ)
     assert output.read_text() == "old"
-    if disposition.startswith("--ignore"):
-        assert done.returncode == 1
+    if is_ignored:
         assert f"{output}" in done.stderr
         assert "File too large" in done.stderr
         assert list(output.parent.iterdir()) == [output]

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 
 import jax.numpy as jnp
@@ -113,4 +114,5 @@ def test_progress_shows_on_a_terminal_and_makes_way_for_errors(weir):
     while b"error" not in shown:
         shown += os.read(screen, 4096)
     os.close(screen)
-    assert b"compiling" not in shown.partition(b"error")[0].rpartition(b"\r\033[K")[2]
+    # The progress line is erased, and the error starts where it stood.
+    assert re.search(rb"\r\033\[K\S*:1:\d+: error", shown), shown
