@@ -31,7 +31,7 @@ make_system() {
   install -D /etc/ssl/certs/ca-certificates.crt "$system/host.crt"
 }
 
-# Runs the script on standard input in $system. It shares only the compiler cache.
+# Runs the script on standard input in $system, which shares only ccache's folder with this machine.
 in_system() {
   local cache
   cache=$(ccache --get-config cache_dir)

@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# Steps that the scripts in this folder share. Each is quick when it has nothing to do.
+# Steps that the scripts in this folder share. A step with nothing to do is quick.
 
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${WEIR_VENV:-$root/.venv}
 
-# Installs those of packages.txt that are missing.
+# Installs the packages of packages.txt that are missing.
 install_packages() {
   local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o Acquire::Retries=3)
   if ! command -v dpkg-query >/dev/null; then
@@ -47,7 +47,7 @@ use_venv() {
   export PATH=$venv/bin:$PATH
 }
 
-# As `build`, but with the Python package, for that Python.
+# As `build`, but also builds the Python package, for the Python of `use_venv`.
 build_with_python() {
   install_packages
   use_venv

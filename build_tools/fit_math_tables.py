@@ -159,8 +159,8 @@ def minimax(basis: Floats, target: Floats) -> Floats:
 def solve(fit: Fit, terms: int, dtype: type[np.floating]) -> tuple[list[float], float]:
     """The coefficients, lowest power first, and their largest relative error.
 
-    They are rounded one at a time, so that the later ones make up for the earlier. Each round
-    solves for a correction to an exact residual, which is how doubles suffice to fit f64.
+    The coefficients are rounded one at a time, so that the later ones make up for the earlier.
+    Each step solves for a correction to an exact residual, which is how doubles suffice to fit f64.
     """
     low, high = fit.interval
     angles = [mp.pi * (i + 0.5) / NODE_COUNT for i in range(NODE_COUNT)]

@@ -76,7 +76,7 @@ SEEDS: dict[str, Callable[[Weir], Iterator[bytes]]] = {
 
 
 def fuzz(name: str, options: argparse.Namespace) -> bool:
-    """Whether the fuzzer found nothing. Its corpus grows from run to run."""
+    """Runs one fuzzer, and says whether it found nothing. Its corpus grows from run to run."""
     subprocess.run(["cmake", "--build", BUILD, "--target", f"fuzz-{name}"], check=True)
     folder = BUILD / "fuzz" / name
     corpus = folder / "corpus"

@@ -94,7 +94,7 @@ def read_types() -> list[str]:
 
 
 def probe(tools: Path, element: str) -> tuple[str, ...]:
-    """What a sum in that type needs on each target. If one refuses it, this fails."""
+    """The device features that an add of `element` needs on each target. No target may refuse."""
     tensor = f"tensor<8x{element}>"
     program = f"""func.func @main(%x: {tensor}, %y: {tensor}) -> {tensor} {{
       %0 = stablehlo.add %x, %y : {tensor}

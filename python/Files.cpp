@@ -94,10 +94,12 @@ void bindFiles(nb::module_ &module) {
       .def_prop_ro("tensors", viewTensors)
       .def_prop_ro("ties",
                    [](const Checkpoint &self) { return toDict(self.ties); })
-      .def_prop_ro("weight_map",
-                   [](const Checkpoint &self) { return toDict(self.weightMap); })
-      .def_prop_ro("has_unusable_keys",
-                   [](const Checkpoint &self) { return !self.unusable.empty(); });
+      .def_prop_ro(
+          "weight_map",
+          [](const Checkpoint &self) { return toDict(self.weightMap); })
+      .def_prop_ro("has_unusable_keys", [](const Checkpoint &self) {
+        return !self.unusable.empty();
+      });
 }
 
 } // namespace weir::python

@@ -29,14 +29,15 @@ using ConstBytes =
     nb::ndarray<const uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 /// How long a wait may keep a signal's handler from running.
-constexpr std::chrono::nanoseconds kSlice = std::chrono::milliseconds(50);
+constexpr std::chrono::nanoseconds kSignalPollInterval =
+    std::chrono::milliseconds(50);
 
 void check(weir_error *error) {
   if (weir::ErrorPtr owner{error})
     throw Error(weir_error_get_message(error));
 }
 
-/// Whether there was no error. A timeout gives false, and any other throws.
+/// True for success and false for a timeout. Throws for any other error.
 bool checkInTime(weir_error *error) {
   if (error && weir_error_get_code(error) == WEIR_ERROR_TIMEOUT) {
     weir_error_free(error);
@@ -46,7 +47,7 @@ bool checkInTime(weir_error *error) {
   return true;
 }
 
-/// Lets other threads run Python for as long as it exists.
+/// Releases the GIL for the lifetime of the object.
 class GilRelease {
 public:
   GilRelease() = default;
@@ -76,8 +77,8 @@ auto withoutGil(Work work) {
   return work();
 }
 
-/// Repeats `waitBriefly` until it says that it is done, or a signal's handler
-/// raises. Then `instance`, if there is one, is cancelled.
+/// Repeats `waitBriefly` until it returns true. If a signal's handler raises
+/// first, cancels `instance`, which may be null.
 template <typename Wait>
 void waitInterruptibly(weir_instance *instance, Wait waitBriefly) {
   while (!withoutGil(waitBriefly)) {
@@ -138,10 +139,10 @@ struct Module {
 
 struct Tensor {
   weir::TensorPtr handle;
-  /// What Ctrl-C cancels, until the tensor is known to be ready.
-  std::shared_ptr<weir_instance> maker;
+  /// The instance that Ctrl-C cancels. Null once the tensor is ready.
+  std::shared_ptr<weir_instance> producer;
 
-  /// A copy of `bytes`, on a device of its own.
+  /// A copy of `bytes`, on a CPU device of its own.
   static Tensor onCpu(int element, const std::vector<int64_t> &shape,
                       const ConstBytes &bytes) {
     weir::DevicesPtr devices;
@@ -154,21 +155,22 @@ struct Tensor {
     return tensor;
   }
 
-  /// Whether it became ready in time.
+  /// Whether the tensor became ready in time.
   bool wait(std::optional<double> seconds) {
     Clock::time_point start = Clock::now();
     bool isReady = false;
-    std::shared_ptr<weir_instance> instance = maker;
+    std::shared_ptr<weir_instance> instance = producer;
     waitInterruptibly(instance.get(), [&] {
-      std::chrono::duration<double, std::nano> left = kSlice;
+      std::chrono::duration<double, std::nano> left = kSignalPollInterval;
       if (seconds)
         left = std::chrono::duration<double>(*seconds) - (Clock::now() - start);
-      double slice = std::clamp<double>(left.count(), 0, kSlice.count());
-      isReady = checkInTime(weir_tensor_wait(handle.get(), slice));
-      return isReady || left < kSlice;
+      double nanoseconds =
+          std::clamp<double>(left.count(), 0, kSignalPollInterval.count());
+      isReady = checkInTime(weir_tensor_wait(handle.get(), nanoseconds));
+      return isReady || left < kSignalPollInterval;
     });
     if (isReady)
-      maker = nullptr;
+      producer = nullptr;
     return isReady;
   }
 
@@ -198,7 +200,8 @@ struct Tensor {
   }
 
   nb::object toDlpack() {
-    // Whoever takes the view over renames the capsule.
+    // By DLPack's protocol, a consumer that takes ownership renames the
+    // capsule.
     return nb::steal(PyCapsule_New(makeView(), "dltensor", [](PyObject *self) {
       if (!PyCapsule_IsValid(self, "dltensor"))
         return;
@@ -221,17 +224,17 @@ public:
     }));
     devices = std::move(opened);
 
-    // Loading cannot be stopped, but it can be left to finish alone.
+    // Loading cannot be cancelled, so on Ctrl-C its thread is left to finish.
     std::packaged_task task([module = module, devices = devices, weights] {
       return create(*module, *devices, weights);
     });
     std::future<weir::InstancePtr> created = task.get_future();
     std::thread(std::move(task)).detach();
     waitInterruptibly(nullptr, [&] {
-      return created.wait_for(kSlice) == std::future_status::ready;
+      return created.wait_for(kSignalPollInterval) == std::future_status::ready;
     });
     handle = created.get();
-    check(weir_devices_set_timeout(devices.get(), kSlice.count()));
+    check(weir_devices_set_timeout(devices.get(), kSignalPollInterval.count()));
   }
 
   std::vector<std::string> listDevices() const {
@@ -247,7 +250,7 @@ public:
     weir_type type{static_cast<weir_element_type>(element), shape.size(),
                    shape.data()};
     Tensor tensor;
-    takeTurn([&] {
+    retryWhileBusy([&] {
       return weir_tensor_create(devices.get(), device, &type, bytes.data(),
                                 bytes.size(), weir::out(tensor.handle));
     });
@@ -260,7 +263,7 @@ public:
     const weir_port &port =
         *weir_module_get_function(module.get(), function)->inputs[input];
     Tensor tensor;
-    takeTurn([&] {
+    retryWhileBusy([&] {
       if (port.sharding.device_count > 0)
         return weir_tensor_create_sharded(
             devices.get(), &port.type, &port.sharding, bytes.data(),
@@ -278,7 +281,7 @@ public:
     for (Tensor *argument : arguments)
       inputs.push_back(argument->handle.get());
     std::vector<weir::TensorPtr> outputs;
-    takeTurn([&] {
+    retryWhileBusy([&] {
       return weir::call(handle.get(),
                         weir_module_get_function(module.get(), function),
                         inputs, outputs)
@@ -293,7 +296,7 @@ public:
 private:
   /// Repeats a call or an upload while it times out behind earlier calls.
   template <typename Attempt>
-  void takeTurn(Attempt attempt) const {
+  void retryWhileBusy(Attempt attempt) const {
     waitInterruptibly(handle.get(), [&] { return checkInTime(attempt()); });
   }
 

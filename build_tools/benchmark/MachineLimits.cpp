@@ -1,4 +1,4 @@
-//===- MachineLimits.cpp - Measure what no program can exceed -------------===//
+//===- MachineLimits.cpp - Measure the peaks of the roofline --------------===//
 // Prints, as JSON, the peak f32 FLOP/s and the memory read bandwidth of all the
 // cores that this process may use. Each is the best of many short trials, since
 // other work on the machine can only lower them.
@@ -18,16 +18,16 @@
 
 namespace {
 
-// There are enough sums to hide the latency of a multiply-add, and few enough
+// Enough accumulators to hide the latency of a multiply-add, and few enough
 // to stay in registers.
 #if defined(__AVX512F__)
-constexpr size_t kLanes = 16, kSums = 24;
+constexpr size_t kLanes = 16, kAccumulators = 24;
 #elif defined(__AVX__)
-constexpr size_t kLanes = 8, kSums = 12;
+constexpr size_t kLanes = 8, kAccumulators = 12;
 #elif defined(__aarch64__)
-constexpr size_t kLanes = 4, kSums = 24;
+constexpr size_t kLanes = 4, kAccumulators = 24;
 #else
-constexpr size_t kLanes = 4, kSums = 12;
+constexpr size_t kLanes = 4, kAccumulators = 12;
 #endif
 using Vector [[gnu::vector_size(kLanes * sizeof(float))]] = float;
 using Clock = std::chrono::steady_clock;
@@ -35,25 +35,25 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kSteps = 200'000;
 constexpr size_t kMinBufferBytes = size_t{512} << 20;
 
-/// Makes the compiler compute `value`.
-void keep(const Vector &value) { asm volatile("" : : "m"(value)); }
+/// Keeps the compiler from removing the computation of `value`.
+void doNotOptimize(const Vector &value) { asm volatile("" : : "m"(value)); }
 
 [[clang::min_vector_width(kLanes * 32)]] void multiplyAdd() {
   volatile float unknown = 0.5F;
   Vector factor = Vector{} + unknown;
-  std::array<Vector, kSums> sums{};
-#pragma GCC unroll kSums
+  std::array<Vector, kAccumulators> sums{};
+#pragma GCC unroll kAccumulators
   for (Vector &sum : sums)
     sum += unknown;
   for (size_t step = 0; step < kSteps; ++step)
-#pragma GCC unroll kSums
+#pragma GCC unroll kAccumulators
     for (Vector &sum : sums)
       sum = sum * factor + factor;
   Vector total{};
-#pragma GCC unroll kSums
+#pragma GCC unroll kAccumulators
   for (const Vector &sum : sums)
     total += sum;
-  keep(total);
+  doNotOptimize(total);
 }
 
 /// Reads `data` from several places at once, which some prefetchers prefer.
@@ -69,7 +69,7 @@ readAll(std::span<const Vector> data) {
   Vector total{};
   for (const Vector &sum : sums)
     total += sum;
-  keep(total);
+  doNotOptimize(total);
 }
 
 std::vector<int> allowedCores() {
@@ -125,7 +125,7 @@ double bestSeconds(std::span<const int> cores, int trials, Work work) {
 
 int main() {
   std::vector<int> cores = allowedCores();
-  size_t flops = cores.size() * kSteps * kSums * kLanes * 2;
+  size_t flops = cores.size() * kSteps * kAccumulators * kLanes * 2;
   double flopSeconds = bestSeconds(cores, 200, [](size_t) { multiplyAdd(); });
 
   size_t cacheBytes = largestCacheBytes(cores.front());

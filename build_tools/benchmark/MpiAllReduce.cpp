@@ -28,10 +28,10 @@ int main(int argc, char **argv) {
   timeOne();
   std::vector<double> times;
   double end = MPI_Wtime() + seconds;
-  for (int goesOn = 1; goesOn;) {
+  for (int hasTimeLeft = 1; hasTimeLeft;) {
     times.push_back(timeOne());
-    goesOn = MPI_Wtime() < end;
-    MPI_Bcast(&goesOn, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    hasTimeLeft = MPI_Wtime() < end;
+    MPI_Bcast(&hasTimeLeft, 1, MPI_INT, 0, MPI_COMM_WORLD);
   }
   std::ranges::sort(times);
   if (rank == 0)

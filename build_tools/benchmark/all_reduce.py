@@ -46,11 +46,11 @@ def main() -> None:
         def in_mpi(seconds: float) -> float:
             return float(launch("weir-mpi-all-reduce", ELEMENTS, seconds))
 
-        times = harness.take_turns([in_weir, in_mpi], options)
+        times = harness.time_interleaved([in_weir, in_mpi], options)
 
-    harness.print_header(options, "Transport", "Weir, ms", "MPI_Allreduce, ms", "Ratio")
+    harness.print_header(options, "Transport", "Weir, ms", "MPI_Allreduce, ms", "Weir / MPI")
     medians = (f"{statistics.median(side):.3g}" for side in times)
-    harness.print_row(options.transport, *medians, f"{harness.median_ratio(*times):.2f}")
+    harness.print_row(options.transport, *medians, f"{harness.ratio_of_medians(*times):.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `compare` measured, as an SVG chart of each system's speed beside the fastest one's."""
+"""What `compare` measured, as an SVG chart of each system's speed relative to the fastest."""
 
 from collections.abc import Sequence
 from html import escape

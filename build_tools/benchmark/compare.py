@@ -15,15 +15,16 @@ from build_tools.benchmark.workload import Workload
 from tests.e2e.support.tools import Weir
 
 ALSO_WITH_BF16 = "gpt2_decode"
-# Beside smaller weights, the process's own few megabytes would decide the ratio.
+# With smaller weights, the process's own few megabytes would dominate its resident memory.
 MIN_FOOTPRINT_WEIGHT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class Peer:
     title: str
-    packages: tuple[str, ...]  # The first one's version is reported.
-    # Takes the case's name, the case, a scratch folder and the cache. None if it cannot run it.
+    packages: tuple[str, ...]  # The report gives the version of the first.
+    # Takes the case's name, the case, a scratch folder and the cache folder. Gives None if the
+    # peer does not support the case.
     prepare: Callable[[str, Workload, Path, Path], Runner | None]
 
 
@@ -51,39 +52,39 @@ def footprint(runner: WeirRunner, work: Workload) -> Footprint | None:
 
 
 def measure(name: str, work: Workload, weir: Weir, options: argparse.Namespace) -> list[Result]:
-    """The result of the case, and of its variant if it has one."""
-    entrants: list[tuple[Result, str, Runner]] = []
+    """The result of the case, and that of its bf16 variant if it has one."""
+    runners: list[tuple[Result, str, Runner]] = []
 
-    def enter(result: Result, system: str, prepare: Callable[[], Runner | None]) -> None:
+    def add_runner(result: Result, system: str, prepare: Callable[[], Runner | None]) -> None:
         print(f"{result.name}: preparing {system}", file=sys.stderr)
         try:
             if runner := prepare():
-                entrants.append((result, system, runner))
+                runners.append((result, system, runner))
                 result.compile_seconds[system] = runner.compile_seconds
-        except Exception as error:  # Each peer has its own kinds, and none should end the run.
+        except Exception as error:  # Peers raise their own types; none may end the run.
             result.failed.add(system)
             print(f"{result.name}: {system} failed: {error}", file=sys.stderr)
 
-    def enter_weir(result: Result, program: Workload) -> Result:
+    def add_weir_runner(result: Result, program: Workload) -> Result:
         def prepare() -> Runner:
             runner = WeirRunner(program, weir)
             result.footprint = footprint(runner, program)
             return runner
 
-        enter(result, WEIR, prepare)
+        add_runner(result, WEIR, prepare)
         return result
 
-    results = [enter_weir(Result(name, limits.count(work)), work)]
+    results = [add_weir_runner(Result(name, limits.count(work)), work)]
     if name == ALSO_WITH_BF16:
         narrow = workload.with_bf16_weights(work)
         variant = Result(f"{name}_bf16", limits.count(narrow), variant_of=results[0])
-        results.append(enter_weir(variant, narrow))
+        results.append(add_weir_runner(variant, narrow))
     for peer in options.peers:
         prepare = partial(peer.prepare, name, work, weir.new_folder(), options.cache)
-        enter(results[0], peer.title, prepare)
+        add_runner(results[0], peer.title, prepare)
 
-    times = harness.take_turns([runner.median_ms for _, _, runner in entrants], options)
-    for (result, system, _), rounds in zip(entrants, times, strict=True):
+    times = harness.time_interleaved([runner.median_ms for _, _, runner in runners], options)
+    for (result, system, _), rounds in zip(runners, times, strict=True):
         result.times[system] = rounds
         print(f"{result.name}: {system} takes {result.ms(system):.4g} ms", file=sys.stderr)
     return results

@@ -44,7 +44,7 @@ def tangle(block: Block, ops: int) -> None:
 
 
 def compile_seconds(weir: Weir, shape: Callable[..., None], ops: int) -> float:
-    """Processor time, which other load on the machine disturbs less than wall time."""
+    """CPU time, which other load on the machine disturbs less than wall time."""
 
     def spent() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -62,7 +62,7 @@ def compile_seconds(weir: Weir, shape: Callable[..., None], ops: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=DEFAULT_BIN, help="the folder with the tools")
-    harness.print_row("Program", *(f"Seconds for {ops:,} ops" for ops in SIZES), "Ratio")
+    harness.print_row("Program", *(f"Seconds for {ops:,} ops" for ops in SIZES), "Growth")
     harness.print_row("---", *["---:"] * 3)
     with harness.scratch_tools(parser.parse_args()) as weir:
         for shape in (pipeline, ring, tangle):

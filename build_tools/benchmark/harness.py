@@ -1,4 +1,4 @@
-"""What the benchmarks share: their options, taking turns, and the form of their reports."""
+"""What the benchmarks share: their options, interleaved timing, and the form of their reports."""
 
 import argparse
 import hashlib
@@ -21,8 +21,8 @@ DEFAULT_CACHE = ROOT / ".cache" / "benchmark"
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--bin", type=Path, default=DEFAULT_BIN, help="the folder with the tools")
-    parser.add_argument("--rounds", type=int, default=11, help="turns for each side (default 11)")
-    parser.add_argument("--seconds", type=float, default=1, help="length of a turn (default 1)")
+    parser.add_argument("--rounds", type=int, default=11, help="timings of each side (default 11)")
+    parser.add_argument("--seconds", type=float, default=1, help="of each timing (default 1)")
     return parser
 
 
@@ -36,7 +36,7 @@ def scratch_tools(options: argparse.Namespace) -> Iterator[Weir]:
 
 
 def cached(cache: Path, key: Iterable[object], fill: Callable[[Path], None]) -> Path:
-    """The folder in `cache` for `key`. If it is new, `fill` writes its files first."""
+    """The folder in `cache` for `key`. If there is none yet, `fill` writes its files first."""
     folder = cache / hashlib.sha256(repr(list(key)).encode()).hexdigest()[:16]
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
@@ -48,7 +48,7 @@ def cached(cache: Path, key: Iterable[object], fill: Callable[[Path], None]) -> 
     return folder
 
 
-def take_turns(
+def time_interleaved(
     timers: Sequence[Callable[[float], float]], options: argparse.Namespace
 ) -> list[list[float]]:
     """Each timer's result in each round. The order alternates, so that drift favours none."""
@@ -61,9 +61,9 @@ def take_turns(
     return times
 
 
-def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
-    """Times from the same round are compared, as they met the same load on the machine."""
-    return statistics.median(n / d for n, d in zip(numerators, denominators, strict=True))
+def ratio_of_medians(numerators: Sequence[float], denominators: Sequence[float]) -> float:
+    """Reports print median times, and a reader who divides two must get the ratio beside them."""
+    return statistics.median(numerators) / statistics.median(denominators)
 
 
 def print_row(*cells: str) -> None:

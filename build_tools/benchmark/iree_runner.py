@@ -26,7 +26,7 @@ TIMEOUT_SECONDS = 1200
 class Target:
     compile_flags: tuple[str, ...]
     run_flags: tuple[str, ...]
-    batches: int = 5  # IREE's tool reports means, so a turn is the median of this many.
+    batches: int = 5  # IREE's tool reports means, so a timing is the median of this many.
 
 
 CPU = Target(
@@ -126,7 +126,7 @@ class IreeRunner:
         self._batches = target.batches
         self._flags = [*target.run_flags, f"--module={module}", "--function=run"]
         if weights := {str(a.weight_key): a.value for a in workload.arguments if a.is_fixed}:
-            # The tools align what they read from their own archives, and not from safetensors.
+            # IREE aligns weights that come from its own archives, but not from safetensors.
             source, archive = scratch / "weights.safetensors", scratch / "weights.irpa"
             save_file(weights, source)
             call("iree-convert-parameters", f"--parameters={source}", f"--output={archive}")

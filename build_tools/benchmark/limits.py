@@ -1,4 +1,4 @@
-"""The least time that a program can take: what it must compute and read, at the machine's peak."""
+"""The roofline: the time of a program's FLOPs or of its bytes, at the machine's peak rates."""
 
 import json
 import math
@@ -29,7 +29,7 @@ class Machine:
     cache_bytes: int
 
     def limit_ms(self, cost: Cost) -> tuple[float, str]:
-        """The limit, and its cause. Data that fits the cache need not come from memory."""
+        """The roofline, and what bounds it. Data that fits the cache is not read from memory."""
         from_memory = cost.bytes_read if cost.bytes_read > self.cache_bytes else 0
         return max(
             (1000 * from_memory / self.bytes_per_second, "memory"),
@@ -56,7 +56,7 @@ def constant(value: Any) -> int | None:
 
 
 def trip_count(loop: Any) -> int:
-    """For a loop that counts up between constants, as a scan does. Any other counts as 0."""
+    """The trips of a loop that counts up between constants, as a scan does, or else 0."""
     condition, body = (region.blocks[0] for region in loop.regions)
     compare = list(condition.operations)[-1].operands[0].owner
     if getattr(compare, "name", None) != "stablehlo.compare":
@@ -81,8 +81,8 @@ def count_flops(block: Any, functions: ir.SymbolTable) -> int:
                 numbers = str(op.attributes["dot_dimension_numbers"])
                 found = re.search(r"lhs_contracting_dimensions = (\[.*?\])", numbers)
                 shape = op.operands[0].type.shape
-                depth = math.prod(shape[axis] for axis in json.loads(found[1])) if found else 1
-                flops += 2 * elements(op.result) * depth
+                k = math.prod(shape[axis] for axis in json.loads(found[1])) if found else 1
+                flops += 2 * elements(op.result) * k
             case "stablehlo.convolution":
                 layout = str(op.attributes["dimension_numbers"]).split("]x[")[1].split("]")[0]
                 extents = zip(layout.split(", "), op.operands[1].type.shape, strict=True)
@@ -96,7 +96,7 @@ def count_flops(block: Any, functions: ir.SymbolTable) -> int:
 
 
 def count_elements_read(argument: Any) -> int:
-    """All of them once, unless the program only takes parts, as of an embedding table."""
+    """All of an argument's elements, unless it is only gathered or sliced, as an embedding is."""
     read = 0
     for use in argument.uses:
         is_partial = use.owner.operation.name in PARTIAL_READS and use.operand_number == 0

@@ -29,7 +29,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, default=DEFAULT_BIN, help="the folder with the tools")
     options = parser.parse_args()
-    harness.print_row("Case", "Arena, bytes", "Most live at once", "Ratio", "XLA's temporaries")
+    harness.print_row(
+        "Case", "Arena, bytes", "Peak live bytes", "Arena / live", "XLA's temporaries, bytes"
+    )
     harness.print_row("---", *["---:"] * 4)
     rows = []
     for name in models.suite:

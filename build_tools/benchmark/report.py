@@ -8,7 +8,7 @@ from build_tools.benchmark import harness
 from build_tools.benchmark.limits import Cost, Machine
 
 WEIR = "Weir"
-# Its time is that of making a call, and the peers are called from Python.
+# This case measures call overhead, which is unfair to the peers, since Python calls them.
 NOT_IN_MEAN = "tiny_mlp"
 
 
@@ -21,7 +21,7 @@ class Footprint:
 
 @dataclass
 class Result:
-    """One case. A system that does not run it is in none of the fields."""
+    """The measurements of one case, by system. A system that does not support it is left out."""
 
     name: str
     cost: Cost
@@ -29,7 +29,7 @@ class Result:
     compile_seconds: dict[str, float] = field(default_factory=dict)
     failed: set[str] = field(default_factory=set)
     footprint: Footprint | None = None
-    variant_of: "Result | None" = None  # Weir ran both in the same rounds.
+    variant_of: "Result | None" = None  # The f32 case, which Weir ran in the same rounds.
 
     def ms(self, system: str) -> float:
         return statistics.median(self.times[system])
@@ -39,11 +39,11 @@ class Result:
         if WEIR not in self.times:
             return None
         peers = (times for system, times in self.times.items() if system != WEIR)
-        return min((harness.median_ratio(t, self.times[WEIR]) for t in peers), default=None)
+        return min((harness.ratio_of_medians(t, self.times[WEIR]) for t in peers), default=None)
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, with no exponent."""
+    """Three significant digits, or all the digits of a larger whole number."""
     if value is None:
         return ""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
@@ -64,18 +64,18 @@ def print_times(results: Sequence[Result], systems: Sequence[str]) -> None:
         return "failed" if system in result.failed else ""
 
     print_table(
-        ["Case", *(f"{system}, ms" for system in systems), "Fastest peer / Weir"],
+        ["Case", *(f"{system}, ms" for system in systems), "Speed-up over the fastest peer"],
         ([r.name, *(cell(r, s) for s in systems), figure(r.speed_up())] for r in results),
     )
     ratios = [ratio for r in results if r.name != NOT_IN_MEAN and (ratio := r.speed_up())]
     if ratios:
         print(
-            f"\nThe last column has a geometric mean of {statistics.geometric_mean(ratios):.2f} "
+            f"\nThe speed-up has a geometric mean of {statistics.geometric_mean(ratios):.2f} "
             f"and a minimum of {min(ratios):.2f}, over {len(ratios)} cases without {NOT_IN_MEAN}."
         )
     for result in results:
         if (base := result.variant_of) and WEIR in result.times and WEIR in base.times:
-            ratio = harness.median_ratio(base.times[WEIR], result.times[WEIR])
+            ratio = harness.ratio_of_medians(base.times[WEIR], result.times[WEIR])
             print(f"Weir runs {result.name} {ratio:.2f} times as fast as {base.name}.")
 
 
@@ -91,7 +91,15 @@ def print_limits(results: Sequence[Result], machine: Machine) -> None:
         f"and reads {machine.bytes_per_second / 1e9:.1f} GB/s from memory."
     )
     print_table(
-        ["Case", "GFLOP", "MB read", "Limit, ms", "Set by", "Weir's share", "In its best round"],
+        [
+            "Case",
+            "GFLOP",
+            "MB read",
+            "Roofline, ms",
+            "Bound by",
+            "Roofline / Weir's median",
+            "Roofline / Weir's best round",
+        ],
         (row(result) for result in results if WEIR in result.times),
     )
 
@@ -116,5 +124,10 @@ def print_footprints(results: Sequence[Result]) -> None:
         return [name, *sizes, f"{(f.resident_bytes - f.planned_bytes) / f.weight_bytes:.2f}"]
 
     if rows := [row(result.name, result.footprint) for result in results if result.footprint]:
-        titles = ["Peak resident, MB", "Weights, MB", "Plan, MB", "(Resident - plan) / weights"]
+        titles = [
+            "Peak resident, MB",
+            "Weights, MB",
+            "Inputs, results and temporaries, MB",
+            "Copies of the weights held",
+        ]
         print_table(["Case", *titles], rows)

@@ -1,4 +1,4 @@
-"""What a timed system provides, and the two systems that need no further packages."""
+"""The interface of a timed system, and its implementations for Weir and XLA."""
 
 import json
 import re
@@ -58,7 +58,7 @@ class WeirRunner:
         flags: tuple[str, ...] = (),
     ) -> None:
         case, arguments = workload.case, workload.arguments
-        # A program that updates its weights gets no head start from having them repacked at load.
+        # Weights that the program updates are passed as inputs, so they are not repacked at load.
         if workload.updates_weights:
             case = replace(case, weights={}, inputs=[a.value for a in arguments])
         self.module = weir.check(case, *flags, devices=devices)

@@ -1,7 +1,7 @@
 """Times sharded models on two one-thread devices against one, and compiling for 2 and for 256.
 
 Two cores may share caches, memory or a physical core, and then do less than twice the work of
-one. So each speed-up stands beside what two independent runs achieve together.
+one. So each speed-up stands beside what two unrelated processes achieve together.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from tests.e2e.cases.case import export
 from tests.e2e.support.tools import Weir
 
 DEVICE = "cpu:threads=1"
-# Each model, the axis of its mesh, and its rules.
+# For each model, the axis of its mesh and its `--shard` flags.
 PLANS = {
     "gpt2_prefill": ("model", models.GPT2_TENSOR_PARALLEL),
     "minilm": ("data", ("--shard", "input_ids=data,_")),
@@ -35,11 +35,11 @@ def print_speed_up(name: str, weir: Weir, options: argparse.Namespace) -> None:
         with ThreadPoolExecutor(2) as pool:
             return 1 / sum(1 / ms for ms in pool.map(one.median_ms, [seconds] * 2))
 
-    times = harness.take_turns([one.median_ms, two.median_ms, independent], options)
+    times = harness.time_interleaved([one.median_ms, two.median_ms, independent], options)
     harness.print_row(
         name,
         *(f"{statistics.median(side):.4g}" for side in times[:2]),
-        *(f"{harness.median_ratio(times[0], side):.2f}" for side in times[1:]),
+        *(f"{harness.ratio_of_medians(times[0], side):.2f}" for side in times[1:]),
     )
 
 
@@ -71,12 +71,17 @@ def print_compile_cost(name: str, weir: Weir) -> None:
 def main() -> None:
     options = harness.make_parser(__doc__).parse_args()
     with harness.scratch_tools(options) as weir:
-        titles = ("One device, ms", "Two, ms", "Speed-up", "Two independent runs")
+        titles = (
+            "One device, ms",
+            "Two devices, ms",
+            "Speed-up",
+            "Speed-up that two unrelated processes reach (the limit)",
+        )
         harness.print_header(options, "Model", *titles)
         for name in PLANS:
             print_speed_up(name, weir, options)
         print()
-        harness.print_row("Compiling", "2 devices", "256 devices", "Ratio")
+        harness.print_row("Compiling", "2 devices", "256 devices", "Growth")
         harness.print_row("---", *["---:"] * 3)
         for name in PLANS:
             print_compile_cost(name, weir)

@@ -1,8 +1,8 @@
 """The inference cases of `tests/e2e/cases/models.py` in PyTorch.
 
-They are exported for ONNX Runtime, and timed as they are by the check for a GPU. They use PyTorch's
-own layers, since ONNX Runtime's fusions are written for what those export to. Each takes a size,
-with the fields that it has in `models.py`, which is not imported because it needs JAX.
+The benchmark exports these models for ONNX Runtime, and the GPU check times them eagerly. They use
+PyTorch's own layers, since ONNX Runtime's fusions match what those layers export to. A model's
+`size` has the same fields as in `models.py`, which is not imported because it needs JAX.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -22,22 +22,22 @@ def measure(name: str, work: Workload, weir: Weir, options: argparse.Namespace) 
             f"--iree-vulkan-target={options.iree_target}",
             "--iree-opt-level=O3",
         ),
-        run_flags=("--device=vulkan",),  # Its caching allocator fails on lavapipe.
-        batches=1,  # A call can take a minute there.
+        run_flags=("--device=vulkan",),  # IREE's caching allocator fails on lavapipe.
+        batches=1,  # A call can take a minute on lavapipe.
     )
-    entrants: dict[str, Callable[[], Runner]] = {
+    factories: dict[str, Callable[[], Runner]] = {
         WEIR: lambda: WeirRunner(work, replace(weir, target="vulkan")),
         IREE: lambda: iree_runner.IreeRunner(work, weir.new_folder(), options.cache, target),
     }
     result = Result(name, limits.count(work))
     runners = {}
-    for system, prepare in entrants.items():
+    for system, prepare in factories.items():
         try:
             runners[system] = prepare()
-        except Exception as error:  # Each system has its own kinds, and none should end the run.
+        except Exception as error:  # Systems raise their own types; none may end the run.
             result.failed.add(system)
             print(f"{name}: {system} failed: {error}", file=sys.stderr)
-    times = harness.take_turns([runner.median_ms for runner in runners.values()], options)
+    times = harness.time_interleaved([runner.median_ms for runner in runners.values()], options)
     result.times = dict(zip(runners, times, strict=True))
     for system in runners:
         print(f"{name}: {system} takes {result.ms(system):.4g} ms", file=sys.stderr)

@@ -1,1 +1,1 @@
-"""Checks and times Weir on a machine with real GPUs."""
+"""The GPU check: tests and times Weir on a machine with real GPUs."""

@@ -25,8 +25,8 @@ _PIECE_BYTES = 1 << 24
 def draw(seed: int, size_bytes: int, item_bytes: int, top_bytes: str) -> bytes:
     """Random floats, the same with any Python.
 
-    A float's top byte holds its sign and most of its exponent. Each is one of the 256 in
-    `top_bytes`, written in hexadecimal, which so set the distribution. All other bits are random.
+    A float's top byte holds its sign and most of its exponent. That byte is picked from the 256
+    that `top_bytes` gives in hexadecimal, which sets the distribution. All other bits are random.
     """
     generator, data = random.Random(seed), bytearray()
     while count := min(_PIECE_BYTES, size_bytes - len(data)):

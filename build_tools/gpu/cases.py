@@ -1,4 +1,4 @@
-"""The cases of the check: every suite of the tests, and more in f16, f64 and inexact division."""
+"""The GPU check's cases: every suite of the tests, and more in f16, f64 and inexact division."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -45,7 +45,8 @@ def whole_multiples(dtype: Any) -> Case:
 
     def divide(x: Array, y: Array) -> Tree:
         single = (x / y, lax.sqrt(x), lax.rem(x, y), lax.rem(-x, y), lax.rem(x, dtype(41)))
-        # These take several steps, between which 16-bit values may or may not be rounded.
+        # Floored quotients and remainders take several ops, between which 16-bit values may or
+        # may not be rounded.
         return single if x.dtype.itemsize == 2 else (*single, x % -y, x // y)
 
     divisor, multiple, offset = np.mgrid[1:128, 0:17, 0:3].reshape(3, -1)
@@ -56,7 +57,7 @@ def whole_multiples(dtype: Any) -> Case:
 
 
 def integer_quotients() -> Case:
-    """GPUs have no instruction for these, and start from a float's reciprocal."""
+    """GPUs have no instruction for integer division, and start from a float's reciprocal."""
 
     def divide(x: Array, y: Array) -> Tree:
         return lax.div(x, y), lax.rem(x, y), x // 41, x % 41
@@ -95,7 +96,7 @@ def math_functions(dtype: Any) -> ExportedCase:
         text = export(apply, *inputs)
     with np.errstate(over="ignore"):  # Some powers are infinite in f16.
         expected = [np.asarray(result).astype(dtype) for result in exact]
-    # In 16 bits only the last rounding matters. Wider types may be off by a few places.
+    # In 16 bits only the last rounding matters. Wider types may be off by a few ULP.
     epsilon = float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
     rtol = epsilon * (1 if np.dtype(dtype).itemsize == 2 else 16)
     return ExportedCase(text, {}, inputs, expected, rtol, atol=epsilon / 1000)
@@ -134,13 +135,13 @@ def _list() -> Iterator[tuple[str, Callable[[], ExportedCase]]]:
             yield f"{name}_{kind}", case(_kernels_in, name, FLOATS[kind], x64=kind == "f64")
     for suite in (programs.suite, streams.suite):
         for name in suite:
-            if not name.startswith("refuse_"):  # Those never reach a device.
+            if not name.startswith("refuse_"):  # A refused program never reaches a device.
                 yield name, case(suite.build, name)
     for name in sharded.suite:
         yield f"sharded_{name}", partial(_export_sharded, name)
 
 
-# By name, in the order in which they run.
+# The cases by name, in the order in which they run.
 CASES = dict(_list())
 
 

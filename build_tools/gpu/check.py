@@ -28,7 +28,7 @@ HERE = Path(__file__).resolve().parent
 # One program that hangs on a GPU must not use up the time of all the rest.
 PROGRAM_SECONDS, PEER_SECONDS = 120, 180
 PEERS = {"torch": "PyTorch", "jax": "JAX"}
-STAND_INS = {"test double": "test double", "llvmpipe|SwiftShader": "software device"}
+EMULATORS = {"test double": "test double", "llvmpipe|SwiftShader": "software device"}
 PASSED, FAILED, CUT_OFF, NO_TIME = "passed", "FAILED", "cut off", "no time"
 
 
@@ -50,17 +50,17 @@ class Device:
         return self.name.split(":")[0]
 
     @property
-    def stand_in(self) -> str:
-        """What it is, if it is not a GPU."""
-        return next((kind for key, kind in STAND_INS.items() if re.search(key, self.model)), "")
+    def emulator_kind(self) -> str:
+        """The kind of emulator that this device is, or "" for a real GPU."""
+        return next((kind for key, kind in EMULATORS.items() if re.search(key, self.model)), "")
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.stand_in})" if self.stand_in else self.name
+        return f"{self.name} ({self.emulator_kind})" if self.emulator_kind else self.name
 
 
-def allow_seconds(devices: list[Device]) -> float:
-    """A stand-in is as slow as the machine is busy, so only the deadline limits it."""
-    return math.inf if any(device.stand_in for device in devices) else PROGRAM_SECONDS
+def get_timeout_seconds(devices: list[Device]) -> float:
+    """An emulator's speed depends on the machine's load, so only the deadline limits it."""
+    return math.inf if any(device.emulator_kind for device in devices) else PROGRAM_SECONDS
 
 
 class Check:
@@ -70,7 +70,7 @@ class Check:
         self.archive, self.options, self.results = archive, options, results
         self.deadline: float = time.monotonic() + options.deadline
         self.records: list[dict[str, Any]] = []
-        self.gaps: list[str] = []  # Why this is less than the whole check.
+        self.omissions: list[str] = []  # Why this run is less than the whole check.
         self._lock = threading.Lock()
 
     def record(self, step: str, status: str, text: str = "", **figures: Any) -> None:
@@ -133,7 +133,7 @@ class Check:
                 self.record(f"loading {driver}", error.status, str(error))
             else:
                 print(f"no {driver}: {error}")
-                self.gaps.append(f"{driver} has no device")
+                self.omissions.append(f"{driver} has no device")
             return []
         report, _ = json.JSONDecoder().raw_decode(text, text.index('{"format_version"'))
         devices = [Device(d["name"], d["model"]) for d in report["processes"][0]["devices"]]
@@ -142,9 +142,9 @@ class Check:
         return devices
 
     def choose_size(self, sizes: dict[str, Any], devices: list[Device]) -> dict[str, Any]:
-        wanted = "small" if any(device.stand_in for device in devices) else "full"
+        wanted = "small" if any(device.emulator_kind for device in devices) else "full"
         if wanted == "full" and wanted not in sizes:
-            self.gaps.append("only small sizes were packed")
+            self.omissions.append("only small sizes were packed")
         job: dict[str, Any] = sizes.get(wanted) or next(iter(sizes.values()))
         return job
 
@@ -158,17 +158,17 @@ class Check:
     def run_job(
         self, job: dict[str, Any], devices: list[Device], option: str, *flags: object
     ) -> str:
-        """Fails unless every result is as expected. The devices are dealt out in turn."""
+        """Fails unless every result is as expected. Devices are assigned round-robin."""
         names = [device.name + (option and f":{option}") for device in devices]
         command: list[object] = [HERE / "weir-run", self.unpack(job["module"]), *flags]
         command += ["--device", ",".join(names[i % len(names)] for i in range(job["devices"]))]
         for flag in ("weights", "input", "expect"):
             command += [f"--{flag}={self.unpack(name)}" for name in job[flag]]
         command += ["--rtol", job["rtol"], "--atol", job["atol"]]
-        return "".join(self.call(*command, seconds=allow_seconds(devices)))
+        return "".join(self.call(*command, seconds=get_timeout_seconds(devices)))
 
     def run_cases(self, devices: list[Device], option: str = "") -> None:
-        """Several devices serve only the cases that need several."""
+        """Given several devices, runs only the cases that need several."""
         place = ",".join(map(str, devices)) + (option and f" with {option}")
 
         def run(name: str) -> None:
@@ -192,13 +192,13 @@ class Check:
             lines = self.call(
                 HERE / f"weir-{device.driver}-test",
                 "--gtest_brief=1",
-                "--gtest_filter=-VulkanTest.*",  # Those alter a software device.
-                seconds=allow_seconds([device]),
+                "--gtest_filter=-VulkanTest.*",  # These tests alter a software device.
+                seconds=get_timeout_seconds([device]),
                 WEIR_TEST_DEVICE=device.name,
             )
             counts = re.findall(r"\[ +(PASSED|SKIPPED) +\] (\d+) test", "".join(lines))
             if "SKIPPED" in dict(counts):
-                self.gaps.append("the HAL suite skipped tests")
+                self.omissions.append("the HAL suite skipped tests")
             return {"text": ", ".join(f"{count} {word.lower()}" for word, count in counts)}
 
         self.attempt(f"HAL suite on {device}", run)
@@ -214,8 +214,8 @@ class Check:
             self.attempt(f"timing {name} on {device}", partial(run, name, job))
 
     def run_peer(self, package: str, device: Device) -> None:
-        """On the same GPU if that is a real one of CUDA's, and otherwise on the CPU."""
-        place = device.name if device.driver == "cuda" and not device.stand_in else "cpu"
+        """Times PyTorch or JAX: on `device` if that is a real CUDA GPU, or else on the CPU."""
+        place = device.name if device.driver == "cuda" and not device.emulator_kind else "cpu"
         peer = f"{PEERS[package]} on {place}"
         jobs = {
             name: self.choose_size(sizes, [device])
@@ -249,22 +249,22 @@ class Check:
             reason = "as above"
 
     def run(self) -> list[Device]:
-        """The most valuable work comes first: real GPUs before stand-ins, CUDA before Vulkan, and
-        a driver's first GPU before the others, which are most likely its twins."""
+        """The most valuable work comes first: real GPUs before emulators, CUDA before Vulkan, and
+        a driver's first GPU before the others, which are most likely of the same model."""
         cuda, vulkan = self.find_devices("cuda"), self.find_devices("vulkan")
-        firsts = sorted(cuda[:1] + vulkan[:1], key=lambda device: bool(device.stand_in))
-        if not firsts:
+        first_devices = sorted(cuda[:1] + vulkan[:1], key=lambda device: bool(device.emulator_kind))
+        if not first_devices:
             return []
-        self.run_cases(firsts[:1])
-        self.run_hal_suite(firsts[0])
-        self.run_timings(firsts[0])
+        self.run_cases(first_devices[:1])
+        self.run_hal_suite(first_devices[0])
+        self.run_timings(first_devices[0])
         if len(cuda) > 1:
             self.run_cases(cuda)
-        for device in firsts[1:]:
+        for device in first_devices[1:]:
             self.run_cases([device])
         for package in PEERS:
-            self.run_peer(package, firsts[0])
-        for device in firsts[1:]:
+            self.run_peer(package, first_devices[0])
+        for device in first_devices[1:]:
             self.run_hal_suite(device)
             self.run_timings(device)
         if len(cuda) > 1:
@@ -275,8 +275,8 @@ class Check:
         if cuda and vulkan:
             self.run_cases([cuda[0], vulkan[-1]])
             self.run_cases([vulkan[0], cuda[-1]])
-        # Of each model of GPU, one has had every case. That its twins work, the runs above show.
-        seen = {(device.driver, device.model) for device in firsts}
+        # Every case runs on one GPU of each model. The multi-GPU runs above cover the others.
+        seen = {(device.driver, device.model) for device in first_devices}
         for device in cuda[1:] + vulkan[1:]:
             self.run_hal_suite(device)
             if (device.driver, device.model) not in seen:
@@ -308,11 +308,11 @@ def give_verdict(check: Check, devices: list[Device]) -> int:
         [record["step"] for record in check.records if record["status"] == status]
         for status in (PASSED, FAILED, CUT_OFF, NO_TIME)
     )
-    gaps = list(dict.fromkeys(check.gaps))
+    omissions = list(dict.fromkeys(check.omissions))
     if left_out := check.archive.manifest["left_out"]:
-        gaps.append(f"{len(left_out)} cases and timings were not packed")
+        omissions.append(f"{len(left_out)} cases and timings were not packed")
     if check.options.only:
-        gaps.append("--only chose the steps")
+        omissions.append("--only chose the steps")
         if all(step.startswith("loading") for step in passed) and not failed + cut + untimed:
             failed.append("--only, which matches no step")
     for label, steps in [(FAILED, failed), ("cut off by the deadline", cut)]:
@@ -321,8 +321,8 @@ def give_verdict(check: Check, devices: list[Device]) -> int:
             print(f"{label}: {'; '.join(steps[:10])}{more}")
     if failed or cut:
         verdict = f"{len(failed)} failed, {len(cut)} cut off, {len(passed)} passed"
-    elif gaps:
-        verdict = f"{len(passed)} passed, but this was not the whole check: {'; '.join(gaps)}"
+    elif omissions:
+        verdict = f"{len(passed)} passed, but this was not the whole check: {'; '.join(omissions)}"
     else:
         verdict = f"all passed, on {', '.join(map(str, devices))}"
     if untimed:

@@ -38,7 +38,7 @@ LIBRARIES = [
 MIN_DRAWN_COUNT = 4096
 # How far a timing's results may be from XLA's in f32, as a share of their largest magnitude.
 F32_TOLERANCE = 1e-4
-# With 16-bit arguments, how many times as far from those as XLA's own 16-bit results are.
+# With 16-bit arguments, the error may be this many times that of XLA's own 16-bit results.
 NARROW_TOLERANCE = 4
 
 Part = dict[str, Any]  # As archive.py describes it.
@@ -50,7 +50,7 @@ class Packed:
 
     value: np.ndarray
     part: Part
-    shape: tuple[int, ...]  # That of `value`, unless the part repeats it.
+    shape: tuple[int, ...]  # The shape of `value`, unless the part repeats its rows.
 
     def repeat(self, rows: int) -> "Packed":
         part = self.part | {"repeat_to": rows * self.value[0].nbytes}
@@ -152,7 +152,7 @@ class Packer:
         return self.add_job(case.text, *arrays) | {"rtol": case.rtol, "atol": case.atol}
 
     def draw_arguments(self, case: Case) -> tuple[dict[str, Packed], list[Packed]]:
-        """Stand-ins for the weights and the flat inputs."""
+        """The weights and the flat inputs, with random floats in place of the large ones."""
 
         def pack(name: str, value: Any) -> Packed:
             array = np.asarray(value)
@@ -209,12 +209,12 @@ def compute_expected(function: Any, arguments: Any) -> tuple[list[np.ndarray], f
         return [np.asarray(y) for y in jax.tree.leaves(jax.jit(function)(*arguments))]
 
     narrow = jax.tree.map(lambda array: array.value, arguments)
-    own = wide = run(narrow)
-    if own[0].itemsize == 2:
+    native = wide = run(narrow)
+    if native[0].itemsize == 2:
         wide = run(jax.tree.map(lambda x: x.astype("f") if x.itemsize == 2 else x, narrow))
     if not all(np.isfinite(y).all() for y in wide):
         raise ValueError("the drawn arguments give results that are not finite")
-    pairs = list(zip(wide, own, strict=True))
+    pairs = list(zip(wide, native, strict=True))
     atol = max(
         max(F32_TOLERANCE * abs(y).max(), NARROW_TOLERANCE * abs(y - z.astype("f")).max())
         for y, z in pairs

@@ -20,7 +20,7 @@ import numpy as np
 
 from build_tools.gpu.archive import Archive
 
-# The check of a peer only has to show that it computes the same model.
+# A peer gets a looser tolerance, since its results only have to show that it runs the same model.
 TOLERANCE_FACTOR = 4
 # NumPy has no bfloat16, and reads it as two opaque bytes.
 OPAQUE = np.dtype("V2")

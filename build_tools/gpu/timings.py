@@ -20,11 +20,11 @@ DISTINCT_ROWS = 61
 class Timing:
     case: Case
     pytorch: str  # The same function in build_tools/benchmark/torch_models.py.
-    size: Any = None  # What that function is given.
+    size: Any = None  # The `size` argument of that function.
     # If set, the first input and the result have this many rows, and repeat those of `case`. All
     # of a large result can then be checked without being stored.
     rows: int | None = None
-    rate: tuple[float, str] | None = None  # The work of one call, and its unit for each second.
+    rate: tuple[float, str] | None = None  # The work of one call, and the unit of its rate.
 
 
 def product(kind: str, small: bool) -> Timing:
@@ -52,7 +52,7 @@ def model(name: str, size: Any, kind: str, small: bool) -> Timing:
     return Timing(in_type(models.suite.build(name, size=size), FLOATS[kind]), name, size)
 
 
-# By name, in the order in which they run. Each is told whether to be small.
+# The timings by name, in the order in which they run. The argument chooses the small size.
 TIMINGS: dict[str, Callable[[bool], Timing]] = {
     **{f"product_{kind}": partial(product, kind) for kind in ("bf16", "f16", "f32")},
     "copy": copy,

@@ -15,7 +15,7 @@ Dtype: TypeAlias = np.dtype[Any]
 
 
 def _to_dtype(element: str) -> Dtype:
-    """From a name such as `bool`, `u8`, `bf16` or `f8e4m3fn`."""
+    """The NumPy type for the runtime's name of one, such as `bool`, `u8`, `bf16` or `f8e4m3fn`."""
     kinds = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex"}
     if parts := re.fullmatch(r"([a-z]+)(\d+)(.*)", element):
         element = kinds[parts[1]] + parts[2] + (parts[3] and "_" + parts[3])
@@ -43,7 +43,7 @@ def as_bytes(array: Array) -> NDArray[np.uint8]:
 
 
 def to_numpy(value: Any) -> Array:
-    """Neither JAX nor PyTorch is imported here: whoever has such an array has done that."""
+    """Imports neither JAX nor PyTorch: a caller with such an array has imported it already."""
     if isinstance(value, np.ndarray):
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")

@@ -8,7 +8,7 @@ from weir._signature import Signature
 
 
 class Convention:
-    """For a module that has only its ports' names, as one compiled from text does.
+    """The calling convention of a module that has only its ports' names, as one from text does.
 
     The export has dropped the arrays that the program ignores, so a call may hold any others.
     """
@@ -56,7 +56,7 @@ class Convention:
 
 
 class CheckedConvention(Convention):
-    """For a module with a signature: a call must have the trees that the examples had."""
+    """The convention of a module with a signature: a call must have its examples' pytrees."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class CheckedConvention(Convention):
         results = _signature.list_used(signature.results)
         if sorted(used) != sorted(inputs) or len(results) != len(outputs):
             raise _native.Error(f"the signature of {name} does not match its inputs and outputs")
-        # For each input, its place among the arrays that the trees give. Names may repeat.
+        # For each input, its index among the leaves of the arguments. Names may repeat.
         places: dict[str, list[int]] = {}
         for place, leaf in enumerate(used):
             places.setdefault(leaf, []).append(place)

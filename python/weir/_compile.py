@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from weir import _arrays, _matching, _native, _held_files, _signature, _trees, _weights
+from weir import _arrays, _held_files, _matching, _native, _signature, _trees, _weights
 from weir._module import Devices, Image, Module, join_devices
 from weir._signature import Constant, Leaf, Node, Signature
 from weir._static import Static
@@ -30,20 +30,20 @@ class _Program:
     source: str | Path
     signature: Signature | None = None
     examples: Mapping[str, Any] = field(default_factory=dict)  # By the arguments' names.
-    arrays: Mapping[str, _arrays.Array] = field(default_factory=dict)  # Weights that it brings.
-    narrows: bool = False  # It takes nothing of 64 bits, so weights of 64 bits are narrowed.
-    has_values: bool = False  # Its examples are the user's, and no placeholders.
+    arrays: Mapping[str, _arrays.Array] = field(default_factory=dict)  # PyTorch's own weights.
+    narrows: bool = False  # The program has no 64-bit input, so 64-bit weights are narrowed.
+    has_real_examples: bool = False  # False if `examples` are placeholders.
 
     def list_used(self) -> list[str]:
-        """The names of the arrays that it takes, weights included."""
+        """The names of the arrays that the program reads, weights included."""
         return _signature.list_used(*self.signature.parameters.values()) if self.signature else []
 
 
 def _find_compiler() -> str:
-    """In a build folder, in the wheel that this file came from, or else on PATH."""
+    """Looks in a build folder, in the wheel that this file came from, and then on PATH."""
     name = "weir-compile"
     package = Path(__file__).parent
-    # The second is where `pip install --target` puts it.
+    # The second place is where `pip install --target` puts it.
     places = [package / "bin" / name, package.parent / "bin" / name]
     for distribution in metadata.distributions(name="weir", path=[str(package.parent)]):
         places += [Path(file.locate()) for file in distribution.files or () if file.name == name]
@@ -107,7 +107,7 @@ def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None)
         signature,
         arguments,
         narrows=_jax.is_narrow(exported),
-        has_values=function is not None,
+        has_real_examples=function is not None,
     )
 
 
@@ -121,7 +121,7 @@ def _gather_own_weights(programs: Iterable[_Program]) -> _weights.Weights:
     return _weights.from_leaves(arrays) if arrays else _weights.Weights()
 
 
-def _get_prefix(flags: Sequence[str]) -> str:
+def _get_weights_prefix(flags: Sequence[str]) -> str:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--weights-prefix", nargs="?")
     return parser.parse_known_args(list(map(str, flags)))[0].weights_prefix or ""
@@ -131,20 +131,20 @@ def _remove_prefix(leaves: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     return {key[len(prefix) :]: leaf for key, leaf in leaves.items() if key.startswith(prefix)}
 
 
-class _Matches:
+class _WeightBindings:
     """The argument that the weights `tree`, with `leaves` by key, stand for in each program."""
 
     def __init__(
         self, tree: Any, leaves: Mapping[str, Any], programs: Mapping[str, _Program]
     ) -> None:
-        self._inputs: dict[str, set[str]] = {}  # What each program with a match must be left with.
+        self._inputs: dict[str, set[str]] = {}  # The inputs that remain in each matched program.
         roots = []
         for name, program in programs.items():
             used = set(program.list_used())
             if program.signature is None:
                 roots.append("")
             elif match := _matching.find_argument(
-                tree, leaves, program.examples, used, has_values=program.has_values
+                tree, leaves, program.examples, used, has_real_examples=program.has_real_examples
             ):
                 self._inputs[name] = used.difference(match.leaves)
                 if self._inputs[name] != used:
@@ -242,20 +242,20 @@ def compile(
     programs = {name: _read(each, examples, bound) for name, each in named.items()}
     signatures = {name: each.signature for name, each in programs.items() if each.signature}
     narrows = all(each.narrows for each in programs.values())
-    prefix, matches = _get_prefix(flags), None
-    leaves: dict[str, Any] = {}  # Of weights for which no argument is named.
+    prefix, bindings = _get_weights_prefix(flags), None
+    leaves: dict[str, Any] = {}  # The weights by key, if the caller named no argument for them.
     if bound is None:
         given = _weights.get_leaves(weights)
-        matches = _Matches(weights, leaves := _remove_prefix(given, prefix), programs)
-        bound = _weights.from_leaves(given, narrows=narrows).with_roots(matches.roots)
+        bindings = _WeightBindings(weights, leaves := _remove_prefix(given, prefix), programs)
+        bound = _weights.from_leaves(given, narrows=narrows).with_roots(bindings.roots)
     elif not bound:
         bound = _gather_own_weights(programs.values())
     elif not any(bound.roots):
         leaves = _remove_prefix(bound.read(), prefix)
         # Left to itself, the compiler would bind the first of several arguments with these keys.
         if any(_matching.list_shared_keys(p.examples) & leaves.keys() for p in programs.values()):
-            matches = _Matches(leaves, leaves, programs)
-            bound = bound.with_roots(matches.roots)
+            bindings = _WeightBindings(leaves, leaves, programs)
+            bound = bound.with_roots(bindings.roots)
     elif all(bound.roots):
         for signature in signatures.values():
             _mark_roots(signature, bound.roots)
@@ -272,7 +272,7 @@ def compile(
     for name, each in programs.items():
         inputs = {port.name: port.shape for port in image.find_function(name)[2]}
         if not each.signature:
-            _matching.refuse_rivals(leaves, inputs)
-        elif matches:
-            matches.check(name, inputs)
+            _matching.check_unambiguous(leaves, inputs)
+        elif bindings:
+            bindings.check(name, inputs)
     return Module(image, device, bound)

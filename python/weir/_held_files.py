@@ -1,6 +1,6 @@
 """Files that are held by a descriptor, so that it does not matter what happens to any path.
 
-Temporary ones have no names. The kernel frees such a file with its last descriptor, so none is left
+Temporary files have no names. The kernel frees one with its last descriptor, so none is left
 behind, however a process ends, and a forked child cannot take one away from its parent.
 """
 
@@ -17,9 +17,9 @@ from typing import IO, Any
 
 from weir import _native
 
-_FOLDER = "/proc/self/fd/"
-# A copy also outlives a rewrite in place, but a large one would be slow, and might not fit.
-_MOST_COPIED_BYTES = 1 << 30
+_DESCRIPTOR_FOLDER = "/proc/self/fd/"
+# A copy also survives a rewrite of the original in place, but a large one is slow and may not fit.
+_MAX_COPIED_BYTES = 1 << 30
 
 
 def _identify(descriptor: int) -> tuple[int, ...] | None:
@@ -40,7 +40,7 @@ class HeldFile:
 
     def __init__(self, label: str, file: IO[bytes]) -> None:
         self.label = label
-        # Above the standard streams, which a child process is given anew.
+        # The descriptor must be above 2, since a child process gets its own standard streams.
         self.descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
         self._identity = _identify(self.descriptor)
         weakref.finalize(self, _close, self.descriptor, self._identity).atexit = False
@@ -54,15 +54,17 @@ class HeldFile:
 
     @property
     def path(self) -> str:
-        """Opens the file, in this process or in a child that has been given `descriptor`."""
+        """A path to the file, valid in this process and in a child that inherits `descriptor`."""
         self.check()
-        return f"{_FOLDER}{self.descriptor}"
+        return f"{_DESCRIPTOR_FOLDER}{self.descriptor}"
 
 
 def hold(paths: Sequence[str]) -> list[HeldFile]:
-    """Copies of the files. If they are large or there is no room, then the files themselves, which
-    may be moved, replaced or removed."""
-    if sum(map(os.path.getsize, paths)) <= _MOST_COPIED_BYTES:
+    """Holds temporary copies of the files, or the originals if they are large or do not fit.
+
+    An original may then be moved, replaced or removed, but not rewritten in place.
+    """
+    if sum(map(os.path.getsize, paths)) <= _MAX_COPIED_BYTES:
         with suppress(_native.Error):
             return [store(path, path) for path in paths]
     files = []
@@ -73,7 +75,7 @@ def hold(paths: Sequence[str]) -> list[HeldFile]:
 
 
 def store_in_memory(label: str, contents: bytes) -> HeldFile:
-    """For what is small. It needs no temporary folder."""
+    """Holds small `contents` in a memfd, which needs no temporary folder."""
     with open(os.memfd_create("weir"), "wb") as file:
         file.write(contents)
         file.flush()
@@ -81,11 +83,11 @@ def store_in_memory(label: str, contents: bytes) -> HeldFile:
 
 
 def store(label: str, contents: str | Iterable[Any]) -> HeldFile:
-    """A temporary copy of the file at the path `contents`, or else of those pieces of bytes."""
+    """A temporary copy of the file at the path `contents`, or else of a sequence of buffers."""
     try:
         with tempfile.TemporaryFile(prefix="weir-") as file:
             if isinstance(contents, str):
-                shutil.copyfile(contents, f"{_FOLDER}{file.fileno()}")
+                shutil.copyfile(contents, f"{_DESCRIPTOR_FOLDER}{file.fileno()}")
             else:
                 file.writelines(iter(contents))
                 file.flush()
@@ -101,5 +103,5 @@ def store(label: str, contents: str | Iterable[Any]) -> HeldFile:
 
 def relabel(message: str, files: Iterable[HeldFile]) -> str:
     """Puts the labels of `files` in place of their paths."""
-    labels = {f"{_FOLDER}{file.descriptor}": file.label for file in files}
-    return re.sub(rf"{_FOLDER}\d+", lambda path: labels.get(path[0], path[0]), message)
+    labels = {f"{_DESCRIPTOR_FOLDER}{file.descriptor}": file.label for file in files}
+    return re.sub(rf"{_DESCRIPTOR_FOLDER}\d+", lambda path: labels.get(path[0], path[0]), message)

@@ -15,25 +15,25 @@ from weir._tensor import Tensor
 
 
 def _to_example(leaf: Any) -> Any:
-    """JAX knows neither Weir's tensors nor PyTorch's, and must not see which device has its own."""
+    """Turns Weir's and PyTorch's tensors into what JAX takes, and hides a JAX array's device."""
     if isinstance(leaf, Tensor):
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
     is_jax = isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
     if is_jax and isinstance(getattr(leaf, "sharding", None), jax.sharding.SingleDeviceSharding):
-        is_weak = getattr(leaf, "weak_type", False)  # Random keys do not say.
+        is_weak = getattr(leaf, "weak_type", False)  # Random keys lack the attribute.
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=is_weak)
     is_foreign = hasattr(leaf, "__dlpack__") and not is_jax and not isinstance(leaf, np.ndarray)
     return _arrays.to_numpy(leaf) if is_foreign else leaf
 
 
 def export(function: Callable[..., Any], arguments: Sequence[Any]) -> jax.export.Exported:
-    """Always for the CPU. JAX's default is whatever device it sees, and its programs differ."""
+    """Exports for the CPU platform. By default JAX's output depends on the devices that it sees."""
     jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
     return jax.export.export(jitted, platforms=["cpu"])(*jax.tree.map(_to_example, arguments))
 
 
 def is_narrow(exported: jax.export.Exported) -> bool:
-    """Whether it takes no 64-bit numbers, as by JAX's default."""
+    """Whether the program has no 64-bit input, as is JAX's default."""
     return not any(aval.dtype in _arrays.NARROWED for aval in exported.in_avals)
 
 
@@ -59,14 +59,14 @@ def _make_placeholders(tree: Any, avals: Sequence[Any]) -> Any:
 
 
 def make_results(exported: jax.export.Exported) -> Any:
-    """A tree like that of its results."""
+    """A pytree of placeholders, with the structure of the program's results."""
     return _make_placeholders(exported.out_tree, exported.out_avals)
 
 
 class _Argument(NamedTuple):
     name: str
     example: Any
-    is_optional: bool  # It is None, and so is its parameter's default.
+    is_optional: bool  # The example is None, and so is its parameter's default.
 
 
 def _list_declared(function: Any, examples: Sequence[Any]) -> list[_Argument]:
@@ -89,7 +89,7 @@ def _list_declared(function: Any, examples: Sequence[Any]) -> list[_Argument]:
 def _drop_static(
     declared: list[_Argument], traced: Sequence[Any], prefixes: Sequence[str | None]
 ) -> list[_Argument]:
-    """JAX does not say which arguments were static: they are those that it did not trace."""
+    """Keeps the arguments that JAX traced. An export does not record which were static."""
     kept: list[_Argument] = []
     extra, names = len(declared) - len(traced), {argument.name for argument in declared}
     for argument in declared:
@@ -99,7 +99,7 @@ def _drop_static(
         expected: object = jax.tree.structure(traced[len(kept)])
         if (prefix := prefixes[len(kept)]) in names:
             is_next = prefix == argument.name
-        else:  # The program ignores it. A dtype or a scalar's class has a `shape` too.
+        else:  # An ignored argument has no name. Classes are static, though some have a `dtype`.
             is_next = expected == tree and all(
                 hasattr(leaf, "dtype") and not isinstance(leaf, type) for leaf in leaves
             )
@@ -113,7 +113,7 @@ def _drop_static(
 def get_signature(
     exported: jax.export.Exported, function: Any = None, examples: Sequence[Any] = ()
 ) -> tuple[Signature | None, dict[str, Any]]:
-    """Also gives an example of each argument, by the name of its node in the signature.
+    """The signature, and an example of each argument by the name of its node in the signature.
 
     `function` and `examples`, if they are known, name the parameters that the program ignores.
     """

@@ -1,9 +1,13 @@
 """Which argument of a program some weights stand for.
 
-Keys alone do not say: a student and its teacher have the same ones. So the argument that is the
-same object wins, then one that holds the same arrays, and last one with the same keys and shapes.
-Among several of those, only an example with the weights' values decides. Something that takes only
-some of the keys that an argument takes is no candidate.
+Keys alone are ambiguous: a student model and its teacher have the same keys. The preference is:
+
+1. the argument whose example is the same Python object as the weights;
+2. an argument whose example holds the same array objects;
+3. an argument with the same keys and shapes.
+
+A tie is broken only if exactly one example has the weights' values. A subtree is not a candidate if
+it matches a strict subset of the keys that some argument matches.
 """
 
 import operator
@@ -17,9 +21,9 @@ from weir import _arrays, _trees
 
 
 class Match(NamedTuple):
-    # As `weir-compile --weights` takes it. Empty if the keys are whole names, as `w` is for `f(w)`.
+    # The ROOT of `weir-compile --weights`. Empty if the keys are whole names, as `w` is for `f(w)`.
     root: str
-    leaves: Collection[str]  # The names of the arrays that it binds.
+    leaves: Collection[str]  # The names of the arrays that the weights bind.
 
 
 def get_shape(leaf: Any) -> tuple[int, ...]:
@@ -27,7 +31,7 @@ def get_shape(leaf: Any) -> tuple[int, ...]:
 
 
 def _has_values(leaf: Any) -> bool:
-    """A `jax.ShapeDtypeStruct` has none."""
+    """False for a `jax.ShapeDtypeStruct`."""
     return hasattr(leaf, "__array__") or not hasattr(leaf, "shape")
 
 
@@ -39,22 +43,25 @@ def _is_equal(first: Any, second: Any) -> bool:
     return np.array_equal(_arrays.to_numpy(first), _arrays.to_numpy(second))
 
 
-def refuse_to_choose(first: str, second: str) -> NoReturn:
+def _raise_ambiguous(first: str, second: str) -> NoReturn:
     raise ValueError(
         f"the weights match both {first} and {second}; make them the example of only one, "
         f"or name it, as in weights={{'{second}': arrays}} or weights='{second}=FILE'"
     )
 
 
-def refuse_rivals(leaves: Mapping[str, Any], inputs: Mapping[str, tuple[int, ...]]) -> None:
-    """For text, in which the compiler binds the first argument that has the keys of `leaves`.
+def check_unambiguous(leaves: Mapping[str, Any], inputs: Mapping[str, tuple[int, ...]]) -> None:
+    """Raises if the weights `leaves` also fit an argument that the compiler left as an input.
 
-    `inputs` are the shapes of what it left, by name. The weights must fit no argument among those.
+    In a program from text, the compiler binds the first argument that has the weights' keys.
+    `inputs` has the shape of each remaining input, by name.
     """
     shapes = {key: get_shape(leaf) for key, leaf in leaves.items()}
-    misfits = (name for name, shape in inputs.items() if shapes.get(_trees.get_key(name)) != shape)
-    if roots := set(map(_trees.get_root, inputs)) - set(map(_trees.get_root, misfits)):
-        refuse_to_choose("an earlier argument", min(roots))
+    mismatches = (
+        name for name, shape in inputs.items() if shapes.get(_trees.get_key(name)) != shape
+    )
+    if roots := set(map(_trees.get_root, inputs)) - set(map(_trees.get_root, mismatches)):
+        _raise_ambiguous("an earlier argument", min(roots))
 
 
 def list_shared_keys(examples: Mapping[str, Any]) -> set[str]:
@@ -71,12 +78,11 @@ def find_argument(
     examples: Mapping[str, Any],
     used: Collection[str],
     *,
-    has_values: bool,
+    has_real_examples: bool,
 ) -> Match | None:
     """Finds the weights `tree`, whose `leaves` are given by key, among or inside `examples`.
 
-    Only the arrays that the program has `used` need be among the weights. Unless it `has_values`,
-    its examples are placeholders.
+    Only the arrays named in `used`, which the program reads, need be among the weights.
     """
 
     def holds(name: str, value: Any, prefix: str, is_same: Callable[[Any, Any], bool]) -> bool:
@@ -97,13 +103,15 @@ def find_argument(
     def choose(found: Mapping[str, Any]) -> Match | None:
         # An argument itself is preferred to a part of another, such as an optimizer's state.
         found = {name: value for name, value in found.items() if name in examples} or found
-        rivals = [leaf for value in found.values() for _, leaf in _trees.flatten("", value)]
-        if len(found) > 1 and has_values and all(map(_has_values, rivals)):
+        candidate_leaves = [
+            leaf for value in found.values() for _, leaf in _trees.flatten("", value)
+        ]
+        if len(found) > 1 and has_real_examples and all(map(_has_values, candidate_leaves)):
             found = {
                 n: value for n, value in found.items() if holds(n, value, "", _is_equal)
             } or found
         if len(found) > 1:
-            refuse_to_choose(*list(found)[:2])
+            _raise_ambiguous(*list(found)[:2])
         return Match(next(iter(found)), list_leaves(found)) if found else None
 
     def match(trees: Mapping[str, Any], is_same: Callable[[Any, Any], bool]) -> Match | None:
@@ -111,7 +119,7 @@ def find_argument(
             return chosen
         if not any(holds(n, value, f".{n}", is_same) for n, value in examples.items()):
             return None
-        # Whole names bind every argument that they name, whichever of them were the examples.
+        # Keys that are whole names bind every argument of those names, whatever its example was.
         named = {n: v for n, v in examples.items() if holds(n, v, f".{n}", _has_same_shape)}
         return Match("", list_leaves(named))
 

@@ -14,14 +14,14 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from weir import _arrays, _calls, _native, _held_files, _signature, _weights
+from weir import _arrays, _calls, _held_files, _native, _signature, _weights
 from weir._tensor import HostCopy, Tensor
 
 Devices: TypeAlias = str | Sequence[str] | None
 PathLike: TypeAlias = str | os.PathLike[str]
 
 # A larger module is mapped from a file, at the cost of a descriptor.
-_MOST_READ_BYTES = 16 << 20
+_MAX_UNMAPPED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Port:
     name: str
     dtype: _arrays.Dtype
     shape: tuple[int, ...]
-    device: int  # The logical device that it lives on.
+    device: int  # The logical device that holds the array.
     donated: bool  # An input that the call consumes, or the output that takes its memory.
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class Port:
 
 
 def _read_signatures(file: BinaryIO) -> bytes:
-    """They lie between a module file's metadata and its blobs; see runtime/schema/FileFormat.h."""
+    """The JSON between a module file's metadata and its blobs; see runtime/schema/FileFormat.h."""
     header = struct.Struct("<24xQQ")
     metadata_bytes, blobs_offset = header.unpack(file.read(header.size))
     start = file.seek(header.size + metadata_bytes)
@@ -47,10 +47,10 @@ def _read_signatures(file: BinaryIO) -> bytes:
 
 
 class Image:
-    """A module before it is on any device.
+    """A module file, before it is loaded onto any device.
 
-    `signatures` are those that it was just compiled with. Unlike the file's, they hold the
-    examples' own classes and static data.
+    `signatures` are given for a module that was just compiled. Unlike the ones stored in the file,
+    they hold the examples' own classes and static data.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Image:
 
     @property
     def handle(self) -> _native.Module:
-        """Raises if the file that it maps has been rewritten."""
+        """The runtime's module. Raises if its mapped file has been rewritten."""
         if not isinstance(self._contents, bytes):
             self._contents.check()
         return self._handle
@@ -85,7 +85,7 @@ class Image:
     def find_function(
         self, name: str | None
     ) -> tuple[int, str, tuple[Port, ...], tuple[Port, ...]]:
-        """Its index, name, inputs and outputs."""
+        """The function's index, name, inputs and outputs."""
         index, name, *sides = self.handle.find_function(name)
         inputs, outputs = (
             tuple(
@@ -101,13 +101,13 @@ def join_devices(device: Devices) -> str | None:
     return device if device is None or isinstance(device, str) else ",".join(device)
 
 
-class _Placement:
-    """Puts a module on its devices when that is first needed."""
+class _LazyInstance:
+    """The runtime's instance of a module on its devices, which is created on first use."""
 
     def __init__(self, image: Image, device: Devices, weights: _weights.Weights) -> None:
         self.image, self.device, self.weights = image, join_devices(device), weights
-        # By process: a forked child has none of the threads that run its parent's devices, or
-        # that may have taken its parent's lock.
+        # Keyed by process id: a forked child has neither the threads that run its parent's
+        # devices, nor a thread that may hold its parent's lock.
         self._instances: dict[int, _native.Instance] = {}
         self._locks: dict[int, threading.RLock] = {}
 
@@ -126,7 +126,9 @@ class _Placement:
                 try:
                     instance = _native.Instance(self.image.handle, self.device, paths)
                 except _native.Error as error:
-                    raise _native.Error(_held_files.relabel(str(error), self.weights.files)) from None
+                    raise _native.Error(
+                        _held_files.relabel(str(error), self.weights.files)
+                    ) from None
                 self._instances[process] = instance
             return self._instances[process]
 
@@ -134,11 +136,11 @@ class _Placement:
 class Function:
     """A function of a module. Weights are not among its inputs."""
 
-    def __init__(self, placement: _Placement, name: str | None) -> None:
-        self._placement, image = placement, placement.image
+    def __init__(self, instance: _LazyInstance, name: str | None) -> None:
+        self._instance, image = instance, instance.image
         self._index, self.name, self.inputs, self.outputs = image.find_function(name)
         inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))
-        common = self.name, inputs, outputs, bool(placement.weights)
+        common = self.name, inputs, outputs, bool(instance.weights)
         self._convention = (
             _calls.CheckedConvention(*common, signature, takes_flat=image.is_loaded)
             if (signature := image.signatures.get(self.name))
@@ -153,9 +155,9 @@ class Function:
         """
         values = self._convention.bind(args, kwargs)
         inputs = [self._prepare(index, value) for index, value in enumerate(values)]
-        instance = self._placement.get()
+        instance = self._instance.get()
         # Under a memory limit, two threads' uploads could leave room for neither of their calls.
-        with self._placement.lock:
+        with self._instance.lock:
             handles = instance.call(
                 self._index,
                 [
@@ -191,8 +193,8 @@ class Function:
 
 
 @contextmanager
-def _replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole. Whoever has the old one keeps it."""
+def _atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    """A temporary file that is renamed to `path` once it is complete."""
     draft = Path(path).absolute().with_name(f".weir-{secrets.token_hex(8)}.tmp")
     try:
         file = draft.open("xb")
@@ -209,33 +211,33 @@ def _replacing(path: PathLike) -> Iterator[BinaryIO]:
 class Module:
     """What `compile` and `load` give: functions that share weights and devices.
 
-    Calling it calls its only function, or else `main`; `module["name"]` is another. Devices that
-    were not named are chosen and opened at the first call. Any thread may call it.
+    Calling a module calls its only function, or else `main`; `module["name"]` is another. Devices
+    that were not named are chosen and opened at the first call. Any thread may call a module.
     """
 
     def __init__(self, image: Image, device: Devices, weights: _weights.Weights) -> None:
-        self._placement = _Placement(image, device, weights)
+        self._instance = _LazyInstance(image, device, weights)
         self._functions: dict[str | None, Function] = {}
         if device is not None:
-            self._placement.get()
+            self._instance.get()
 
     @property
     def functions(self) -> list[str]:
-        return self._placement.image.handle.list_functions()
+        return self._instance.image.handle.list_functions()
 
     @property
     def device_count(self) -> int:
-        """How many logical devices it was compiled for."""
-        return self._placement.image.handle.count_devices()
+        """How many logical devices the module was compiled for."""
+        return self._instance.image.handle.count_devices()
 
     @property
     def devices(self) -> list[str]:
-        """The device that plays each logical one. Opens them."""
-        return self._placement.get().list_devices()
+        """The physical device for each logical one. Opens the devices."""
+        return self._instance.get().list_devices()
 
     def __getitem__(self, name: str | None) -> Function:
         if name not in self._functions:
-            self._functions[name] = Function(self._placement, name)
+            self._functions[name] = Function(self._instance, name)
         return self._functions[name]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -250,12 +252,12 @@ class Module:
         if host.dtype not in _arrays.ELEMENTS:
             raise TypeError(f"found an array of {host.dtype}, expected one of numbers")
         element, data = _arrays.ELEMENTS[host.dtype], _arrays.as_bytes(host)
-        handle = self._placement.get().put(device, element, host.shape, data)
+        handle = self._instance.get().put(device, element, host.shape, data)
         return Tensor(handle, host.dtype, host.shape)
 
     def to(self, device: Devices = None, *, weights: Any = None) -> "Module":
         """The same module on other devices, or with other weights. This one stays as it is."""
-        old = self._placement
+        old = self._instance
         narrows = old.image.narrows_weights
         return Module(
             old.image,
@@ -264,24 +266,24 @@ class Module:
         )
 
     def save(self, path: PathLike, *, weights: PathLike | None = None) -> None:
-        """Writes the module. It holds no weights: `weights` names a safetensors file for them."""
-        if weights is not None and not self._placement.weights:
+        """Writes the module file, which holds no weights. `weights` names a file for those."""
+        if weights is not None and not self._instance.weights:
             raise ValueError(f"the module has no weights to write to {weights}")
         if weights is not None and os.path.realpath(weights) == os.path.realpath(path):
             raise ValueError(
                 f"found {path} for both the module and its weights, expected two files"
             )
-        if weights is not None and self._placement.weights.has_unusable_keys():
-            self._placement.get()  # The runtime raises if the module needs what cannot be read.
-        with _replacing(path) as file, self._placement.image.open() as contents:
+        if weights is not None and self._instance.weights.has_unusable_keys():
+            self._instance.get()  # The runtime raises if the module needs what cannot be read.
+        with _atomic_write(path) as file, self._instance.image.open() as contents:
             shutil.copyfileobj(contents, file)
             if weights is not None:
-                with _replacing(weights) as checkpoint:
-                    self._placement.weights.write(checkpoint)
+                with _atomic_write(weights) as checkpoint:
+                    self._instance.weights.write(checkpoint)
 
 
 def load(source: PathLike | bytes, *, device: Devices = None, weights: Any = None) -> Module:
-    """Loads a module from a file, or from a file's bytes. It holds native code, so trust it first.
+    """Loads a module from a file or its bytes. A module holds native code: load only trusted ones.
 
     `device` and `weights` are as for `compile`. The files may change once this has returned.
     """
@@ -289,7 +291,7 @@ def load(source: PathLike | bytes, *, device: Devices = None, weights: Any = Non
         image = Image(source)
     else:
         try:
-            is_small = os.path.getsize(source) <= _MOST_READ_BYTES
+            is_small = os.path.getsize(source) <= _MAX_UNMAPPED_BYTES
             image = Image(
                 Path(source).read_bytes() if is_small else _held_files.hold([os.fspath(source)])[0]
             )

@@ -1,7 +1,7 @@
-"""The trees that a function takes and gives, as its examples had them.
+"""The pytrees that a function takes and gives, as its examples had them.
 
-A module's ports are flat lists of arrays, less those that the program ignores. A signature adds the
-rest: containers, `None`s, constants and ignored arrays. The module file holds it as JSON.
+A module's ports are flat lists of arrays, without any that the program ignores. A signature adds
+the rest: containers, `None`s, constants and ignored arrays. The module file holds it as JSON.
 """
 
 import json
@@ -44,8 +44,8 @@ def _refuse(name: str, found: str, expected: str) -> NoReturn:
 @dataclass
 class Leaf:
     name: str
-    is_ignored: bool = False  # Otherwise it is the port of that name, or else a weight.
-    is_beside_weights: bool = False  # It is ignored, and weights bind another part of its argument.
+    is_ignored: bool = False  # A leaf that is not ignored is a port or a weight.
+    is_beside_weights: bool = False  # Ignored, in an argument that weights bind another part of.
 
     def gather(self, value: Any, arrays: list[Any]) -> None:
         if not _trees.is_array(value):
@@ -71,7 +71,7 @@ class Constant:
             _refuse(self.name, _summarize(value), f"{self.value}, which it was compiled for")
 
     def build(self, arrays: Iterator[Any]) -> Any:
-        return _get_or_show(self.value)
+        return _get_or_describe(self.value)
 
 
 @dataclass
@@ -125,8 +125,8 @@ class _Sequence(Container):
         return tuple(items) if self.cls.description["class"] == "tuple" else items
 
 
-def _get_or_show(static: Static) -> Any:
-    """A value that this process cannot make is stood in for by its description."""
+def _get_or_describe(static: Static) -> Any:
+    """The static value, or its description if this process cannot rebuild the value."""
     try:
         return static.get()
     except LookupError:
@@ -134,11 +134,11 @@ def _get_or_show(static: Static) -> Any:
 
 
 class _Mapping(Container):
-    """A dictionary. A call may give any mapping with its keys."""
+    """A dictionary. A call may give any mapping with the same keys."""
 
     @cached_property
     def _keys(self) -> list[Any]:
-        return [_get_or_show(key) for key in self._static_keys]
+        return [_get_or_describe(key) for key in self._static_keys]
 
     @cached_property
     def _static_keys(self) -> list[Static]:
@@ -186,7 +186,7 @@ class _Object(Container):
     In a process that lacks the class, a dictionary of its fields, or else a tuple, stands in.
     """
 
-    # The class and the static data that were last found, and the constructor for those.
+    # A cache: the class and the static data that were last found, and their constructor.
     _found: tuple[Any, Any, _trees.Rebuild] | None = None
 
     def _find_constructor(self) -> _trees.Rebuild | None:
@@ -243,7 +243,7 @@ def describe(
 ) -> Node:
     """The tree of `example`. `make_leaf` is given the name and the value of each leaf, in order.
 
-    JAX's order is that of `sort_keys`, and PyTorch's that without.
+    JAX flattens a dictionary with `sort_keys`, and PyTorch in insertion order.
     """
     if example is None:
         return Constant(name, Static.of(None))
@@ -261,7 +261,7 @@ def describe(
 
 
 def list_leaves(*nodes: Node) -> Iterator[Leaf]:
-    """In the order in which `gather` visits them."""
+    """The leaves, in the order in which `gather` visits them."""
     for node in nodes:
         if isinstance(node, Leaf):
             yield node
@@ -293,7 +293,7 @@ class Signature:
     optional: Collection[str] = ()  # Keywords of constants that are their parameters' defaults.
 
     def mark_weights(self, names: Collection[str]) -> None:
-        """Calls leave these leaves out, and give the others, whichever the program ignores."""
+        """Calls omit the leaves in `names`, but pass the rest of their argument, even if unused."""
         for node in self.parameters.values():
             leaves = list(list_leaves(node))
             if any(leaf.name in names for leaf in leaves):

@@ -25,7 +25,7 @@ from weir import _arrays
 
 # How far a description follows the attributes of objects, which may form cycles.
 _MAX_DEPTH = 4
-# The classes that this process has described, since those inside functions have no global name.
+# The classes that this process has described. A class defined in a function has no global name.
 _CLASSES: weakref.WeakValueDictionary[tuple[str, str], type] = weakref.WeakValueDictionary()
 _UNKNOWN = object()
 
@@ -38,7 +38,7 @@ def _look_up(module: str, name: str) -> Any:
 
 
 def _list_contents(value: Any) -> Any:
-    """What tells an object that is not plain data from others of its class."""
+    """The state that distinguishes an object, other than plain data, from others of its class."""
     match value:
         case types.CodeType():
             return value.co_code, value.co_consts, value.co_names
@@ -141,7 +141,7 @@ def restore(description: Any) -> Any:
         case {"record": [name, fields]}:
             cls = restore(name)
             if dataclasses.is_dataclass(cls) or hasattr(cls, "_fields"):
-                with contextlib.suppress(TypeError):  # The class has other fields by now.
+                with contextlib.suppress(TypeError):  # The class's fields have changed since.
                     found = cls(**{field: restore(value) for field, value in fields})
     if found is None:
         raise LookupError(description)
@@ -160,7 +160,7 @@ class Static:
         self.description = description
         self.fingerprint = _fingerprint(description)
         self._value: Any = _UNKNOWN
-        self._snapshot: Any = _UNKNOWN  # What `_value` was, even if it is changed in place.
+        self._snapshot: Any = _UNKNOWN  # A deep copy, in case `_value` is mutated.
         self.is_original = False
 
     @classmethod
@@ -189,7 +189,7 @@ class Static:
 
     def matches(self, value: Any) -> bool:
         """Compares as JAX does. After loading, there may be only the description to go by."""
-        with contextlib.suppress(ValueError):  # It holds an array, which has no one truth.
+        with contextlib.suppress(ValueError):  # `==` on arrays has no single truth value.
             if value is self._snapshot or value == self._snapshot:
                 return True
         if self.is_original or not self.is_described_by(value):

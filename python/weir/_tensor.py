@@ -33,7 +33,7 @@ class HostCopy:
         return view
 
     def to_dlpack(self) -> object:
-        """By way of the runtime, since NumPy exports none of the types of `ml_dtypes`."""
+        """Goes through the runtime, since NumPy exports none of the types of `ml_dtypes`."""
         array = self.array
         return _native.Tensor.on_cpu(
             ELEMENTS[array.dtype], array.shape, as_bytes(array)
@@ -41,7 +41,7 @@ class HostCopy:
 
 
 def _from_numpy(array: Array) -> "Tensor":
-    """Pickles name this function."""
+    """Rebuilds a pickled tensor. Stored pickles refer to this function, so keep its name."""
     return Tensor(HostCopy(np.require(array, requirements=["C", "W"])), array.dtype, array.shape)
 
 
@@ -53,10 +53,10 @@ def _as_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
 class Tensor:
     """An array on a device, which may not have been computed yet.
 
-    Pass it to another call, or read it with `numpy()`, `np.asarray` or any library's
-    `from_dlpack`. It never changes, but a call that it is donated to consumes it.
+    Pass a tensor to another call, or read it with `numpy()`, `np.asarray` or any library's
+    `from_dlpack`. A tensor is immutable, but donating it to a call consumes it.
 
-    It compares, formats, indexes and converts as a NumPy array does, and waits to do so.
+    Comparing, formatting, indexing and converting wait for the contents, and then work as in NumPy.
     """
 
     __module__ = "weir"
@@ -78,7 +78,7 @@ class Tensor:
         return math.prod(self.shape)
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Blocks until it has been computed, or raises TimeoutError after that many seconds."""
+        """Blocks until the tensor is computed, or raises TimeoutError after `timeout` seconds."""
         if not self._handle.wait(timeout):
             raise TimeoutError(f"the result was not ready after {timeout} s; the call goes on")
         return self
@@ -141,7 +141,7 @@ class Tensor:
         return self.shape[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Also serves `copy`. A copy is on the host, so it outlives a donation of this one."""
+        """Serves `pickle` and `copy`. A copy is on the host, so it outlives a donation."""
         return _from_numpy, (self.numpy(),)
 
     def __repr__(self) -> str:

@@ -87,7 +87,7 @@ def _get_input_nodes(program: Any) -> list[Any]:
 
 
 def get_examples(program: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments and keywords. If the program has lost them, its tensors have no contents."""
+    """The example arguments and keywords, or fake tensors if the program has lost its examples."""
     layout = program.call_spec.in_spec
     if program.example_inputs is None:
         leaves = [node.meta["val"] for node in _get_input_nodes(program)]
@@ -123,8 +123,8 @@ def export(
 ) -> tuple[jax.export.Exported, Any, dict[str, _arrays.Array]]:
     """Gives the export, the function that was exported, and the weights by their keys.
 
-    Its results are flat. With a `checkpoint`, the keys are that file's, and buffers that it lacks
-    become constants.
+    The export's results are flat. With a `checkpoint`, the keys are that file's, and buffers that
+    the file lacks become constants.
     """
     args, kwargs = get_examples(program)
     layout = program.call_spec.in_spec
@@ -143,7 +143,7 @@ def export(
         leaves = layout.flatten_up_to(
             (given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True)))
         )
-        # What is not a tensor was fixed by the export.
+        # An argument that is not a tensor was fixed by the export.
         inputs = [
             new if torch.is_tensor(old) else old for new, old in zip(leaves, examples, strict=True)
         ]

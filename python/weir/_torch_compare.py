@@ -20,8 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from weir import _arrays, _torch_ops
 from weir._compile import CompileError
 
-# How far a float may be from PyTorch's, as a share of its magnitude plus the typical magnitude in
-# its tensor: this much, or for narrow types this many times their epsilon.
+# A float may differ from PyTorch's by rtol * (its magnitude + the median magnitude in its tensor).
+# rtol is _TOLERANCE, or for a narrow type _EPSILONS times its epsilon.
 _TOLERANCE, _EPSILONS = 1e-4, 2
 # An op may be this many times as far from PyTorch's result as rounding moves that result.
 _NOISE_FACTOR = 8
@@ -46,7 +46,10 @@ def _widen(value: Any) -> _arrays.Array:
 
 
 def _find_difference(found: Any, expected: Any, like: Any = None, slack: float = 0) -> str | None:
-    """The tolerance is that of the type of `like`, by default `expected`, plus `slack`."""
+    """Describes the worst mismatch, if any.
+
+    The tolerance follows the dtype of `like`, by default `expected`. `slack` is an absolute extra.
+    """
     found, expected = _arrays.to_numpy(found), _arrays.to_numpy(expected)
     if found.shape != expected.shape:
         return f"found the shape {list(found.shape)}, expected {list(expected.shape)}"
@@ -57,12 +60,12 @@ def _find_difference(found: Any, expected: Any, like: Any = None, slack: float =
         if jnp.issubdtype(dtype, jnp.inexact):
             found, expected = _widen(found), _widen(expected)
             epsilon = float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
-            share = max(_TOLERANCE, _EPSILONS * epsilon)
+            rtol = max(_TOLERANCE, _EPSILONS * epsilon)
             # The median, since a mask's huge numbers must not excuse errors in all the others.
             sizes = abs(expected[np.isfinite(expected) & (expected != 0)])
-            slack += share * float(np.median(sizes)) if sizes.size else 0
+            slack += rtol * float(np.median(sizes)) if sizes.size else 0
             slack += float(np.finfo(np.float32).tiny)  # Subnormal numbers may be flushed.
-            wrong = ~np.isclose(found, expected, share, slack, equal_nan=True)
+            wrong = ~np.isclose(found, expected, rtol, slack, equal_nan=True)
         else:
             wrong = found != expected
         if not wrong.any():
@@ -85,7 +88,7 @@ def _compare_results(found: Sequence[Any], expected: Sequence[Any], like: Sequen
 
 def _measure_noise(node: Any, operands: Any, index: int | None, expected: Any) -> float:
     """How far rounding may move an op's result: how far PyTorch's is from the exact result for
-    operands that are changed by the epsilon of f32. It is large where a sum cancels."""
+    operands that are changed by the epsilon of f32. Cancellation makes this large."""
     generator = np.random.default_rng(0)
 
     def disturb(is_upward: bool, x: Any) -> Any:
@@ -105,8 +108,8 @@ def _measure_noise(node: Any, operands: Any, index: int | None, expected: Any) -
     return noise
 
 
-def _has_open_ties(node: Any) -> bool:
-    """Whether PyTorch leaves open which of several equal elements the op's indices point to."""
+def _has_unspecified_tie_order(node: Any) -> bool:
+    """Whether the op's indices may point to any of several equal elements."""
     packet = node.target.overloadpacket
     return packet in (torch.ops.aten.topk, torch.ops.aten.sort) and not node.kwargs.get("stable")
 
@@ -123,7 +126,7 @@ def _check_op(node: Any, args: Any, kwargs: Any) -> Any:
     converted = _torch_ops.convert_op(node, *operands)
     for index in indices:
         found, expected = (r if index is None else r[index] for r in (converted, results))
-        if index == 1 and _has_open_ties(node):
+        if index == 1 and _has_unspecified_tie_order(node):
             named = node.normalized_arguments(None, normalize_to_only_use_kwargs=True).kwargs
             x = _arrays.to_numpy(args[0])
             found, expected = np.take_along_axis(x, np.asarray(found), named["dim"]), results[0]
@@ -178,19 +181,19 @@ def _get_origins(sources: Sequence[Any]) -> Iterator[str]:
 
 
 def _check_decompositions(program: Any, decomposed: Any, inputs: Sequence[Any], like: Any) -> None:
-    expected, wholes = _run_in_float64(program, inputs)
-    found, parts = _run_in_float64(decomposed, inputs)
+    expected, original_samples = _run_in_float64(program, inputs)
+    found, decomposed_samples = _run_in_float64(decomposed, inputs)
     if not (difference := _compare_results(found, expected, like)):
         return
-    last_parts = {
+    samples_by_origin = {
         name: sample
-        for node, sample in parts.items()
+        for node, sample in decomposed_samples.items()
         for name in _get_origins(node.meta.get("from_node", ()))
     }
     culprits = (
         _torch_ops.describe(node)
-        for node, sample in wholes.items()
-        if node.name in last_parts and _find_difference(last_parts[node.name], sample)
+        for node, sample in original_samples.items()
+        if node.name in samples_by_origin and _find_difference(samples_by_origin[node.name], sample)
     )
     raise CompileError(
         f"{next(culprits, 'an op')} is decomposed wrongly: on the example inputs, {difference}"
@@ -198,8 +201,11 @@ def _check_decompositions(program: Any, decomposed: Any, inputs: Sequence[Any], 
 
 
 def compare(program: Any, decomposed: Any, inputs: Sequence[Any], found: Sequence[Any]) -> None:
-    """`found` has the converted program's results for `inputs`; both are flat. The program must be
-    known to change no tensor and to draw no random numbers, and JAX's 64-bit types must be on."""
+    """Raises unless `found`, the converted program's results for `inputs`, agree with PyTorch's.
+
+    Both are flat. The program must be known to change no tensor and to draw no random numbers, and
+    JAX's 64-bit types must be on.
+    """
     with torch.no_grad():
         try:
             expected = _torch_ops.interpret(

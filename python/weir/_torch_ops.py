@@ -60,8 +60,10 @@ def get_dtype(tensor: Any) -> _arrays.Dtype:
 
 
 def get_used_results(node: Any) -> dict[int | None, Any]:
-    """What PyTorch says of each tensor that an op gives and another reads. The key is its index
-    among several results, or None for the only one."""
+    """The fake tensor, with dtype and shape, of each result of an op that another op reads.
+
+    The key is the result's index, or None if the op has only one.
+    """
     value = node.meta.get("val")
     if not isinstance(value, tuple | list):
         return {None: value} if torch.is_tensor(value) and node.users else {}

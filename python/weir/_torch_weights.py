@@ -16,7 +16,7 @@ def _fingerprint(tensor: Any) -> tuple[object, ...]:
     return array.dtype, array.shape, hashlib.sha1(_arrays.as_bytes(array).data).digest()
 
 
-def _tie(tensors: Mapping[str, Any]) -> dict[str, str]:
+def _find_ties(tensors: Mapping[str, Any]) -> dict[str, str]:
     """For each name, the first name of the same tensor."""
     first: dict[object, str] = {}
     return {
@@ -25,12 +25,12 @@ def _tie(tensors: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _likeness(name: str, key: str) -> list[bool]:
+def _compare_suffixes(name: str, key: str) -> list[bool]:
     """Which parts of two dotted names are equal, from the last."""
     return [a == b for a, b in zip(name.split(".")[::-1], key.split(".")[::-1], strict=False)]
 
 
-def _match(tensors: Mapping[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, str]:
+def _match_by_contents(tensors: Mapping[str, Any], checkpoint: Mapping[str, Any]) -> dict[str, str]:
     """The checkpoint's key for each tensor that it holds.
 
     Loading may add a prefix, rename layers and tie weights, so tensors are found by their contents.
@@ -41,22 +41,22 @@ def _match(tensors: Mapping[str, Any], checkpoint: Mapping[str, Any]) -> dict[st
     for key, tensor in checkpoint.items():
         candidates[_fingerprint(tensor)].append(key)
     pairs = [(name, key) for name, t in tensors.items() for key in candidates[_fingerprint(t)]]
-    first, keys, taken = _tie(tensors), {}, set()
-    for name, key in sorted(pairs, key=lambda pair: _likeness(*pair), reverse=True):
+    first, keys, taken = _find_ties(tensors), {}, set()
+    for name, key in sorted(pairs, key=lambda pair: _compare_suffixes(*pair), reverse=True):
         if first[name] not in keys and key not in taken:
             keys[first[name]] = key
             taken.add(key)
     return {name: keys[first[name]] for name in tensors if first[name] in keys}
 
 
-def _explain(name: str, tensor: Any, checkpoint: Mapping[str, Any]) -> str | None:
+def _describe_mismatch(name: str, tensor: Any, checkpoint: Mapping[str, Any]) -> str | None:
     """How the checkpoint's tensor of the same name differs, if it has one."""
 
     def describe(t: Any) -> str:
         return _arrays.describe(_torch_ops.get_dtype(t), tuple(t.shape))
 
     for key, stored in checkpoint.items():
-        if all(_likeness(name, key)) and (key == name or ("." in key and "." in name)):
+        if all(_compare_suffixes(name, key)) and (key == name or ("." in key and "." in name)):
             if describe(stored) != describe(tensor):
                 return f"its '{key}' is {describe(stored)}, and the model's {describe(tensor)}"
             if _fingerprint(stored) != _fingerprint(tensor):
@@ -65,22 +65,23 @@ def _explain(name: str, tensor: Any, checkpoint: Mapping[str, Any]) -> str | Non
 
 
 def find_keys(program: Any, checkpoint: Mapping[str, Any] | None) -> dict[str, str]:
-    """By the tensors' names. Without a checkpoint a name is its own key, but tied tensors have one.
+    """The key of each tensor, by its name.
 
-    Buffers that the checkpoint lacks get no key, and nor do tensors that the program does not read.
+    Without a checkpoint a name is its own key, except that tied tensors share one. A tensor that
+    the checkpoint lacks gets no key, which is allowed for buffers and for unused parameters.
     """
     specs = program.graph_signature.input_specs
     specs = [spec for spec in specs if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER)]
     state = _torch_ops.get_state(program)
     tensors = {spec.target: state[spec.target] for spec in specs}
     if checkpoint is None:
-        return _tie(tensors)
-    keys = _match(tensors, checkpoint)
+        return _find_ties(tensors)
+    keys = _match_by_contents(tensors, checkpoint)
     read = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
     missing = []
     for spec in specs:
         if spec.target not in keys and spec.arg.name in read:
-            reason = _explain(spec.target, tensors[spec.target], checkpoint)
+            reason = _describe_mismatch(spec.target, tensors[spec.target], checkpoint)
             if spec.kind is InputKind.PARAMETER or (reason and spec.persistent):
                 kind = spec.kind.name.lower()
                 missing.append(f"the {kind} '{spec.target}'" + (f" ({reason})" if reason else ""))

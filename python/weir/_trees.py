@@ -1,4 +1,4 @@
-"""Nested values, by the names that JAX gives their leaves, such as `params['h'][0].w`."""
+"""Pytrees, by the names that JAX gives their leaves, such as `params['h'][0].w`."""
 
 import dataclasses
 import re
@@ -26,7 +26,7 @@ class Branch(NamedTuple):
     kind: str
     suffixes: Sequence[str]  # What each child adds to the name, as in `[0]` or `.w`.
     children: Sequence[Any]
-    static: Any = None  # What else it holds: keys, field names, or a pytree's auxiliary data.
+    static: Any = None  # The keys, the field names, or a registered class's auxiliary data.
 
 
 def is_array(value: object) -> bool:
@@ -44,7 +44,7 @@ def _number(children: Sequence[Any]) -> list[str]:
 
 
 def _split_registered(value: Any) -> Branch | None:
-    """Neither JAX nor PyTorch is imported here: whoever registered the class has done that."""
+    """Imports neither JAX nor PyTorch: a class can only be registered with one that is imported."""
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch.utils._pytree")
     if jax and jax.tree_util.is_tree_node(type(value)):
         pairs, static = jax.tree_util.flatten_one_level_with_keys(value)
@@ -80,7 +80,7 @@ def split(value: Any) -> Branch | None:
 
 
 def find_constructor(kind: str, cls: Any, static: Any, count: int) -> Rebuild:
-    """What makes a `cls` of the `count` children that `split` gave.
+    """A function that builds a `cls` from the `count` children that `split` gave.
 
     Raises LookupError if `cls` is no class of that kind in this process.
     """
@@ -118,7 +118,7 @@ def get_root(name: str) -> str:
 
 
 def get_steps(name: str) -> list[Step]:
-    """What follows the root."""
+    """The keys and indices after the root: `["h", 0, "w"]` for `params['h'][0].w`."""
     return [
         int(step[3]) if step[3] else step[step.lastindex or 0]
         for step in _STEP.finditer(name, len(get_root(name)))
@@ -137,7 +137,7 @@ def nest(steps: Sequence[Step], children: Sequence[Any]) -> Any:
 
 
 def infer_structure(names: Sequence[str]) -> Rebuild:
-    """Gives back results with these names as tuples and dictionaries, nested as the names say."""
+    """A function that nests flat results in tuples and dictionaries, as their `names` imply."""
     paths = [get_steps(name) for name in names]
     is_tree = len(set(map(get_root, names))) == 1 and len(set(names)) == len(names) and all(paths)
     if not is_tree:

@@ -30,12 +30,12 @@ class Weights:
 
     @property
     def paths(self) -> list[str]:
-        """For the runtime to open."""
+        """The paths by which the runtime opens the checkpoints."""
         return [checkpoint.path for checkpoint in self._checkpoints]
 
     @property
     def flags(self) -> list[str]:
-        """For `weir-compile`."""
+        """The `--weights` flags for `weir-compile`."""
         return [f"--weights={root}{root and '='}{each.path}" for root, each in self.bindings]
 
     @property
@@ -58,7 +58,7 @@ class Weights:
         return is_repeated or any(each.has_unusable_keys for each in self._checkpoints)
 
     def write(self, destination: BinaryIO) -> None:
-        """As one safetensors file."""
+        """Writes all the checkpoints as one safetensors file."""
         if len(self.files) == 1:
             with open(self.paths[0], "rb") as source:
                 shutil.copyfileobj(source, destination)
@@ -68,7 +68,7 @@ class Weights:
 
 
 def from_files(weights: Any) -> Weights | None:
-    """Opens the checkpoints that `weights` names, each as `[ROOT=]PATH`. None if it has arrays."""
+    """Opens the checkpoints that `weights` names, each as `[ROOT=]PATH`. None for arrays."""
     names = weights if isinstance(weights, list | tuple) else [] if weights is None else [weights]
     if not all(isinstance(name, str | os.PathLike) for name in names):
         return None
@@ -94,7 +94,7 @@ def get_leaves(tree: Any) -> dict[str, Any]:
 
 
 def from_leaves(leaves: Mapping[str, Any], *, narrows: bool = False) -> Weights:
-    """`narrows` makes 64-bit arrays 32-bit ones, as JAX did to the examples."""
+    """Writes arrays to a temporary file. `narrows` makes 64-bit ones 32-bit, as JAX does."""
     arrays = {}
     for key, leaf in leaves.items():
         array = _arrays.to_numpy(leaf)
@@ -107,6 +107,6 @@ def from_leaves(leaves: Mapping[str, Any], *, narrows: bool = False) -> Weights:
 
 
 def prepare(weights: Any, *, narrows: bool) -> Weights:
-    """From a path, a list of paths, or a tree of arrays."""
+    """Opens a path or a list of paths, or else stores a tree of arrays."""
     files = from_files(weights)
     return from_leaves(get_leaves(weights), narrows=narrows) if files is None else files

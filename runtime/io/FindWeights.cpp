@@ -34,16 +34,16 @@ std::string adviseOnPrefix(std::span<const Checkpoint> checkpoints,
 
 /// The one checkpoint that has `key`, or null. A tensor that is stored under
 /// the key wins over one that is tied to it.
-Result<const Checkpoint *> findCheckpoint(std::span<const Checkpoint> checkpoints,
-                                      std::string_view key) {
+Result<const Checkpoint *>
+findCheckpoint(std::span<const Checkpoint> checkpoints, std::string_view key) {
   const Checkpoint *owner = nullptr;
   for (auto has : {&Checkpoint::stores, &Checkpoint::contains}) {
     for (const Checkpoint &checkpoint : checkpoints) {
       if (!(checkpoint.*has)(key))
         continue;
       if (owner && owner->path != checkpoint.path)
-        return makeError(ErrorCode::InvalidArgument, "is in both ",
-                         owner->path, " and ", checkpoint.path);
+        return makeError(ErrorCode::InvalidArgument, "is in both ", owner->path,
+                         " and ", checkpoint.path);
       owner = &checkpoint;
     }
     if (owner)

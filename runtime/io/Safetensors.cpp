@@ -24,27 +24,27 @@ using StringMap = Checkpoint::StringMap;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 
 using enum ElementType;
-  constexpr auto kDtypes =
-      std::to_array<std::pair<std::string_view, ElementType>>(
-          {{"BOOL", Bool},
-           {"I8", I8},
-           {"I16", I16},
-           {"I32", I32},
-           {"I64", I64},
-           {"U8", U8},
-           {"U16", U16},
-           {"U32", U32},
-           {"U64", U64},
-           {"F8_E4M3", F8E4M3FN},
-           {"F8_E5M2", F8E5M2},
-           {"F8_E4M3FNUZ", F8E4M3FNUZ},
-           {"F8_E5M2FNUZ", F8E5M2FNUZ},
-           {"F8_E8M0", F8E8M0FNU},
-           {"F16", F16},
-           {"BF16", BF16},
-           {"F32", F32},
-           {"F64", F64},
-           {"C64", C64}});
+constexpr auto kDtypes =
+    std::to_array<std::pair<std::string_view, ElementType>>(
+        {{"BOOL", Bool},
+         {"I8", I8},
+         {"I16", I16},
+         {"I32", I32},
+         {"I64", I64},
+         {"U8", U8},
+         {"U16", U16},
+         {"U32", U32},
+         {"U64", U64},
+         {"F8_E4M3", F8E4M3FN},
+         {"F8_E5M2", F8E5M2},
+         {"F8_E4M3FNUZ", F8E4M3FNUZ},
+         {"F8_E5M2FNUZ", F8E5M2FNUZ},
+         {"F8_E8M0", F8E8M0FNU},
+         {"F16", F16},
+         {"BF16", BF16},
+         {"F32", F32},
+         {"F64", F64},
+         {"C64", C64}});
 
 std::optional<ElementType> parseDtype(std::string_view dtype) {
   for (auto [name, element] : kDtypes)
@@ -189,7 +189,8 @@ public:
 
 private:
   bool takes(const std::string &key, const std::string &path) {
-    if (auto listed = checkpoint.weightMap.find(key); listed != checkpoint.weightMap.end())
+    if (auto listed = checkpoint.weightMap.find(key);
+        listed != checkpoint.weightMap.end())
       return listed->second == path;
     auto [first, isFirst] = firstHolders.emplace(key, path);
     if (!isFirst) {

@@ -28,14 +28,15 @@ std::string list(const Items &items, std::string_view indent, Write write) {
 }
 
 std::string writeDevice(const hal::DeviceInfo &device, uint32_t id) {
-  return concat(
-      "{\"id\": ", id, ", \"name\": ", io::quoteJson(device.name),
-      ", \"driver\": ", io::quoteJson(device.driver), ", \"ordinal\": ", device.ordinal,
-      ", \"model\": ", io::quoteJson(device.model),
-      ", \"memory_bytes\": ", device.memoryLimitBytes,
-      ",\n      \"capabilities\": ", list(device.capabilities, "", io::quoteJson),
-      ",\n      \"peer_ordinals\": ",
-      list(device.peerOrdinals, "", std::identity()), "}");
+  return concat("{\"id\": ", id, ", \"name\": ", io::quoteJson(device.name),
+                ", \"driver\": ", io::quoteJson(device.driver),
+                ", \"ordinal\": ", device.ordinal,
+                ", \"model\": ", io::quoteJson(device.model),
+                ", \"memory_bytes\": ", device.memoryLimitBytes,
+                ",\n      \"capabilities\": ",
+                list(device.capabilities, "", io::quoteJson),
+                ",\n      \"peer_ordinals\": ",
+                list(device.peerOrdinals, "", std::identity()), "}");
 }
 
 /// Unknown keys are skipped, so that later versions may add some.
@@ -169,7 +170,8 @@ std::string Topology::toJson() const {
     uint32_t own = index++;
     return concat("{\"index\": ", own, ", \"slice\": ", sliceOf(own),
                   ", \"host\": ", io::quoteJson(process.host),
-                  ", \"boot_id\": ", io::quoteJson(process.bootId), ", \"devices\": ",
+                  ", \"boot_id\": ", io::quoteJson(process.bootId),
+                  ", \"devices\": ",
                   list(process.devices, "\n    ",
                        [&](auto &device) { return writeDevice(device, id++); }),
                   "}");

@@ -69,8 +69,8 @@ class Case:
     atol: float = 1e-5
     donate: tuple[int, ...] = ()
     keep_unused: bool = False
-    devices: int = 1  # How many the program places work on.
-    refuse: tuple[str, ...] = ()  # If any: compiling must fail, and say all these words.
+    devices: int = 1  # How many devices the program places work on.
+    refuse: tuple[str, ...] = ()  # If set, compiling must fail with all these words.
     schedule: dict[str, Any] = field(default_factory=dict)  # See streams.py.
 
     def export(self) -> ExportedCase:

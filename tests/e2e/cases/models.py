@@ -54,7 +54,7 @@ RESNET18 = ResNetSize()
 MNIST_MLP = MlpSize(batch=128, widths=(784, 1024, 1024, 10))
 TINY_MLP = MlpSize(batch=1, widths=(64, 64, 64, 64))
 
-# Flags that cut GPT-2's matrices by columns and then by rows, for a mesh with a `model` axis.
+# Megatron-style flags: GPT-2's matrices by columns and then by rows, on the mesh axis `model`.
 GPT2_TENSOR_PARALLEL = (
     *("--shard", "*.c_attn.weight=_,model", "--shard", "*.c_fc.weight=_,model"),
     *("--shard", "*.c_proj.weight=model,_", "--shard", "wte.weight=model,_"),

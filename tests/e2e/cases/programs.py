@@ -37,7 +37,7 @@ def with_gradients(function: Callable[..., Array], *inputs: Array) -> Case:
 
 @suite.add
 def while_collatz(_: Random) -> Case:
-    """A trip count that depends on the data: once, not at all, and differently in each lane."""
+    """A trip count that depends on the data: once, not at all, and differently under `vmap`."""
 
     def steps(start: Array) -> Array:
         def advance(state: Arrays) -> Arrays:

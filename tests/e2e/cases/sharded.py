@@ -56,7 +56,7 @@ class Sharded:
             jax.config.update("jax_use_shardy_partitioner", True)
 
     def export(self) -> tuple[ExportedCase, int]:
-        """With XLA's results, and the bytes that XLA's collectives give one device."""
+        """The case with XLA's results, and the bytes that XLA's collectives give one device."""
         jitted, arguments = self.lay_out()
         compiled = jitted.lower(*arguments).compile()
         traffic = sum(

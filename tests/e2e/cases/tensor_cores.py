@@ -1,4 +1,4 @@
-"""Products of f16 and bf16 that reach each tile, layout and way of copying of the tensor cores."""
+"""Products of f16 and bf16 that reach each tile, layout and staging copy of the tensor cores."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -39,7 +39,7 @@ def layouts(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
 
 @suite.add
 def large_tiles(rng: Random, dtype: DTypeLike = jnp.bfloat16) -> Case:
-    """Only a product with about a hundred tiles gets them."""
+    """The large tiles are chosen only for a product that has about a hundred of them."""
     case = partial(product, rng, dtype, "mk,kn->mn")
     sizes = [(1100, 40, 1496), (760, 8, 1096), (500, 8, 760)]
     return each([case((m, k), (k, n)) for m, k, n in sizes])

@@ -84,7 +84,7 @@ def test_hand_placed_programs_match_xla(weir, name):
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
-def test_a_loop_is_steered_from_the_second_process(weir, transport):
+def test_a_loop_has_its_condition_in_the_second_process(weir, transport):
     def program(x):
         def step(y):
             return transfer(transfer(y, device=0) * 2, device=1)
@@ -156,7 +156,7 @@ def test_a_process_reads_only_its_own_weights(weir, rng):
     assert_close([load_array(output)], case.expected, case.rtol, case.atol)
 
 
-def test_devices_are_dealt_out_by_default_and_the_first_process_reports(weir, module):
+def test_devices_are_assigned_by_default_and_the_first_process_reports(weir, module):
     trace = weir.scratch / "trace.json"
     words = [weir.bin / "weir-run", module.path, "--distributed", "--input", "random"]
     with launch(weir, [[*words, "--benchmark", 0.1, "--trace", trace]] * 2) as (first, second):
@@ -167,7 +167,7 @@ def test_devices_are_dealt_out_by_default_and_the_first_process_reports(weir, mo
 
 
 def test_a_process_alone_needs_no_mpi(module, tmp_path, monkeypatch):
-    (tmp_path / "libmpi.so.40").touch()  # Hides the system's.
+    (tmp_path / "libmpi.so.40").touch()  # Hides the system's library.
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     assert_close(module.run(X, flags=["--distributed"]), [np.sin(X + 1)], atol=1e-6)
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
@@ -226,7 +226,7 @@ def test_a_process_that_is_too_late_is_given_up(weir, module):
     words = command(module, "cpu", X, flags=["--timeout", 1])
     with launch(weir, [words, delayed(4, words)]) as (first, second):
         assert "some process has not started" in first.error()
-    assert not second.has_succeeded()  # Open MPI may be the one that ends it.
+    assert not second.has_succeeded()  # Open MPI may kill it before it reports an error.
 
 
 def test_a_killed_process_is_named(weir):

@@ -12,7 +12,7 @@ from tests.e2e.devices.test_sharding import exported
 from tests.e2e.support.processes import launch
 from tests.e2e.support.tools import ToolError, assert_close
 
-# Each case, with a call that it must make.
+# For each case, an NCCL function that it must call.
 CALLS = {
     "shard_map_psum": "ncclAllReduce",
     "shard_map_all_gather": "ncclAllGather",

@@ -20,8 +20,8 @@ from tests.e2e.cases.sharded import Sharded, make_mesh
 from tests.e2e.support import random_sharded
 from tests.e2e.support.tools import ToolError, assert_close
 
-MOST_TRAFFIC = 1.25  # Relative to XLA's.
-# These have each form of GSPMD's annotations. Once they are read, the two forms are one.
+MAX_TRAFFIC_RATIO = 1.25  # Relative to XLA's.
+# Cases that cover every form of GSPMD's annotations. After import, they are the same as Shardy's.
 GSPMD = [
     name
     for name in sharded.suite
@@ -50,7 +50,7 @@ def traffic(module):
 @pytest.mark.parametrize("name", sharded.suite)
 def test_matches_xla(weir, name):
     case, xla_traffic = exported(name)
-    assert traffic(weir.check(case)) <= MOST_TRAFFIC * xla_traffic
+    assert traffic(weir.check(case)) <= MAX_TRAFFIC_RATIO * xla_traffic
 
 
 @pytest.mark.parametrize("name", GSPMD)
@@ -58,7 +58,7 @@ def test_matches_xla_from_gspmd_annotations(weir, name):
     case, xla_traffic = exported(name)
     text = sharded.suite[name](Random()).text(shardy=False)
     assert set(re.findall(r"\b(mhlo\.sharding|sdy\.)", text)) == {"mhlo.sharding"}
-    assert traffic(weir.check(replace(case, text=text))) <= MOST_TRAFFIC * xla_traffic
+    assert traffic(weir.check(replace(case, text=text))) <= MAX_TRAFFIC_RATIO * xla_traffic
 
 
 def test_random_ops_match_their_unsharded_results(weir, seed):
@@ -66,7 +66,7 @@ def test_random_ops_match_their_unsharded_results(weir, seed):
 
 
 def matrix_shardings():
-    """All 49 on a mesh of three axes."""
+    """All 49 shardings of a matrix on a mesh of three axes."""
     return [
         (axes[:cut], axes[cut:])
         for count in range(4)
@@ -115,7 +115,7 @@ def test_large_sums_give_every_device_the_same_bits(weir, rng, count):
     np.testing.assert_allclose(sums[0], x.sum(0), atol=1e-5)
 
 
-def test_members_of_a_group_that_part_ways_get_an_error(weir, rng):
+def test_devices_that_diverge_before_a_collective_get_an_error(weir, rng):
     def lopsided(x):
         return lax.cond(lax.axis_index("x") == 0, lambda x: x + lax.psum(x, "x"), lambda x: x, x)
 
@@ -229,7 +229,7 @@ MESHES = """
   sdy.mesh @m = <["x"=4]>
   sdy.mesh @turned = <["a"=2, "b"=2], device_ids=[2, 0, 3, 1]>
   sdy.mesh @odd = <["x"=4], device_ids=[0, 1, 3, 2]>"""
-# Each with the tiles, and the tile of each device, that it stands for.
+# An annotation, the tile counts that it means, and the tile of each device.
 ANNOTATIONS = [
     (shardy('[{"x":(2)2}, {"x":(1)2}]'), [2, 2], [0, 2, 1, 3]),
     (shardy('[{"b"}p1, {}], replicated={"a"}', "turned"), [2, 1], [1, 1, 0, 0]),

@@ -17,7 +17,7 @@ from tests.e2e.support.tools import ToolError
 def test_runs_on_the_cpu_and_says_why_not_on_vulkan(
     weir, rng, tmp_path, monkeypatch, variable, reason
 ):
-    (tmp_path / "libvulkan.so.1").touch()  # Hides the system's.
+    (tmp_path / "libvulkan.so.1").touch()  # Hides the system's library.
     monkeypatch.setenv(variable, str(tmp_path))
     x = rng.normal(5)
     module = weir.check(Case(jnp.negative, (x,)))

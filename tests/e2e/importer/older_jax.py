@@ -1,4 +1,4 @@
-"""A function with what JAX's versions print differently.
+"""A function that uses the ops which JAX's versions print differently.
 
 older_jax.mlir is its export by JAX 0.4.38, for the platforms tpu and cpu, with `x` donated.
 """

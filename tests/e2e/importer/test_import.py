@@ -1,4 +1,4 @@
-"""Programs and weights as they are printed and saved, and what is said of the wrong files."""
+"""Programs and weights as they are printed and saved, and the errors for the wrong files."""
 
 import json
 import pickle
@@ -33,7 +33,7 @@ def generic_syntax():
     return lowered().compiler_ir().operation.get_asm(print_generic_op_form=True)
 
 
-# Whether each names its arguments, and the text.
+# For each way of printing: whether the text names its arguments, and a function that gives it.
 PRINTERS = {
     "export": (True, lambda: exported().mlir_module()),
     "export_for_tpu": (True, lambda: exported(platforms=["tpu"]).mlir_module()),

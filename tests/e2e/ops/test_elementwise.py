@@ -41,7 +41,7 @@ COMMON_FLOATS = IEEE_LIKE_FLOATS | {"f8E4M3FN": FLOATS["f8E4M3FN"]}
 DIRECTIONS = {
     name: getattr(operator, name.lower()) for name in ("EQ", "NE", "GE", "GT", "LE", "LT")
 }
-# In f32 and in f64, as docs/numerics.md promises.
+# The largest errors in f32 and in f64, as docs/numerics.md promises.
 ULP_BOUNDS = {
     "exponential": (1.5, 1.5),
     "exponential_minus_one": (2, 2),
@@ -70,7 +70,7 @@ ULP_BOUNDS = {
     "chlo.atanh": (4, 4),
     "chlo.erf_inv": (4, 4),
 }
-# For a device that rounds a multiply-add twice, as docs/gpu-kernels.md promises.
+# The extra error on a device without fused multiply-add, as docs/gpu-kernels.md promises.
 UNFUSED_ULPS = 0.5
 
 
@@ -395,8 +395,8 @@ def digamma(x: float) -> object:
     return mpmath.digamma(1 - mpmath.mpf(x)) - mpmath.pi * mpmath.cospi(x) / mpmath.sinpi(x)
 
 
-# Each with its reference and its domain. The first two have roots, near which no digit is left, so
-# their errors are relative to the result or to 1, whichever is larger.
+# For each op: its reference, the smallest magnitude that errors are relative to, and its bound in
+# epsilons. The first two ops have roots, near which cancellation leaves no correct digit.
 SPECIAL_FUNCTIONS = {
     "lgamma": (scipy.special.gammaln, 1, 32),
     "digamma": (through_mpmath(digamma), 1, 64),

@@ -78,7 +78,7 @@ def draw(dtype, *shape, seed=0):
 
 
 def check(run, function, *inputs, tolerance=1e-5, platform="cpu"):
-    """As `lower` prints it, which keeps the CHLO ops that `export` would write out."""
+    """Compares with XLA on the text of `lower`, which keeps the CHLO ops that `export` expands."""
     traced = jax.jit(function, keep_unused=True).trace(*inputs)
     expected = [np.asarray(y) for y in jax.tree.leaves(traced.lower().compile()(*inputs))]
     text = traced.lower(lowering_platforms=(platform,)).as_text()

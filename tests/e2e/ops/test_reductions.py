@@ -15,7 +15,7 @@ def add_pairs(left, right):
 
 
 def compose(first, second):
-    """Of maps `x * scale + shift`. It is associative, but does not commute."""
+    """Composes two maps `x * scale + shift`, which is associative but does not commute."""
     return first[0] * second[0], first[1] * second[0] + second[1]
 
 
@@ -69,7 +69,7 @@ def test_padding_of_a_window_adds_nothing(each_target, rng):
 
 
 def fold_windows(combine, inits, arrays, sizes, strides, padding, dilations):
-    """In NumPy, one element of all windows after another."""
+    """`reduce_window` in NumPy, which combines one tap of all the windows at a time."""
     inside = np.pad(np.ones(arrays[0].shape, bool), padding)
     padded = [np.pad(array, padding) for array in arrays]
     totals = inits

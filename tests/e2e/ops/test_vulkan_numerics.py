@@ -124,7 +124,7 @@ def assert_same_with_signs(found, expected):
 
 
 def with_derived_zeros(np, x):
-    """Takes NumPy or JAX's. Each of `zeros` is one that a driver can work out."""
+    """`np` is NumPy or jax.numpy. A driver could constant-fold each of `zeros`."""
     one, whole = np.ones_like(x), np.isnan(x).astype("i4")
     zeros = [
         0 * one,

@@ -1,4 +1,4 @@
-"""Past a stated limit comes a quick refusal in little memory. Below it, large things work."""
+"""Input past a stated limit is refused quickly and in little memory. Large input below it works."""
 
 import json
 import math
@@ -18,7 +18,7 @@ LITTLE_MEMORY = 256 << 20
 
 
 def refusal(weir, tool, *arguments):
-    """What the tool says as it fails, with little memory to allocate."""
+    """The tool's error message, when it runs with a small limit on its memory."""
     command = ["prlimit", f"--data={LITTLE_MEMORY}", weir.bin / tool, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_SECONDS)
     assert done.returncode == 1, done.stderr

@@ -1,4 +1,4 @@
-"""Long chains and long lists compile in time and memory that grow in step with them.
+"""Long chains and long lists compile in linear time and memory.
 
 Each program runs under caps that it stays well below, and that a blow-up exceeds many times over.
 """
@@ -27,7 +27,7 @@ def compile_under_caps(weir, text, *flags):
 
 
 def check(weir, program, *inputs):
-    """`program` takes NumPy or jax.numpy first. XLA takes too long over these to be the judge."""
+    """`program` takes NumPy or jax.numpy first. XLA is too slow on these to be the reference."""
     module = compile_under_caps(weir, export(lambda *xs: program(jnp, *xs), *inputs))
     assert_close(module.run(*inputs), program(np, *inputs))
     return module
@@ -193,7 +193,7 @@ def test_stack_of_sines_holds_the_code_of_few(weir, axis):
 
 
 def branches(count):
-    """Each adds `step` if `choice` is 1. The states are summed at the end, so all stay live."""
+    """Branches that add `step` if `choice` is 1. All states are summed at the end, so stay live."""
     lines = [
         f"""%x{i + 1} = "stablehlo.case"(%choice) ({{ stablehlo.return %x{i} : $ }}, {{
           %sum = stablehlo.add %x{i}, %step : $
@@ -205,7 +205,7 @@ def branches(count):
 
 
 def loops(count):
-    """Each adds `step` as many times as `trips` says."""
+    """Loops that each add `step` as many times as `trips` says."""
     lines = ["%zero = stablehlo.constant dense<0> : #", "%one = stablehlo.constant dense<1> : #"]
     lines += [
         f"""%x{i + 1}, %n{i} = stablehlo.while(%x = %x{i}, %n = %zero) : $, #

@@ -1,4 +1,4 @@
-"""What is computed at load and kept, and what a call computes again to save memory."""
+"""Hoisting to load time, and rematerialisation: what is kept, and what a call computes again."""
 
 from dataclasses import replace
 
@@ -41,7 +41,7 @@ def test_small_weights_are_not_kept_spread_out(weir, rng, name):
 
     params = {f"w{i}": rng.normal(64, 32) for i in range(8)}
     module = weir.check(Case(layers, (rng.normal(2, 1024),), params))
-    assert peak_bytes(module) < 13 * MIB  # Each layer's matrix takes 4.
+    assert peak_bytes(module) < 13 * MIB  # Each layer's matrix takes 4 MiB.
 
 
 def test_many_small_values_are_not_all_kept(weir, rng):
@@ -51,7 +51,7 @@ def test_many_small_values_are_not_all_kept(weir, rng):
         return x
 
     module = weir.check(Case(respond, (rng.normal(1, 512),), {"w": rng.normal(512, 512)}))
-    assert peak_bytes(module) < 13 * MIB  # Each step's matrix takes 1.
+    assert peak_bytes(module) < 13 * MIB  # Each step's matrix takes 1 MiB.
 
 
 def test_work_that_does_not_grow_is_done_at_load(weir, rng):
@@ -119,7 +119,7 @@ def training_case(rng, layer, update=lambda weights, gradients: gradients):
 @pytest.mark.parametrize("name", LAYERS)
 def test_checkpoints_free_the_activations(weir, rng, name):
     module = weir.check(training_case(rng, jax.checkpoint(LAYERS[name])))
-    assert peak_bytes(module) < 15 * MIB  # Each layer's activations take 2.
+    assert peak_bytes(module) < 15 * MIB  # Each layer's activations take 2 MiB.
 
 
 @pytest.mark.parametrize("donate", [(), (0,)])
@@ -147,7 +147,7 @@ def test_a_stage_does_not_recompute_before_its_cotangent_comes_back(weir, rng):
 def test_checkpoints_free_the_activations_on_a_mesh(weir, rng, weights):
     case = training_case(rng, jax.checkpoint(LAYERS["products"]))
     module = weir.check(Sharded(case, make_mesh(data=2), (weights, P("data"))).export()[0])
-    assert peak_bytes(module) < 9 * MIB  # Each layer's activations take 1 on a device.
+    assert peak_bytes(module) < 9 * MIB  # Each layer's activations take 1 MiB on a device.
 
 
 def test_any_value_passes_an_optimization_barrier(weir, rng):

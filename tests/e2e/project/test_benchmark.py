@@ -66,9 +66,10 @@ def test_wrong_result_fails_the_run(weir, folder):
     assert "result 0" in done.stderr
 
 
-def test_speed_up_is_against_the_fastest_peer_in_the_same_rounds():
+def test_speed_up_divides_the_printed_times_of_the_fastest_peer_and_weir():
     times = {"Weir": [1, 10, 2], "XLA": [3, 30, 6], "IREE": [2, 20, 3]}
-    assert report.Result("case", limits.Cost(0, 0), times).speed_up() == 2
+    result = report.Result("case", limits.Cost(0, 0), times)
+    assert (result.ms("Weir"), result.ms("IREE"), result.speed_up()) == (2, 3, 1.5)
 
 
 def test_cost_counts_products_in_loops_and_parts_of_tables(rng):

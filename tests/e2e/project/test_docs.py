@@ -23,7 +23,7 @@ from tests.e2e.support.tools import ROOT
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, *sorted(ROOT.glob("samples/*/README.md"))]
-RUN = {"README.md", "devices.md", "embedding.md", "python.md", "tools.md"}
+RUNNABLE_PAGES = {"README.md", "devices.md", "embedding.md", "python.md", "tools.md"}
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)\n((?s:.*?))^```$", re.M)
 
 
@@ -62,7 +62,7 @@ def model(params, x):
     return half(params, half(params, x, "first"), "second")
 
 
-def set_scene(page, folder):
+def write_prerequisites(page, folder):
     """Writes the files that a page takes for granted, and gives such variables."""
     if page.name == "embedding.md":
         shutil.copytree(ROOT / "samples" / "embed", folder, dirs_exist_ok=True)
@@ -78,10 +78,10 @@ def set_scene(page, folder):
     return libraries | {"Path": Path, "partial": partial, "model": model, "params": params, "x": x}
 
 
-@pytest.mark.parametrize("page", [page for page in MANUAL if page.name in RUN], ids=name)
+@pytest.mark.parametrize("page", [page for page in MANUAL if page.name in RUNNABLE_PAGES], ids=name)
 def test_blocks_run(sdk, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    variables = set_scene(page, tmp_path)
+    variables = write_prerequisites(page, tmp_path)
     blocks = BLOCK.findall(page.read_text())
     assert len(blocks) * 2 == len(re.findall(r"^```", page.read_text(), re.M)) > 0
     for is_left_out, language, code in blocks:

@@ -20,7 +20,7 @@ import weir
 SCENARIOS: dict[str, Callable[[], None]] = {}
 DEVICE = sys.argv[-1]
 X = np.arange(1 << 19, dtype=np.float32)  # Enough for a CPU device to use its threads.
-kept: list[object] = []  # Until the interpreter ends.
+kept: list[object] = []  # Objects that must live until the interpreter exits.
 
 
 def scenario(function):

@@ -32,7 +32,7 @@ def as_module(model):
 
 
 def assert_matches(model, *inputs, examples=None, weights=None, **tolerances):
-    """Types must be equal too."""
+    """Compares the compiled model's values and types with PyTorch's."""
     model = as_module(model).eval()
     found = weir.compile(model, *(examples or inputs), weights=weights)(*inputs)
     found = torch.utils._pytree.tree_map_only(weir.Tensor, torch.from_dlpack, found)
@@ -177,7 +177,7 @@ def test_program_that_has_lost_its_examples_compiles():
 
 
 class TwoNorms(nn.Module):
-    """The weights of its norms are equal, but not tied."""
+    """The weights of the two norms are equal, but not tied."""
 
     def __init__(self):
         super().__init__()
@@ -295,7 +295,7 @@ def test_examples_that_pytorch_cannot_run_are_refused():
 
 
 class Ranker(nn.Module):
-    """Its ranks change with any difference in rounding."""
+    """A model whose argsort changes with any difference in rounding."""
 
     def __init__(self):
         super().__init__()

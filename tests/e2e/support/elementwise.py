@@ -38,7 +38,7 @@ NARROW_FLOATS = {
 WIDE_FLOATS = {"f32": np.dtype(np.float32), "f64": np.dtype(np.float64)}
 FLOATS = NARROW_FLOATS | WIDE_FLOATS
 TYPES = {"i1": np.dtype(bool)} | INTEGERS | FLOATS
-# These have no NaN, or no zero, and serve mostly to store weights and their scales.
+# Floats with no NaN, or no zero, which serve mostly to store weights and their scales.
 STORAGE_FLOATS = {
     "f4E2M1FN": np.dtype(ml_dtypes.float4_e2m1fn),
     "f6E2M3FN": np.dtype(ml_dtypes.float6_e2m3fn),
@@ -90,7 +90,7 @@ def run_calls(weir: Weir, calls: Sequence[Call], *flags: str) -> list[np.ndarray
 
 
 def through_mpmath(function: Callable[[float], Any], limit: float = np.inf) -> Callable[..., Any]:
-    """For functions that NumPy lacks. Past `limit`, they are constant in any float."""
+    """A reference for a function that NumPy lacks. Past `limit`, it is constant in any float."""
 
     def evaluate_one(x: float) -> str:
         with mpmath.workdps(25):
@@ -111,7 +111,7 @@ def inverse_erf(y: float) -> Any:
     return x - excess * mpmath.exp(x * x) * mpmath.sqrt(mpmath.pi) / 2
 
 
-# Each is called on long doubles.
+# The reference for each op, which is called on long doubles.
 MATH_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "exponential": np.exp,
     "exponential_minus_one": np.expm1,
@@ -151,7 +151,7 @@ BINARY_FUNCTIONS = ("power", "atan2", "remainder")
 
 
 def flush(x: np.ndarray) -> np.ndarray:
-    """Zeroes what a kernel may: all subnormals but those that are normal in f32."""
+    """Flushes subnormals to zero as a kernel may, except for values that are normal in f32."""
     if x.dtype.name not in ("bfloat16", "float32", "float64"):
         return x
     with np.errstate(invalid="ignore"):

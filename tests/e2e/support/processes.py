@@ -43,7 +43,7 @@ class Process:
     def wait_until(self, is_done: Callable[[], object]) -> None:
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
-            status = self.job.poll()  # First, as mpirun may end just after `is_done` says no.
+            status = self.job.poll()  # Polled first: mpirun may end just after `is_done` fails.
             if is_done():
                 return
             assert status is None, f"mpirun has ended, with status {status}"
@@ -80,12 +80,12 @@ class Process:
         return status.exists() and status.read_text() == "0\n"
 
     def output(self) -> str:
-        """Waits for it to succeed."""
+        """Waits for the process to succeed, and gives its standard output."""
         assert self.read_number("status") == 0, (self.folder / "error").read_text()
         return (self.folder / "out").read_text()
 
     def error(self) -> str:
-        """Waits for it to fail in good order."""
+        """Waits for the process to exit with status 1, and gives its standard error."""
         status, text = self.read_number("status"), (self.folder / "error").read_text()
         assert status == 1, f"status {status}: {text}"
         return text
@@ -95,7 +95,7 @@ class Process:
 def launch(
     weir: Weir, commands: Sequence[Sequence[object]], transport: str = "shared memory"
 ) -> Iterator[list[Process]]:
-    """Starts a process for each command. Each must end by itself: mpirun ends none for another."""
+    """Starts a process for each command. When one fails, mpirun does not kill the others."""
     folders = [weir.new_folder() for _ in commands]
     words: list[object] = [*mpirun(transport), "--mca", "orte_allowed_exit_without_sync", 1]
     for folder, command in zip(folders, commands, strict=True):

@@ -22,9 +22,9 @@ from tests.e2e.cases.case import ExportedCase
 Shape = tuple[int, ...]
 
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 48, 64, 70, 129, 260, 1031)
-MOST_DIMENSIONS = 5
-# Up to which magnitude each type holds every whole number.
-EXACT = {
+MAX_RANK = 5
+# The magnitude up to which each type holds every integer.
+MAX_EXACT = {
     "float32": 2**24,
     "int32": 2**30,
     "float64": 2**30,
@@ -34,7 +34,7 @@ EXACT = {
     "int16": 2**15 - 1,
     "int8": 2**7 - 1,
 }
-TYPE_ODDS = (24, 6, 1, 1, 1, 2, 1, 1)
+TYPE_WEIGHTS = (24, 6, 1, 1, 1, 2, 1, 1)
 SMALL = 4  # The largest magnitude in an argument.
 # With YNNPACK, XLA gets some products with a broadcast constant wrong.
 XLA_OPTIONS = {"xla_backend_optimization_level": 0, "xla_cpu_experimental_ynn_fusion_type": ""}
@@ -62,11 +62,11 @@ class Value:
         return math.prod(self.shape)
 
     def holding(self, array: Any) -> "Value":
-        """For an op that only moves or picks elements."""
+        """`array` with this value's bound, for an op that only moves or picks elements."""
         return Value(array, self.bound)
 
     def to(self, dtype: Any) -> "Value":
-        x = self.within(EXACT[np.dtype(dtype).name])
+        x = self.within(MAX_EXACT[np.dtype(dtype).name])
         return x.holding(lax.convert_element_type(x.array, dtype))
 
     def within(self, bound: int) -> "Value":
@@ -77,9 +77,9 @@ class Value:
         return Value(lax.convert_element_type(low, self.dtype), SMALL)
 
     def summable(self, terms: int) -> "Value":
-        """Small enough, or wide enough, for a sum of that many elements."""
-        x = self if terms * SMALL <= EXACT[self.dtype.name] else self.to(np.float32)
-        return x.within(EXACT[x.dtype.name] // max(terms, 1))
+        """This value, made smaller or wider so that a sum of that many elements is exact."""
+        x = self if terms * SMALL <= MAX_EXACT[self.dtype.name] else self.to(np.float32)
+        return x.within(MAX_EXACT[x.dtype.name] // max(terms, 1))
 
 
 class Generator(random.Random):
@@ -88,7 +88,7 @@ class Generator(random.Random):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
         self.numbers = np.random.default_rng(seed)
-        self.most_elements = self.choices((200, 5_000, 150_000), (3, 6, 1))[0]
+        self.max_elements = self.choices((200, 5_000, 150_000), (3, 6, 1))[0]
         self.values: list[Value] = []
         self.depth = 0
 
@@ -100,10 +100,10 @@ class Generator(random.Random):
     def _size(self, most: float) -> int:
         return self.choice([size for size in SIZES if size <= max(most, 1)])
 
-    def _shape(self, rank: int, most_elements: float) -> Shape:
+    def _shape(self, rank: int, max_elements: float) -> Shape:
         sizes: list[int] = []
         for _ in range(rank):
-            sizes.append(self._size(most_elements / math.prod(sizes)))
+            sizes.append(self._size(max_elements / math.prod(sizes)))
         return tuple(self._shuffled(sizes))
 
     def _shuffled(self, items: Any) -> list[Any]:
@@ -113,7 +113,7 @@ class Generator(random.Random):
         return sorted(self.sample(list(items), self.randint(min(least, len(items)), len(items))))
 
     def _dtype(self) -> np.dtype:
-        return jnp.dtype(self.choices(list(EXACT), TYPE_ODDS)[0])
+        return jnp.dtype(self.choices(list(MAX_EXACT), TYPE_WEIGHTS)[0])
 
     def _argument(self, shape: Sequence[int], dtype: Any) -> Value:
         return Value(self.numbers.integers(-SMALL, SMALL + 1, shape).astype(dtype), SMALL)
@@ -156,7 +156,7 @@ class Generator(random.Random):
     def arithmetic(self, x: Value) -> Value:
         y = self._operand(x.shape, x.dtype)
         x, y = self._shuffled([x, y])
-        limit = EXACT[x.dtype.name]
+        limit = MAX_EXACT[x.dtype.name]
         if self._maybe(0.3):
             x, y = x.within(math.isqrt(limit)), y.within(math.isqrt(limit))
             return Value(lax.mul(x.array, y.array), x.bound * y.bound)
@@ -182,7 +182,7 @@ class Generator(random.Random):
             width = self.randint(1, 2)
             merged = math.prod(sizes[d : d + width])
             factor = self.choice([f for f in range(1, min(merged, 70) + 1) if merged % f == 0])
-            splits = len(sizes) < MOST_DIMENSIONS and self._maybe(0.7)
+            splits = len(sizes) < MAX_RANK and self._maybe(0.7)
             sizes[d : d + width] = (
                 self._shuffled([factor, merged // factor]) if splits else [merged]
             )
@@ -198,9 +198,9 @@ class Generator(random.Random):
         return x.holding(lax.rev(x.array, self._some(range(x.rank), 1)))
 
     def broadcast(self, x: Value) -> Value:
-        if x.rank >= MOST_DIMENSIONS:
+        if x.rank >= MAX_RANK:
             return self.reduce(x)
-        d, size = self.randint(0, x.rank), self._size(self.most_elements / x.size)
+        d, size = self.randint(0, x.rank), self._size(self.max_elements / x.size)
         shape = (*x.shape[:d], size, *x.shape[d:])
         dims = [i for i in range(len(shape)) if i != d]
         return x.holding(lax.broadcast_in_dim(x.array, shape, dims))
@@ -245,7 +245,7 @@ class Generator(random.Random):
         sizes = [1 if d in collapsed + batching else n for d, n in enumerate(sizes)]
         window = [n for d, n in enumerate(sizes) if d not in collapsed + batching]
         batch = [x.shape[d] for d in batching]
-        room = self.most_elements / math.prod(window + batch)
+        room = self.max_elements / math.prod(window + batch)
         batch += self._shape(self.randint(0, 2 if x.rank < 4 else 1), room)
         rank = len(batch) + len(window)
         window_dims = sorted(self.sample(range(rank), len(window)))
@@ -296,7 +296,9 @@ class Generator(random.Random):
     def center(self, x: Value) -> Value:
         """Uses a reduction beside its input, as a softmax or a layer norm does."""
         dims = [x.rank - 1] if self._maybe(0.6) else self._some(range(x.rank), 1)
-        x, y = (v.within(EXACT[x.dtype.name] // 2) for v in (x, self._reduced(x, dims).to(x.dtype)))
+        x, y = (
+            v.within(MAX_EXACT[x.dtype.name] // 2) for v in (x, self._reduced(x, dims).to(x.dtype))
+        )
         return Value(x.array - lax.expand_dims(y.array, dims), x.bound + y.bound)
 
     def argmax(self, x: Value) -> Value:
@@ -348,7 +350,7 @@ class Generator(random.Random):
     def _product(self, x: Value, shape: Sequence[int], terms: int, op: Callable[..., Any]) -> Value:
         y = self._operand(shape, x.dtype)
         wide = x.dtype if x.dtype.itemsize >= 4 else "int32" if x.dtype.kind == "i" else "float32"
-        limit = math.isqrt(EXACT[np.dtype(wide).name] // terms)
+        limit = math.isqrt(MAX_EXACT[np.dtype(wide).name] // terms)
         x, y = x.within(limit), y.within(limit)
         result = op(x.array, y.array, preferred_element_type=np.dtype(wide))
         return Value(result, x.bound * y.bound * terms)
@@ -358,7 +360,7 @@ class Generator(random.Random):
         summed = [dims.pop(0) for _ in range(min(self.choice((0, 1, 1, 1, 1, 2)), x.rank))]
         batch = [dims.pop() for _ in range(min(self.choice((0, 0, 1, 2)), len(dims)))]
         terms = math.prod(x.shape[d] for d in summed)
-        room = self.most_elements / max(x.size / terms, terms / 4)
+        room = self.max_elements / max(x.size / terms, terms / 4)
         free = self._shape(min(self.choice((0, 1, 1, 1, 2)), max(4 - len(dims), 0)), room)
         sizes = [x.shape[d] for d in batch + summed] + list(free)
         order = self._shuffled(range(len(sizes))) if self._maybe() else list(range(len(sizes)))
@@ -386,7 +388,7 @@ class Generator(random.Random):
         groups = self.choice([1, 1, whole, *(g for g in (2, 3, 4) if whole % g == 0)])
         batch_groups, feature_groups = (groups, 1) if splits_batch else (1, groups)
         terms = features // feature_groups * math.prod(sizes)
-        room = self.most_elements / max(x.size / features, terms / 4) / groups
+        room = self.max_elements / max(x.size / features, terms / 4) / groups
         kernel = [groups * self._size(min(room, 70)), features // feature_groups, *sizes]
         numbers = lax.ConvDimensionNumbers(tuple(lhs), tuple(rhs), tuple(out))
         window = (strides, padding, spread, dilation, numbers, feature_groups, batch_groups)
@@ -425,8 +427,8 @@ class Generator(random.Random):
     def _extend(self, count: int) -> None:
         for _ in range(count):
             x = self.values[-1] if self._maybe(0.75) else self.choice(self.values)
-            op = self.choices(list(ODDS), list(ODDS.values()))[0]
-            if x.size > 2 * self.most_elements or x.rank > MOST_DIMENSIONS:
+            op = self.choices(list(OP_WEIGHTS), list(OP_WEIGHTS.values()))[0]
+            if x.size > 2 * self.max_elements or x.rank > MAX_RANK:
                 op = Generator.reduce
             elif x.rank == 0 or (op in (Generator.loop, Generator.branch) and self.depth > 1):
                 op = Generator.broadcast
@@ -443,14 +445,14 @@ class Generator(random.Random):
         return weights @ self._operand(shape, np.float32).within(SMALL).array
 
     def _program(self) -> list[Any]:
-        shape = self._shape(self.choice((1, 2, 2, 3, 3, 4)), self.most_elements)
+        shape = self._shape(self.choice((1, 2, 2, 3, 3, 4)), self.max_elements)
         self.values.append(self._operand(shape, self._dtype()))
         self._extend(self.randint(3, 9))
         results = [self.values[-1], *(x for x in self.values[:-1] if self._maybe(0.15))]
         return [self._rounded(x) if self._maybe(0.1) else x.array for x in results]
 
 
-ODDS: dict[Callable[[Generator, Value], Value], int] = {
+OP_WEIGHTS: dict[Callable[[Generator, Value], Value], int] = {
     Generator.arithmetic: 16,
     Generator.select: 3,
     Generator.convert: 2,

@@ -16,8 +16,8 @@ WHOLE, HALF, EMPTY, SCALAR = (WIDTH, WIDTH), (WIDTH // 2, WIDTH), (0, WIDTH), ()
 WEIGHTS = {
     f"w{index}": np.random.default_rng(index).integers(-9, 9, WHOLE, np.int32) for index in range(2)
 }
-DEEPEST_NESTING = 2
-MOST_RESULTS = 5
+MAX_NESTING = 2
+MAX_RESULTS = 5
 
 Shape = tuple[int, ...]
 Arrays = dict[str, np.ndarray]
@@ -31,7 +31,7 @@ def tensor(shape: Shape) -> str:
 class Value:
     name: str
     shape: Shape
-    device: int | None  # None if it may be used on any.
+    device: int | None  # None if the value may be used on any device.
     used: bool = False
 
 
@@ -250,7 +250,7 @@ class Block:
         return results
 
     def grow(self, size: int) -> None:
-        nests = self.depth < DEEPEST_NESTING
+        nests = self.depth < MAX_NESTING
         odds = {
             self.make_chain: 12,
             self.make_sum: 6,
@@ -277,7 +277,7 @@ class Block:
     def choose_results(self) -> list[Value]:
         """Sums up all that would otherwise be dead, and may add any other value, or one twice."""
         results = [value for value in self.visible if not value.used] or [self.pick()]
-        while len(results) > MOST_RESULTS:
+        while len(results) > MAX_RESULTS:
             a, b = results.pop(), results.pop()
             results.insert(0, self.add(a, self.fit(b, a.shape)))
         return results + self.rng.sample(self.visible, self.rng.randint(0, 2))

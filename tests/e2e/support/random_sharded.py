@@ -176,7 +176,7 @@ def scatter(g: Generator) -> Op:
     x, count = g.floats(g.shape(2)), g.choice(SIZES)
     at = [g.integers([count], -20, size + 3) for size in x.shape[:2]]
     method = g.choice(["add", "max", "set"])
-    if method == "set":  # Which of two updates wins is open.
+    if method == "set":  # Which of two colliding updates wins is unspecified.
         at[0] = np.int32(g.sample(range(20), count))
 
     def update(x: Array, rows: Array, columns: Array, values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""An installed Weir, and a shell that knows no other."""
+"""An installed Weir, and a shell whose paths lead to that installation."""
 
 import os
 import subprocess
@@ -14,7 +14,7 @@ class Sdk:
 
     @staticmethod
     def install(build: Path, folder: Path) -> "Sdk":
-        """Moves it afterwards, as when an archive is unpacked."""
+        """Installs the build and then moves the prefix, as when an archive is unpacked."""
         command = ["cmake", "--install", str(build), "--strip", "--prefix", str(folder / "first")]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return Sdk((folder / "first").rename(folder / "weir"))

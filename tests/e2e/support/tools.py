@@ -34,7 +34,7 @@ TIMEOUT_SECONDS = 300
 
 
 class ToolError(Exception):
-    """A tool ended in good order with status 1. The message is its standard error."""
+    """A tool exited with status 1. The message is its standard error."""
 
 
 def load_array(path: Path) -> np.ndarray:

@@ -58,6 +58,6 @@ def test_bfloat16_round_trips(weir: Weir, rng: Random) -> None:
     assert_close([negate_saved(weir, x)], [-x])
 
 
-def test_64_bit_input_is_refused_with_the_cure(weir: Weir, rng: Random) -> None:
+def test_64_bit_input_is_refused_with_a_hint(weir: Weir, rng: Random) -> None:
     with pytest.raises(ToolError, match=r"found f64\[4\], expected f32\[4\].*astype\(np.float32\)"):
         negate_saved(weir, rng.normal(4), lambda path, x: np.save(path, x.astype(np.float64)))

@@ -52,7 +52,7 @@ def test_ctrl_c_stops_an_endless_loop_and_leaves_no_output(weir):
 @pytest.mark.parametrize("disposition", ["--ignore-signal=XFSZ", "--default-signal=XFSZ"])
 @pytest.mark.parametrize("tool", ["weir-compile", "weir-run"])
 def test_output_is_whole_or_absent(weir, rng, tool, disposition):
-    """A limit on file size fails the write as a full disk does, or kills the tool in its midst."""
+    """A limit on file size fails the write as a full disk does, or kills the tool mid-write."""
     table = rng.normal(512, 512)
     module = weir.compile(export(lambda x: x + table, ZERO))
     arguments = {

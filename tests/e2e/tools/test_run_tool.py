@@ -96,13 +96,13 @@ def test_misspelt_name_gets_a_suggestion(identity, tool, words, meant):
     assert f"did you mean '{meant}'?" in done.stderr
 
 
-def test_several_values_after_one_option_get_the_cure(identity):
+def test_several_values_after_one_option_get_a_hint(identity):
     with pytest.raises(RuntimeError, match=r"(?s)status 2 .*b\.npy\. An option .* repeat it"):
         identity.weir.call("weir-run", identity.path, "--input", "a.npy", "b.npy")
 
 
 def test_progress_shows_on_a_terminal_and_makes_way_for_errors(weir):
-    """The compiler takes long because its input does."""
+    """The compiler runs long enough to show progress, because it waits for standard input."""
     screen, terminal = pty.openpty()
     command = [weir.bin / "weir-compile", "-", "-o", weir.scratch / "model.weir"]
     environment = os.environ | {"TERM": "xterm"}
