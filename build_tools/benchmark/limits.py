@@ -2,12 +2,12 @@
 
 import json
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters.mlir import make_ir_context
 
 from build_tools.benchmark.workload import Workload
@@ -78,15 +78,15 @@ def count_flops(block: Any, functions: ir.SymbolTable) -> int:
     for op in block.operations:
         match op.operation.name:
             case "stablehlo.dot_general":
-                numbers = str(op.attributes["dot_dimension_numbers"])
-                found = re.search(r"lhs_contracting_dimensions = (\[.*?\])", numbers)
+                dot = stablehlo.DotDimensionNumbers(op.attributes["dot_dimension_numbers"])
                 shape = op.operands[0].type.shape
-                k = math.prod(shape[axis] for axis in json.loads(found[1])) if found else 1
+                k = math.prod(shape[axis] for axis in dot.lhs_contracting_dimensions)
                 flops += 2 * elements(op.result) * k
             case "stablehlo.convolution":
-                layout = str(op.attributes["dimension_numbers"]).split("]x[")[1].split("]")[0]
-                extents = zip(layout.split(", "), op.operands[1].type.shape, strict=True)
-                flops += 2 * elements(op.result) * math.prod(n for a, n in extents if a != "o")
+                layout = stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
+                shape = op.operands[1].type.shape
+                axes = (layout.kernel_input_feature_dimension, *layout.kernel_spatial_dimensions)
+                flops += 2 * elements(op.result) * math.prod(shape[axis] for axis in axes)
             case "stablehlo.while":
                 flops += trip_count(op) * count_flops(op.regions[1].blocks[0], functions)
             case "func.call":

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,8 +20,6 @@ from build_tools.benchmark import harness
 from tests.e2e.cases import models
 from tests.e2e.cases.case import ExportedCase, Suite
 from tests.e2e.support.tools import load_array
-
-WEIGHT_NAME = re.compile(r"params\['(.+)'\]")
 
 
 @dataclass(frozen=True)
@@ -53,13 +50,13 @@ class Workload:
 
 def read_signature(case: ExportedCase) -> Workload:
     inputs = iter(case.inputs)
+    keys = {f"params[{key!r}]": key for key in case.weights}  # By the names of their arguments.
     arguments = []
     with make_ir_context():
         module = ir.Module.parse(case.text)
         main: Any = ir.SymbolTable(module.operation)["main"]
         for argument, attributes in zip(main.arguments, main.arg_attrs, strict=True):
-            name = WEIGHT_NAME.search(str(argument.location))
-            key = name[1] if name and name[1] in case.weights else None
+            key = keys.get(getattr(argument.location, "name_str", ""))
             aliases = [a.attr.value for a in attributes if a.name == "tf.aliasing_output"]
             value = case.weights[key] if key else next(inputs)
             arguments.append(Argument(value, key, aliases[0] if aliases else None))

@@ -93,8 +93,12 @@ def test_summary_opens_with_totals(pipeline: Module) -> None:
     report = pipeline.report
     assert (report["file_bytes"], report["parameters"]) == (file_bytes, 64 * 64 + 64 * 128)
     assert pipeline.plan()["totals"] == {
-        "dispatches": 2, "operations": operations, "bytes": size,
-        "transfers": 1, "collectives": 0, "depends_on_data": False,
+        "dispatches": 2,
+        "operations": operations,
+        "bytes": size,
+        "transfers": 1,
+        "collectives": 0,
+        "depends_on_data": False,
     }
 
 

@@ -102,8 +102,13 @@ def test_a_dispatch_has_its_kind_shapes_layer_and_rates(weir, rng, target):
     (dispatch,) = select(events, cat="dispatch")
     seconds = dispatch["dur"] / 1e6
     assert dispatch["args"] | {"source": "", "kernel": ""} == {
-        "source": "", "kernel": "", "kind": "contraction", "layer": "block3/attn",
-        "shapes": shapes, "operations": operations, "bytes": size,
+        "source": "",
+        "kernel": "",
+        "kind": "contraction",
+        "layer": "block3/attn",
+        "shapes": shapes,
+        "operations": operations,
+        "bytes": size,
         "flops_per_second": pytest.approx(operations / seconds),
         "bytes_per_second": pytest.approx(size / seconds),
     }
