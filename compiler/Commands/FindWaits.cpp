@@ -1,8 +1,7 @@
 //===- FindWaits.cpp - Which partitions wait for which --------------------===//
 // A partition waits for the partitions that touch one of its buffers before it
-// does, along any path that the host can take, unless both only read. Buffers
-// that merely share bytes of an arena need no wait: their live ranges are
-// apart.
+// does, on any path that the host can take, unless both only read. Buffers that
+// only share bytes of an arena need no wait: their live ranges are apart.
 // Ensures: the waits of partitions, selectors and outputs are up to date.
 
 #include "compiler/Commands/Passes.h"
@@ -87,8 +86,7 @@ private:
 
   /// Reaching definitions: the partitions that may be the last to write
   /// `buffer` before `end`, which is in or ends `startBlock`. For
-  /// `WritersAndReaders`, also the partitions that may have read the buffer
-  /// since.
+  /// `WritersAndReaders`, also those that may have read it since.
   Partitions findLast(Accesses wanted, BufferId buffer, unsigned startBlock,
                       PartitionId end) const {
     const Users &all = users[buffer];

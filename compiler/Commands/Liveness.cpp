@@ -59,8 +59,7 @@ public:
       for (PartitionId id = block.begin; id < block.end; ++id) {
         auto add = [&](BufferId buffer, bool writes) {
           int64_t device = plan.buffers[buffer].device;
-          // Only temporaries need this: the writer of a donated input waits
-          // instead.
+          // Not for a donated input, whose writer waits for the transfer.
           if (device != plan.partitions[id].device &&
               plan.buffers[buffer].space == Space::Arena)
             liveness.live[buffer].insert(
@@ -136,8 +135,7 @@ private:
     return liveIn;
   }
 
-  /// The times at which `device` may be while partition `id` touches its
-  /// memory.
+  /// The times that `device` may be at while partition `id` touches its memory.
   Interval getConcurrentTimes(Scope scope, unsigned block,
                               const HappensBefore &order, PartitionId id,
                               int64_t device, bool writes) const {

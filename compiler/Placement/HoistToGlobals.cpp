@@ -66,8 +66,7 @@ bool isSource(Operation *op) {
 }
 
 /// The slices that a device can keep instead of a whole weight, such as the
-/// layers of a stack. All uses must be slices, and no larger in total than the
-/// weight.
+/// layers of a stack. All uses must be slices, in total no larger than it.
 DenseSet<Operation *> findWeightSlices(ModuleOp module) {
   DenseMap<std::pair<Attribute, int64_t>, SmallVector<Operation *>> users;
   module.walk([&](WeightOp weight) {

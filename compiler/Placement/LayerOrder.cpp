@@ -11,8 +11,8 @@ namespace {
 /// Smaller constants are tables of indices and the like, not parameters.
 constexpr int64_t kMinConstantBytes = 4096;
 
-/// The weight that `op` is, if any. Slices count on their own, since a device
-/// keeps only its slices of a weight that stacks many layers.
+/// The weight that `op` defines, if any. A slice counts on its own, since a
+/// device keeps only its slices of a weight that stacks many layers.
 std::optional<Weight> asWeight(Operation *op) {
   if (!isa_and_present<WeightOp, ConstantOp, SliceOp>(op))
     return std::nullopt;

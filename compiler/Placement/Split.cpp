@@ -35,7 +35,7 @@ double sum(ArrayRef<double> shares) {
   return std::accumulate(shares.begin(), shares.end(), 0.0);
 }
 
-size_t countWeighted(ArrayRef<OpInfo> ops) {
+size_t countWeightReaders(ArrayRef<OpInfo> ops) {
   return llvm::count_if(ops, [](auto &op) { return !op.weights.empty(); });
 }
 
@@ -68,7 +68,7 @@ size_t chooseCut(ArrayRef<OpInfo> ops, ArrayRef<double> shares,
 
   // Every stage gets some weights.
   SmallVector<std::pair<double, size_t>> errors;
-  size_t taken = 0, spare = countWeighted(ops) - (shares.size() - 1);
+  size_t taken = 0, spare = countWeightReaders(ops) - (shares.size() - 1);
   for (size_t cut = 1; cut < ops.size(); ++cut) {
     taken += !ops[cut - 1].weights.empty();
     if (taken == 0 || taken > spare)
@@ -80,17 +80,14 @@ size_t chooseCut(ArrayRef<OpInfo> ops, ArrayRef<double> shares,
                  kShareTolerance * std::min(wanted, 1 - wanted);
   auto getRank = [&](std::pair<double, size_t> candidate) {
     auto [error, cut] = candidate;
-    // A call reads the weights on both sides, and sends what is live at the
-    // cut.
+    // A call reads the weights of both sides, and sends the live values.
     Cost cost{.memoryBytes = double(before[cut] + after[cut]),
               .linkBytes = double(ops[cut].liveBytes)};
     // Of equal cuts the last is best: an epilogue then stays with its product.
     return std::tuple(error > limit, cost.getSeconds(machine), error,
                       ops.size() - cut);
   };
-  return llvm::min_element(
-             errors, [&](auto a, auto b) { return getRank(a) < getRank(b); })
-      ->second;
+  return std::ranges::min(errors, {}, getRank).second;
 }
 
 Stages cutByShares(ArrayRef<OpInfo> ops, ArrayRef<double> shares,
@@ -117,8 +114,8 @@ std::optional<int64_t> findWeightDevice(const OpInfo &info,
       largest = weight;
   if (!largest)
     return std::nullopt;
-  return *llvm::min_element(devicesOf.at(*largest), [&](int64_t a, int64_t b) {
-    return std::pair(a < current, a) < std::pair(b < current, b);
+  return std::ranges::min(devicesOf.at(*largest), {}, [&](int64_t device) {
+    return std::pair(device < current, device);
   });
 }
 
@@ -147,10 +144,10 @@ Stages chooseStages(const LayerOrder &order, ArrayRef<double> shares,
   int64_t placedBytes = 0;
   for (const Weight &weight : order.weights)
     placedBytes += devicesOf.contains(weight) ? countBytes(weight) : 0;
-  bool cutsItself = 2 * placedBytes < countBytes(order.weights) &&
-                    countWeighted(order.ops) >= shares.size();
-  Stages stages = cutsItself ? cutByShares(order.ops, shares, machine)
-                             : followWeights(order.ops, devicesOf);
+  bool hasNewWeights = 2 * placedBytes < countBytes(order.weights) &&
+                       countWeightReaders(order.ops) >= shares.size();
+  Stages stages = hasNewWeights ? cutByShares(order.ops, shares, machine)
+                                : followWeights(order.ops, devicesOf);
   for (auto [info, stage] : llvm::zip(order.ops, stages))
     for (const Weight &weight : info.weights)
       devicesOf[weight].insert(stage);
@@ -212,13 +209,13 @@ private:
       return std::pair(fusion::getSizeBytes(value.getType()),
                        !stateDevices.contains(value));
     };
-    auto found = stateDevices.find(*llvm::max_element(
-        inputs, [&](Value a, Value b) { return getRank(a) < getRank(b); }));
+    auto found = stateDevices.find(std::ranges::max(inputs, {}, getRank));
     return found == stateDevices.end() ? std::nullopt
                                        : std::optional(found->second);
   }
 
-  /// Placement removes the transfers that move nothing, and merges equal ones.
+  /// Sends `value`, or the source of a broadcast, to `device`. Placement later
+  /// removes the transfers that move nothing, and merges equal ones.
   Value fetch(Value value, int64_t device) {
     if (auto broadcast = value.getDefiningOp<BroadcastInDimOp>()) {
       Value operand = fetch(broadcast.getOperand(), device);
@@ -247,14 +244,6 @@ InFlightDiagnostic refuse(Location location, size_t deviceCount) {
          << "cannot split the program over " << deviceCount << " devices: ";
 }
 
-LogicalResult checkUnplaced(ModuleOp module, size_t deviceCount) {
-  WalkResult walk = module.walk([&](TransferOp transfer) -> WalkResult {
-    return refuse(transfer.getLoc(), deviceCount)
-           << "it places work by hand, with a transfer";
-  });
-  return failure(walk.wasInterrupted());
-}
-
 LogicalResult checkDivisible(const LayerOrder &order, ArrayRef<double> shares) {
   Location location = order.function->getLoc();
   if (order.weights.empty()) {
@@ -280,7 +269,7 @@ LogicalResult checkDivisible(const LayerOrder &order, ArrayRef<double> shares) {
                           "steps, export only the body";
     return error;
   }
-  if (size_t count = countWeighted(order.ops); count < shares.size())
+  if (size_t count = countWeightReaders(order.ops); count < shares.size())
     return refuse(location, shares.size())
            << "each needs an op that reads weights, and there "
            << (count == 1 ? "is" : "are") << " only " << count;
@@ -301,7 +290,11 @@ LogicalResult split(ModuleOp module, ArrayRef<double> shares,
     return emitError(module.getLoc()) << "--split needs a program for one "
                                          "device, but this one is sharded over "
                                       << size;
-  if (failed(checkUnplaced(module, shares.size())))
+  WalkResult walk = module.walk([&](TransferOp transfer) -> WalkResult {
+    return refuse(transfer.getLoc(), shares.size())
+           << "it places work by hand, with a transfer";
+  });
+  if (walk.wasInterrupted())
     return failure();
   std::multimap<int64_t, LayerOrder, std::greater<>> ordersByBytes;
   for (auto function : module.getOps<func::FuncOp>()) {

@@ -1,10 +1,8 @@
 //===- CheckManualRegions.cpp - Keep per-device ops in manual regions -----===//
-// Outside a manual region (`shard_map`) a program describes one computation,
-// with no devices to name. A region is the ops between `spmd.enter` and
-// `spmd.leave`.
-// Expects: core ops. Ensures: no transfer, and no collective or per-device
-// value outside a region. Control flow and constraints in one have
-// `kManualAttr`.
+// Outside a manual region (`shard_map`, or `spmd.enter` to `spmd.leave`) a
+// program describes one computation, with no devices to name.
+// Expects: core ops. Ensures: no transfer; no collective or per-device value
+// outside a region; and `kManualAttr` on control flow and constraints inside.
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"

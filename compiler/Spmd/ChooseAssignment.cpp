@@ -1,8 +1,7 @@
 //===- ChooseAssignment.cpp - The cheapest way to shard one op ------------===//
 // Where the shardings of an op's tensors disagree, some must be resharded. Try
-// each tensor's sharding as the op's, with the axes of the others added where
-// they fit, and keep the one whose communication and arithmetic take least
-// time.
+// each tensor's sharding as the op's, with the other tensors' axes added where
+// they fit, and keep the one whose communication and arithmetic cost least.
 
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Stablehlo/Reducers.h"

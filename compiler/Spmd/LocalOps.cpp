@@ -156,9 +156,8 @@ private:
     return min(indices, static_cast<double>(limit)).convert(type);
   }
 
-  /// Makes the indices of a gather or a scatter count from the start of the
-  /// shard. Gives whether each index vector, once clamped, falls inside the
-  /// shard.
+  /// Makes a gather's or a scatter's indices count from the start of the shard.
+  /// Gives whether each index vector, once clamped, is inside the shard.
   std::optional<Expr> shiftIndices(unsigned operand, bool clamps) {
     Indexing indexing(op);
     auto isShifted = [&](int64_t dim) {

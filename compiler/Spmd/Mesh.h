@@ -12,7 +12,7 @@ namespace weir::spmd {
 
 /// An index into the mesh's axes.
 using Axis = unsigned;
-/// Major first.
+/// A list of axes, from major to minor.
 using Axes = SmallVector<Axis, 4>;
 /// The axes that shard each dimension of a tensor.
 using Sharding = SmallVector<Axes, 4>;
@@ -21,6 +21,9 @@ inline bool isPrefix(ArrayRef<Axis> prefix, ArrayRef<Axis> axes) {
   return axes.take_front(prefix.size()) == prefix;
 }
 Axes getUsedAxes(ArrayRef<Axes> sharding);
+inline bool usesAxis(ArrayRef<Axes> sharding, Axis axis) {
+  return llvm::is_contained(getUsedAxes(sharding), axis);
+}
 
 class Mesh {
 public:

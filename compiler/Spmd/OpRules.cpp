@@ -144,8 +144,7 @@ private:
         to[j] /= common;
         continue;
       }
-      // Nothing corresponds until both shapes end a dimension at the same
-      // place.
+      // There is no common factor until both shapes end a dimension together.
       for (int64_t left = from[i++], right = to[j++]; left != right;) {
         if (left < right)
           left *= from[i++];

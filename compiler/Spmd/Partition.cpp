@@ -1,7 +1,6 @@
 //===- Partition.cpp - One program for all devices ------------------------===//
-// SPMD partitioning. Each op runs in the sharding that is cheapest for it. A
-// value is resharded only when a user needs another sharding, once for all such
-// users.
+// Each op runs in the sharding that is cheapest for it. A value is resharded
+// only when a user needs another sharding, once for all such users.
 // Expects: core ops and those of the spmd dialect. Ensures: every value is one
 // device's shard; only `spmd.collective` and `spmd.per_device` are left; and
 // arguments, results and weights have `kTilingAttr` and `kWholeTypeAttr`.
@@ -18,7 +17,7 @@ namespace {
 /// An all-gather of this size that an op forces is worth a warning.
 constexpr int64_t kWarningBytes = int64_t{1} << 20;
 
-/// The weight that `value` is, if nothing else uses it.
+/// The weight behind `value` and any constraint, if it has no other use.
 WeightOp getSingleUseWeight(Value value) {
   if (auto constraint = value.getDefiningOp<ConstrainOp>();
       constraint && value.hasOneUse())
@@ -99,11 +98,9 @@ Partitioner::findNearest(Value value, const Sharding &sharding) const {
       continue;
     if (shard.sharding == sharding)
       return {&shard, 0};
-    int64_t linkBytes =
-        ReshardPlan::find(mesh, shard.whole, shard.sharding, sharding)
-            .linkBytes;
-    if (!nearest.first || linkBytes < nearest.second)
-      nearest = {&shard, linkBytes};
+    auto plan = ReshardPlan::find(mesh, shard.whole, shard.sharding, sharding);
+    if (!nearest.first || plan.linkBytes < nearest.second)
+      nearest = {&shard, plan.linkBytes};
   }
   return nearest;
 }
@@ -299,8 +296,7 @@ void Partitioner::addResults(func::FuncOp local) {
 
   for (auto [index, value, donor] :
        llvm::enumerate(terminator.getOperands(), donors)) {
-    // A result that may be fed back as its donor should have the donor's
-    // sharding.
+    // With its donor's sharding, a result can be fed back without resharding.
     auto constraint = value.getDefiningOp<ConstrainOp>();
     bool followsDonor =
         donor && !constraint && shapeOf(donor) == shapeOf(value);

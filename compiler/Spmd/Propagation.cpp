@@ -148,7 +148,7 @@ bool Propagation::addAxes(Value value, const Sharding &wanted) {
     if (!isOpen || !isPrefix(axes, more))
       continue;
     for (Axis axis : llvm::drop_begin(more, axes.size())) {
-      if (llvm::is_contained(getUsedAxes(state.sharding), axis) ||
+      if (usesAxis(state.sharding, axis) ||
           mesh.countShards(axes) * mesh.countShards(axis) > size)
         break;
       axes.push_back(axis);

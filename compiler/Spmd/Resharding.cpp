@@ -49,8 +49,7 @@ public:
     Sharding next = current;
     for (auto [dim, axes] : llvm::enumerate(next))
       for (Axis axis : llvm::concat<const Axis>(to[dim], getUsedAxes(to)))
-        if (!llvm::is_contained(getUsedAxes(next), axis) &&
-            lacks(next, dim, axis))
+        if (!usesAxis(next, axis) && lacks(next, dim, axis))
           axes.push_back(axis);
     if (next != current && !addStep(Step::Slice, next))
       return std::nullopt;
@@ -75,7 +74,7 @@ public:
     for (auto [axes, have] : llvm::zip(next, current))
       for (Axis axis :
            llvm::concat<const Axis>(std::as_const(have), getUsedAxes(from)))
-        if (!llvm::is_contained(getUsedAxes(next), axis) &&
+        if (!usesAxis(next, axis) &&
             mesh.countShards(have) %
                     (mesh.countShards(axes) * mesh.countShards(axis)) ==
                 0)
@@ -89,11 +88,9 @@ public:
   }
 
 private:
+  /// Whether slicing alone takes `dim` from `axes` to its final sharding.
   bool nestsInTarget(size_t dim, ArrayRef<Axis> axes) const {
     return nests(mesh, type.getDimSize(dim), axes, to[dim]);
-  }
-  bool isFree(Axis axis) const {
-    return !llvm::is_contained(getUsedAxes(current), axis);
   }
   /// Whether `dim` has too few shards, by a multiple of the size of `axis`.
   bool lacks(const Sharding &sharding, size_t dim, Axis axis) const {
@@ -127,7 +124,7 @@ private:
         continue;
       ArrayRef<Axis> wanted = to[dim];
       for (size_t end = axes.size();
-           end < wanted.size() && isFree(wanted[end]);)
+           end < wanted.size() && !usesAxis(current, wanted[end]);)
         if (nestsInTarget(dim, wanted.take_front(++end)))
           axes = Axes(wanted.take_front(end));
     }
@@ -153,12 +150,10 @@ private:
   }
 
   void allGather() {
-    // Prefer an axis that no dimension needs: an all-to-all may move the
-    // others.
+    // Prefer an axis that `to` lacks: an all-to-all may move the others.
     std::optional<size_t> chosen;
     for (auto [dim, axes] : llvm::enumerate(current))
-      if (!nestsInTarget(dim, axes) &&
-          (!chosen || !llvm::is_contained(getUsedAxes(to), axes.back())))
+      if (!nestsInTarget(dim, axes) && (!chosen || !usesAxis(to, axes.back())))
         chosen = dim;
     Sharding next = current;
     do

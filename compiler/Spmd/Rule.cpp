@@ -17,8 +17,7 @@ Assignment Rule::getAssignment(unsigned tensor,
 
 bool Rule::canAdd(const Assignment &assignment, unsigned factor,
                   Axis axis) const {
-  if (llvm::is_contained(getUsedAxes(assignment), axis) ||
-      llvm::is_contained(reservedAxes, axis))
+  if (usesAxis(assignment, axis) || llvm::is_contained(reservedAxes, axis))
     return false;
   if (!factors[factor].mustDivide)
     return true;

@@ -1,8 +1,7 @@
 //===- Rule.h - An op's sharding rule -------------------------------------===//
 // As in Shardy, a rule is like an einsum: each dimension is made of factors,
-// and an op can run on shards if each factor is sharded by the same axes
-// wherever it occurs. Propagation and partitioning know nothing else about an
-// op.
+// and an op can run on shards if each factor has the same axes wherever it
+// occurs. Propagation and partitioning know nothing else about an op.
 
 #pragma once
 
@@ -64,7 +63,7 @@ struct Rule {
 
   const Mesh &mesh;
   SmallVector<Factor, 4> factors;
-  /// The operands, and then the results.
+  /// The dimensions of each operand, and then of each result.
   SmallVector<SmallVector<Dim, 4>, 3> tensors;
   SmallVector<Stencil, 0> stencils;
   /// The axes of a manual region, which only `Factor::manualAxes` may hold.

@@ -18,8 +18,7 @@ namespace {
 
 struct Argument {
   Value value;
-  /// Its name as JAX wrote it, as a dotted path, and as a key in a weights
-  /// file.
+  /// The name as JAX wrote it, as a dotted path, and as a weight's key.
   SmallVector<std::string> names;
   bool isSharded = false;
 };

@@ -1,7 +1,6 @@
 //===- AddCombiners.cpp - A kernel for each collective that reduces -------===//
-// The runtime reduces by copying chunks and combining two at a time. The
-// combiner is an ordinary dispatch, so every target has every reduction for
-// every type.
+// The runtime reduces by copying pieces and combining two at a time. With a
+// dispatch as the combiner, every target has every reduction for every type.
 // Expects: partitions. Ensures: a combiner just before each such collective.
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"

@@ -154,8 +154,7 @@ private:
     Operation *op;
     SmallVector<unsigned> steps;
     SetVector<unsigned> sources;
-    /// The units that this one waits for, and those of them that it may not
-    /// join.
+    /// The units that this one waits for, and those that it may not join.
     BitVector earlier, separate;
     /// The dispatches that this unit holds or waits for, and the dispatches
     /// that it could wait for without a false wait here or later.

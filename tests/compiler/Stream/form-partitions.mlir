@@ -82,6 +82,32 @@ func.func @work_that_could_run_goes_before_work_that_waits(%x: !t {weir.device =
   return %waits, %ready : !t, !t
 }
 
+// The two consumers move the same bytes, but the product has more arithmetic.
+!m = tensor<512x512xf32>
+// CHECK-LABEL: @the_longest_critical_path_goes_first(
+func.func @the_longest_critical_path_goes_first(%x: !m {weir.device = 0}) -> (!m, !m) {
+  // CHECK: stream.partition
+  // CHECK-NEXT: {for_product,
+  // CHECK: stream.partition
+  // CHECK-NEXT: {for_sum,
+  // CHECK-COUNT-2: stream.partition
+  %a = fusion.dispatch loop(%x) attributes {for_sum, weir.device = 0} : (!m) -> !m { ^bb0(%i: !m): fusion.yield %i : !m }
+  %b = fusion.dispatch loop(%x) attributes {for_product, weir.device = 0} : (!m) -> !m { ^bb0(%i: !m): fusion.yield %i : !m }
+  %a1 = weir.transfer %a to 1 {weir.device = 1} : !m
+  %b2 = weir.transfer %b to 2 {weir.device = 2} : !m
+  %sum = fusion.dispatch loop(%a1) attributes {weir.device = 1} : (!m) -> !m {
+  ^bb0(%i: !m):
+    %r = stablehlo.add %i, %i : !m
+    fusion.yield %r : !m
+  }
+  %product = fusion.dispatch contraction(%b2) attributes {weir.device = 2} : (!m) -> !m {
+  ^bb0(%i: !m):
+    %r = stablehlo.dot_general %i, %i, contracting_dims = [1] x [0] : (!m, !m) -> !m
+    fusion.yield %r : !m
+  }
+  return %sum, %product : !m, !m
+}
+
 // CHECK-LABEL: @an_incoming_transfer_joins_a_user_that_the_others_may_wait_for(
 func.func @an_incoming_transfer_joins_a_user_that_the_others_may_wait_for(%x: !t {weir.device = 0}) -> (!t, !t) {
   // CHECK: stream.partition
