@@ -90,11 +90,30 @@ void wrapInPartition(OpBuilder builder, ArrayRef<Operation *> ops,
   partition.getBody().push_back(body.release());
 }
 
-void partitionBlock(Block &block, const Machine &machine) {
+/// Remembers each op's time, or every enclosing loop would count the op again.
+struct RunTimes {
+  double get(Operation *op) {
+    if (auto known = seconds.find(op); known != seconds.end())
+      return known->second;
+    if (!isControlFlow(op))
+      return seconds[op] = getCost(op).getSeconds(machine);
+    double total = 0;
+    for (Region &region : op->getRegions())
+      for (Operation &nested : region.front())
+        total += get(&nested);
+    auto repeat = dyn_cast<RepeatOp>(op);
+    return seconds[op] = repeat ? total * repeat.getCount() : total;
+  }
+
+  const Machine &machine;
+  DenseMap<Operation *, double> seconds{};
+};
+
+void partitionBlock(Block &block, RunTimes &times) {
   WorkGraph graph = buildWorkGraph(block);
   for (Work &work : graph)
     for (Operation *op : work.ops)
-      work.seconds += getCost(op).getSeconds(machine);
+      work.seconds += times.get(op);
   llvm::IntEqClasses classes(graph.size());
   joinDispatches(graph, classes);
   joinIncomingTransfers(graph, classes);
@@ -110,7 +129,7 @@ void partitionBlock(Block &block, const Machine &machine) {
     for (Operation *op : first.ops)
       op->moveBefore(block.getTerminator());
     for (Region &region : first.ops.front()->getRegions())
-      partitionBlock(region.front(), machine);
+      partitionBlock(region.front(), times);
   }
 }
 
@@ -119,7 +138,8 @@ void partitionBlock(Block &block, const Machine &machine) {
 LogicalResult formPartitions(ModuleOp module, const Machine &machine) {
   for (auto function : module.getOps<func::FuncOp>()) {
     lowerTransfersAndBarriers(function);
-    partitionBlock(function.front(), machine);
+    RunTimes times{machine};
+    partitionBlock(function.front(), times);
   }
   return success();
 }
