@@ -3,6 +3,7 @@
 #include "compiler/Cost/CostModel.h"
 
 #include "compiler/Analysis/Contraction.h"
+#include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 
 namespace weir {
@@ -56,14 +57,15 @@ Cost getDispatchCost(fusion::DispatchOp dispatch) {
   Cost cost{.launches = 1};
   Block &body = dispatch.getBody().front();
   for (Operation &op : body)
-    cost.operations += countOperations(&op);
+    cost.operations += countOperations(codegen::unwrapPhase(&op));
   for (Value input : body.getArguments())
     cost.memoryBytes += countBytes(input, countElementsRead(input));
   for (Value result : body.back().getOperands()) {
     Value written = result;
-    if (auto update = result.getDefiningOp<DynamicUpdateSliceOp>())
+    Operation *op = codegen::unwrapPhase(result.getDefiningOp());
+    if (auto update = dyn_cast_or_null<DynamicUpdateSliceOp>(op))
       written = update.getUpdate();
-    else if (auto scatter = result.getDefiningOp<ScatterOp>())
+    else if (auto scatter = dyn_cast_or_null<ScatterOp>(op))
       written = scatter.getUpdates().front();
     cost.memoryBytes += countBytes(result, countElements(written));
   }

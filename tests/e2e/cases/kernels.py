@@ -232,3 +232,24 @@ def histogram_with_one_full_bin(rng: Random) -> Case:
     """More updates go to one place than lavapipe lets one thread loop over."""
     values = np.maximum(rng.integers(70000, low=-200, high=4), 0)
     return Case(partial(jnp.bincount, length=4), (values,))
+
+
+# Several launches.
+
+
+@suite.add
+def launches_hand_on_any_type(rng: Random) -> Case:
+    """Partial sums, sorted runs and carries lie in memory between launches."""
+    x, w = whole(rng, 6, 1100), whole(rng, 1100, 50)
+    line = rng.normal(1500)
+    line[[3, 700, 1400]] = np.nan, -0.0, np.inf
+    pairs = (rng.integers(300, high=7).astype(np.uint8), rng.integers(300, high=3).astype(np.uint8))
+    counts = (whole(rng, 5, 3).astype(np.float16), pairs, whole(rng, 300).astype(np.float16))
+    return each(
+        [
+            Case(jnp.dot, ((x * 40).astype(np.int8), (w * 40).astype(np.int8))),
+            Case(jnp.dot, (x.astype(np.float16), w.astype(np.float16))),
+            Case(partial(lax.top_k, k=700), (line.astype(jnp.bfloat16),)),
+            Case(lambda x, i, y: x.at[i].add(y, mode="drop"), counts),
+        ]
+    )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.e2e.cases.case import Case, Random
+from tests.e2e.cases.case import Case, Random, export
 from tests.e2e.cases.kernels import each, whole
 from tests.e2e.cases.tensor_cores import product
 
@@ -44,3 +44,12 @@ def test_seeds_reach_different_configurations(weir, monkeypatch):
     assert len(texts) == len(SEEDS)
     for choice in ["split_k = ", "transposed = true"]:
         assert any(choice in text for text in texts)
+
+
+def test_split_k_costs_what_the_whole_product_does(weir, rng):
+    m, k, n = 7, 600, 130
+    text = export(jnp.dot, whole(rng, m, k), whole(rng, k, n))
+    module = weir.compile(text, "--target=vulkan")
+    assert "split_k_2x7x130" in weir.call("weir-inspect", module.path, "--disassemble")
+    partial_sums = 2 * m * n
+    assert module.report["functions"][0]["totals"]["operations"] == 2 * m * k * n + partial_sums
