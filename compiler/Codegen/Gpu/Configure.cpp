@@ -108,10 +108,8 @@ std::pair<int64_t, int64_t> chooseGroups(const Machine &machine, int64_t sums,
       std::clamp(floorToPowerOfTwo(std::min(vectors / kFewestVectors, wanted)),
                  least, most);
   size = prefer(machine, size, most);
-  return {
-      (sums * size <= kLargestSubgroup ? kLargestSubgroup : kWorkgroupThreads) /
-          size,
-      size};
+  bool isFew = sums * size <= kLargestSubgroup;
+  return {(isFew ? kLargestSubgroup : kWorkgroupThreads) / size, size};
 }
 
 Config configureReduction(const Machine &machine, stablehlo::ReduceOp op) {

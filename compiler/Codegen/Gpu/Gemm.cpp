@@ -70,17 +70,19 @@ Values Gemm::emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
     lhsTile.endCopy(tile % stages, fromLhs);
     rhsTile.endCopy(tile % stages, fromRhs);
   };
+  // Afterwards the next tile is whole, and the last one's stage is free.
+  auto synchronize = [&] {
+    await(stages - 2);
+    b.barrier();
+  };
   b.forEach(stages - 1, [&](const Index &tile) { copy(tile, [] {}); });
-  Values sums =
-      b.fold(tiles, accumulators, [&](const Index &tile, ValueRange before) {
-        // After the barrier this tile is whole, and the last one's stage free.
-        await(stages - 2);
-        b.barrier();
-        Values after;
-        copy(tile + stages - 1,
-             [&] { after = multiply(tile % stages, before); });
-        return after;
-      });
+  synchronize();
+  Values sums;
+  sums = b.fold(tiles, accumulators, [&](const Index &tile, ValueRange before) {
+    copy(tile + stages - 1, [&] { sums = multiply(tile % stages, before); });
+    synchronize();
+    return sums;
+  });
   await(0);
   return sums;
 }

@@ -68,14 +68,13 @@ SortSpace::SortSpace(Operation *op)
     : inputs(op->getOperands()), dim(rankOf(inputs[0]) - 1) {
   if (auto sort = dyn_cast<SortOp>(op))
     dim = sort.getDimension();
-  auto read = [&](auto runs) {
+  run = llvm::PowerOf2Ceil(shapeOf(inputs[0])[dim]);
+  kept = shapeOf(op->getResult(0))[dim];
+  TypeSwitch<Operation *>(op).Case<SortRunsOp, MergeRunsOp>([&](auto runs) {
     dim = runs.getDimension();
     run = runs.getRun();
     kept = runs.getKept();
-  };
-  run = llvm::PowerOf2Ceil(shapeOf(inputs[0])[dim]);
-  kept = shapeOf(op->getResult(0))[dim];
-  TypeSwitch<Operation *>(op).Case<SortRunsOp, MergeRunsOp>(read);
+  });
   length = shapeOf(inputs[0])[dim];
   lines = countElements(inputs[0]) / length;
   if (!isa<chlo::TopKOp>(op))

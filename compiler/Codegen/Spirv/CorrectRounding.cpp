@@ -5,8 +5,7 @@
 // the operands' significands. Its residual is computed on integers, where it is
 // exact: the products wrap around, but their difference is small.
 
-#include "compiler/Codegen/Spirv/CorrectRounding.h"
-
+#include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"

@@ -6,7 +6,6 @@
 //   r = if (c) { p = gep; x = load p; yield x } else { yield y }
 //   =>  p = gep; x = if (c) { load p }; r = select c, x, y
 
-#include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 

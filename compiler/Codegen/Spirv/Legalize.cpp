@@ -4,7 +4,6 @@
 
 #include "compiler/Codegen/Common/Conversions.h"
 #include "compiler/Codegen/Common/Math.h"
-#include "compiler/Codegen/Spirv/CorrectRounding.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -2,7 +2,6 @@
 // Some drivers reach memory one component at a time, and most do so for narrow
 // types. Taking a word apart in registers costs far less.
 
-#include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 

@@ -18,6 +18,12 @@ void packAccesses(ModuleOp kernel);
 /// in bitwise ops, and an f16 is only made from its bits and extended.
 void legalize(ModuleOp kernel);
 
+/// Division and square root of f32 or f64, rounded to nearest. A subnormal
+/// operand counts as zero only on a device that flushes it. A subnormal
+/// quotient may be flushed.
+Expr divideCorrectly(const Expr &x, const Expr &y);
+Expr sqrtCorrectly(const Expr &x);
+
 /// Translates a legal kernel, in the form of `runtime/schema/VulkanKernel.h`.
 FailureOr<Shader> translate(ModuleOp kernel);
 
