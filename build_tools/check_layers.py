@@ -29,7 +29,7 @@ USES = {
     "compiler/Analysis": ["compiler/Dialects"],
     "compiler/Cost": ["compiler/Analysis"],
     "compiler/Simplify": ["compiler/Analysis"],
-    "compiler/Import": ["compiler/Simplify"],
+    "compiler/Import": ["compiler/Dialects"],
     "compiler/Spmd": ["compiler/Cost"],
     "compiler/Placement": ["compiler/Cost", "compiler/Simplify"],
     "compiler/Fusion": ["compiler/Analysis"],

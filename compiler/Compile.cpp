@@ -52,11 +52,13 @@ public:
     if (failed(checkOverwrites()) || failed(completeOptions()) ||
         failed(createTargets()))
       return failure();
-    OwningOpRef<ModuleOp> program = import();
-    if (!program)
-      return failure();
     if (options.emit == kImportStage)
-      return emitPrograms(*program);
+      options.emit = kBindWeightsStage;
+    OwningOpRef<ModuleOp> program = ModuleOp::create(UnknownLoc::get(&context));
+    if (failed(import(*program)))
+      return failure();
+    if (options.emit == stage.load())
+      return emitPrograms(llvm::to_vector(program->getOps<ModuleOp>()));
 
     for (const ProgramPass &pass :
          getProgramPasses(options, targets.front().machine)) {
@@ -134,14 +136,24 @@ private:
     return success();
   }
 
-  OwningOpRef<ModuleOp> import() {
-    SmallVector<Input> inputs;
+  /// If `--emit` names a pass over inputs, `program` gets each input's module.
+  LogicalResult import(ModuleOp program) {
+    SmallVector<importer::Input> inputs;
     for (const auto &[name, path] : options.inputs)
-      inputs.push_back(name.empty() ? Input{.path = path} : Input{name, path});
-    SmallVector<WeightsFile> weights;
-    for (const auto &[root, path] : options.weights)
-      weights.push_back({root, path, options.weightsPrefix});
-    return importProgram(context, inputs, weights);
+      inputs.push_back({name.empty() ? "main" : name, path});
+    auto process = [&](ModuleOp input, StringRef name) {
+      for (const ProgramPass &pass : getStablehloPasses()) {
+        stage = pass.name.data();
+        if (failed(pass.run(input)))
+          return failure();
+        if (options.emit == pass.name) {
+          program.push_back(input.clone());
+          return success();
+        }
+      }
+      return importer::mergeInput(program, input, name);
+    };
+    return importer::forEachInput(context, inputs, process);
   }
 
   LogicalResult verifyAfter(StringRef stage, ModuleOp program) {
@@ -234,7 +246,10 @@ private:
 } // namespace
 
 std::vector<std::string> getStages() {
-  std::vector<std::string> stages = {kImportStage};
+  std::vector<std::string> stages;
+  for (const ProgramPass &pass : getStablehloPasses())
+    stages.push_back(pass.name.str());
+  stages.emplace_back(kImportStage);
   for (const ProgramPass &pass : getProgramPasses({}, {}))
     stages.push_back(pass.name.str());
   for (const TargetPass &pass : getTargetPasses())

@@ -3,22 +3,71 @@
 #include "compiler/Pipeline.h"
 
 #include "compiler/Commands/Passes.h"
+#include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Fusion/FusionOps.h"
+#include "compiler/Dialects/Sdy/SdyDialect.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "compiler/Fusion/Passes.h"
 #include "compiler/Import/Import.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "compiler/Placement/Passes.h"
 #include "compiler/Simplify/Passes.h"
 #include "compiler/Spmd/Passes.h"
 #include "compiler/Stream/Passes.h"
+#include "mlir/IR/Verifier.h"
 
 namespace weir {
+
+// These run on each input file as it was parsed, and leave one function, which
+// `mergeInput` then moves into the program.
+std::vector<ProgramPass> getStablehloPasses() {
+  using namespace importer;
+  auto verifyOps = [](ModuleOp module) { return verify(module); };
+  return {
+      // The ops' verifiers rely on static, bounded shapes and on bodies that
+      // capture nothing, so these two passes take unverified IR.
+      {"check-types", checkTypes},
+      {"isolate-bodies", isolateBodies},
+      {"verify-input", verifyOps},
+
+      // Shardings are read before the hints that carry them are dropped, and
+      // give the number of devices that collectives need.
+      {"read-shardings", readShardings},
+      {"resolve-custom-calls", resolveCustomCalls},
+      {"read-collectives", readCollectives},
+      {"resolve-shapes", resolveShapes},
+      {"resolve-scans", resolveScans},
+      // The rules of the new ops check the ops that they replaced.
+      {"verify-resolved-ops", verifyOps},
+
+      // Inlining comes late, so that the passes above see each function once,
+      // and recognize composites before their decompositions replace them.
+      {"inline-calls", inlineCalls},
+      // The platform index reaches its branches only after inlining. Ops in
+      // other platforms' branches, or in unused functions, are not refused.
+      {"choose-platform", choosePlatform},
+      {"refuse-unsupported-ops", refuseUnsupportedOps},
+      // Last, because it drops the exporter's attributes.
+      {"describe-signature", describeSignature},
+  };
+}
 
 // weir-opt reads its flags after this call, so capture `options` by reference.
 std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
                                           const Machine &machine) {
   return {
+      // After the inputs are merged, because their functions share weights.
+      {kBindWeightsStage,
+       [&](ModuleOp module) {
+         SmallVector<importer::WeightsFile> files;
+         for (const auto &[root, path] : options.weights)
+           files.push_back({root, path, options.weightsPrefix});
+         return importer::bindWeights(module, files);
+       }},
+
       // From StableHLO to a small core of ops.
       // First, while each argument and weight is still one named tensor.
       {"shard-arguments",
@@ -26,10 +75,15 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
          return spmd::shardArguments(module, options.mesh, options.shard);
        }},
       {"decompose", simplifier::decompose},
+      // Once only ops with regions carry tuples and complex tensors. A loop
+      // counter in a tuple is then visible, and a counted loop loses its
+      // condition, which may leave values dead.
       {"expand-aggregates", simplifier::expandAggregates},
       {"simplify-control-flow", simplifier::simplifyControlFlow},
       {"remove-dead-values", simplifier::removeDeadValues},
+      // After dead values are gone, so that they are never refused.
       {"check-core", simplifier::checkCore},
+      // Before any pass that cuts a reduction into parts, as `partition` does.
       {"count-initial-values-once", simplifier::countInitialValuesOnce},
 
       // From a few shardings to one program for all devices. Only core ops have
@@ -41,8 +95,11 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
 
       // From core ops to dispatches on devices.
       {"simplify", simplifier::simplify},
+      // Needs short chains of views, and runs `simplify` again after its work.
       {"move-channels-last", simplifier::moveChannelsLast},
+      // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},
+      // Last of these, because the passes above change each value's users.
       {"round-shared-values", simplifier::roundSharedValues},
       // Stages are cut once ops are final, by transfers like a user's own.
       {"split",
@@ -111,8 +168,9 @@ std::vector<PlanPass> getPlanPasses() {
 }
 
 void registerPipelineDialects(DialectRegistry &registry) {
-  registerDialects(registry);
-  registry.insert<codegen::CodegenDialect, fusion::FusionDialect,
+  registry.insert<func::FuncDialect, stablehlo::StablehloDialect,
+                  chlo::ChloDialect, sdy::SdyDialect, spmd::SpmdDialect,
+                  WeirDialect, codegen::CodegenDialect, fusion::FusionDialect,
                   stream::StreamDialect>();
 }
 

@@ -33,10 +33,13 @@ struct PlanPass {
   void (*run)(commands::Plan &);
 };
 
+/// The pass that ends import, and that `--emit import` stops after.
+inline constexpr StringLiteral kBindWeightsStage = "bind-weights";
 /// The one stage that prints kernels, where others print the program.
 inline constexpr StringLiteral kKernelIrStage = "kernel-ir";
 
 /// In the order in which they run. The passes keep referring to the arguments.
+std::vector<ProgramPass> getStablehloPasses();
 std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
                                           const Machine &machine);
 std::vector<TargetPass> getTargetPasses();

@@ -1,19 +1,21 @@
 //===- BindWeights.cpp - Turn arguments into weights ----------------------===//
-// JAX names an argument by its path, as in `params['h'][0]['w']`. Without its
-// root, and joined by dots, that is its key in a safetensors file: `h.0.w`.
+// JAX names an argument by its path, as in `params['h'][0]['w']`. The first
+// step is the root. The other steps, joined by dots, are the argument's key in
+// a safetensors file: `h.0.w`.
 // Expects: arguments have `weir.name`. Ensures: each argument under a bound
 // root is a `weir.weight` that some file holds with the same type.
 
 #include "compiler/Dialects/Weir/BoundaryTypes.h"
 #include "compiler/Dialects/Weir/Names.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Import.h"
 #include "runtime/io/Safetensors.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace weir::importer {
 namespace {
 
-/// The key of the argument `name`, or nothing if it is not under `root`.
+/// The key of the argument `name`, or empty if it is not under `root`.
 std::string getKey(StringRef name, StringRef root, StringRef prefix) {
   std::string dotted = llvm::join(splitName(name), ".");
   StringRef key = dotted;
@@ -22,15 +24,17 @@ std::string getKey(StringRef name, StringRef root, StringRef prefix) {
   return (prefix + key).str();
 }
 
-StringRef getName(func::FuncOp function, unsigned index) {
-  return function.getArgAttrOfType<StringAttr>(index, kNameAttr);
+StringRef getName(Value argument) {
+  auto function = cast<func::FuncOp>(argument.getParentBlock()->getParentOp());
+  return function.getArgAttrOfType<StringAttr>(
+      cast<BlockArgument>(argument).getArgNumber(), kNameAttr);
 }
 
 /// The roots of the arguments that have a key, in order.
 SmallVector<StringRef> getRoots(func::FuncOp function) {
   SmallVector<StringRef> roots;
-  for (unsigned i = 0; i < function.getNumArguments(); ++i) {
-    SmallVector<StringRef> path = splitName(getName(function, i));
+  for (Value argument : function.getArguments()) {
+    SmallVector<StringRef> path = splitName(getName(argument));
     if (path.size() > 1 && !llvm::is_contained(roots, path.front()))
       roots.push_back(path.front());
   }
@@ -38,40 +42,35 @@ SmallVector<StringRef> getRoots(func::FuncOp function) {
 }
 
 /// The arguments that are weights, and their keys.
-using Keys = DenseMap<Value, std::string>;
+using Keys = llvm::MapVector<Value, std::string>;
 
 Keys getKeys(func::FuncOp function, StringRef root, StringRef prefix) {
   Keys keys;
   for (BlockArgument argument : function.getArguments()) {
-    StringRef name = getName(function, argument.getArgNumber());
-    std::string key = getKey(name, root, prefix);
+    std::string key = getKey(getName(argument), root, prefix);
     if (!key.empty() && isa<RankedTensorType>(argument.getType()))
       keys[argument] = std::move(key);
   }
   return keys;
 }
 
-bool holdsAny(const io::Checkpoint &checkpoint, const Keys &keys) {
-  return llvm::any_of(
-      llvm::make_second_range(keys),
-      [&](const std::string &key) { return checkpoint.contains(key); });
-}
-
-/// For keys that are whole names, such as `w` or `state.mean`: the arguments
-/// under each root that has one.
+/// For a file whose keys include the root, such as `w` or `state.mean`: the
+/// arguments under every root that has a key in the file.
 Keys matchWholeNames(func::FuncOp function, StringRef prefix,
                      const io::Checkpoint &checkpoint) {
-  llvm::StringMap<Keys> byRoot;
-  for (BlockArgument argument : function.getArguments()) {
-    SmallVector<StringRef> path =
-        splitName(getName(function, argument.getArgNumber()));
-    if (!path.empty() && isa<RankedTensorType>(argument.getType()))
-      byRoot[path.front()][argument] = prefix.str() + llvm::join(path, ".");
-  }
   Keys keys;
-  for (const auto &root : byRoot)
-    if (holdsAny(checkpoint, root.second))
-      keys.insert_range(root.second);
+  llvm::StringSet<> roots;
+  for (Value argument : function.getArguments()) {
+    SmallVector<StringRef> path = splitName(getName(argument));
+    if (path.empty() || !isa<RankedTensorType>(argument.getType()))
+      continue;
+    keys[argument] = prefix.str() + llvm::join(path, ".");
+    if (checkpoint.contains(keys[argument]))
+      roots.insert(path.front());
+  }
+  keys.remove_if([&](const auto &entry) {
+    return !roots.contains(splitName(getName(entry.first)).front());
+  });
   return keys;
 }
 
@@ -81,8 +80,9 @@ Keys matchRoot(func::FuncOp function, const WeightsFile &file,
   for (StringRef root : file.root.empty() ? getRoots(function)
                                           : SmallVector<StringRef>{file.root}) {
     Keys keys = getKeys(function, root, file.prefix);
-    if (holdsAny(checkpoint, keys))
-      return keys;
+    for (const auto &[argument, key] : keys)
+      if (checkpoint.contains(key))
+        return keys;
   }
   return file.root.empty() ? matchWholeNames(function, file.prefix, checkpoint)
                            : Keys();
@@ -91,31 +91,23 @@ Keys matchRoot(func::FuncOp function, const WeightsFile &file,
 /// Refuses two arguments with one key, as `p['a.b']` and `p['a']['b']` have.
 LogicalResult checkKeysDiffer(func::FuncOp function, const Keys &keys) {
   llvm::StringMap<StringRef> names;
-  for (BlockArgument argument : function.getArguments()) {
-    auto key = keys.find(argument);
-    if (key == keys.end())
-      continue;
-    StringRef name = getName(function, argument.getArgNumber());
-    if (auto [first, isNew] = names.try_emplace(key->second, name); !isNew)
+  for (const auto &[argument, key] : keys)
+    if (auto [first, isNew] = names.try_emplace(key, getName(argument)); !isNew)
       return function.emitError()
-             << first->second << " and " << name << " both have the key '"
-             << key->second << "'; rename one";
-  }
+             << first->second << " and " << getName(argument)
+             << " both have the key '" << key << "'; rename one";
   return success();
 }
 
-/// Says how to bind `function` if the keys of `checkpoint` have a prefix that
-/// those of the arguments under `root` lack, or the other way round.
+/// Suggests the flag to pass if the checkpoint's keys and the keys of the
+/// arguments under `root` differ only by a prefix.
 void adviseOnPrefix(InFlightDiagnostic &error, func::FuncOp function,
                     StringRef root, const io::Checkpoint &checkpoint) {
-  Keys keys = getKeys(function, root, "");
-  for (Value argument : function.getArguments()) {
-    std::string wanted = keys.lookup(argument);
+  for (const auto &[argument, wanted] : getKeys(function, root, "")) {
     for (StringRef found : llvm::make_first_range(checkpoint.tensors)) {
       StringRef extra = found, lacking = wanted;
       bool isLonger = extra.consume_back("." + wanted);
-      if (wanted.empty() ||
-          (!isLonger && !lacking.consume_back("." + found.str())))
+      if (!isLonger && !lacking.consume_back("." + found.str()))
         continue;
       Diagnostic &note = error.attachNote();
       note << "found '" << found.str() << "', expected '" << wanted
@@ -147,13 +139,11 @@ LogicalResult reportNoMatch(ModuleOp module, const WeightsFile &file,
                        << llvm::join(roots, ", ");
     Keys keys = getKeys(function, file.root.empty() ? roots.front() : file.root,
                         file.prefix);
-    auto *first = llvm::find_if(function.getArguments(), [&](Value argument) {
-      return keys.contains(argument);
-    });
-    if (first != function.getArguments().end() && !checkpoint.tensors.empty())
+    if (!keys.empty() && !checkpoint.tensors.empty())
       error.attachNote() << "found keys such as '"
                          << checkpoint.tensors.begin()->first
-                         << "', expected some such as '" << keys[*first] << "'";
+                         << "', expected some such as '" << keys.front().second
+                         << "'";
     for (StringRef root : roots)
       adviseOnPrefix(error, function, root, checkpoint);
     return error;
@@ -179,7 +169,8 @@ void replaceArguments(func::FuncOp function, const Keys &keys) {
   (void)function.eraseArguments(bound);
 }
 
-/// Each weight once. Functions share them, so they must agree on the types.
+/// Lists each weight once. Functions share weights, so they must agree on
+/// types.
 FailureOr<std::vector<io::WantedWeight>> listWeights(ModuleOp module) {
   std::vector<io::WantedWeight> wanted;
   llvm::StringMap<Type> types;
@@ -214,7 +205,8 @@ LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files) {
       if (failed(checkKeysDiffer(function, found)))
         return failure();
       matches |= !found.empty();
-      keys.insert(found.begin(), found.end());
+      for (const auto &entry : found)
+        keys.insert(entry);
     }
     if (!matches)
       return reportNoMatch(module, file, *checkpoint);

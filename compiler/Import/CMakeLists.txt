@@ -1,1 +1,1 @@
-weir_stage(weir_import DEPENDS weir_simplify)
+weir_stage(weir_import DEPENDS weir_dialects)

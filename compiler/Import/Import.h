@@ -1,17 +1,17 @@
 //===- Import.h - From users' files to one module -------------------------===//
+// What all input formats share. A subfolder parses one format, and has the
+// passes that reduce a file of that format to one function.
 
 #pragma once
 
-#include "mlir/IR/BuiltinOps.h"
-#include "mlir/IR/OwningOpRef.h"
+#include "compiler/Dialects/Weir/WeirOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
-#include <string>
+namespace weir::importer {
 
-namespace weir {
-
-/// A program whose `@main` becomes the function `name`.
+/// A file whose entry function becomes the program's function `name`.
 struct Input {
-  std::string name = "main";
+  std::string name;
   std::string path; ///< "-" is standard input.
 };
 
@@ -22,14 +22,16 @@ struct WeightsFile {
   std::string prefix; ///< What the file's keys have before the arguments' keys.
 };
 
-/// Adds the dialects that programs are written in, and weir.
-void registerDialects(mlir::DialectRegistry &registry);
+/// Parses each input, and calls `process` with the unverified module and the
+/// input's name. Goes on after a failure, to report the errors of all inputs.
+LogicalResult
+forEachInput(MLIRContext &context, ArrayRef<Input> inputs,
+             function_ref<LogicalResult(ModuleOp, StringRef)> process);
 
-/// Reads `inputs`, and gives a verified module with one public
-/// function for each, with calls inlined and weights bound. The passes in
-/// `Passes.h` reduce it to core ops. On failure it emits errors and gives null.
-mlir::OwningOpRef<mlir::ModuleOp>
-importProgram(mlir::MLIRContext &context, llvm::ArrayRef<Input> inputs,
-              llvm::ArrayRef<WeightsFile> weights);
+/// Moves the only function of `input` into `program`, as `name`.
+LogicalResult mergeInput(ModuleOp program, ModuleOp input, StringRef name);
 
-} // namespace weir
+LogicalResult describeSignature(ModuleOp module);
+LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files);
+
+} // namespace weir::importer

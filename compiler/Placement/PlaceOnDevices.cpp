@@ -14,7 +14,7 @@
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/PortAttributes.h"
 #include "compiler/Placement/Passes.h"
-#include "compiler/Simplify/MergeEqualOps.h"
+#include "compiler/Simplify/Passes.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace weir::placement {

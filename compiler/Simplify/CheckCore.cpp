@@ -1,12 +1,11 @@
-//===- CheckCore.cpp - The promise that later stages rely on --------------===//
+//===- CheckCore.cpp - Refuse what was not reduced to core ops ------------===//
 // A few programs are valid but have no decomposition, and some decompositions
 // make larger tensors than the program had.
-// Ensures: only core ops on real tensors of sane sizes are left, and the bodies
-// of reductions, scatters and sorts are elementwise ops on scalars.
+// Ensures: only core ops on real tensors of bounded sizes are left, and the
+// bodies of reductions, scatters and sorts are elementwise ops on scalars.
 
-#include "compiler/Dialects/Stablehlo/CompoundOps.h"
-#include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Simplify/Passes.h"
+#include "compiler/Simplify/Rewrites.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace weir::simplifier {
@@ -26,14 +25,9 @@ static bool isRealTensor(Type type) {
   return tensor && tensor.getElementType().isIntOrFloat();
 }
 
-static bool isScalarOp(Operation *op) {
-  return (op->hasTrait<OpTrait::Elementwise>() ||
-          isa<stablehlo::ConstantOp, stablehlo::ReturnOp>(op)) &&
-         llvm::all_of(op->getResults(), [](Value v) { return rankOf(v) == 0; });
-}
-
 static LogicalResult checkOp(Operation *op) {
-  // A bundle is left only if its user has no decomposition: blame the user.
+  // A tuple or a complex tensor remains only if the op that uses it has no
+  // decomposition, so the error names that op.
   if (isa<stablehlo::ComplexOp, stablehlo::TupleOp>(op))
     return success();
   if (isCompound(op) || !llvm::all_of(op->getOperandTypes(), isRealTensor) ||

@@ -1,18 +1,17 @@
 //===- CountInitialValuesOnce.cpp - Start reductions from an identity -----===//
-// Lanes, threads, blocks and devices each start their part of a reduction from
-// its initial value, and windows are padded with it. A value that would change
-// the result is therefore taken out, and combined with the result once:
+// Vector lanes, threads, blocks and devices each start their part of a
+// reduction from its initial value, and windows are padded with that value. An
+// initial value that is no identity is therefore taken out, and applied once:
 //   reduce(x, 5, add)  =>  5 + reduce(x, -0, add)
 // A body with no known identity is given one: a flag beside each partial result
-// says whether it holds any element yet.
-// Expects: real tensors. Ensures: the initial values of a reduce or a window
-// may count any number of times, and no window dilates or crops its input.
+// says whether that result holds any element yet.
+// Expects: real tensors. Ensures: the initial values of a reduce or a
+// reduce_window may be applied any number of times, and no reduce_window
+// dilates or crops its input.
 
-#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
-#include "compiler/Dialects/Stablehlo/Reducers.h"
-#include "compiler/Simplify/Decompose/Rewrites.h"
 #include "compiler/Simplify/Passes.h"
+#include "compiler/Simplify/Rewrites.h"
 #include "mlir/IR/Matchers.h"
 
 namespace weir::simplifier {
@@ -42,7 +41,7 @@ SmallVector<Operation *> getCombiners(Block &body) {
 }
 
 /// Whether combining `init` many times gives what combining it once does.
-bool isRepeatable(Value init, Operation *combiner) {
+bool isIdempotent(Value init, Operation *combiner) {
   while (auto convert = init.getDefiningOp<ConvertOp>())
     init = convert.getOperand();
   if (isa<MulOp>(combiner))
@@ -52,8 +51,8 @@ bool isRepeatable(Value init, Operation *combiner) {
 }
 
 /// Whether `body` keeps the better of two candidates, and ranks them by every
-/// input, as argmax does. A candidate that comes twice changes nothing then.
-bool picksAnExtreme(Block &body) {
+/// input, as argmax does. A repeated candidate then changes nothing.
+bool isArgMaxLike(Block &body) {
   auto isRanked = [&](unsigned index) {
     return llvm::any_of(body.getOps<CompareOp>(), [&](CompareOp compare) {
       ComparisonDirection direction = compare.getComparisonDirection();
@@ -75,7 +74,7 @@ void startFromIdentities(Operation *op, ArrayRef<Operation *> combiners) {
   for (auto [index, combiner] : llvm::enumerate(combiners)) {
     OpOperand &operand = op->getOpOperand(combiners.size() + index);
     Expr init(b, operand.get());
-    if (isRepeatable(init, combiner))
+    if (isIdempotent(init, combiner))
       continue;
     b.setInsertionPoint(op);
     operand.set(ConstantOp::create(
@@ -90,12 +89,12 @@ void startFromIdentities(Operation *op, ArrayRef<Operation *> combiners) {
   }
 }
 
-/// Returns the op that replaces `op`, whose last input is the flags.
-Operation *startFromNothing(Operation *op) {
+/// Replaces `op` by an op with one more input, the flags, and returns that op.
+Operation *addValidFlags(Operation *op) {
   ImplicitLocOpBuilder b(op->getLoc(), op);
   unsigned count = op->getNumResults();
-  SmallVector<Value> inits(op->getOperands().take_back(count));
-  SmallVector<Value> operands(op->getOperands());
+  Values inits(op->getOperands().take_back(count));
+  Values operands(op->getOperands());
   auto asFlags = [&](Value like) { return typeOf(like).clone(b.getI1Type()); };
   operands.insert(operands.begin() + count,
                   Expr::full(b, asFlags(operands.front()), 1));
@@ -106,13 +105,15 @@ Operation *startFromNothing(Operation *op) {
 
   Region &body = flagged->getRegion(0);
   b.setInsertionPointAfter(flagged);
-  ValueRange results = flagged->getResults().take_front(count);
-  SmallVector<Value> starts = llvm::map_to_vector(inits, [&](Value init) {
+  Values results = flagged->getResults().take_front(count);
+  Values starts = llvm::map_to_vector(inits, [&](Value init) {
     return Expr(b, init).broadcast(shapeOf(results.front())).get();
   });
   Expr hasAny(b, flagged->getResult(count));
-  for (auto [old, total, start] : llvm::zip_equal(
-           op->getResults(), applyToTensors(b, body, starts, results), starts))
+  Values totals = inlineBody(
+      b, body, llvm::to_vector(llvm::concat<Value>(starts, results)));
+  for (auto [old, total, start] :
+       llvm::zip_equal(op->getResults(), totals, starts))
     old.replaceAllUsesWith(select(hasAny, {b, total}, {b, start}));
   op->erase();
 
@@ -122,7 +123,7 @@ Operation *startFromNothing(Operation *op) {
   Expr hasRight(b, block.addArgument(flag, b.getLoc()));
   Operation *terminator = block.getTerminator();
   b.setInsertionPoint(terminator);
-  SmallVector<Value> combined;
+  Values combined;
   for (auto [index, both] : llvm::enumerate(terminator->getOperands())) {
     Expr left(b, block.getArgument(index));
     Expr right(b, block.getArgument(count + 1 + index));
@@ -146,8 +147,8 @@ LogicalResult countInitialValuesOnce(ModuleOp module) {
     Block &body = op->getRegion(0).front();
     if (auto combiners = getCombiners(body); !combiners.empty())
       startFromIdentities(op, combiners);
-    else if (!op->removeAttr(kStartsFromIdentityAttr) && !picksAnExtreme(body))
-      op = startFromNothing(op);
+    else if (!op->removeAttr(kStartsFromIdentityAttr) && !isArgMaxLike(body))
+      op = addValidFlags(op);
     if (auto window = dyn_cast<ReduceWindowOp>(op))
       normalizeReduceWindow(window);
   }

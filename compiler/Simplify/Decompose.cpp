@@ -1,37 +1,29 @@
 //===- Decompose.cpp - Rewrite rare ops into the core ---------------------===//
-// Every op in the core costs code in fusion and in each target. Any other is
-// written once here, by the rewrites in Decompose/, and then works everywhere.
+// The core is the set of ops that have kernels, and every core op costs code in
+// fusion and in each target. Any other op is written once in terms of core ops,
+// by a rewrite in Decompose/, and then works everywhere.
 // Expects: no calls. Ensures: ops are in their core forms. Tuples and complex
 // tensors are only put together, taken apart, or carried by ops with regions.
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
 #include "compiler/Simplify/Passes.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 
-static void decomposeRegions(Operation *parent, const Rewrites &rewrites);
-
 static void decomposeBlock(Block &block, const Rewrites &rewrites) {
-  // All ops up to `done` are in the core. New ones appear right after it.
+  // All ops up to `done` are in the core. New ops appear right after `done`.
   Operation *done = nullptr;
-  while (done != &block.back()) {
+  while (!block.empty() && done != &block.back()) {
     Operation *op = done ? done->getNextNode() : &block.front();
-    decomposeRegions(op, rewrites);
-    Replacement replacement = rewrites.apply(op);
-    if (replacement.values) {
-      op->replaceAllUsesWith(*replacement.values);
-      op->erase();
-    } else if (op->getPrevNode() == done) {
+    for (Region &region : op->getRegions())
+      for (Block &inner : region)
+        decomposeBlock(inner, rewrites);
+    ImplicitLocOpBuilder b(op->getLoc(), op);
+    if (std::optional<Values> values = rewrites.apply(b, op).values)
+      IRRewriter(b).replaceOp(op, *values);
+    else if (op->getPrevNode() == done)
       done = op;
-    }
   }
-}
-
-static void decomposeRegions(Operation *parent, const Rewrites &rewrites) {
-  for (Region &region : parent->getRegions())
-    for (Block &block : region)
-      if (!block.empty())
-        decomposeBlock(block, rewrites);
 }
 
 LogicalResult decompose(ModuleOp module) {
@@ -46,7 +38,7 @@ LogicalResult decompose(ModuleOp module) {
   addSolverRewrites(rewrites);
   addFftRewrites(rewrites);
   addRandomBitRewrites(rewrites);
-  decomposeRegions(module, rewrites);
+  decomposeBlock(*module.getBody(), rewrites);
   return success();
 }
 

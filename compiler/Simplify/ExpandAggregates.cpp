@@ -1,7 +1,7 @@
-//===- ExpandAggregates.cpp - Real tensors only ---------------------------===//
-// Tuples and complex tensors are both bundles of real tensors. Ops that merely
-// carry a bundle are made to carry its leaves, after which each bundle is taken
-// apart right where it was put together, and both steps vanish.
+//===- ExpandAggregates.cpp - Replace tuples and complex tensors ----------===//
+// Tuples and complex tensors are aggregates, whose leaves are real tensors. Ops
+// that merely carry an aggregate are made to carry its leaves. Each aggregate
+// is then unpacked right where it was packed, and both steps cancel.
 // Expects: decomposed ops. Ensures: no tuple or complex value is left. A tuple
 // in a signature becomes its elements; for a complex tensor, see `kTypeAttr`.
 
@@ -19,8 +19,8 @@ namespace {
 
 /// How a complex tensor is laid out in leaves.
 enum class Layout : uint8_t {
-  Parts, ///< Two tensors.
-  Pairs, ///< One, with the bytes that callers and files have.
+  Planar,      ///< Two tensors, of real and of imaginary parts.
+  Interleaved, ///< One tensor of pairs, as callers and files have.
 };
 
 bool isAggregate(Type type) {
@@ -35,7 +35,7 @@ SmallVector<Type> getLeafTypes(TypeRange types, Layout layout) {
       leaves.append(getLeafTypes(tuple.getTypes(), layout));
     else if (!isAggregate(type))
       leaves.push_back(type);
-    else if (layout == Layout::Pairs)
+    else if (layout == Layout::Interleaved)
       leaves.push_back(getPairsType(cast<RankedTensorType>(type)));
     else
       leaves.append(2, getPartType(cast<RankedTensorType>(type)));
@@ -54,7 +54,7 @@ SmallVector<Value> unpack(ImplicitLocOpBuilder &b, ValueRange values,
       }
     } else if (!isAggregate(value.getType())) {
       leaves.push_back(value);
-    } else if (layout == Layout::Pairs) {
+    } else if (layout == Layout::Interleaved) {
       leaves.push_back(toPairs({b, value}));
     } else {
       leaves.append({real({b, value}), imag({b, value})});
@@ -63,7 +63,7 @@ SmallVector<Value> unpack(ImplicitLocOpBuilder &b, ValueRange values,
   return leaves;
 }
 
-/// Makes a value of `type` from the first of `leaves`, and drops those.
+/// Makes a value of `type` from the leading `leaves`, which it consumes.
 Value pack(ImplicitLocOpBuilder &b, Type type, ValueRange &leaves,
            Layout layout) {
   if (auto tuple = dyn_cast<TupleType>(type)) {
@@ -78,7 +78,8 @@ Value pack(ImplicitLocOpBuilder &b, Type type, ValueRange &leaves,
   Expr first = take();
   if (!isAggregate(type))
     return first;
-  return layout == Layout::Pairs ? fromPairs(first) : complex(first, take());
+  return layout == Layout::Interleaved ? fromPairs(first)
+                                       : complex(first, take());
 }
 
 void replaceByPacked(ImplicitLocOpBuilder &b, ValueRange values,
@@ -103,8 +104,8 @@ void expandBlock(Block &block, Layout layout) {
   terminator.setOperands(unpack(b, terminator.getOperands(), layout));
 }
 
-/// A comparator takes the two elements of each input side by side, but the two
-/// complex numbers have just been expanded one after the other.
+/// A comparator takes the two elements of each input side by side, so this
+/// reorders its arguments from (re0, im0, re1, im1) to (re0, re1, im0, im1).
 void interleaveParts(Block &comparator, TypeRange oldInputs) {
   unsigned first = 0;
   for (Type type : oldInputs) {
@@ -119,16 +120,16 @@ void interleaveParts(Block &comparator, TypeRange oldInputs) {
 }
 
 /// Expands a loop, a branch, a reduction, a scatter or a sort.
-void expandCarrier(Operation *op) {
+void expandOpWithRegions(Operation *op) {
   ImplicitLocOpBuilder b(op->getLoc(), op);
   Operation *expanded =
-      rebuild(op, unpack(b, op->getOperands(), Layout::Parts),
-              getLeafTypes(op->getResultTypes(), Layout::Parts));
+      rebuild(op, unpack(b, op->getOperands(), Layout::Planar),
+              getLeafTypes(op->getResultTypes(), Layout::Planar));
   for (Region &region : expanded->getRegions())
-    expandBlock(region.front(), Layout::Parts);
+    expandBlock(region.front(), Layout::Planar);
   if (auto sort = dyn_cast<SortOp>(expanded))
     interleaveParts(sort.getComparator().front(), op->getOperandTypes());
-  replaceByPacked(b, op->getResults(), expanded->getResults(), Layout::Parts);
+  replaceByPacked(b, op->getResults(), expanded->getResults(), Layout::Planar);
   op->erase();
 }
 
@@ -175,7 +176,7 @@ void expandSignature(func::FuncOp function) {
                      b.getI64IntegerAttr(firstLeaves[donated.getInt()]));
     describeLeaves(type, attributes, arguments);
   }
-  expandBlock(function.front(), Layout::Pairs);
+  expandBlock(function.front(), Layout::Interleaved);
   function.setFunctionType(
       b.getFunctionType(function.front().getArgumentTypes(),
                         function.front().back().getOperandTypes()));
@@ -183,8 +184,8 @@ void expandSignature(func::FuncOp function) {
   function.setAllResultAttrs(results);
 }
 
-/// The value that `op` takes out of a bundle, if it was put in by an op.
-Value getBundledValue(Operation *op) {
+/// The value that `op` extracts from an aggregate, if an op packed that value.
+Value getPackedValue(Operation *op) {
   if (auto element = dyn_cast<GetTupleElementOp>(op))
     if (auto tuple = element.getOperand().getDefiningOp<TupleOp>())
       return tuple.getInputs()[element.getIndex()];
@@ -207,7 +208,7 @@ LogicalResult expandAggregates(ModuleOp module) {
       if (!touchesAggregate(op->getOperandTypes(), op->getResultTypes()))
         return;
       if (op->getNumRegions() > 0 && !isa<MapOp>(op))
-        expandCarrier(op);
+        expandOpWithRegions(op);
       else if (auto weight = dyn_cast<WeightOp>(op))
         expandWeight(weight);
     });
@@ -216,7 +217,7 @@ LogicalResult expandAggregates(ModuleOp module) {
       expandSignature(function);
   }
   module.walk([](Operation *op) {
-    if (Value value = getBundledValue(op)) {
+    if (Value value = getPackedValue(op)) {
       op->getResult(0).replaceAllUsesWith(value);
       op->erase();
     }

@@ -1,10 +1,9 @@
 //===- MergeEqualOps.cpp - Common subexpression elimination ---------------===//
-// MLIR's own hashes an op without its regions. All branches on one index then
-// collide, as do all loops from one start, and each is compared with the rest.
-
-#include "compiler/Simplify/MergeEqualOps.h"
+// MLIR's CSE hashes an op without its regions. All branches on one index then
+// collide, as do all loops with the same operands, which takes quadratic time.
 
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
+#include "compiler/Simplify/Passes.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "llvm/ADT/ScopedHashTable.h"
 
@@ -12,8 +11,8 @@ namespace weir::simplifier {
 namespace {
 
 struct EqualOps : DenseMapInfo<Operation *> {
-  /// Adds up the hashes of the ops and of the values from outside, so the order
-  /// of commutative operands makes no difference.
+  /// Adds up the hashes of the nested ops and of the values that they use from
+  /// outside, so the order of commutative operands makes no difference.
   static unsigned getHashValue(const Operation *key) {
     auto *op = const_cast<Operation *>(key);
     size_t hash = 0;

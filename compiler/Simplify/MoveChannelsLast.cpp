@@ -1,12 +1,12 @@
-//===- MoveChannelsLast.cpp - Keep channels adjacent between convolutions -===//
-// Convolutions run fastest with vectors along the channels, so one that reads
-// and writes planes transposes twice. A network can instead stay transposed
-// from its first convolution to its last.
+//===- MoveChannelsLast.cpp - Use NHWC between convolutions ---------------===//
+// Convolutions run fastest with vectors along the channels, so a convolution on
+// channels-first (NCHW) tensors transposes twice. A network can instead stay
+// channels-last (NHWC) from its first convolution to its last.
 // Expects: simplified core ops. Ensures: the same, with channels last wherever
-// that spares more transposing than it causes.
+// that saves more transposing than it causes.
 
-#include "compiler/Analysis/OpKinds.h"
 #include "compiler/Simplify/Passes.h"
+#include "compiler/Simplify/Rewrites.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 #include "llvm/ADT/MapVector.h"
@@ -19,16 +19,15 @@ using namespace stablehlo;
 using Order = SmallVector<int64_t>;
 
 /// An op other than a convolution transposes element by element, which takes
-/// about this many times as long.
+/// about this many times as long as a convolution does for the same elements.
 constexpr int64_t kGatherCost = 4;
 
-/// Whether `op` can work just as well on transposed operands.
-bool followsOperands(Operation *op) {
+bool commutesWithTranspose(Operation *op) {
   return isElementwise(op) ||
          isa<PadOp, SliceOp, ConcatenateOp, ReduceWindowOp>(op);
 }
 
-/// The order that each op's results could have, in program order.
+/// For each op that could become channels-last, the permutation of its result.
 llvm::MapVector<Operation *, Order> proposeOrders(ModuleOp module) {
   llvm::MapVector<Operation *, Order> orders;
   module.walk([&](Operation *op) {
@@ -37,7 +36,7 @@ llvm::MapVector<Operation *, Order> proposeOrders(ModuleOp module) {
       int64_t feature = conv.getDimensionNumbers().getOutputFeatureDimension();
       order = getOtherDims(conv.getType().getRank(), feature);
       order.push_back(feature);
-    } else if (followsOperands(op) && op->getNumResults() == 1) {
+    } else if (commutesWithTranspose(op) && op->getNumResults() == 1) {
       for (Value operand : op->getOperands())
         if (order.empty())
           order = orders.lookup(operand.getDefiningOp());
@@ -56,7 +55,7 @@ bool isCheapInAnyOrder(Value value) {
              value.getDefiningOp());
 }
 
-/// The elements of transposing that are spared at `op`, less those added.
+/// How many fewer elements are transposed if `op` becomes channels-last.
 int64_t getGain(Operation *op,
                 const llvm::MapVector<Operation *, Order> &orders) {
   const Order &order = orders.find(op)->second;
@@ -101,21 +100,19 @@ void reorderAttributes(Operation *op, ArrayRef<int64_t> order) {
         op.setDimension(position[op.getDimension()]);
       })
       .Case<PadOp, SliceOp, ReduceWindowOp>([&](Operation *op) {
-        // Each of their arrays has an entry for each dimension.
+        // Each array attribute of these ops has an entry for each dimension.
         for (NamedAttribute named : op->getAttrDictionary())
           if (auto array = dyn_cast<DenseI64ArrayAttr>(named.getValue()))
             op->setAttr(named.getName(),
                         DenseI64ArrayAttr::get(
                             op->getContext(), pick(array.asArrayRef(), order)));
       });
-  auto window = dyn_cast<ReduceWindowOp>(op);
-  if (!window || !window.getPadding())
-    return;
-  Order padding;
-  for (int64_t dim : order)
-    padding.append({window.getLowPadding()[dim], window.getHighPadding()[dim]});
-  window.setPaddingAttr(
-      DenseIntElementsAttr::get(window.getPadding()->getType(), padding));
+  if (auto reduce = dyn_cast<ReduceWindowOp>(op);
+      reduce && reduce.getPadding()) {
+    Window window = getWindow(reduce);
+    reduce.setPaddingAttr(getPaddingAttr(
+        op->getContext(), pick(window.low, order), pick(window.high, order)));
+  }
 }
 
 /// Makes `op` work in `order`, between transposes that will mostly cancel.
@@ -138,18 +135,18 @@ void reorder(Operation *op, ArrayRef<int64_t> order) {
 LogicalResult moveChannelsLast(ModuleOp module) {
   llvm::MapVector<Operation *, Order> orders = proposeOrders(module);
   // Ops that pass values to each other change together or not at all.
-  llvm::EquivalenceClasses<Operation *> regions;
+  llvm::EquivalenceClasses<Operation *> components;
   for (auto &[op, order] : orders) {
-    regions.insert(op);
+    components.insert(op);
     for (Value operand : op->getOperands())
       if (!isa<ConvolutionOp>(op) && orders.contains(operand.getDefiningOp()))
-        regions.unionSets(op, operand.getDefiningOp());
+        components.unionSets(op, operand.getDefiningOp());
   }
   DenseMap<Operation *, int64_t> gains;
   for (auto &[op, order] : orders)
-    gains[regions.getLeaderValue(op)] += getGain(op, orders);
+    gains[components.getLeaderValue(op)] += getGain(op, orders);
   for (auto &[op, order] : orders)
-    if (gains[regions.getLeaderValue(op)] > 0)
+    if (gains[components.getLeaderValue(op)] > 0)
       reorder(op, order);
   return orders.empty() ? success() : simplify(module);
 }

@@ -1,6 +1,6 @@
 //===- RemoveDeadValues.cpp - Drop what no result depends on --------------===//
-// A value that a loop carries has a use, itself on the next trip, even if
-// nothing else needs it. So liveness spreads backwards from the results.
+// A loop-carried value has a use, its own next iteration, even if nothing else
+// needs it. So liveness is propagated backwards from the function's results.
 // Expects: core ops. Ensures: each op, carried value and branch result is live.
 
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
@@ -9,20 +9,6 @@
 
 namespace weir::simplifier {
 namespace {
-
-bool isControlFlow(Operation *op) {
-  return isLoop(op) || isa<stablehlo::CaseOp>(op);
-}
-
-/// The terminators whose operands become the results of a loop or a case.
-SmallVector<Operation *> getYields(Operation *op) {
-  if (isLoop(op))
-    return {getYield(op)};
-  SmallVector<Operation *> yields;
-  for (Region &branch : op->getRegions())
-    yields.push_back(&branch.front().back());
-  return yields;
-}
 
 class Liveness {
 public:
@@ -34,7 +20,7 @@ public:
   }
 
   void sweep(Block &block) {
-    // Backwards, so that users go before what they use.
+    // Backwards, so that users are erased before the values that they use.
     for (Operation &op :
          llvm::make_early_inc_range(llvm::drop_begin(llvm::reverse(block)))) {
       if (!liveOps.contains(&op))
@@ -45,7 +31,7 @@ public:
   }
 
 private:
-  /// A loop's result stands for its arguments at the same position.
+  /// A loop's block arguments are live if its result at the same position is.
   void mark(Value value) {
     if (auto argument = dyn_cast<BlockArgument>(value)) {
       Operation *owner = argument.getOwner()->getParentOp();
@@ -60,16 +46,16 @@ private:
   void propagate(OpResult result) {
     Operation *op = result.getOwner();
     if (liveOps.insert(op).second) {
-      if (auto loop = dyn_cast<stablehlo::WhileOp>(op))
-        mark(loop.getCond().front().back().getOperand(0));
+      if (Value tested = getTestedValue(op))
+        mark(tested);
       else if (!isLoop(op))
         llvm::for_each(op->getOperands(), [&](Value value) { mark(value); });
     }
     if (isLoop(op))
       mark(op->getOperand(result.getResultNumber()));
     if (isControlFlow(op))
-      for (Operation *yield : getYields(op))
-        mark(yield->getOperand(result.getResultNumber()));
+      for (Value yielded : getYieldedValues(result))
+        mark(yielded);
   }
 
   void sweepControlFlow(Operation *op) {
@@ -80,9 +66,9 @@ private:
       if (!dead.back())
         kept.push_back(result);
     }
-    for (Operation *yield : getYields(op))
-      yield->eraseOperands(dead);
     for (Region &region : op->getRegions()) {
+      if (!isCondition(region))
+        region.front().back().eraseOperands(dead);
       sweep(region.front());
       if (isLoop(op))
         region.front().eraseArguments(dead);

@@ -1,10 +1,10 @@
-//===- RoundSharedValues.cpp - One value for all who read a narrow float --===//
+//===- RoundSharedValues.cpp - Limit excess precision to one user ---------===//
 // Kernels compute floats narrower than f32 in f32, and keep the excess
 // precision from one fused op to the next. Stores and comparisons round it
-// away. If only some readers of a value saw it rounded, code that measures its
-// own rounding error, as Kahan's sum does, would get a wrong answer.
+// away. If only some users of a value saw it rounded, code that measures its
+// own rounding error, as Kahan summation does, would get a wrong answer.
 // Expects: core ops, with equal ones merged. Ensures: only a value with a
-// single reader has excess precision, and none reaches a fusion barrier.
+// single user has excess precision, and no such value reaches a fusion barrier.
 
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Stablehlo/Reducers.h"
@@ -21,7 +21,7 @@ bool onlyMoves(Operation *op) {
              MinOp>(op);
 }
 
-/// Whether the result can fall between two numbers of its type.
+/// Whether the exact result of `op` may not be representable in its type.
 bool isInexact(Operation *op) {
   if (isa<ConvertOp, BitcastConvertOp, ReducePrecisionOp, FloorOp, CeilOp,
           RoundOp, RoundNearestEvenOp, SignOp, RemOp>(op))
@@ -47,9 +47,9 @@ void round(Value value) {
 } // namespace
 
 LogicalResult roundSharedValues(ModuleOp module) {
-  // For each value with excess precision, the value to round. That is itself,
-  // unless it is a view or a widening conversion: those are copied into each
-  // dispatch that reads them, and must stay free.
+  // Maps each value with excess precision to the value to round: itself, or the
+  // source of a view or of a widening conversion. Fusion copies those two kinds
+  // of op into each dispatch that reads them, so they must not gain a rounding.
   DenseMap<Value, Value> origins;
   SmallVector<Value> shared;
   module.walk([&](Operation *op) {

@@ -1,12 +1,12 @@
-//===- Simplify.cpp - Remove work that cannot change a result -------------===//
-// Frameworks export long chains of views and repeat their constants. Shorter
-// chains fuse better, and equal layers must look equal to be compiled once.
-// Expects: core ops. Ensures: no equal or dead ops, and an op that is not
-// control flow, a transfer or a barrier has only constants for empty tensors.
+//===- Simplify.cpp - Algebraic simplification ----------------------------===//
+// Frameworks export long chains of views (reshapes, transposes, slices and
+// broadcasts) and repeat their constants. Shorter chains fuse better, and equal
+// layers must look equal to be compiled once.
+// Expects: core ops. Ensures: no equal or dead ops. An empty operand is a
+// constant, except for control flow, transfers and barriers.
 
-#include "compiler/Simplify/MergeEqualOps.h"
 #include "compiler/Simplify/Passes.h"
-#include "compiler/Simplify/Patterns.h"
+#include "compiler/Simplify/Rewrites.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace weir::simplifier {
@@ -15,10 +15,10 @@ namespace {
 using namespace stablehlo;
 
 /// `transpose(a @ b)` is `b' @ a'`, whose consumers can then fuse with it.
-LogicalResult swapTransposedDot(TransposeOp op, PatternRewriter &rewriter) {
+Replacement swapTransposedDot(ImplicitLocOpBuilder &b, TransposeOp op) {
   auto dot = op.getOperand().getDefiningOp<DotGeneralOp>();
   if (!dot || !dot->hasOneUse())
-    return failure();
+    return {};
   DotDimensionNumbersAttr dims = dot.getDotDimensionNumbers();
   int64_t batch = std::ssize(dims.getLhsBatchingDimensions());
   int64_t rows = typeOf(dot.getLhs()).getRank() - batch -
@@ -27,122 +27,82 @@ LogicalResult swapTransposedDot(TransposeOp op, PatternRewriter &rewriter) {
   std::rotate(swapped.begin() + batch, swapped.begin() + batch + rows,
               swapped.end());
   if (op.getPermutation() != ArrayRef(swapped))
-    return failure();
-  Value result = DotGeneralOp::create(
-      rewriter, dot.getLoc(), op.getType(), dot.getRhs(), dot.getLhs(),
+    return {};
+  return DotGeneralOp::create(
+      b, dot.getLoc(), op.getType(), dot.getRhs(), dot.getLhs(),
       DotDimensionNumbersAttr::get(
           op.getContext(), dims.getRhsBatchingDimensions(),
           dims.getLhsBatchingDimensions(), dims.getRhsContractingDimensions(),
           dims.getLhsContractingDimensions()));
-  rewriter.replaceOp(op, result);
-  return success();
 }
 
-/// Adds a scalar body, with two arguments for each of `inputs`, to `region`.
-Block &startBody(ImplicitLocOpBuilder &b, Region &region, ValueRange inputs) {
-  Block *body = b.createBlock(&region);
-  for (Value input : inputs)
-    for (int i = 0; i < 2; ++i)
-      body->addArgument(typeOf(input).clone(ArrayRef<int64_t>()), b.getLoc());
-  return *body;
-}
-
-/// A product of two vectors has no rows or columns to tile.
-LogicalResult reduceForInnerProduct(DotGeneralOp op,
-                                    PatternRewriter &rewriter) {
+/// A dot product of two vectors has no M or N to tile, so it becomes a reduce.
+Replacement reduceForInnerProduct(ImplicitLocOpBuilder &b, DotGeneralOp op) {
   DotDimensionNumbersAttr dims = op.getDotDimensionNumbers();
   ArrayRef<int64_t> shape = shapeOf(op.getLhs());
   int64_t batches = product(pick(shape, dims.getLhsBatchingDimensions()));
   Type type = op.getType().getElementType();
   if (countElements(op) != batches || batches == 0 || getElementBytes(type) < 4)
-    return failure();
+    return {};
 
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   auto asMatrix = [&](Value side, ArrayRef<int64_t> batchDims,
-                      ArrayRef<int64_t> summedDims) -> Value {
-    auto order =
-        llvm::to_vector(llvm::concat<const int64_t>(batchDims, summedDims));
-    order.append(getOtherDims(typeOf(side).getRank(), order));
+                      ArrayRef<int64_t> summedDims) {
+    Shape order = joinDims(batchDims, summedDims);
+    order.append(getOtherDims(rankOf(side), order));
     side = ConvertOp::create(b, TransposeOp::create(b, side, order), type);
-    return ReshapeOp::create(
-        b, typeOf(side).clone({batches, countElements(side) / batches}), side);
+    return Expr(b, side).reshape({batches, countElements(side) / batches});
   };
-  Value lhs = asMatrix(op.getLhs(), dims.getLhsBatchingDimensions(),
-                       dims.getLhsContractingDimensions());
-  Value rhs = asMatrix(op.getRhs(), dims.getRhsBatchingDimensions(),
-                       dims.getRhsContractingDimensions());
-  Value products = MulOp::create(b, lhs, rhs);
-  Value zero = createSplat(b, op.getLoc(), RankedTensorType::get({}, type),
-                           b.getZeroAttr(type));
-  auto sums = ReduceOp::create(b, products, zero, ArrayRef<int64_t>{1});
-  Block &body = startBody(b, sums.getBody(), products);
-  ReturnOp::create(
-      b, Value(AddOp::create(b, body.getArgument(0), body.getArgument(1))));
-  rewriter.replaceOpWithNewOp<ReshapeOp>(op, op.getType(), sums.getResult(0));
-  return success();
+  Expr lhs = asMatrix(op.getLhs(), dims.getLhsBatchingDimensions(),
+                      dims.getLhsContractingDimensions());
+  Expr rhs = asMatrix(op.getRhs(), dims.getRhsBatchingDimensions(),
+                      dims.getRhsContractingDimensions());
+  return (lhs * rhs).sum(1).reshape(shapeOf(op));
 }
 
-/// The kernel for top-k takes time in proportion to `k` for each new leader.
-LogicalResult sortForLargeTopK(chlo::TopKOp op, PatternRewriter &rewriter) {
-  constexpr int64_t kLargestK = 128;
-  if (op.getK() <= kLargestK)
-    return failure();
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  RankedTensorType type = typeOf(op.getOperand());
-  int64_t rank = type.getRank();
-  SmallVector<Value> inputs = {
-      op.getOperand(), IotaOp::create(b, type.clone(b.getI32Type()), rank - 1)};
-  auto sort =
-      SortOp::create(b, ValueRange(inputs).getTypes(), inputs, rank - 1, true);
-  Block &body = startBody(b, sort.getComparator(), inputs);
-  auto greater = CompareOp::create(b, body.getArgument(0), body.getArgument(1),
-                                   ComparisonDirection::GT);
-  if (isa<FloatType>(type.getElementType()))
-    greater.setCompareType(ComparisonType::TOTALORDER);
-  ReturnOp::create(b, greater.getResult());
-
-  b.setInsertionPoint(op);
-  SmallVector<int64_t> zeros(rank), ones(rank, 1);
-  rewriter.replaceOp(op, llvm::map_to_vector(sort.getResults(), [&](Value all) {
-                       return Value(SliceOp::create(
-                           b, all, zeros, shapeOf(op.getValues()), ones));
-                     }));
-  return success();
+/// The top-k kernel keeps a sorted list, and each insertion takes O(k) time.
+/// So a large `k` is better served by a sort.
+Replacement sortForLargeTopK(ImplicitLocOpBuilder &b, chlo::TopKOp op) {
+  constexpr int64_t kMaxK = 128;
+  if (op.getK() <= kMaxK)
+    return {};
+  Expr x(b, op.getOperand());
+  Expr indices = Expr::iota(b, x.type().clone(b.getI32Type()), x.rank() - 1);
+  auto compare = [&](ValueRange pairs) {
+    auto greater =
+        CompareOp::create(b, pairs[0], pairs[1], ComparisonDirection::GT);
+    if (x.element().isFloat())
+      greater.setCompareType(ComparisonType::TOTALORDER);
+    return Values{greater};
+  };
+  return sortAndSlice(b, {x, indices}, x.rank() - 1, shapeOf(op.getValues()),
+                      compare);
 }
 
-LogicalResult foldEmptyProduct(Operation *op, PatternRewriter &rewriter) {
-  if (!isa<DotGeneralOp, ConvolutionOp>(op) ||
-      !llvm::is_contained(llvm::map_range(op->getOperands(), countElements),
+/// A contraction over no elements gives zeros.
+Replacement foldEmptyContraction(ImplicitLocOpBuilder &b, Operation *op) {
+  if (!llvm::is_contained(llvm::map_range(op->getOperands(), countElements),
                           0) ||
       countElements(op->getResult(0)) == 0)
-    return failure();
-  RankedTensorType type = typeOf(op->getResult(0));
-  rewriter.replaceOp(op,
-                     createSplat(rewriter, op->getLoc(), type,
-                                 rewriter.getZeroAttr(type.getElementType())));
-  return success();
+    return {};
+  return Expr::full(b, typeOf(op->getResult(0)), 0);
 }
 
-/// An update of everything is the new value, and one of nothing is the old.
-LogicalResult foldUpdate(Operation *op, PatternRewriter &rewriter) {
-  OperandRange tied = getTiedOperands(op);
-  if (tied.empty())
-    return failure();
+/// An update of no element gives the old tensor, and a dynamic_update_slice of
+/// all elements gives the update.
+Replacement foldUpdate(ImplicitLocOpBuilder &, Operation *op) {
   Value update =
       isa<ScatterOp>(op) ? op->getOperands().back() : op->getOperand(1);
   if (countElements(update) == 0)
-    rewriter.replaceOp(op, tied);
-  else if (!isa<ScatterOp>(op) && update.getType() == tied.front().getType())
-    rewriter.replaceOp(op, update);
-  else
-    return failure();
-  return success();
+    return Values(getTiedOperands(op));
+  if (!isa<ScatterOp>(op) && update.getType() == op->getOperand(0).getType())
+    return update;
+  return {};
 }
 
-LogicalResult foldEmptyOperands(Operation *op, PatternRewriter &rewriter) {
+Replacement foldEmptyOperands(ImplicitLocOpBuilder &b, Operation *op) {
   if (isa<TransferOp, BarrierOp, FusionBarrierOp>(op))
-    return failure();
-  bool changed = false;
+    return {};
+  Replacement changed;
   for (OpOperand &operand : op->getOpOperands()) {
     Value value = operand.get();
     bool carried =
@@ -151,51 +111,29 @@ LogicalResult foldEmptyOperands(Operation *op, PatternRewriter &rewriter) {
         (carried &&
          !(value.getDefiningOp() && isComputation(value.getDefiningOp()))))
       continue;
-    Value empty = ConstantOp::create(
-        rewriter, op->getLoc(),
-        DenseElementsAttr::get(typeOf(value), ArrayRef<Attribute>()));
-    rewriter.modifyOpInPlace(op, [&] { operand.set(empty); });
-    changed = true;
+    operand.set(ConstantOp::create(
+        b, DenseElementsAttr::get(typeOf(value), ArrayRef<Attribute>())));
+    changed = Values(op->getResults());
   }
-  return success(changed);
+  return changed;
 }
-
-struct AnyOpPattern : RewritePattern {
-  AnyOpPattern(MLIRContext *context, Rewrite rewrite)
-      : RewritePattern(MatchAnyOpTypeTag(), 1, context), rewrite(rewrite) {}
-  LogicalResult matchAndRewrite(Operation *op,
-                                PatternRewriter &rewriter) const override {
-    return rewrite(op, rewriter);
-  }
-  Rewrite rewrite;
-};
 
 } // namespace
 
-Value createSplat(OpBuilder &builder, Location loc, RankedTensorType type,
-                  Attribute element) {
-  return ConstantOp::create(builder, loc,
-                            DenseElementsAttr::get(type, element));
-}
-
-void addForAnyOp(RewritePatternSet &patterns, ArrayRef<Rewrite> rewrites) {
-  for (Rewrite rewrite : rewrites)
-    patterns.add<AnyOpPattern>(patterns.getContext(), rewrite);
-}
-
 LogicalResult simplify(ModuleOp module) {
-  MLIRContext *context = module.getContext();
-  RewritePatternSet patterns(context);
-  addForAnyOp(patterns, {foldEmptyOperands, foldEmptyProduct, foldUpdate});
-  patterns.add(swapTransposedDot)
-      .add(reduceForInnerProduct)
-      .add(sortForLargeTopK);
-  addViewPatterns(patterns);
-  addElementwisePatterns(patterns);
-  addConvolutionPatterns(patterns);
-  // Each rewrite leaves a right program, so stopping early is no failure.
+  Rewrites rewrites;
+  rewrites.add<TransposeOp>(swapTransposedDot);
+  rewrites.add<DotGeneralOp>(reduceForInnerProduct);
+  rewrites.add<chlo::TopKOp>(sortForLargeTopK);
+  rewrites.addForAnyOp(foldEmptyOperands);
+  addViewRewrites(rewrites);
+  addElementwiseRewrites(rewrites);
+  addConvolutionRewrites(rewrites);
+  rewrites.add<DotGeneralOp, ConvolutionOp>(foldEmptyContraction);
+  rewrites.add<DynamicUpdateSliceOp, ScatterOp>(foldUpdate);
+  // Each rewrite leaves a correct program, so stopping early is no failure.
   (void)applyPatternsGreedily(
-      module, std::move(patterns),
+      module, rewrites.getPatterns(module.getContext()),
       GreedyRewriteConfig()
           .setUseTopDownTraversal()
           .enableConstantCSE(false)

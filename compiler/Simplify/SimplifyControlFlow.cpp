@@ -1,6 +1,6 @@
-//===- SimplifyControlFlow.cpp - Decide now what need not wait ------------===//
-// A while makes the host read its condition back on every trip, and hides that
-// a weight it carries is a weight.
+//===- SimplifyControlFlow.cpp - Fold branches and counted loops ----------===//
+// A while loop makes the host read its condition back on every iteration, and
+// hides that a loop-invariant value is a weight.
 // Expects: core ops. Ensures: no case has a constant index, nothing uses a
 // value that a loop carries unchanged, and counted loops are `weir.repeat`.
 
@@ -19,7 +19,7 @@ static Wide widen(const llvm::APSInt &value) {
                           : Wide{value.getZExtValue()};
 }
 
-/// Points the users of each value carried unchanged at the value outside.
+/// Makes the users of each loop-invariant carried value use its initial value.
 static void forwardInvariants(Operation *loop) {
   Operation *yield = getYield(loop);
   for (auto [i, init] : llvm::enumerate(loop->getOperands())) {
@@ -46,7 +46,7 @@ static std::optional<Wide> getStep(Value counter, Value next) {
   return isa<AddOp>(op) ? widen(*step) : -widen(*step);
 }
 
-/// How many steps it takes until `start direction bound` stops holding.
+/// The trip count of `for (i = start; i direction bound; i += step)`, if known.
 static std::optional<Wide> countSteps(Wide start, ComparisonDirection direction,
                                       Wide bound, Wide step) {
   using enum ComparisonDirection;

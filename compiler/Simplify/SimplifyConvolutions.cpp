@@ -1,15 +1,15 @@
-//===- SimplifyConvolutions.cpp - Multiply no needless zeros --------------===//
+//===- SimplifyConvolutions.cpp - Cheaper forms of convolutions -----------===//
 
-#include "compiler/Simplify/Patterns.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 namespace {
 
 using namespace stablehlo;
 
-/// With channels last and a window of one pixel, pixels are a matrix's rows.
-LogicalResult multiplyForPointwiseConvolution(ConvolutionOp op,
-                                              PatternRewriter &rewriter) {
+/// A channels-last 1x1 convolution is a matrix product whose rows are pixels.
+Replacement multiplyForPointwiseConvolution(ImplicitLocOpBuilder &b,
+                                            ConvolutionOp op) {
   ConvDimensionNumbersAttr dims = op.getDimensionNumbers();
   int64_t rank = op.getType().getRank();
   ArrayRef<int64_t> kernelShape = shapeOf(op.getRhs());
@@ -19,33 +19,30 @@ LogicalResult multiplyForPointwiseConvolution(ConvolutionOp op,
       product(pick(kernelShape, dims.getKernelSpatialDimensions())) != 1 ||
       !llvm::all_of(op.getLowPadding(), isZero) ||
       !llvm::all_of(op.getHighPadding(), isZero))
-    return failure();
+    return {};
 
-  SmallVector<int64_t> order(rank, dims.getInputFeatureDimension());
-  SmallVector<int64_t> zeros(rank), strides(rank, 1);
+  Shape order(rank, dims.getInputFeatureDimension());
+  Shape zeros(rank), strides(rank, 1);
   order[dims.getOutputBatchDimension()] = dims.getInputBatchDimension();
   for (auto [from, to, stride] :
        llvm::zip_equal(dims.getInputSpatialDimensions(),
                        dims.getOutputSpatialDimensions(), op.getStrides()))
     std::tie(order[to], strides[to]) = std::pair(from, stride);
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
   Value pixels = TransposeOp::create(b, op.getLhs(), order);
   pixels = SliceOp::create(b, pixels, zeros, shapeOf(pixels), strides);
   int64_t in = dims.getKernelInputFeatureDimension();
   int64_t out = dims.getKernelOutputFeatureDimension();
-  Value matrix = ReshapeOp::create(
-      b,
-      typeOf(op.getRhs())
-          .clone(pick(kernelShape, {std::min(in, out), std::max(in, out)})),
-      op.getRhs());
-  rewriter.replaceOpWithNewOp<DotGeneralOp>(
-      op, op.getType(), pixels, matrix,
-      DotDimensionNumbersAttr::get(op.getContext(), {}, {}, rank - 1,
-                                   in < out ? 0 : 1));
-  return success();
+  Value matrix =
+      Expr(b, op.getRhs())
+          .reshape(pick(kernelShape, {std::min(in, out), std::max(in, out)}));
+  return DotGeneralOp::create(b, op.getType(), pixels, matrix,
+                              DotDimensionNumbersAttr::get(op.getContext(), {},
+                                                           {}, rank - 1,
+                                                           in < out ? 0 : 1));
 }
 
-/// The op that pads the input with zeros, and along spatial dimensions only.
+/// The pad op that makes the input, if it adds zeros along spatial dimensions
+/// only. Otherwise null.
 PadOp getZeroPadding(ConvolutionOp op) {
   auto pad = op.getLhs().getDefiningOp<PadOp>();
   if (!pad || countElements(pad.getOperand()) == 0 ||
@@ -61,51 +58,46 @@ PadOp getZeroPadding(ConvolutionOp op) {
   return pad;
 }
 
-LogicalResult absorbPadding(ConvolutionOp op, PatternRewriter &rewriter) {
+Replacement absorbPadding(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   PadOp pad = getZeroPadding(op);
   if (!pad)
-    return failure();
-  // Negative padding crops.
-  SmallVector<int64_t> limits(shapeOf(pad.getOperand())), padding;
-  SmallVector<int64_t> starts(limits.size()), ones(limits.size(), 1);
-  for (auto [dim, ownLow, ownHigh] :
-       llvm::zip_equal(op.getDimensionNumbers().getInputSpatialDimensions(),
-                       op.getLowPadding(), op.getHighPadding())) {
+    return {};
+  // Negative padding becomes a slice.
+  Window window = getWindow(op);
+  Shape limits(shapeOf(pad.getOperand()));
+  Shape starts(limits.size()), ones(limits.size(), 1);
+  for (auto [i, dim] :
+       llvm::enumerate(op.getDimensionNumbers().getInputSpatialDimensions())) {
     int64_t low = pad.getEdgePaddingLow()[dim],
             high = pad.getEdgePaddingHigh()[dim];
     starts[dim] = std::max<int64_t>(-low, 0);
     limits[dim] += std::min<int64_t>(high, 0);
-    padding.append({ownLow + std::max<int64_t>(low, 0),
-                    ownHigh + std::max<int64_t>(high, 0)});
+    window.low[i] += std::max<int64_t>(low, 0);
+    window.high[i] += std::max<int64_t>(high, 0);
     if (pad.getInteriorPadding()[dim] != 0 || starts[dim] >= limits[dim])
-      return failure();
+      return {};
   }
-  Value input = SliceOp::create(rewriter, op.getLoc(), pad.getOperand(), starts,
-                                limits, ones);
-  rewriter.modifyOpInPlace(op, [&] {
-    op.getLhsMutable().assign(input);
-    op.setPaddingAttr(DenseIntElementsAttr::get(
-        RankedTensorType::get({std::ssize(padding) / 2, 2},
-                              rewriter.getI64Type()),
-        padding));
-  });
-  return success();
+  op.getLhsMutable().assign(
+      SliceOp::create(b, pad.getOperand(), starts, limits, ones));
+  op.setPaddingAttr(getPaddingAttr(op.getContext(), window.low, window.high));
+  return op;
 }
 
-/// A transposed convolution puts zeros between its inputs. If those are `step`
-/// apart, every `step`th result meets them with the same few of its taps.
-LogicalResult splitIntoPhases(ConvolutionOp op, PatternRewriter &rewriter) {
-  constexpr int64_t kMostPhases = 4;
+/// Polyphase decomposition. A transposed convolution puts zeros between its
+/// inputs, which end up `step` apart. Results that are `step` apart meet those
+/// inputs with the same filter taps, so each such phase is a dense convolution.
+Replacement splitIntoPhases(ImplicitLocOpBuilder &b, ConvolutionOp op) {
+  constexpr int64_t kMaxPhases = 4;
   PadOp pad = getZeroPadding(op);
   if (!pad || countElements(op) == 0 || countElements(op.getRhs()) == 0)
-    return failure();
+    return {};
   ConvDimensionNumbersAttr dims = op.getDimensionNumbers();
   auto holes = pick(pad.getInteriorPadding(), dims.getInputSpatialDimensions());
   size_t i = llvm::find_if(holes, llvm::identity()) - holes.begin();
-  if (i == holes.size() || holes.size() > 2 || holes[i] >= kMostPhases ||
+  if (i == holes.size() || holes.size() > 2 || holes[i] >= kMaxPhases ||
       op.getStrides()[i] != 1 || op.getDilations()[i] != 1 ||
       op.getLowPadding()[i] != 0 || op.getHighPadding()[i] != 0)
-    return failure();
+    return {};
   int64_t in = dims.getInputSpatialDimensions()[i],
           out = dims.getOutputSpatialDimensions()[i],
           window = dims.getKernelSpatialDimensions()[i];
@@ -113,14 +105,13 @@ LogicalResult splitIntoPhases(ConvolutionOp op, PatternRewriter &rewriter) {
   int64_t inputs = shapeOf(pad.getOperand())[in], size = shapeOf(op)[out],
           taps = shapeOf(op.getRhs())[window];
   auto with = [](ArrayRef<int64_t> values, int64_t dim, int64_t value) {
-    SmallVector<int64_t> changed(values);
+    Shape changed(values);
     changed[dim] = value;
     return changed;
   };
 
-  ImplicitLocOpBuilder b(op.getLoc(), rewriter);
-  SmallVector<int64_t> zeros(rank), ones(rank, 1);
-  Attribute zero = b.getZeroAttr(op.getType().getElementType());
+  Shape zeros(rank), ones(rank, 1);
+
   Value sum;
   for (int64_t phase : llvm::seq(std::min(step, size))) {
     int64_t shift = pad.getEdgePaddingLow()[in] - phase;
@@ -140,25 +131,21 @@ LogicalResult splitIntoPhases(ConvolutionOp op, PatternRewriter &rewriter) {
         b, TypeRange(op.getType().clone(with(shapeOf(op), out, count))),
         ValueRange{input, kernel}, op->getAttrs());
     part = PadOp::create(
-        b, part,
-        createSplat(b, b.getLoc(), op.getType().clone(ArrayRef<int64_t>()),
-                    zero),
+        b, part, Expr::full(b, getScalarType(elementTypeOf(op)), 0),
         with(zeros, out, phase),
         with(zeros, out, size - 1 - phase - (count - 1) * step),
         with(zeros, out, step - 1));
     sum = sum ? AddOp::create(b, sum, part) : part;
   }
-  rewriter.replaceOp(op, sum ? sum
-                             : createSplat(b, b.getLoc(), op.getType(), zero));
-  return success();
+  return sum ? sum : Expr::full(b, op.getType(), 0).get();
 }
 
 } // namespace
 
-void addConvolutionPatterns(RewritePatternSet &patterns) {
-  patterns.add(multiplyForPointwiseConvolution)
-      .add(absorbPadding)
-      .add(splitIntoPhases);
+void addConvolutionRewrites(Rewrites &rewrites) {
+  rewrites.add<ConvolutionOp>(multiplyForPointwiseConvolution);
+  rewrites.add<ConvolutionOp>(absorbPadding);
+  rewrites.add<ConvolutionOp>(splitIntoPhases);
 }
 
 } // namespace weir::simplifier

@@ -1,6 +1,6 @@
 //===- SimplifyElementwise.cpp - Do less for each element -----------------===//
 
-#include "compiler/Simplify/Patterns.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 namespace {
@@ -8,24 +8,25 @@ namespace {
 using namespace stablehlo;
 
 /// Applies `op`, whose operands are splats and views, to the views' sources.
-Value applyToSources(Operation *op, ArrayRef<int64_t> shape,
-                     PatternRewriter &rewriter) {
+Value applyToSources(ImplicitLocOpBuilder &b, Operation *op,
+                     ArrayRef<int64_t> shape) {
   auto sources = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
     TypedAttr element = getSplatElement(operand);
-    return element ? createSplat(rewriter, op->getLoc(),
-                                 typeOf(operand).clone(shape), element)
-                   : operand.getDefiningOp()->getOperand(0);
+    if (!element)
+      return operand.getDefiningOp()->getOperand(0);
+    auto splat = DenseElementsAttr::get(typeOf(operand).clone(shape), element);
+    return Value(ConstantOp::create(b, splat));
   });
-  Operation *clone = rewriter.clone(*op);
+  Operation *clone = b.clone(*op);
   clone->setOperands(sources);
   clone->getResult(0).setType(typeOf(op->getResult(0)).clone(shape));
   return clone->getResult(0);
 }
 
 /// `f(broadcast(x))` is `broadcast(f(x))`, which computes fewer elements.
-LogicalResult computeBeforeBroadcast(Operation *op, PatternRewriter &rewriter) {
+Replacement computeBeforeBroadcast(ImplicitLocOpBuilder &b, Operation *op) {
   if (!isElementwise(op) || countElements(op->getResult(0)) <= 1)
-    return failure();
+    return {};
   ArrayRef<int64_t> shape, dims;
   bool found = false;
   for (Value operand : op->getOperands()) {
@@ -34,23 +35,21 @@ LogicalResult computeBeforeBroadcast(Operation *op, PatternRewriter &rewriter) {
     auto broadcast = operand.getDefiningOp<BroadcastInDimOp>();
     if (!broadcast || (found && (shape != shapeOf(broadcast.getOperand()) ||
                                  dims != broadcast.getBroadcastDimensions())))
-      return failure();
+      return {};
     shape = shapeOf(broadcast.getOperand());
     dims = broadcast.getBroadcastDimensions();
     found = true;
   }
 
-  rewriter.replaceOpWithNewOp<BroadcastInDimOp>(
-      op, op->getResult(0).getType(), applyToSources(op, shape, rewriter),
-      dims);
-  return success();
+  return BroadcastInDimOp::create(b, op->getResult(0).getType(),
+                                  applyToSources(b, op, shape), dims);
 }
 
 /// `f(transpose(x))` is `transpose(f(x))`, in which `f` can fuse with the op
 /// that makes `x`, and the transpose with the op that uses it.
-LogicalResult computeBeforeTranspose(Operation *op, PatternRewriter &rewriter) {
+Replacement computeBeforeTranspose(ImplicitLocOpBuilder &b, Operation *op) {
   if (!isElementwise(op))
-    return failure();
+    return {};
   auto others = llvm::filter_to_vector(op->getOperands(), [](Value operand) {
     return !getSplatElement(operand);
   });
@@ -59,71 +58,64 @@ LogicalResult computeBeforeTranspose(Operation *op, PatternRewriter &rewriter) {
   if (!transpose || !transpose->hasOneUse() || isFree(op) ||
       !transpose.getOperand().hasOneUse() ||
       !transpose.getOperand().getDefiningOp())
-    return failure();
-  Value inner = applyToSources(op, shapeOf(transpose.getOperand()), rewriter);
-  rewriter.replaceOpWithNewOp<TransposeOp>(op, inner,
-                                           transpose.getPermutation());
-  return success();
+    return {};
+  Value inner = applyToSources(b, op, shapeOf(transpose.getOperand()));
+  return TransposeOp::create(b, inner, transpose.getPermutation());
 }
 
-LogicalResult foldIdentity(Operation *op, PatternRewriter &rewriter) {
+Replacement foldIdentity(ImplicitLocOpBuilder &, Operation *op) {
   TypedAttr identity = op->getNumOperands() == 2 ? getIdentity(op) : nullptr;
   for (int side = 0; identity && side < 2; ++side)
-    if (getSplatElement(op->getOperand(side)) == identity) {
-      rewriter.replaceOp(op, op->getOperand(1 - side));
-      return success();
-    }
-  return failure();
+    if (getSplatElement(op->getOperand(side)) == identity)
+      return op->getOperand(1 - side);
+  return {};
 }
 
-LogicalResult foldSelect(SelectOp op, PatternRewriter &rewriter) {
+Replacement foldSelect(ImplicitLocOpBuilder &, SelectOp op) {
   auto condition =
       dyn_cast_or_null<BoolAttr>(getSplatElement(op.getOperand(0)));
   if (!condition)
-    return failure();
-  rewriter.replaceOp(op, op.getOperand(condition.getValue() ? 1 : 2));
-  return success();
+    return {};
+  return op.getOperand(condition.getValue() ? 1 : 2);
 }
 
-LogicalResult foldConvert(ConvertOp op, PatternRewriter &rewriter) {
+Replacement foldConvert(ImplicitLocOpBuilder &b, ConvertOp op) {
   Value source = op.getOperand();
   Type type = op.getType().getElementType();
-  // To convert a narrow float to its own type rounds what was kept wider.
+  // Converting a narrow float to its own type rounds away its excess precision.
   if (source.getType() == op.getType() &&
-      (!isa<FloatType>(type) || type.getIntOrFloatBitWidth() >= 32)) {
-    rewriter.replaceOp(op, source);
-    return success();
-  }
+      (!isa<FloatType>(type) || type.getIntOrFloatBitWidth() >= 32))
+    return source;
   auto element = dyn_cast_or_null<FloatAttr>(getSplatElement(source));
   if (!element || !isa<FloatType>(type))
-    return failure();
+    return {};
   APFloat value = element.getValue();
   bool inexact = false;
   value.convert(cast<FloatType>(type).getFloatSemantics(),
                 APFloat::rmNearestTiesToEven, &inexact);
-  rewriter.replaceOp(op, createSplat(rewriter, op.getLoc(), op.getType(),
-                                     FloatAttr::get(type, value)));
-  return success();
+  return ConstantOp::create(b, DenseElementsAttr::get(op.getType(), value));
 }
 
-LogicalResult multiplyForSmallPower(PowOp op, PatternRewriter &rewriter) {
+Replacement multiplyForSmallPower(ImplicitLocOpBuilder &b, PowOp op) {
   auto exponent = dyn_cast_or_null<FloatAttr>(getSplatElement(op.getRhs()));
   double power = exponent ? exponent.getValueAsDouble() : 0;
   if (power != 1 && power != 2 && power != 3)
-    return failure();
+    return {};
   Value result = op.getLhs();
   for (int i = 1; i < power; ++i)
-    result = MulOp::create(rewriter, op.getLoc(), result, op.getLhs());
-  rewriter.replaceOp(op, result);
-  return success();
+    result = MulOp::create(b, result, op.getLhs());
+  return result;
 }
 
 } // namespace
 
-void addElementwisePatterns(RewritePatternSet &patterns) {
-  addForAnyOp(patterns,
-              {computeBeforeBroadcast, computeBeforeTranspose, foldIdentity});
-  patterns.add(foldSelect).add(foldConvert).add(multiplyForSmallPower);
+void addElementwiseRewrites(Rewrites &rewrites) {
+  rewrites.add<SelectOp>(foldSelect);
+  rewrites.add<ConvertOp>(foldConvert);
+  rewrites.add<PowOp>(multiplyForSmallPower);
+  rewrites.addForAnyOp(computeBeforeBroadcast);
+  rewrites.addForAnyOp(computeBeforeTranspose);
+  rewrites.addForAnyOp(foldIdentity);
 }
 
 } // namespace weir::simplifier

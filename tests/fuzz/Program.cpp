@@ -1,11 +1,22 @@
 //===- Program.cpp - Fuzzes the importer, sharding annotations included ---===//
 
 #include "compiler/Import/Import.h"
+#include "compiler/Pipeline.h"
 #include "mlir/IR/Diagnostics.h"
 #include "tests/fuzz/Fuzzer.h"
 
 void weir::fuzz::tryInput(std::string_view input) {
-  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  context.getDiagEngine().registerHandler([](mlir::Diagnostic &) {});
-  importProgram(context, Input{.path = saveInput(input)}, {});
+  DialectRegistry registry;
+  registerPipelineDialects(registry);
+  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  context.loadAllAvailableDialects();
+  context.getDiagEngine().registerHandler([](Diagnostic &) {});
+  auto runPasses = [](ModuleOp module, StringRef) {
+    for (const ProgramPass &pass : getStablehloPasses())
+      if (failed(pass.run(module)))
+        return failure();
+    return success();
+  };
+  (void)importer::forEachInput(
+      context, importer::Input{"main", saveInput(input)}, runPasses);
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/Dialects/Stablehlo/Expr.h"
 
+#include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
 
 namespace weir {
@@ -83,11 +84,9 @@ Expr Expr::reduce(ArrayRef<int64_t> dims, double init,
                   Expr (*combine)(Expr, Expr)) const {
   RankedTensorType scalar = getScalarType(element());
   auto reduce = ReduceOp::create(*b, value, full(*b, scalar, init).get(), dims);
-  OpBuilder::InsertionGuard guard(*b);
-  Block *body = b->createBlock(&reduce.getBody(), {}, {scalar, scalar},
-                               {b->getLoc(), b->getLoc()});
-  Value total = combine({*b, body->getArgument(0)}, {*b, body->getArgument(1)});
-  ReturnOp::create(*b, total);
+  buildBody(*b, reduce.getBody(), {scalar, scalar}, [&](ValueRange x) {
+    return Values{combine({*b, x[0]}, {*b, x[1]})};
+  });
   return {*b, reduce.getResult(0)};
 }
 

@@ -1,16 +1,15 @@
 //===- CheckTypes.cpp - Refuse values that Weir cannot hold ---------------===//
-// Verifiers would refuse some of these too, but without advice, and they rely
-// on sizes being too small to overflow.
+// The ops' verifiers would refuse some of these types too, but without advice,
+// and they rely on sizes being too small to overflow.
 // Expects: any module that parses. Ensures: values are static tensors of known
-// types and sane sizes, or tuples of them, and constants have their data.
+// types and bounded sizes, or tuples of them, and constants have their data.
 
 #include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Weir/BoundaryTypes.h"
 #include "compiler/Dialects/Weir/Locations.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
-#include "llvm/ADT/MapVector.h"
 
 namespace weir::importer {
 namespace {
@@ -77,26 +76,6 @@ void report(Fault fault, Location location, Type type) {
   }
 }
 
-/// One example of each kind of fault, if possible with a source line.
-class Faults {
-public:
-  void check(Type type, Location location) {
-    if (fine.contains(type))
-      return;
-    std::optional<Fault> fault = findFault(type);
-    if (!fault) {
-      fine.insert(type);
-      return;
-    }
-    auto &example = examples.try_emplace(*fault, location, type).first->second;
-    if (describeLocation(example.first).empty())
-      example = {location, type};
-  }
-
-  DenseSet<Type> fine;
-  std::map<Fault, std::pair<Location, Type>> examples;
-};
-
 LogicalResult checkData(stablehlo::ConstantOp op) {
   ElementsAttr value = op.getValueAttr();
   if (!value || isa<DenseIntOrFPElementsAttr>(value))
@@ -122,21 +101,31 @@ LogicalResult checkData(stablehlo::ConstantOp op) {
 } // namespace
 
 LogicalResult checkTypes(ModuleOp module) {
-
-  Faults faults;
+  DenseSet<Type> supported;
+  // One example of each kind of fault, if possible with a source line.
+  std::map<Fault, std::pair<Location, Type>> examples;
+  auto check = [&](Type type, Location location) {
+    if (supported.contains(type))
+      return;
+    if (std::optional<Fault> fault = findFault(type); !fault)
+      supported.insert(type);
+    else if (!examples.contains(*fault) ||
+             describeLocation(examples.at(*fault).first).empty())
+      examples.insert_or_assign(*fault, std::pair(location, type));
+  };
   module.walk<WalkOrder::PreOrder>([&](Block *block) {
     for (BlockArgument argument : block->getArguments())
-      faults.check(argument.getType(), argument.getLoc());
+      check(argument.getType(), argument.getLoc());
     for (Operation &op : *block)
       for (Type type : op.getResultTypes())
-        faults.check(type, op.getLoc());
+        check(type, op.getLoc());
   });
-  for (auto [fault, example] : faults.examples)
+  for (auto [fault, example] : examples)
     report(fault, example.first, example.second);
   // Most ops that go with dynamic shapes would vanish along with them.
-  if (!faults.examples.empty() && !faults.examples.contains(Fault::Dynamic))
+  if (!examples.empty() && !examples.contains(Fault::Dynamic))
     (void)refuseUnsupportedOps(module);
-  if (!faults.examples.empty())
+  if (!examples.empty())
     return failure();
 
   WalkResult walk = module.walk(

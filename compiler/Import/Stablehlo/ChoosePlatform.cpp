@@ -1,28 +1,28 @@
-//===- ChoosePlatform.cpp - Keep one platform of an export for several ----===//
-// Such an export branches on a leading argument. The branches compute the same
-// thing, but some may use custom calls that only their platform has.
+//===- ChoosePlatform.cpp - Specialize a multi-platform export ------------===//
+// A multi-platform export branches on a leading argument, the platform index.
+// The branches compute the same thing, but some may use custom calls that only
+// their platform has. This pass takes the first platform that Weir can compile.
 // Expects: calls are inlined. Ensures: the argument and its branches are gone.
 
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 
 namespace weir::importer {
 
 /// cpu, cuda, rocm and tpu. The text does not say which an export is for.
-constexpr int64_t kMostPlatforms = 4;
+constexpr int kMaxPlatforms = 4;
 
-static void specialize(func::FuncOp function, int64_t platform) {
+static void specialize(func::FuncOp function, int platform) {
   BlockArgument argument = function.getArgument(0);
-  RankedTensorType type = typeOf(argument);
-  auto builder = OpBuilder::atBlockBegin(&function.front());
-  Attribute index = builder.getIntegerAttr(type.getElementType(), platform);
-  argument.replaceAllUsesWith(stablehlo::ConstantOp::create(
-      builder, function.getLoc(), DenseElementsAttr::get(type, index)));
+  auto b =
+      ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
+  argument.replaceAllUsesWith(Expr::full(b, typeOf(argument), platform));
   (void)function.eraseArgument(0);
   foldConstantCases(function);
 }
 
-static bool isUsable(func::FuncOp entry, int64_t platform) {
+static bool isUsable(func::FuncOp entry, int platform) {
   OwningOpRef<func::FuncOp> trial = entry.clone();
   specialize(*trial, platform);
   WalkResult walk = trial->getBody().walk(
@@ -40,13 +40,16 @@ static bool hasPlatformIndex(func::FuncOp entry) {
           type.getElementType().isInteger(64));
 }
 
-void choosePlatform(func::FuncOp entry) {
-  if (!hasPlatformIndex(entry))
-    return;
-  int64_t platform = 0;
-  while (platform < kMostPlatforms && !isUsable(entry, platform))
-    ++platform;
-  specialize(entry, platform < kMostPlatforms ? platform : 0);
+LogicalResult choosePlatform(ModuleOp module) {
+  for (auto entry : module.getOps<func::FuncOp>()) {
+    if (!hasPlatformIndex(entry))
+      continue;
+    int platform = 0;
+    while (platform < kMaxPlatforms && !isUsable(entry, platform))
+      ++platform;
+    specialize(entry, platform < kMaxPlatforms ? platform : 0);
+  }
+  return success();
 }
 
 } // namespace weir::importer

@@ -1,19 +1,20 @@
 //===- InlineCalls.cpp - One function for each input ----------------------===//
-// Fusion and placement need to see across calls. Nothing is lost, since equal
-// dispatches are compiled once.
-// Expects: a valid module. Ensures: the entry has one block and calls nothing.
+// Fusion and placement need to see across calls. Inlining adds no kernels,
+// since equal dispatches are compiled once.
+// Expects: a valid module. Ensures: the module holds only its entry function,
+// which has one block, and no calls or composites.
 
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
 #include "compiler/Dialects/Weir/Locations.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace weir::importer {
 
-/// A few lines of text can call for more ops than memory holds.
+/// Nested calls can expand a few lines of text into more ops than memory holds.
 constexpr uint64_t kMaxInlinedOps = 5'000'000;
 constexpr size_t kMaxCallDepth = 500;
-/// Passes recurse into regions, and calls add up their depths.
+/// Passes recurse into regions, which inlining nests more deeply.
 constexpr uint64_t kMaxRegionDepth = 600;
 
 /// Null unless `op` is a call or a composite.
@@ -27,20 +28,21 @@ static FlatSymbolRefAttr getCalleeName(Operation *op) {
 
 namespace {
 
-/// Of a function, once its calls are inlined.
+/// The size of a function once its calls are inlined.
 struct Size {
   uint64_t ops = 0;
-  /// How many ops with regions lie around its deepest op.
+  /// How many ops with regions enclose the most deeply nested op.
   uint64_t depth = 0;
 };
 
 class Inliner {
 public:
-  explicit Inliner(func::FuncOp entry) : symbols(entry->getParentOp()) {}
+  explicit Inliner(ModuleOp module) : symbols(module) {}
 
-  /// Checks `function` and all that it calls.
+  /// Checks `function` and all that it calls, and gives its inlined size.
   FailureOr<Size> measure(func::FuncOp function);
-  /// Replaces `call` by a copy of its callee's body, whose calls join `calls`.
+  /// Replaces `call` by a copy of its callee's body, and appends the calls in
+  /// that copy to `calls`.
   void inlineCall(Operation *call, SmallVectorImpl<Operation *> &calls);
 
 private:
@@ -51,7 +53,7 @@ private:
 
   SymbolTable symbols;
   DenseMap<Operation *, Size> sizes;
-  DenseSet<Operation *> active;
+  DenseSet<Operation *> callStack;
 };
 
 } // namespace
@@ -68,9 +70,9 @@ FailureOr<Size> Inliner::measureCall(Operation *call) {
   if (type != callee.getFunctionType())
     return fail() << "has type " << type << ", expected "
                   << callee.getFunctionType();
-  if (active.contains(callee))
+  if (callStack.contains(callee))
     return fail() << "is recursive, which is not supported; use a while loop";
-  if (active.size() > kMaxCallDepth)
+  if (callStack.size() > kMaxCallDepth)
     return fail() << "is more than " << kMaxCallDepth << " calls deep";
   return measure(callee);
 }
@@ -104,7 +106,7 @@ FailureOr<Size> Inliner::measure(func::FuncOp function) {
     if (stage.isAfterAllRegions())
       depth -= op != function;
   });
-  active.insert(function);
+  callStack.insert(function);
   for (auto [call, depthOfCall] : calls) {
     FailureOr<Size> inlined = measureCall(call);
     if (failed(inlined))
@@ -112,7 +114,7 @@ FailureOr<Size> Inliner::measure(func::FuncOp function) {
     size.ops += inlined->ops;
     size.depth = std::max(size.depth, depthOfCall + inlined->depth);
   }
-  active.erase(function);
+  callStack.erase(function);
   if (size.ops > kMaxInlinedOps)
     return function.emitError()
            << "@" << function.getName() << " has " << size.ops
@@ -145,9 +147,23 @@ void Inliner::inlineCall(Operation *call, SmallVectorImpl<Operation *> &calls) {
   call->erase();
 }
 
-LogicalResult inlineCalls(func::FuncOp entry) {
-  Inliner inliner(entry);
-  if (failed(inliner.measure(entry)))
+/// `@main`, or else the only public function. Gives null after an error.
+static func::FuncOp findEntry(ModuleOp module) {
+  if (auto main = module.lookupSymbol<func::FuncOp>("main"))
+    return main;
+  auto exported = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                         [](auto f) { return f.isPublic(); });
+  if (exported.size() == 1)
+    return exported.front();
+  module.emitError() << "found " << exported.size()
+                     << " public functions, expected one, or one named @main";
+  return nullptr;
+}
+
+LogicalResult inlineCalls(ModuleOp module) {
+  Inliner inliner(module);
+  func::FuncOp entry = findEntry(module);
+  if (!entry || failed(inliner.measure(entry)))
     return failure();
   // JAX ends some functions in stablehlo.return, which no verifier checks.
   if (!isa<func::ReturnOp>(entry.front().back()))
@@ -159,6 +175,9 @@ LogicalResult inlineCalls(func::FuncOp entry) {
   });
   while (!calls.empty())
     inliner.inlineCall(calls.pop_back_val(), calls);
+  entry->remove();
+  module.getBody()->clear();
+  module.push_back(entry);
   return success();
 }
 

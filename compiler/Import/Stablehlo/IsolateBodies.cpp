@@ -1,11 +1,11 @@
 //===- IsolateBodies.cpp - Make scalar bodies self-contained --------------===//
-// JAX hoists the constants of a reduction's body out of it, but a kernel
-// evaluates the body on its own.
+// JAX hoists the constants of a reduction's body out of the body, but a kernel
+// evaluates the body on its own. So the constants are copied back in.
 // Expects: any module that parses. Ensures: the regions of reductions, scatters
 // and sorts capture nothing.
 
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace weir::importer {

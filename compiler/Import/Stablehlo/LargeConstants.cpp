@@ -1,8 +1,11 @@
 //===- LargeConstants.cpp - Constants that bypass MLIR's parser -----------===//
+// The parser would hold a constant's text and two copies of its bytes at once,
+// and hash them. Here a constant is decoded once, and the pages of its text are
+// released as the decoding goes.
 
-#include "compiler/Import/Stablehlo/LargeConstants.h"
+#include "compiler/Import/Stablehlo/ReadProgram.h"
 
-#include "compiler/Dialects/Stablehlo/StablehloOps.h"
+#include "compiler/Dialects/Weir/WeirOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -11,17 +14,13 @@ namespace weir::importer {
 namespace {
 
 /// Shorter strings are left to the parser, which finds those that are splats.
-constexpr size_t kLeastDigits = size_t{1} << 21;
-/// How much text is decoded before its pages are let go.
+constexpr size_t kMinDigits = size_t{1} << 21;
+/// How much text is decoded before its pages are released.
 constexpr size_t kChunkDigits = size_t{1} << 24;
 /// A resource starts with its alignment, in four bytes.
 constexpr StringLiteral kAlignment = "01000000";
-/// A stand-in holds this, and the index of its blob in decimal.
+/// A placeholder's data is this marker, then the index of its blob in decimal.
 constexpr StringLiteral kMarker = "weir large constant ";
-
-void release(const io::MappedFile &file, StringRef part) {
-  file.release(io::asBytes(part));
-}
 
 /// The text up to the next quote.
 StringRef takeDigits(const io::MappedFile &file, StringRef text) {
@@ -29,7 +28,7 @@ StringRef takeDigits(const io::MappedFile &file, StringRef text) {
     StringRef chunk = text.substr(done, kChunkDigits);
     if (size_t end = chunk.find('"'); end != StringRef::npos)
       return text.take_front(done + end);
-    release(file, chunk);
+    file.release(io::asBytes(chunk));
   }
   return "";
 }
@@ -48,15 +47,15 @@ std::optional<AsmResourceBlob> decode(const io::MappedFile &file,
       seen |= high | low;
       *next++ = static_cast<char>(high << 4 | low);
     }
-    release(file, chunk);
+    file.release(io::asBytes(chunk));
   }
   if (seen > 0xf)
     return std::nullopt;
   return blob;
 }
 
-/// Whether `text` goes on from a `dense<"...">` with a type whose hex digits
-/// are the bytes of its elements. Those of booleans are bits.
+/// Whether `text`, which follows the digits of a `dense<"...">`, names a type
+/// whose hex digits are the bytes of its elements. Booleans are packed as bits.
 bool hasPlainBytes(StringRef text) {
   return text.starts_with("\">") &&
          !text.drop_front(2).split('>').first.ends_with("i1");
@@ -76,25 +75,26 @@ std::string LargeConstants::extract(const io::MappedFile &file,
     bool isDense = StringRef(kept).ends_with("dense<") && hasPlainBytes(text);
     bool isResource = StringRef(kept).rtrim().ends_with(":");
     std::optional<AsmResourceBlob> blob;
-    if (digits.size() >= kLeastDigits && (isDense || isResource))
+    if (digits.size() >= kMinDigits && (isDense || isResource))
       blob = decode(file, digits.drop_front(isDense ? 0 : kAlignment.size()));
     if (!blob) {
       kept += literal;
       continue;
     }
     std::string index = std::to_string(blobs.size());
-    std::string standIn =
+    std::string placeholder =
         ("\"0x" + kAlignment + llvm::toHex(kMarker.str() + index)).str();
     blobs.push_back(*std::move(blob));
     if (isResource) {
-      kept += standIn;
+      kept += placeholder;
       continue;
     }
     kept.pop_back();
     kept += "_resource<weir_large_" + index;
     text = text.drop_front();
-    resources += llvm::formatv("{0}weir_large_{1}: {2}\"",
-                               resources.empty() ? "" : ", ", index, standIn);
+    resources +=
+        llvm::formatv("{0}weir_large_{1}: {2}\"", resources.empty() ? "" : ", ",
+                      index, placeholder);
   }
   kept += text;
   if (!resources.empty())

@@ -1,17 +1,15 @@
 //===- LimitNesting.cpp - Keep a program's text shallow -------------------===//
 // MLIR recurses through brackets as it parses them, and through the types,
-// attributes and locations that it makes of them. An alias hides its depth and
-// its size from the line that uses it, so both are added up here.
+// attributes and locations that it makes of them. An alias (`#a`, `!t`) hides
+// its depth and its size from the line that uses it, so both are added up here.
 //
-// Locations nest as deeply as the exporter's call stack did, and Weir needs one
-// frame of each. So a location's definition gets that frame in place of each
-// location that it names:
-//   #a = loc("f"("m.py":1:2))        #a = loc("f"("m.py":1:2))
-//   #b = loc(callsite(#a at #a))  => #b = loc(callsite("m.py":1:2 at
-//   "m.py":1:2))
+// Locations nest as deeply as the exporter's call stack did, and Weir reports
+// one stack frame of each. So a location alias that is used in the definition
+// of another is replaced by that frame. With #a = loc("f"("m.py":1:2)):
+//   loc(callsite(#a at #a))  =>  loc(callsite("m.py":1:2 at "m.py":1:2))
 
 #include "compiler/Dialects/Weir/Locations.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Stablehlo/ReadProgram.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 
@@ -19,14 +17,14 @@ namespace weir::importer {
 namespace {
 
 constexpr int64_t kMaxNesting = 200;
-/// Each of a few lines can double what an alias stands for.
+/// Each line of alias definitions can double the size of the expansion.
 constexpr int64_t kMaxAliasUses = 100'000;
 
 struct Alias {
   bool isLocation = false;
-  /// Of a location: the frame to report, as in `"m.py":1:2`, if it has any.
+  /// For a location, the frame to report, as in `"m.py":1:2`, or empty.
   StringRef frame;
-  /// Once the aliases that it uses are written out.
+  /// The depth of brackets and the count of alias uses in the full expansion.
   int64_t depth = 0, uses = 0;
 };
 
@@ -42,7 +40,7 @@ private:
     return !name.empty() && current.isLocation && openAngles == 0;
   }
 
-  // These start at the first character of a token, and stop at its last.
+  // Both readers start at the first character of a token, and stop at its last.
   void readString();
   LogicalResult readAlias();
 
@@ -61,7 +59,7 @@ private:
   Alias current;
   size_t definitionStart = 0;
 
-  /// The new text for all before `copied`.
+  /// `output` is the rewritten form of the first `copied` bytes of `text`.
   std::string output;
   size_t copied = 0;
 };

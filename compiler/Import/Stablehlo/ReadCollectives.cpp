@@ -1,13 +1,15 @@
-//===- ReadCollectives.cpp - Collectives that were written by hand --------===//
-// StableHLO's work along any dimension, and name their groups in five ways.
-// Expects: a valid module, in which they are unregistered ops. Ensures: each is
-// an `spmd.collective` between views, whose `reason` is the op's name, and
-// `partition_id` is an `spmd.per_device`. On one device they are simply gone.
+//===- ReadCollectives.cpp - StableHLO's collectives as spmd ops ----------===//
+// StableHLO's collectives work along any dimension, and name their groups in
+// five ways. `spmd.collective` works on a leading dimension, and lists devices.
+// Expects: a valid module with its mesh size, in which collectives are
+// unregistered ops. Ensures: every collective is an `spmd.collective` between
+// reshapes and transposes, whose `reason` is the op's name, and `partition_id`
+// is an `spmd.per_device`. A program for one device is left with neither.
 
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "compiler/Import/Stablehlo/ShardingText.h"
-#include "compiler/Import/Steps.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -15,9 +17,10 @@ namespace weir::importer {
 using spmd::CollectiveKind;
 namespace {
 
-class Lowering {
+class CollectiveReader {
 public:
-  Lowering(Operation *op, int64_t deviceCount, const ShardingReader &reader)
+  CollectiveReader(Operation *op, int64_t deviceCount,
+                   const ShardingReader &reader)
       : op(op), name(op->getName().stripDialect()), deviceCount(deviceCount),
         reader(reader), b(op->getLoc(), op) {
     exchange.reason = op->getName().getStringRef();
@@ -32,8 +35,8 @@ private:
   FailureOr<SmallVector<Shape>> readGroups();
   LogicalResult readDevices();
   LogicalResult checkBody(Type elementType);
-  /// The tiles that cut `x` into one for each member, along the dimension that
-  /// the attribute names.
+  /// The tile counts that cut `x` into one tile for each member of a group,
+  /// along the dimension that `attribute` names.
   FailureOr<Shape> readTiles(StringRef attribute, Value x, bool mustDivide);
 
   Expr exchangeBlocks(CollectiveKind kind, Value x,
@@ -49,8 +52,8 @@ private:
   spmd::Exchange exchange;
 };
 
-/// The groups, or the pairs of a permute, in terms of devices.
-FailureOr<SmallVector<Shape>> Lowering::readGroups() {
+/// The replica groups, or a permute's source-target pairs, as device numbers.
+FailureOr<SmallVector<Shape>> CollectiveReader::readGroups() {
   bool hasPairs = name == "collective_permute";
   StringRef key = hasPairs ? "source_target_pairs" : "replica_groups";
   Attribute written = getAnyAttr(op, key);
@@ -93,14 +96,14 @@ FailureOr<SmallVector<Shape>> Lowering::readGroups() {
     return SmallVector<Shape>{llvm::to_vector(llvm::seq(deviceCount))};
   if (namesDevices)
     return groups;
-  // Each device exchanges with its own replicas, and has only itself.
+  // A cross-replica collective stays on its device, since there is one replica.
   groups.clear();
   for (int64_t device : llvm::seq(deviceCount))
     groups.emplace_back(hasPairs ? 2 : 1, device);
   return groups;
 }
 
-LogicalResult Lowering::readDevices() {
+LogicalResult CollectiveReader::readDevices() {
   FailureOr<SmallVector<Shape>> groups = readGroups();
   if (failed(groups))
     return failure();
@@ -121,20 +124,18 @@ LogicalResult Lowering::readDevices() {
   return success();
 }
 
-LogicalResult Lowering::checkBody(Type elementType) {
+LogicalResult CollectiveReader::checkBody(Type elementType) {
   Type scalar = getScalarType(elementType);
-  Block *body = op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock()
-                    ? &op->getRegion(0).front()
-                    : nullptr;
-  if (body && !body->empty() && isa<stablehlo::ReturnOp>(body->back()) &&
+  Block *body = getOnlyBlock(op);
+  if (body && isa<stablehlo::ReturnOp>(body->back()) &&
       llvm::equal(body->getArgumentTypes(), ArrayRef{scalar, scalar}) &&
       llvm::equal(body->back().getOperandTypes(), ArrayRef{scalar}))
     return success();
   return op->emitOpError("needs a body that combines two of ") << scalar;
 }
 
-FailureOr<Shape> Lowering::readTiles(StringRef attribute, Value x,
-                                     bool mustDivide) {
+FailureOr<Shape> CollectiveReader::readTiles(StringRef attribute, Value x,
+                                             bool mustDivide) {
   auto dim = dyn_cast_if_present<IntegerAttr>(getAnyAttr(op, attribute));
   if (!dim || dim.getValue().uge(rankOf(x)))
     return op->emitOpError("needs a dimension of ")
@@ -149,8 +150,8 @@ FailureOr<Shape> Lowering::readTiles(StringRef attribute, Value x,
   return tiles;
 }
 
-Expr Lowering::exchangeBlocks(CollectiveKind kind, Value x,
-                              spmd::Reduction reduction) {
+Expr CollectiveReader::exchangeBlocks(CollectiveKind kind, Value x,
+                                      spmd::Reduction reduction) {
   if (deviceCount > 1)
     return {b, spmd::createCollective(b, kind, x, exchange, reduction)};
   if (kind == CollectiveKind::AllGather)
@@ -159,14 +160,15 @@ Expr Lowering::exchangeBlocks(CollectiveKind kind, Value x,
       shapeOf(x).drop_front(kind == CollectiveKind::ReduceScatter));
 }
 
-Expr Lowering::reduce(CollectiveKind kind, Value x) {
+Expr CollectiveReader::reduce(CollectiveKind kind, Value x) {
   Region &body = op->getRegion(0);
   spmd::Reduction reduction = spmd::getReduction(body);
   if (isa<ComplexType>(elementTypeOf(x)) ? reduction == spmd::Reduction::Add
                                          : reduction != spmd::Reduction::None)
     return exchangeBlocks(kind, x, reduction);
 
-  // Any other body is applied on each device, to all the blocks that it needs.
+  // A reduction that collectives lack is computed on each device, which first
+  // receives all the blocks that it needs.
   Expr blocks = exchangeBlocks(kind == CollectiveKind::AllReduce
                                    ? CollectiveKind::AllGather
                                    : CollectiveKind::AllToAll,
@@ -186,7 +188,7 @@ Expr Lowering::reduce(CollectiveKind kind, Value x) {
   return total;
 }
 
-FailureOr<Value> Lowering::lower(Expr x) {
+FailureOr<Value> CollectiveReader::lower(Expr x) {
   if (isPermute()) {
     Shape receives =
         llvm::map_to_vector(exchange.devices, [](int64_t source) -> int64_t {
@@ -221,7 +223,7 @@ FailureOr<Value> Lowering::lower(Expr x) {
                             *tiles);
 }
 
-LogicalResult Lowering::run() {
+LogicalResult CollectiveReader::run() {
   if (op->getNumOperands() != op->getNumResults() ||
       !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>) ||
       !llvm::all_of(op->getResultTypes(), llvm::IsaPred<RankedTensorType>))
@@ -248,17 +250,18 @@ LogicalResult Lowering::run() {
 
 } // namespace
 
-LogicalResult readCollectives(ModuleOp module, int64_t deviceCount) {
+LogicalResult readCollectives(ModuleOp module) {
   constexpr StringLiteral kCollectives[] = {
       "stablehlo.all_gather",         "stablehlo.all_reduce",
       "stablehlo.all_to_all",         "stablehlo.collective_broadcast",
       "stablehlo.collective_permute", "stablehlo.reduce_scatter"};
+  int64_t deviceCount = spmd::getMeshSize(module);
   ShardingReader reader(deviceCount);
   if (deviceCount > 1 && failed(reader.addMeshes(module)))
     return failure();
   WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
     if (llvm::is_contained(kCollectives, op->getName().getStringRef()))
-      return Lowering(op, deviceCount, reader).run();
+      return CollectiveReader(op, deviceCount, reader).run();
     if (isa<stablehlo::PartitionIdOp>(op)) {
       ImplicitLocOpBuilder b(op->getLoc(), op);
       Value id = op->getResult(0);

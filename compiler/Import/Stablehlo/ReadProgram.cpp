@@ -1,10 +1,9 @@
-//===- ReadProgram.cpp - From a file to unverified IR ---------------------===//
-// People pass the wrong file, and a syntax error at its first byte would not
-// tell them so.
+//===- ReadProgram.cpp - From StableHLO text to unverified IR -------------===//
+// People pass the wrong kind of file, and a syntax error at its first byte
+// would not tell them so. The file's format is therefore checked first.
 
+#include "compiler/Import/Stablehlo/ReadProgram.h"
 #include "compiler/Dialects/Weir/Locations.h"
-#include "compiler/Import/Stablehlo/LargeConstants.h"
-#include "compiler/Import/Steps.h"
 #include "mlir/Parser/Parser.h"
 #include "runtime/io/File.h"
 #include "runtime/io/Format.h"

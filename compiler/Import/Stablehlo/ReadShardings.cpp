@@ -1,15 +1,15 @@
-//===- ReadShardings.cpp - Two forms of annotation become one -------------===//
-// A manual region is inlined between ops that mark its edge, so that no other
-// pass needs to know of it.
-// Expects: a valid module for several devices. Ensures: every sharding is an
-// `spmd.constrain`, `spmd.enter` or `spmd.leave`. The hints that carried them
-// may be left for `resolveAliases` to drop.
+//===- ReadShardings.cpp - Shardy's and GSPMD's annotations as spmd ops ---===//
+// A manual region (`shard_map`) is inlined between ops that mark its boundary,
+// so that other passes need not know of it.
+// Expects: a valid module. Ensures: a module for several devices has its mesh
+// size, and every sharding in it is an `spmd.constrain`, `spmd.enter` or
+// `spmd.leave`. The hints that carried them are left for
+// `resolve-custom-calls`.
 
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
-#include "compiler/Dialects/Stablehlo/Shapes.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "compiler/Import/Stablehlo/ShardingText.h"
-#include "compiler/Import/Steps.h"
 #include "mlir/IR/PatternMatch.h"
 
 namespace weir::importer {
@@ -62,10 +62,9 @@ TilingAttr getManualPart(TilingAttr tiling, Type whole, Type part) {
 
 class Converter {
 public:
-  Converter(ModuleOp module, int64_t deviceCount)
-      : reader(deviceCount), rewriter(module.getContext()) {}
+  Converter(const ShardingReader &reader, MLIRContext *context)
+      : reader(reader), rewriter(context) {}
 
-  LogicalResult addMeshes(ModuleOp module) { return reader.addMeshes(module); }
   LogicalResult convert(Operation *op);
 
 private:
@@ -81,7 +80,8 @@ private:
   }
   void constrainUses(Value value, TilingAttr tiling);
 
-  /// These give null after an error.
+  /// Move a value into, or out of, a manual region. Both give null after an
+  /// error.
   Value enter(Operation *op, Value whole, Type part,
               const Annotation &annotation);
   Value leave(Operation *op, Value part, Type whole,
@@ -91,7 +91,7 @@ private:
   LogicalResult convertManualComputation(Operation *op);
   LogicalResult convertShapeCall(Operation *op, bool enters);
 
-  ShardingReader reader;
+  const ShardingReader &reader;
   IRRewriter rewriter;
 };
 
@@ -130,10 +130,11 @@ Value Converter::enter(Operation *op, Value whole, Type part,
       spmd::EnterOp::create(rewriter, op->getLoc(), part,
                             constrain(op->getLoc(), whole, annotation.tiling),
                             tiling, annotation.manual);
-  const auto &[devices, groupSize, reason] = annotation.summands;
+  const auto &[devices, groupSize, reason] = annotation.unreducedGroups;
   if (groupSize == 0)
     return inside;
-  // The first of each group gets the value, and the others zero.
+  // Along an unreduced axis, a group's first device gets the value, and the
+  // others get zero.
   Shape isFirst(devices.size());
   for (size_t i = 0; i < devices.size(); i += groupSize)
     isFirst[devices[i]] = 1;
@@ -148,9 +149,10 @@ Value Converter::leave(Operation *op, Value part, Type whole,
   if (!tiling || !annotation.manual)
     return reportMismatch(op, whole, part.getType());
   if (ImplicitLocOpBuilder b(op->getLoc(), rewriter);
-      annotation.summands.groupSize != 0)
+      annotation.unreducedGroups.groupSize != 0)
     part = spmd::createCollective(b, spmd::CollectiveKind::AllReduce, part,
-                                  annotation.summands, spmd::Reduction::Add);
+                                  annotation.unreducedGroups,
+                                  spmd::Reduction::Add);
   Value result = spmd::LeaveOp::create(rewriter, op->getLoc(), whole, part,
                                        tiling, annotation.manual);
   return constrain(op->getLoc(), result, annotation.tiling);
@@ -184,11 +186,8 @@ LogicalResult Converter::convertSignature(func::FuncOp function) {
 }
 
 LogicalResult Converter::convertManualComputation(Operation *op) {
-  Block *body = op->getNumRegions() == 1 && op->getRegion(0).hasOneBlock()
-                    ? &op->getRegion(0).front()
-                    : nullptr;
-  if (!body || body->empty() || body->back().getNumResults() != 0 ||
-      body->getNumArguments() != op->getNumOperands() ||
+  Block *body = getOnlyBlock(op);
+  if (!body || body->getNumArguments() != op->getNumOperands() ||
       body->back().getNumOperands() != op->getNumResults())
     return op->emitOpError("must take and return a value for each operand and "
                            "result");
@@ -222,8 +221,9 @@ LogicalResult Converter::convertManualComputation(Operation *op) {
   return success();
 }
 
-/// The call has the sharding of one side, and the `Sharding` call that makes
-/// its operand has that of the other.
+/// Converts GSPMD's `SPMDFullToShardShape` or `SPMDShardToFullShape`. The call
+/// has the sharding of its result, and the `Sharding` call that makes its
+/// operand has the operand's.
 LogicalResult Converter::convertShapeCall(Operation *op, bool enters) {
   Value operand = op->getOperand(0);
   while (auto constraint = operand.getDefiningOp<spmd::ConstrainOp>())
@@ -273,14 +273,7 @@ LogicalResult Converter::convert(Operation *op) {
 
 } // namespace
 
-Attribute getAnyAttr(Operation *op, StringRef name) {
-  auto properties =
-      dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute());
-  Attribute found = properties ? properties.get(name) : nullptr;
-  return found ? found : op->getDiscardableAttr(name);
-}
-
-FailureOr<int64_t> countDevices(ModuleOp module) {
+static FailureOr<int64_t> countDevices(ModuleOp module) {
   auto getCount = [&](StringRef name) {
     auto count = module->getAttrOfType<IntegerAttr>(name);
     return count ? std::max<uint64_t>(count.getValue().getLimitedValue(), 1)
@@ -300,12 +293,17 @@ FailureOr<int64_t> countDevices(ModuleOp module) {
   return static_cast<int64_t>(count);
 }
 
-LogicalResult readShardings(ModuleOp module, int64_t deviceCount) {
-  if (deviceCount == 1)
-    return success();
-  Converter converter(module, deviceCount);
-  if (failed(converter.addMeshes(module)))
+LogicalResult readShardings(ModuleOp module) {
+  module->removeAttr(spmd::kMeshSizeAttr);
+  FailureOr<int64_t> count = countDevices(module);
+  if (failed(count) || *count == 1)
+    return count;
+  module->setAttr(spmd::kMeshSizeAttr,
+                  Builder(module).getI64IntegerAttr(*count));
+  ShardingReader reader(*count);
+  if (failed(reader.addMeshes(module)))
     return failure();
+  Converter converter(reader, module.getContext());
   SmallVector<Operation *> ops;
   module.getBody()->walk([&](Operation *op) {
     if (op->getNumResults() > 0 || op->getNumRegions() > 0)

@@ -1,21 +1,43 @@
-//===- RefuseUnsupportedOps.cpp - Name all that stands in the way ---------===//
+//===- RefuseUnsupportedOps.cpp - Report every unsupported op at once -----===//
 // Finding unsupported ops one compile at a time would be slow for the user.
-// Expects: any IR; source lines are best once calls are inlined.
+// Expects: any module that parses; source lines are best once calls are
+// inlined. Ensures: `decompose` knows every op that is not a core op.
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
+#include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Weir/Locations.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/ADT/StringSwitch.h"
 
 namespace weir::importer {
 
+/// Whether `op` is XLA's LU factorization, with the types that `decompose`
+/// gives: the factors, the pivots and the permutation.
+static bool isLuDecomposition(stablehlo::CustomCallOp op) {
+  StringAttr target = op.getCallTargetNameAttr();
+  if (!target || target != "LuDecomposition" || op.getNumOperands() != 1)
+    return false;
+  auto a = dyn_cast<RankedTensorType>(op.getOperand(0).getType());
+  if (!a || a.getRank() < 2 || a.getElementType().isInteger())
+    return false;
+  ArrayRef<int64_t> batch = a.getShape().drop_back(2);
+  ArrayRef<int64_t> sizes = a.getShape().take_back(2);
+  Type i32 = Builder(op).getI32Type();
+  Type pivots = a.clone(joinDims(batch, std::min(sizes[0], sizes[1])), i32);
+  Type permutation = a.clone(joinDims(batch, sizes[0]), i32);
+  return llvm::equal(op.getResultTypes(),
+                     ArrayRef<Type>{a, pivots, permutation});
+}
+
 bool isSupported(Operation *op) {
-  // Where these can be resolved, they have been.
+  if (auto call = dyn_cast<stablehlo::CustomCallOp>(op))
+    return isLuDecomposition(call);
+  // `resolve-shapes` has replaced these three ops wherever it can.
   if (!op->isRegistered() ||
-      isa<stablehlo::CustomCallOp, stablehlo::DynamicConvOp,
-          stablehlo::DynamicPadOp, stablehlo::RealDynamicSliceOp>(op))
+      isa<stablehlo::DynamicConvOp, stablehlo::DynamicPadOp,
+          stablehlo::RealDynamicSliceOp>(op))
     return false;
   if (isa<func::FuncOp>(op))
     return isa<ModuleOp>(op->getParentOp());
@@ -43,10 +65,10 @@ static StringRef adviseOnOp(OperationName name) {
       .Default("");
 }
 
-LogicalResult refuseUnsupportedOps(Operation *root) {
+LogicalResult refuseUnsupportedOps(ModuleOp module) {
   llvm::StringSet<> reported;
-  root->walk<WalkOrder::PreOrder>([&](Operation *op) {
-    if (op == root || isSupported(op))
+  module.getBody()->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (isSupported(op))
       return;
     auto call = dyn_cast<stablehlo::CustomCallOp>(op);
     StringAttr target = call ? call.getCallTargetNameAttr() : nullptr;

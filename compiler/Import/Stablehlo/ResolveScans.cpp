@@ -1,15 +1,15 @@
-//===- ResolveScans.cpp - Running sums as windows -------------------------===//
+//===- ResolveScans.cpp - Running sums as reduce_window ops ---------------===//
 // For a GPU, JAX writes `cumsum` as a `chlo.scan`, whose decomposition loops
-// once for each element. Elsewhere it writes a window as long as the dimension,
-// which later passes compute in levels.
+// once for each element. Elsewhere it writes a reduce_window as long as the
+// dimension, which `split-reductions` turns into a parallel scan.
 // Expects: a valid module. Ensures: no composite has a region, and a scan that
-// applies one associative op to one input, from its identity, is such a window.
-// The new ops must be verified.
+// applies one associative op to one input, from that op's identity, is such a
+// reduce_window. The new ops are not verified.
 
+#include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
-#include "compiler/Dialects/Stablehlo/Expr.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "mlir/IR/Matchers.h"
 
 namespace weir::importer {
@@ -24,21 +24,19 @@ Attribute getOption(Operation *scan, StringRef name) {
   return options ? options.get(name) : nullptr;
 }
 
-/// The op that combines an input with the carry, if that is all that the body
-/// does, and if it gives both the output and the next carry.
+/// The op that combines an input with the carry. Null unless that op is the
+/// whole body, and gives both the output and the next carry.
 Operation *getScanCombiner(Operation *scan) {
-  if (scan->getNumRegions() != 1 || !scan->getRegion(0).hasOneBlock())
-    return nullptr;
-  Block &body = scan->getRegion(0).front();
-  if (body.getOperations().size() != 2 || !isa<ReturnOp>(body.back()) ||
-      body.back().getNumOperands() != 2 ||
-      !llvm::all_equal(body.back().getOperands()))
+  Block *body = getOnlyBlock(scan);
+  if (!body || body->getOperations().size() != 2 ||
+      !isa<ReturnOp>(body->back()) || body->back().getNumOperands() != 2 ||
+      !llvm::all_equal(body->back().getOperands()))
     return nullptr;
   return getCombiner(scan->getRegion(0));
 }
 
-/// The one element of `init`, if it may be combined in any number of times.
-TypedAttr getNeutralElement(Value init, Operation *combiner) {
+/// The element of the splat `init`, if it is an identity of `combiner`.
+TypedAttr matchIdentity(Value init, Operation *combiner) {
   while (auto broadcast = init.getDefiningOp<BroadcastInDimOp>())
     init = broadcast.getOperand();
   auto constant = init.getDefiningOp<ConstantOp>();
@@ -50,29 +48,6 @@ TypedAttr getNeutralElement(Value init, Operation *combiner) {
   bool isZeroSum =
       isa<AddOp>(combiner) && matchPattern(element, m_AnyZeroFloat());
   return isZeroSum || element == getIdentity(combiner) ? element : nullptr;
-}
-
-Expr createWindow(Expr input, TypedAttr init, OperationName combiner,
-                  int64_t dim, bool isReverse) {
-  ImplicitLocOpBuilder &b = input.builder();
-  Shape ones(input.rank(), 1), sizes = ones, padding(2 * input.rank());
-  sizes[dim] = input.shape()[dim];
-  padding[2 * dim + isReverse] = sizes[dim] - 1;
-  RankedTensorType scalar = getScalarType(input.element());
-  Value start = ConstantOp::create(b, DenseElementsAttr::get(scalar, init));
-  DenseI64ArrayAttr steps = b.getDenseI64ArrayAttr(ones);
-  auto window = ReduceWindowOp::create(
-      b, input.type(), input.get(), start, b.getDenseI64ArrayAttr(sizes), steps,
-      steps, steps,
-      DenseIntElementsAttr::get(
-          RankedTensorType::get({input.rank(), 2}, b.getI64Type()), padding));
-
-  OpBuilder::InsertionGuard guard(b);
-  Block *body = b.createBlock(&window.getBody(), {}, {scalar, scalar},
-                              {b.getLoc(), b.getLoc()});
-  OperationState combine(b.getLoc(), combiner, body->getArguments(), scalar);
-  ReturnOp::create(b, b.OpBuilder::create(combine)->getResults());
-  return {b, window.getResult(0)};
 }
 
 /// Returns whether the scan's results were replaced.
@@ -93,12 +68,20 @@ bool replaceByWindow(Operation *scan) {
       init.type() != input.type().clone(dropDims(input.shape(), dim)) ||
       combiner->getResult(0).getType() != init.type())
     return false;
-  TypedAttr neutral = getNeutralElement(init, combiner);
-  if (!neutral)
+  TypedAttr identity = matchIdentity(init, combiner);
+  if (!identity)
     return false;
 
   bool isReverse = getOption(scan, "is_reverse") == b.getBoolAttr(true);
-  Expr all = createWindow(input, neutral, combiner->getName(), dim, isReverse);
+  RankedTensorType scalar = getScalarType(input.element());
+  Value start = ConstantOp::create(b, DenseElementsAttr::get(scalar, identity));
+  ReduceWindowOp window = createReduceWindow(
+      b, input.get(), start, getScanWindow(input.shape(), dim, isReverse));
+  buildBody(b, window.getBody(), {scalar, scalar}, [&](ValueRange x) -> Values {
+    OperationState combine(b.getLoc(), combiner->getName(), x, scalar);
+    return b.OpBuilder::create(combine)->getResults();
+  });
+  Expr all(b, window.getResult(0));
   int64_t last = isReverse ? 0 : input.shape()[dim] - 1;
   Expr carry = all.slice(dim, last, last + 1).reshape(init.shape());
   scan->replaceAllUsesWith(ValueRange{all, carry});
@@ -107,7 +90,7 @@ bool replaceByWindow(Operation *scan) {
 
 } // namespace
 
-void resolveScans(ModuleOp module) {
+LogicalResult resolveScans(ModuleOp module) {
   module.walk([](Operation *op) {
     auto composite = dyn_cast<CompositeOp>(op);
     StringRef name =
@@ -115,7 +98,7 @@ void resolveScans(ModuleOp module) {
     if (name == "chlo.scan" && replaceByWindow(op)) {
       op->erase();
     } else if (composite && op->getNumRegions() > 0) {
-      // The decomposition does all that the regions say.
+      // A composite's regions only repeat what its decomposition does.
       OpBuilder builder(op);
       op->replaceAllUsesWith(CompositeOp::create(
           builder, op->getLoc(), op->getResultTypes(), op->getOperands(),
@@ -124,6 +107,7 @@ void resolveScans(ModuleOp module) {
       op->erase();
     }
   });
+  return success();
 }
 
 } // namespace weir::importer

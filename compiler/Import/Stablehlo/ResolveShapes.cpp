@@ -1,12 +1,13 @@
 //===- ResolveShapes.cpp - Write out the shapes that ops leave implicit ---===//
 // Some ops broadcast as NumPy does, take sizes as operands, or are deprecated
-// short forms. With static shapes, each is another name for a core op.
-// Expects: a valid module. Ensures: none is left, unless it needs the value of
-// an operand that is not constant. Verifying the new ops checks the old ones.
+// short forms. With static shapes, such an op is another name for a core op.
+// Expects: a valid module. Ensures: no such op is left, unless it needs the
+// value of an operand that is not constant. The new ops are not verified;
+// verifying them checks the originals.
 
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
-#include "compiler/Dialects/Stablehlo/Shapes.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -27,7 +28,8 @@ std::optional<Shape> getIntegers(Value value) {
   });
 }
 
-/// Each method gives the value that replaces an op's, or null.
+/// Each `resolve` method gives the value that replaces the op's result, or
+/// null.
 class Resolver : public ImplicitLocOpBuilder {
 public:
   explicit Resolver(Operation *op)
@@ -107,11 +109,9 @@ public:
     if (strides != Shape(vector.getNumElements(), 1))
       return nullptr;
     SmallVector<Value> scalars;
-    for (int64_t d : llvm::seq(vector.getNumElements())) {
-      Value start = SliceOp::create(*this, old.getStartIndices(), Shape{d},
-                                    Shape{d + 1}, Shape{1});
-      scalars.push_back(ReshapeOp::create(*this, vector.clone(Shape()), start));
-    }
+    for (int64_t d : llvm::seq(vector.getNumElements()))
+      scalars.push_back(
+          Expr(*this, old.getStartIndices()).slice(0, d, d + 1).reshape({}));
     return DynamicSliceOp::create(*this, old.getType(), old.getOperand(),
                                   scalars, shapeOf(old));
   }
@@ -146,9 +146,9 @@ public:
                            .has_value();
     NamedAttrList attributes;
     if (isa<chlo::BroadcastCompareOp>(op)) {
-      copyCase<ComparisonDirectionAttr, ComparisonDirection>(
+      copyEnum<ComparisonDirectionAttr, ComparisonDirection>(
           "comparison_direction", attributes);
-      copyCase<ComparisonTypeAttr, ComparisonType>("compare_type", attributes);
+      copyEnum<ComparisonTypeAttr, ComparisonType>("compare_type", attributes);
     }
     return make((isStablehlo ? "stablehlo." : "chlo.") + name, operands,
                 attributes);
@@ -167,9 +167,10 @@ private:
     return BroadcastInDimOp::create(*this, type, operand, dims);
   }
 
-  /// CHLO's enumerations are opaque text that ends in a case of StableHLO's.
+  /// Copies the enum attribute `name`. CHLO's enums are kept as opaque text,
+  /// whose last word is a case of the same enum in StableHLO.
   template <typename EnumAttr, typename Enum>
-  void copyCase(StringRef name, NamedAttrList &attributes) {
+  void copyEnum(StringRef name, NamedAttrList &attributes) {
     auto opaque = op->getAttrOfType<OpaqueAttr>(name);
     StringRef text = opaque ? opaque.getAttrData().rsplit(' ').second : "";
     if (std::optional<Enum> found = symbolizeEnum<Enum>(text))
@@ -194,13 +195,14 @@ Value resolve(Operation *op) {
 
 } // namespace
 
-void resolveShapes(ModuleOp module) {
+LogicalResult resolveShapes(ModuleOp module) {
   module.walk([](Operation *op) {
     if (Value value = resolve(op)) {
       op->getResult(0).replaceAllUsesWith(value);
       op->erase();
     }
   });
+  return success();
 }
 
 } // namespace weir::importer

@@ -5,7 +5,7 @@
 #include "compiler/Import/Stablehlo/ShardingText.h"
 
 #include "compiler/Dialects/Stablehlo/Shapes.h"
-#include "compiler/Import/Steps.h"
+#include "compiler/Import/Stablehlo/Passes.h"
 
 #include <map>
 
@@ -35,7 +35,8 @@ spmd::Exchange groupAlong(ArrayRef<MeshAxis> axes, ArrayRef<int64_t> devices) {
   return exchange;
 }
 
-/// Keeps the first fault. After that, it reads nothing and every list ends.
+/// Records only the first error. After an error, `accept` matches nothing, so
+/// every list ends and callers need not check each step.
 class Parser {
 public:
   Parser(Location location, StringRef text, int64_t deviceCount)
@@ -43,7 +44,7 @@ public:
 
   bool accept(StringRef token) {
     rest = rest.ltrim();
-    return fault.empty() && rest.consume_front(token);
+    return error.empty() && rest.consume_front(token);
   }
   void expect(StringRef token) {
     if (!accept(token))
@@ -70,14 +71,14 @@ public:
   Annotation gspmd();
   FailureOr<spmd::Exchange> groups(const llvm::StringMap<NamedMesh> &meshes);
 
-  /// Gives the annotations, if there was no fault and they suit `types`.
+  /// Gives the annotations, if there was no error and they suit `types`.
   FailureOr<SmallVector<Annotation>> finish(SmallVector<Annotation> annotations,
                                             TypeRange types);
 
 private:
   void fail(const Twine &message) {
-    if (fault.empty())
-      fault = message.str();
+    if (error.empty())
+      error = message.str();
   }
   void failHere(const Twine &expected) {
     fail("expected " + expected + " at column " +
@@ -106,7 +107,7 @@ private:
   Location location;
   StringRef text, rest;
   int64_t deviceCount;
-  std::string fault;
+  std::string error;
 };
 
 int64_t Parser::number(int64_t least) {
@@ -116,7 +117,7 @@ int64_t Parser::number(int64_t least) {
       value > spmd::kMaxMeshSize)
     failHere("a number from " + Twine(least) + " to " +
              Twine(spmd::kMaxMeshSize));
-  return fault.empty() ? value : least;
+  return error.empty() ? value : least;
 }
 
 StringRef Parser::quoted() {
@@ -156,7 +157,7 @@ void Parser::checkDevices(ArrayRef<int64_t> devices) {
 
 spmd::TilingAttr Parser::tile(ArrayRef<Axes> dims, ArrayRef<int64_t> devices,
                               ArrayRef<int64_t> open) {
-  if (!fault.empty())
+  if (!error.empty())
     return nullptr;
   auto tiling = spmd::getTiling(location.getContext(), dims, devices, open);
   if (!tiling)
@@ -164,7 +165,7 @@ spmd::TilingAttr Parser::tile(ArrayRef<Axes> dims, ArrayRef<int64_t> devices,
   return tiling;
 }
 
-/// With no `devices`, they are in order.
+/// Empty `devices` stands for all devices in ascending order.
 NamedMesh Parser::makeMesh(ArrayRef<StringRef> names, ArrayRef<int64_t> sizes,
                            ArrayRef<int64_t> devices) {
   NamedMesh mesh{{}, getAllDevices()};
@@ -181,8 +182,7 @@ NamedMesh Parser::makeMesh(ArrayRef<StringRef> names, ArrayRef<int64_t> sizes,
 
 NamedMesh Parser::mesh() {
   accept("mesh");
-  expect("<");
-  expect("[");
+  expectAll({"<", "["});
   SmallVector<StringRef> names;
   Shape sizes;
   list("]", [&] {
@@ -224,7 +224,7 @@ NamedMesh Parser::stablehloMesh() {
   return makeMesh(names, sizes, devices);
 }
 
-/// What follows the `@`.
+/// The name of a mesh, after its `@`.
 NamedMesh Parser::meshSymbol(const llvm::StringMap<NamedMesh> &meshes) {
   StringRef name = rest.take_until([](char c) { return c == ','; });
   rest = rest.drop_front(name.size());
@@ -242,7 +242,7 @@ MeshAxis Parser::wholeAxis(const NamedMesh &mesh) {
   return mesh.axes.lookup(name);
 }
 
-/// `(2)4`, for the 4 that follow the first 2 of the factors of `whole`.
+/// `(2)4`: the middle axis of `whole` reshaped to [2, 4, rest].
 MeshAxis Parser::subAxis(MeshAxis whole) {
   expect("(");
   int64_t before = number(1);
@@ -278,10 +278,10 @@ Parser::groups(const llvm::StringMap<NamedMesh> &meshes) {
     expect(">");
   });
   expect(">");
-  tile({axes}, used.devices); // Which finds an axis that is used twice.
-  if (!fault.empty())
+  tile({axes}, used.devices); // Refuses an axis that is used twice.
+  if (!error.empty())
     return emitError(location)
-           << "cannot use the replica groups `" << text << "`: " << fault;
+           << "cannot use the replica groups `" << text << "`: " << error;
   return groupAlong(axes, used.devices);
 }
 
@@ -289,8 +289,7 @@ Annotation Parser::shardy(const llvm::StringMap<NamedMesh> &meshes,
                           StringRef manualAxes) {
   expect("<");
   NamedMesh used = accept("@") ? meshSymbol(meshes) : mesh();
-  expect(",");
-  expect("[");
+  expectAll({",", "["});
   SmallVector<Axes> dims;
   Shape open;
   list("]", [&] {
@@ -332,8 +331,8 @@ Annotation Parser::shardy(const llvm::StringMap<NamedMesh> &meshes,
              part.stride < whole.stride * whole.size;
     });
   });
-  if (!unreduced.empty() && tile({unreduced}, used.devices) && fault.empty())
-    annotation.summands = groupAlong(unreduced, used.devices);
+  if (!unreduced.empty() && tile({unreduced}, used.devices) && error.empty())
+    annotation.unreducedGroups = groupAlong(unreduced, used.devices);
   return annotation;
 }
 
@@ -353,7 +352,7 @@ Shape Parser::gspmdDevices() {
   Shape permutation = accept("T(") ? numbers(")", 0) : Shape(order);
   if (!std::ranges::is_permutation(permutation, order))
     fail("its transposition is not a permutation");
-  if (!fault.empty())
+  if (!error.empty())
     return devices;
   for (int64_t position : llvm::seq(deviceCount)) {
     devices.push_back(0);
@@ -365,7 +364,7 @@ Shape Parser::gspmdDevices() {
   return devices;
 }
 
-/// What follows the opening brace.
+/// One GSPMD sharding, after its opening brace.
 Annotation Parser::gspmd() {
   Annotation annotation;
   if (accept("manual")) {
@@ -425,9 +424,9 @@ Parser::finish(SmallVector<Annotation> annotations, TypeRange types) {
       fail("it has " + Twine(tiling.getTiles().size()) +
            " dimensions, but the tensor has " + Twine(tensor.getRank()));
   }
-  if (!fault.empty())
+  if (!error.empty())
     return emitError(location)
-           << "cannot use the sharding `" << text << "`: " << fault;
+           << "cannot use the sharding `" << text << "`: " << error;
   return annotations;
 }
 
@@ -459,7 +458,7 @@ FailureOr<spmd::Exchange> ShardingReader::readGroups(Location location,
 
 FailureOr<SmallVector<Annotation>>
 ShardingReader::readShardy(Location location, StringRef text, TypeRange types,
-                           StringRef manualAxes) {
+                           StringRef manualAxes) const {
   Parser parser(location, text, deviceCount);
   SmallVector<Annotation> annotations;
   auto readOne = [&] {
@@ -475,7 +474,8 @@ ShardingReader::readShardy(Location location, StringRef text, TypeRange types,
 }
 
 FailureOr<SmallVector<Annotation>>
-ShardingReader::readGspmd(Location location, StringRef text, TypeRange types) {
+ShardingReader::readGspmd(Location location, StringRef text,
+                          TypeRange types) const {
   if (text.empty())
     return SmallVector<Annotation>(types.size());
   Parser parser(location, text, deviceCount);

@@ -10,22 +10,21 @@ namespace weir::importer {
 
 struct NamedMesh {
   llvm::StringMap<spmd::MeshAxis> axes;
-  /// The device at each position.
+  /// The device at each row-major position of the mesh.
   SmallVector<int64_t> devices;
 };
 
 struct Annotation {
-  /// Null if it leaves all to the compiler.
+  /// Null if the annotation leaves the sharding to the compiler.
   spmd::TilingAttr tiling;
-  /// As for `spmd::EnterOp`. Null outside a manual region.
+  /// The manual axes, as in `spmd::EnterOp`. Null outside a manual region.
   spmd::TilingAttr manual;
-  /// At the edge of a manual region, the groups of devices whose parts add up
-  /// to the value outside. Empty unless a manual axis is unreduced.
-  spmd::Exchange summands;
+  /// At the boundary of a manual region, the groups of devices whose partial
+  /// sums add up to the value outside. Empty unless a manual axis is unreduced.
+  spmd::Exchange unreducedGroups;
 };
 
-/// The text of an attribute that Weir does not parse, or of a string. Otherwise
-/// empty.
+/// The text of an opaque attribute or of a string, and empty for any other.
 StringRef getText(Attribute attribute);
 
 class ShardingReader {
@@ -37,13 +36,13 @@ public:
 
   /// `sharding<@mesh, [{"x"}, {?}]>`, or a list of such, one for each of
   /// `types`. `manualAxes` is empty, or as in `{"x"}`.
-  FailureOr<SmallVector<Annotation>> readShardy(Location location,
-                                                StringRef text, TypeRange types,
-                                                StringRef manualAxes = "");
+  FailureOr<SmallVector<Annotation>>
+  readShardy(Location location, StringRef text, TypeRange types,
+             StringRef manualAxes = "") const;
 
   /// `{devices=[2,1]<=[2]}`, or a tuple of such, one for each of `types`.
-  FailureOr<SmallVector<Annotation>> readGspmd(Location location,
-                                               StringRef text, TypeRange types);
+  FailureOr<SmallVector<Annotation>>
+  readGspmd(Location location, StringRef text, TypeRange types) const;
 
   /// The groups of a collective, from
   /// `replica_group_mesh_axes<mesh = @mesh, axes = [...]>`.

@@ -1,8 +1,6 @@
 //===- Basic.cpp - Ops and forms that are a short step from the core ------===//
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
-
-#include "mlir/IR/IRMapping.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 using namespace stablehlo;
@@ -24,7 +22,7 @@ static Replacement lowerIf(ImplicitLocOpBuilder &b, IfOp op) {
   auto lowered = CaseOp::create(b, op.getResultTypes(), index, 2);
   lowered.getBranches()[0].takeBody(op.getFalseBranch());
   lowered.getBranches()[1].takeBody(op.getTrueBranch());
-  return ValueRange(lowered.getResults());
+  return lowered;
 }
 
 static bool isInScalarBody(Operation *op) {
@@ -35,49 +33,32 @@ static bool isInScalarBody(Operation *op) {
              SortOp>(owner);
 }
 
-/// The body of a reduction or the like runs in a kernel, which has no branches.
+/// A scalar body runs inside a kernel, which cannot branch. So a case there
+/// computes all its branches, and selects a result.
 static Replacement selectAmongBranches(ImplicitLocOpBuilder &b, CaseOp op) {
   if (!isInScalarBody(op) ||
       llvm::any_of(op.getResultTypes(), llvm::IsaPred<TupleType>))
     return {};
-  SmallVector<Value> results = inlineBody(b, op.getBranches().back(), {});
+  Values results = inlineBody(b, op.getBranches().back(), {});
   for (auto [i, branch] : llvm::enumerate(op.getBranches().drop_back())) {
     Expr isTaken = Expr(b, op.getIndex()) == static_cast<double>(i);
     for (auto [result, value] :
          llvm::zip_equal(results, inlineBody(b, branch, {})))
       result = select(isTaken, {b, value}, {b, result});
   }
-  return ValueRange(results);
+  return results;
 }
 
 /// Applies each op of the body to whole tensors.
 static Replacement lowerMap(ImplicitLocOpBuilder &b, MapOp op) {
-  Block &body = op.getComputation().front();
-  if (!llvm::all_of(body.without_terminator(), [](Operation &inner) {
-        return (inner.hasTrait<OpTrait::Elementwise>() ||
-                isa<ConstantOp>(inner)) &&
-               rankOf(inner.getResult(0)) == 0;
-      }))
+  if (!llvm::all_of(llvm::make_pointer_range(op.getComputation().front()),
+                    isScalarOp))
     return {};
-  ArrayRef<int64_t> shape = op.getType().getShape();
-  IRMapping whole;
-  whole.map(body.getArguments(), op.getInputs());
-  auto getWhole = [&](Value scalar) {
-    return Expr(b, whole.lookupOrDefault(scalar)).broadcast(shape);
-  };
-  for (Operation &inner : body.without_terminator()) {
-    SmallVector<Value> operands;
-    for (Value operand : inner.getOperands())
-      operands.push_back(getWhole(operand));
-    Operation *copy = b.clone(inner, whole);
-    copy->setOperands(operands);
-    if (!isa<ConstantOp>(inner))
-      copy->getResult(0).setType(typeOf(inner.getResult(0)).clone(shape));
-  }
-  return getWhole(body.back().getOperand(0));
+  return inlineBody(b, op.getComputation(), op.getInputs());
 }
 
-/// Splits or joins elements with shifts, lowest bits first.
+/// A bitcast between widths splits or joins elements by shifts, lowest bits
+/// first.
 static Replacement lowerBitcast(ImplicitLocOpBuilder &b, BitcastConvertOp op) {
   Expr x(b, op.getOperand());
   RankedTensorType type = op.getType();
@@ -127,8 +108,9 @@ static Replacement promoteInputs(ImplicitLocOpBuilder &b, Operation *op) {
   return {};
 }
 
-/// Leaves a contraction with operands of one type, of the result's kind.
-static Replacement unifyFactors(ImplicitLocOpBuilder &b, Operation *op) {
+/// Gives a contraction operands of one type, which is of the same kind as the
+/// result's: integer, float or complex.
+static Replacement unifyOperandTypes(ImplicitLocOpBuilder &b, Operation *op) {
   Type lhs = elementTypeOf(op->getOperand(0));
   RankedTensorType type = typeOf(op->getResult(0));
   Type result = type.getElementType();
@@ -157,18 +139,19 @@ static Value addFusionBarrier(ImplicitLocOpBuilder &b, Value value,
     barrier->setAttr(kSiblingsAttr, siblings);
     return barrier;
   }
-  SmallVector<Value> elements;
+  Values elements;
   for (auto [i, type] : llvm::enumerate(tuple.getTypes()))
     elements.push_back(addFusionBarrier(
         b, GetTupleElementOp::create(b, type, value, i), siblings));
   return TupleOp::create(b, tuple, elements);
 }
 
-/// Nothing goes through memory in a scalar body, so there it only rounds.
+/// A barrier forces its operands through memory. A scalar body stores nothing,
+/// so there a barrier only rounds away excess precision.
 static Replacement lowerOptimizationBarrier(ImplicitLocOpBuilder &b,
                                             OptimizationBarrierOp op) {
   auto siblings = DistinctAttr::create(b.getUnitAttr());
-  SmallVector<Value> results;
+  Values results;
   for (Value input : op.getInputs())
     if (!isInScalarBody(op))
       results.push_back(addFusionBarrier(b, input, siblings));
@@ -176,7 +159,7 @@ static Replacement lowerOptimizationBarrier(ImplicitLocOpBuilder &b,
       results.push_back(ConvertOp::create(b, input, elementTypeOf(input)));
     else
       results.push_back(input);
-  return ValueRange(results);
+  return results;
 }
 
 void addBasicRewrites(Rewrites &rewrites) {
@@ -188,7 +171,7 @@ void addBasicRewrites(Rewrites &rewrites) {
   rewrites.add<BitcastConvertOp>(lowerBitcast);
   rewrites.add<BroadcastInDimOp, ReshapeOp, TransposeOp>(dropIfScalar);
   rewrites.add<ReduceOp, ReduceWindowOp, ScatterOp>(promoteInputs);
-  rewrites.add<DotGeneralOp, ConvolutionOp>(unifyFactors);
+  rewrites.add<DotGeneralOp, ConvolutionOp>(unifyOperandTypes);
   rewrites.add<OptimizationBarrierOp>(lowerOptimizationBarrier);
   rewrites.add<ReplicaIdOp>(
       [](auto &b, auto op) { return Expr::full(b, op.getType(), 0); });

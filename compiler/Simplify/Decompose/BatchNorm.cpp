@@ -1,14 +1,13 @@
 //===- BatchNorm.cpp - Batch normalization and its gradient ---------------===//
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 using namespace stablehlo;
 namespace {
 
-/// The operand of a batch-norm op, and what is done for each of its features.
-class Batch {
-public:
+/// The operand `x` of a batch-norm op, and arithmetic on per-feature values.
+struct Batch {
   template <typename Op>
   Batch(ImplicitLocOpBuilder &b, Op op)
       : b(b), element(elementTypeOf(op.getOperand())),
@@ -21,29 +20,26 @@ public:
   }
   Value narrow(Expr value) const { return value.convert(element); }
 
-  Expr spread(Expr perFeature) const {
+  Expr broadcast(Expr perFeature) const {
     return perFeature.broadcast(x.shape(), feature);
   }
   Expr sum(Expr values) const {
-    return values.sum(dropDims(llvm::to_vector(llvm::seq(x.rank())), feature));
+    return values.sum(getOtherDims(x.rank(), feature));
   }
   Expr average(Expr sums) const {
-    return sums /
-           static_cast<double>(llvm::product_of(dropDims(x.shape(), feature)));
+    return sums / static_cast<double>(product(dropDims(x.shape(), feature)));
   }
   Expr getInverseDeviation(Expr variance) const {
     return x.make<RsqrtOp>((variance + epsilon).get());
   }
-  Expr getOperand() const { return x; }
 
   template <typename Op>
   Value normalize(Op op, Expr mean, Expr variance) const {
     Expr factor = widen(op.getScale()) * getInverseDeviation(variance);
-    return narrow((x - spread(mean)) * spread(factor) +
-                  spread(widen(op.getOffset())));
+    return narrow((x - broadcast(mean)) * broadcast(factor) +
+                  broadcast(widen(op.getOffset())));
   }
 
-private:
   ImplicitLocOpBuilder &b;
   Type element;
   int64_t feature;
@@ -53,31 +49,31 @@ private:
 
 Replacement lowerInference(ImplicitLocOpBuilder &b, BatchNormInferenceOp op) {
   Batch batch(b, op);
-  return Expr(b, batch.normalize(op, batch.widen(op.getMean()),
-                                 batch.widen(op.getVariance())));
+  return batch.normalize(op, batch.widen(op.getMean()),
+                         batch.widen(op.getVariance()));
 }
 
 Replacement lowerTraining(ImplicitLocOpBuilder &b, BatchNormTrainingOp op) {
   Batch batch(b, op);
-  Expr mean = batch.average(batch.sum(batch.getOperand()));
-  Expr centered = batch.getOperand() - batch.spread(mean);
+  Expr mean = batch.average(batch.sum(batch.x));
+  Expr centered = batch.x - batch.broadcast(mean);
   Expr variance = batch.average(batch.sum(centered * centered));
-  return ValueRange{batch.normalize(op, mean, variance), batch.narrow(mean),
-                    batch.narrow(variance)};
+  return Values{batch.normalize(op, mean, variance), batch.narrow(mean),
+                batch.narrow(variance)};
 }
 
 Replacement lowerGradient(ImplicitLocOpBuilder &b, BatchNormGradOp op) {
   Batch batch(b, op);
   Expr inverse = batch.getInverseDeviation(batch.widen(op.getVariance()));
-  Expr normal = (batch.getOperand() - batch.spread(batch.widen(op.getMean()))) *
-                batch.spread(inverse);
+  Expr normal = (batch.x - batch.broadcast(batch.widen(op.getMean()))) *
+                batch.broadcast(inverse);
   Expr output = batch.widen(op.getGradOutput());
   Expr offset = batch.sum(output), scale = batch.sum(output * normal);
-  Expr operand = (output - batch.spread(batch.average(offset)) -
-                  normal * batch.spread(batch.average(scale))) *
-                 batch.spread(batch.widen(op.getScale()) * inverse);
-  return ValueRange{batch.narrow(operand), batch.narrow(scale),
-                    batch.narrow(offset)};
+  Expr operand = (output - batch.broadcast(batch.average(offset)) -
+                  normal * batch.broadcast(batch.average(scale))) *
+                 batch.broadcast(batch.widen(op.getScale()) * inverse);
+  return Values{batch.narrow(operand), batch.narrow(scale),
+                batch.narrow(offset)};
 }
 
 } // namespace

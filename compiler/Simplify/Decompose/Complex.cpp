@@ -1,7 +1,7 @@
 //===- Complex.cpp - Moving, comparing and contracting complex tensors ----===//
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 namespace weir::simplifier {
@@ -77,7 +77,7 @@ static Replacement splitConvert(ImplicitLocOpBuilder &b, ConvertOp op) {
   return x.isComplex() ? real(x).convert(part) : Replacement();
 }
 
-/// The order is that of the real parts, and then of the imaginary ones.
+/// Complex numbers are ordered by real part, and then by imaginary part.
 static Replacement splitCompare(ImplicitLocOpBuilder &b, CompareOp op) {
   Expr x(b, op.getLhs()), y(b, op.getRhs());
   if (!x.isComplex())

@@ -1,9 +1,9 @@
 //===- ComplexFunction.cpp - Elementary functions of complex numbers ------===//
 // The formulas avoid overflow and cancellation, and the sign of a zero chooses
-// the side of a branch cut. Those for the inverse functions and tanh are from
-// Kahan, "Branch Cuts for Complex Elementary Functions".
+// the side of a branch cut. The inverse functions and tanh are from Kahan,
+// "Branch Cuts for Complex Elementary Functions".
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 using namespace stablehlo;
@@ -14,7 +14,7 @@ static Expr asinh(Expr x) { return x.make<chlo::AsinhOp>(x.get()); }
 
 static Expr arg(Expr z) { return atan2(imag(z), real(z)); }
 
-/// A product in which a zero `exact` outweighs an infinite `scale`.
+/// `scale * exact`, but zero, not NaN, if `exact` is zero and `scale` infinite.
 static Expr scaleExact(Expr scale, Expr exact) {
   return select(exact == 0, exact, scale * exact);
 }
@@ -108,13 +108,13 @@ static Expr arcCosine(Expr z) {
                  asinh(imag(conj(above) * below)));
 }
 
-static Expr areaCosine(Expr z) {
+static Expr inverseCosh(Expr z) {
   Expr below = shiftedRoot(-1, 1, z), above = shiftedRoot(1, 1, z);
   return complex(asinh(real(conj(below) * above)),
                  2 * atan2(imag(below), real(above)));
 }
 
-static Expr areaTangent(Expr z) {
+static Expr inverseTanh(Expr z) {
   Expr x = abs(real(z)), y = imag(z);
   // Both arguments of atan2 are divided by `scale`, so that neither overflows.
   Expr distance = abs(complex(1 - x, y)), scale = max(distance, 1);
@@ -124,10 +124,10 @@ static Expr areaTangent(Expr z) {
   return complex(copySign(re, real(z)), im);
 }
 
-/// Exchanging the parts, before and after, turns an odd hyperbolic function
-/// into its circular twin, and back.
+/// Swapping the real and imaginary parts, before and after, turns an odd
+/// hyperbolic function into the trigonometric one (sinh into sin), and back.
 template <Rewrites::Unary Function>
-static Expr twin(Expr z) {
+static Expr withSwappedParts(Expr z) {
   Expr result = Function(complex(imag(z), real(z)));
   return complex(imag(result), real(result));
 }
@@ -158,17 +158,17 @@ void addComplexFunctionRewrites(Rewrites &rewrites) {
   rewrites.addComplex<chlo::SinhOp>(hyperbolicSine);
   rewrites.addComplex<chlo::CoshOp>(hyperbolicCosine);
   rewrites.addComplex<TanhOp>(hyperbolicTangent);
-  rewrites.addComplex<SineOp>(&twin<hyperbolicSine>);
+  rewrites.addComplex<SineOp>(&withSwappedParts<hyperbolicSine>);
   rewrites.addComplex<CosineOp>(
       +[](Expr z) { return hyperbolicCosine(complex(-imag(z), real(z))); });
-  rewrites.addComplex<TanOp>(&twin<hyperbolicTangent>);
+  rewrites.addComplex<TanOp>(&withSwappedParts<hyperbolicTangent>);
 
   rewrites.addComplex<chlo::AsinOp>(arcSine);
   rewrites.addComplex<chlo::AcosOp>(arcCosine);
-  rewrites.addComplex<chlo::AtanOp>(&twin<areaTangent>);
-  rewrites.addComplex<chlo::AsinhOp>(&twin<arcSine>);
-  rewrites.addComplex<chlo::AcoshOp>(areaCosine);
-  rewrites.addComplex<chlo::AtanhOp>(areaTangent);
+  rewrites.addComplex<chlo::AtanOp>(&withSwappedParts<inverseTanh>);
+  rewrites.addComplex<chlo::AsinhOp>(&withSwappedParts<arcSine>);
+  rewrites.addComplex<chlo::AcoshOp>(inverseCosh);
+  rewrites.addComplex<chlo::AtanhOp>(inverseTanh);
 }
 
 } // namespace weir::simplifier

@@ -1,9 +1,10 @@
 //===- Fft.cpp - Fourier transforms as small matrix products --------------===//
-// A short transform is one product with a table. A long one is split by
-// Cooley and Tukey's method, or if it has no small factor, becomes a
-// convolution by Bluestein's. So the work is O(n log n), on tuned kernels.
+// A short transform is one product with the DFT matrix. A long transform is
+// split by the Cooley-Tukey algorithm or, if its length has no small factor,
+// becomes a convolution by Bluestein's. So the work is O(n log n), on tuned
+// kernels.
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 #include <numbers>
 
@@ -12,13 +13,15 @@ using namespace stablehlo;
 
 /// The longest transform that is done in one product.
 constexpr int64_t kMaxRadix = 64;
-/// Tables have about as many entries as the length, and are part of the module.
+/// Twiddle tables have about as many entries as the transform, and are stored
+/// in the module.
 constexpr int64_t kMaxLength = int64_t{1} << 24;
 
-/// A table in the element type of `model`. Its entry `(i, j)` lies on the unit
-/// circle, `getSteps(i, j)` steps of `1 / period` turns clockwise from 1.
-static Expr makeTable(Expr model, int64_t rows, int64_t columns, int64_t period,
-                      function_ref<int64_t(int64_t, int64_t)> getSteps) {
+/// Twiddle factors, in the element type of `like`. Entry `(i, j)` is `exp(-2 pi
+/// sqrt(-1) * getSteps(i, j) / period)`.
+static Expr makeTwiddles(Expr like, int64_t rows, int64_t columns,
+                         int64_t period,
+                         function_ref<int64_t(int64_t, int64_t)> getSteps) {
   std::vector<double> cosines, sines;
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) {
@@ -29,12 +32,12 @@ static Expr makeTable(Expr model, int64_t rows, int64_t columns, int64_t period,
       sines.push_back(std::sin(angle));
     }
   }
-  RankedTensorType type = getPartType(model.type()).clone({rows, columns});
+  RankedTensorType type = getPartType(like.type()).clone({rows, columns});
   auto makePart = [&](ArrayRef<double> values) {
     if (type.getElementType().isF64())
-      return model.make<ConstantOp>(DenseElementsAttr::get(type, values));
+      return like.make<ConstantOp>(DenseElementsAttr::get(type, values));
     SmallVector<float> rounded(values);
-    return model.make<ConstantOp>(
+    return like.make<ConstantOp>(
         DenseElementsAttr::get(type, ArrayRef(rounded)));
   };
   return complex(makePart(cosines), makePart(sines));
@@ -52,25 +55,25 @@ static Expr divideBy(Expr z, int64_t count) {
 
 static Expr transform(Expr x);
 
-static Expr transformBack(Expr x) {
+static Expr inverseTransform(Expr x) {
   return divideBy(conj(transform(conj(x))), x.shape().back());
 }
 
 /// Transforms each row of `x`, as a matrix with `radix` rows of its own.
-static Expr transformInSteps(Expr x, int64_t radix) {
+static Expr cooleyTukey(Expr x, int64_t radix) {
   int64_t batch = x.shape()[0], n = x.shape()[1], rest = n / radix;
   Expr columns = transform(x.reshape({batch, radix, rest}).swapDims(1, 2));
   Expr twisted =
-      scaleBy(columns, makeTable(x, rest, radix, n, std::multiplies<>()));
+      scaleBy(columns, makeTwiddles(x, rest, radix, n, std::multiplies<>()));
   return transform(twisted.swapDims(1, 2)).swapDims(1, 2).reshape(x.shape());
 }
 
 /// Transforms each row of `x`, using `2jk = j^2 + k^2 - (k - j)^2`.
-static Expr transformByConvolution(Expr x) {
+static Expr bluestein(Expr x) {
   int64_t n = x.shape()[1];
   auto padded = static_cast<int64_t>(llvm::PowerOf2Ceil(2 * n - 1));
   Expr chirp =
-      makeTable(x, 1, n, 2 * n, [](int64_t, int64_t j) { return j * j; });
+      makeTwiddles(x, 1, n, 2 * n, [](int64_t, int64_t j) { return j * j; });
   auto getZeros = [&](int64_t rows, int64_t columns) {
     return Expr::full(x.builder(), x.type().clone({rows, columns}), 0);
   };
@@ -79,7 +82,8 @@ static Expr transformByConvolution(Expr x) {
   Expr filter = conj(concatenate(
       {chirp, getZeros(1, padded - 2 * n + 1), chirp.slice(1, 1, n).reverse(1)},
       1));
-  Expr filtered = transformBack(scaleBy(transform(signal), transform(filter)));
+  Expr filtered =
+      inverseTransform(scaleBy(transform(signal), transform(filter)));
   return scaleBy(filtered.slice(1, 0, n), chirp);
 }
 
@@ -88,7 +92,7 @@ static Expr transform(Expr x) {
   int64_t n = x.shape().back();
   Expr rows = x.reshape({x.type().getNumElements() / n, n});
   if (n <= kMaxRadix) {
-    Value table = makeTable(x, n, n, n, std::multiplies<>());
+    Value table = makeTwiddles(x, n, n, n, std::multiplies<>());
     auto dims =
         DotDimensionNumbersAttr::get(table.getContext(), {}, {}, {1}, {0});
     return x.make<DotGeneralOp>(rows.type(), rows.get(), table, dims)
@@ -97,8 +101,7 @@ static Expr transform(Expr x) {
   int64_t radix = kMaxRadix;
   while (n % radix != 0)
     --radix;
-  return (radix > 1 ? transformInSteps(rows, radix)
-                    : transformByConvolution(rows))
+  return (radix > 1 ? cooleyTukey(rows, radix) : bluestein(rows))
       .reshape(x.shape());
 }
 
@@ -116,13 +119,13 @@ static Replacement lowerFft(ImplicitLocOpBuilder &b, FftOp op) {
     x = transform(complex(real(x), imag(x)))
             .slice(last, 0, op.getType().getDimSize(last));
   for (int64_t d = x.rank() - std::ssize(lengths); d < last; ++d)
-    x = (isForward ? transform : transformBack)(x.swapDims(d, last))
+    x = (isForward ? transform : inverseTransform)(x.swapDims(d, last))
             .swapDims(d, last);
   if (type == FftType::IRFFT) {
     Expr mirror = conj(x.slice(last, 1, n - n / 2).reverse(last));
-    return real(transformBack(concatenate({x, mirror}, last)));
+    return real(inverseTransform(concatenate({x, mirror}, last)));
   }
-  return isForward ? x : transformBack(x);
+  return isForward ? x : inverseTransform(x);
 }
 
 void addFftRewrites(Rewrites &rewrites) {

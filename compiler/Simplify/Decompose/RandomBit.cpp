@@ -1,8 +1,9 @@
 //===- RandomBit.cpp - Threefry and Philox, with the bits that XLA gives --===//
-// Both encrypt consecutive counters with a key; see Salmon et al., "Parallel
-// Random Numbers: As Easy as 1, 2, 3". The state is the key, then the counter.
+// Both generators encrypt consecutive counters with a key; see Salmon et al.,
+// "Parallel Random Numbers: As Easy as 1, 2, 3". The state is the key, then the
+// counter.
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 #include <numbers>
 
@@ -121,7 +122,7 @@ Replacement lowerGenerator(ImplicitLocOpBuilder &b, RngBitGeneratorOp op) {
                   : drawPhilox(state, type.getNumElements(), width == 64);
   Expr bits =
       draw.bits.reshape(type.getShape()).convert(getUnsigned(state, width));
-  return ValueRange{draw.state, bits.bitcast(type.getElementType())};
+  return Values{draw.state, bits.bitcast(type.getElementType())};
 }
 
 /// Fractions in [0, 1), from as many of `bits` as `type` holds exactly.

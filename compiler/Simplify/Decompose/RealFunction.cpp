@@ -1,6 +1,6 @@
 //===- RealFunction.cpp - CHLO's elementary functions of real numbers -----===//
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 #include <numbers>
 
@@ -14,25 +14,25 @@ constexpr double kLargeExponent = 20;
 
 static Expr cosineOfArcSine(Expr x) { return sqrt((1 - x) * (1 + x)); }
 
-static Expr areaSine(Expr x) {
+static Expr inverseSinh(Expr x) {
   Expr a = abs(x), isLarge = a > kLarge;
   Expr result =
       log1p(select(isLarge, a - 1, a + a * a / (1 + sqrt(1 + a * a))));
   return copySign(select(isLarge, result + std::numbers::ln2, result), x);
 }
 
-static Expr areaCosine(Expr x) {
+static Expr inverseCosh(Expr x) {
   Expr t = x - 1, isLarge = x > kLarge;
   Expr result = log1p(select(isLarge, t, t + sqrt(t) * sqrt(x + 1)));
   return select(isLarge, result + std::numbers::ln2, result);
 }
 
-static Expr areaTangent(Expr x) {
+static Expr inverseTanh(Expr x) {
   Expr a = abs(x);
   return copySign(log1p(2 * a / (1 - a)) / 2, x);
 }
 
-/// `exp(a) / 2`, which is finite for a little longer than `exp(a)`.
+/// `exp(a) / 2`, which does not overflow where only `exp(a)` would.
 static Expr halfExp(Expr a) {
   Expr root = exp(a / 2);
   return root / 2 * root;
@@ -81,9 +81,9 @@ void addRealFunctionRewrites(Rewrites &rewrites) {
   rewrites.addReal<AcosOp>(
       +[](Expr x) { return atan2(cosineOfArcSine(x), x); });
   rewrites.addReal<AtanOp>(+[](Expr x) { return atan2(x, 1); });
-  rewrites.addReal<AsinhOp>(areaSine);
-  rewrites.addReal<AcoshOp>(areaCosine);
-  rewrites.addReal<AtanhOp>(areaTangent);
+  rewrites.addReal<AsinhOp>(inverseSinh);
+  rewrites.addReal<AcoshOp>(inverseCosh);
+  rewrites.addReal<AtanhOp>(inverseTanh);
   rewrites.addReal<SinhOp>(hyperbolicSine);
   rewrites.addReal<CoshOp>(hyperbolicCosine);
   rewrites.addReal<IsInfOp>(isInf);

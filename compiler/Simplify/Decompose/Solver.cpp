@@ -1,8 +1,9 @@
 //===- Solver.cpp - Cholesky and LU factors, and triangular systems -------===//
-// Each finishes one row at a time. A step works on the whole matrix, in which
-// the rows that do not count are zero or masked, and so its shapes are static.
+// These algorithms finish one row in each iteration of a loop. An iteration
+// works on the whole matrix, in which the other rows are zero or masked, so
+// that its shapes are static.
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 using namespace stablehlo;
@@ -26,18 +27,17 @@ static SmallVector<Value> getStarts(Expr m, int64_t dim, Expr index) {
   return starts;
 }
 
-static Expr pick(Expr m, int64_t dim, Expr index) {
+static Expr sliceAt(Expr m, int64_t dim, Expr index) {
   Shape sizes(m.shape());
   sizes[dim] = 1;
   return m.make<DynamicSliceOp>(m.get(), getStarts(m, dim, index), sizes);
 }
-static Expr getRow(Expr m, Expr i) { return pick(m, m.rank() - 2, i); }
-static Expr getColumn(Expr m, Expr j) { return pick(m, m.rank() - 1, j); }
+static Expr getRow(Expr m, Expr i) { return sliceAt(m, m.rank() - 2, i); }
+static Expr getColumn(Expr m, Expr j) { return sliceAt(m, m.rank() - 1, j); }
 
-/// Repeats the dimensions of `x` that have size 1, to give the shape of
-/// `model`.
-static Expr spread(Expr x, Expr model) {
-  return x.broadcast(model.shape(), llvm::to_vector(llvm::seq(x.rank())));
+/// Broadcasts the dimensions of `x` that have size 1 to the shape of `like`.
+static Expr broadcastLike(Expr x, Expr like) {
+  return x.broadcast(like.shape(), llvm::to_vector(llvm::seq(x.rank())));
 }
 
 static Expr getIndices(Expr m, int64_t dim) {
@@ -63,14 +63,12 @@ static Exprs iterate(int64_t count, Exprs state,
   SmallVector<Type> types(ValueRange(values).getTypes());
   auto loop = RepeatOp::create(b, types, values, count);
 
-  OpBuilder::InsertionGuard guard(b);
-  Block *body = b.createBlock(&loop.getBody(), {}, types,
-                              SmallVector<Location>(types.size(), b.getLoc()));
-  Expr i(b, body->getArguments().back());
-  state = step(i, wrap(body->getArguments()));
-  values.assign(state.begin(), state.end());
-  values.push_back(i + 1);
-  ReturnOp::create(b, values);
+  buildBody(b, loop.getBody(), types, [&](ValueRange arguments) {
+    Expr i(b, arguments.back());
+    Values next(ArrayRef<Expr>(step(i, wrap(arguments))));
+    next.push_back(i + 1);
+    return next;
+  });
   return wrap(loop.getResults());
 }
 
@@ -79,12 +77,13 @@ static Expr setRow(Expr m, Expr i, Expr row) {
                                       getStarts(m, m.rank() - 2, i));
 }
 
-/// A matrix like `model`, whose row `i` is `getNext(i, the rows before it)`.
-static Expr fillRows(Expr model, function_ref<Expr(Expr, Expr)> getNext) {
+/// A matrix with the type of `like`, whose row `i` is `getNext(i, earlier
+/// rows)`.
+static Expr fillRows(Expr like, function_ref<Expr(Expr, Expr)> getNext) {
   auto step = [&](Expr i, const Exprs &done) {
     return Exprs{setRow(done[0], i, getNext(i, done[0]))};
   };
-  return iterate(model.shape().end()[-2], {Expr(0).like(model)}, step)[0];
+  return iterate(like.shape().end()[-2], {Expr(0).like(like)}, step)[0];
 }
 
 /// For each matrix of `m`, the first row from `k` on with the largest entry in
@@ -93,51 +92,60 @@ static Expr findPivot(Expr m, Expr k) {
   Expr column = getColumn(m, k);
   int64_t down = m.rank() - 2;
   Shape one = joinDims(m.shape().drop_back(2), {1, 1});
-  Expr rows = getIndices(column, down), counts = rows >= spread(k, rows);
-  Expr sizes = select(counts, abs(real(column)) + abs(imag(column)), -1);
-  Expr largest = spread(sizes.reduce(down, -1, max).reshape(one), sizes);
-  return select(counts & ~(sizes < largest), rows, INT32_MAX)
+  Expr rows = getIndices(column, down),
+       isCandidate = rows >= broadcastLike(k, rows);
+  Expr sizes = select(isCandidate, abs(real(column)) + abs(imag(column)), -1);
+  Expr largest = broadcastLike(sizes.reduce(down, -1, max).reshape(one), sizes);
+  return select(isCandidate & ~(sizes < largest), rows, INT32_MAX)
       .reduce(down, INT32_MAX, min)
       .reshape(one);
 }
 
-static Expr exchangeRows(Expr m, Expr k, Expr pivot) {
-  Expr rows = getIndices(m, m.rank() - 2), isPivot = rows == spread(pivot, m);
+static Expr swapRows(Expr m, Expr k, Expr pivot) {
+  Expr rows = getIndices(m, m.rank() - 2),
+       isPivot = rows == broadcastLike(pivot, m);
   Expr own = getRow(m, k);
   Expr other = select(isPivot, m, 0).sum(m.rank() - 2).reshape(own.shape());
-  return select(rows == spread(k, m), spread(other, m),
-                select(isPivot, spread(own, m), m));
+  return select(rows == broadcastLike(k, m), broadcastLike(other, m),
+                select(isPivot, broadcastLike(own, m), m));
 }
 
 /// Clears column `k` below the diagonal, and keeps the multipliers there.
 static Expr eliminate(Expr m, Expr k) {
-  Expr row = getRow(m, k), corner = getColumn(row, k), here = spread(k, m);
-  Expr factors =
-      spread(getColumn(m, k), m) / spread(select(corner == 0, 1, corner), m);
+  Expr row = getRow(m, k), corner = getColumn(row, k),
+       here = broadcastLike(k, m);
+  Expr factors = broadcastLike(getColumn(m, k), m) /
+                 broadcastLike(select(corner == 0, 1, corner), m);
   Expr rows = getIndices(m, m.rank() - 2), columns = getColumnIndices(m);
-  return select((rows > here) & (columns >= here),
-                select(columns == here, factors, m - factors * spread(row, m)),
-                m);
+  return select(
+      (rows > here) & (columns >= here),
+      select(columns == here, factors, m - factors * broadcastLike(row, m)), m);
 }
 
-std::array<Expr, 3> factorLu(Expr a) {
-  ImplicitLocOpBuilder &b = a.builder();
+/// XLA's `LuDecomposition`: Gaussian elimination with partial pivoting. Gives
+/// both triangular factors in one matrix, the pivot row of each step, and the
+/// final permutation of the rows.
+static Replacement lowerLu(ImplicitLocOpBuilder &b, CustomCallOp op) {
+  if (op.getCallTargetName() != "LuDecomposition")
+    return {};
+  Expr a(b, op.getOperand(0));
   ArrayRef<int64_t> batch = a.shape().drop_back(2),
                     sizes = a.shape().take_back(2);
-  auto countDown = [&](int64_t count) {
+  auto getRowNumbers = [&](int64_t count) {
     auto type =
         RankedTensorType::get(joinDims(batch, {count, 1}), b.getI32Type());
     return Expr::iota(b, type, std::ssize(batch));
   };
   auto step = [&](Expr k, const Exprs &state) {
     Expr pivot = findPivot(state[0], k);
-    return Exprs{eliminate(exchangeRows(state[0], k, pivot), k),
-                 setRow(state[1], k, pivot), exchangeRows(state[2], k, pivot)};
+    return Exprs{eliminate(swapRows(state[0], k, pivot), k),
+                 setRow(state[1], k, pivot), swapRows(state[2], k, pivot)};
   };
   int64_t count = std::min(sizes[0], sizes[1]);
-  Exprs last = iterate(count, {a, countDown(count), countDown(sizes[0])}, step);
-  return {last[0], last[1].reshape(joinDims(batch, count)),
-          last[2].reshape(joinDims(batch, sizes[0]))};
+  Exprs last =
+      iterate(count, {a, getRowNumbers(count), getRowNumbers(sizes[0])}, step);
+  return Values{last[0], last[1].reshape(joinDims(batch, count)),
+                last[2].reshape(joinDims(batch, sizes[0]))};
 }
 
 /// The upper triangular `u` whose adjoint, times `u`, is `a`.
@@ -145,8 +153,8 @@ static Expr factorUpper(Expr a) {
   return fillRows(a, [&](Expr i, Expr u) {
     Expr row = getRow(a, i) - multiply(conj(transpose(getColumn(u, i))), u);
     Expr root = sqrt(real(getColumn(row, i))).convert(a.element());
-    return select(getColumnIndices(row) >= spread(i, row),
-                  row / spread(root, row), 0);
+    return select(getColumnIndices(row) >= broadcastLike(i, row),
+                  row / broadcastLike(root, row), 0);
   });
 }
 
@@ -157,16 +165,17 @@ static Replacement lowerCholesky(ImplicitLocOpBuilder &b, CholeskyOp op) {
   // As in XLA, a matrix that is not positive definite gives only NaN.
   Expr fails =
       (factor != factor).reduce({a.rank() - 2, a.rank() - 1}, 0, operator|);
-  return select(spread(fails, a), NAN, factor);
+  return select(broadcastLike(fails, a), NAN, factor);
 }
 
 /// The `x` with `a * x = rhs`, reading only the lower triangle of `a`.
 static Expr solveLower(Expr a, Expr rhs, bool hasUnitDiagonal) {
   return fillRows(rhs, [&](Expr i, Expr x) {
     Expr row = getRow(a, i);
-    Expr left = select(getColumnIndices(row) < spread(i, row), row, 0);
+    Expr left = select(getColumnIndices(row) < broadcastLike(i, row), row, 0);
     Expr rest = getRow(rhs, i) - multiply(left, x);
-    return hasUnitDiagonal ? rest : rest / spread(getColumn(row, i), rest);
+    return hasUnitDiagonal ? rest
+                           : rest / broadcastLike(getColumn(row, i), rest);
   });
 }
 
@@ -193,6 +202,7 @@ static Replacement lowerTriangularSolve(ImplicitLocOpBuilder &b,
 
 void addSolverRewrites(Rewrites &rewrites) {
   rewrites.add<CholeskyOp, TriangularSolveOp>(dropIfEmpty);
+  rewrites.add<CustomCallOp>(lowerLu);
   rewrites.add<CholeskyOp>(lowerCholesky);
   rewrites.add<TriangularSolveOp>(lowerTriangularSolve);
 }

@@ -1,6 +1,6 @@
 //===- SpecialFunction.cpp - The gamma family, erf_inv and Bessel's I1 ----===//
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 #include <numbers>
 
@@ -12,10 +12,12 @@ using std::numbers::pi;
 constexpr double kBernoulli[] = {1.0 / 6,   -1.0 / 30,     1.0 / 42,
                                  -1.0 / 30, 5.0 / 66,      -691.0 / 2730,
                                  7.0 / 6,   -3617.0 / 510, 43867.0 / 798};
-/// Series in those converge to f64 precision once their argument is this large.
+/// Asymptotic series in the Bernoulli numbers reach f64 precision once their
+/// argument is this large.
 constexpr int kShift = 10;
 
-/// `x` less the nearest integer, which is exact, unlike a product with pi.
+/// `x` minus the nearest integer. This range reduction is exact, which it would
+/// not be after multiplying by pi.
 static Expr getFraction(Expr x) {
   return x - x.make<stablehlo::RoundNearestEvenOp>(x.get());
 }
@@ -81,13 +83,14 @@ static Expr polygamma(Expr n, Expr x) {
   return select((n < 0) | (n != floor(n)), NAN, result);
 }
 
-/// Winitzki's estimate, good to three digits, which Halley's method triples.
+/// Winitzki's estimate is good to three digits, and each step of Halley's
+/// method triples the digits.
 static Expr inverseErf(Expr y) {
   constexpr double kA = 0.147;
   Expr a = abs(y), logarithm = log((1 - a) * (1 + a));
   Expr shift = 2 / (pi * kA) + logarithm / 2;
   Expr x = sqrt(max(sqrt(shift * shift - logarithm / kA) - shift, 0));
-  // Near zero that is mostly rounding error, and the function is nearly linear.
+  // Near zero the estimate is mostly rounding error, and erf is nearly linear.
   x = select(a < 0.05, a * (std::sqrt(pi) / 2), x);
   for (int step = y.element().isF64() ? 3 : 1; step > 0; --step) {
     Expr excess = select(a < 0.5, x.make<ErfOp>(x.get()) - a,

@@ -1,18 +1,9 @@
 //===- Window.cpp - The rare forms of sliding windows ---------------------===//
 
-#include "compiler/Simplify/Decompose/Rewrites.h"
+#include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
 using namespace stablehlo;
-
-static DenseIntElementsAttr getPaddingAttr(Builder &b, const Window &window) {
-  Shape values;
-  for (auto [low, high] : llvm::zip_equal(window.low, window.high))
-    values.append({low, high});
-  auto type =
-      RankedTensorType::get({std::ssize(window.low), 2}, b.getI64Type());
-  return DenseIntElementsAttr::get(type, values);
-}
 
 /// Whether the input is dilated or cropped, which kernels do not do.
 static bool needsPadOp(const Window &window) {
@@ -51,10 +42,11 @@ void normalizeReduceWindow(ReduceWindowOp op) {
   op.setWindowStrides(window.strides);
   op.setWindowDilations(window.dilations);
   op.setBaseDilations(window.inputDilations);
-  op.setPaddingAttr(getPaddingAttr(b, window));
+  op.setPaddingAttr(getPaddingAttr(b.getContext(), window.low, window.high));
 }
 
-/// Moves the batch's `groups` into the features, ahead of what is there.
+/// Turns batch groups into feature groups: splits the batch into `groups`, and
+/// makes that the major part of the feature dimension.
 static Expr groupFeatures(Expr input, ConvDimensionNumbersAttr dims,
                           int64_t groups) {
   int64_t batch = dims.getInputBatchDimension();
@@ -63,7 +55,7 @@ static Expr groupFeatures(Expr input, ConvDimensionNumbersAttr dims,
   shape[batch] /= groups;
   Shape split = shape;
   split.insert(split.begin() + batch, groups);
-  Shape order = dropDims(llvm::to_vector(llvm::seq(std::ssize(split))), batch);
+  Shape order = getOtherDims(std::ssize(split), batch);
   order.insert(order.begin() + feature, batch);
   shape[feature] *= groups;
   return input.make<TransposeOp>(input.reshape(split).get(), order)
@@ -99,7 +91,7 @@ static Replacement normalizeConvolution(ImplicitLocOpBuilder &b,
   op.setWindowStrides(window.strides);
   op.setRhsDilation(window.dilations);
   op.setLhsDilation(window.inputDilations);
-  op.setPaddingAttr(getPaddingAttr(b, window));
+  op.setPaddingAttr(getPaddingAttr(b.getContext(), window.low, window.high));
   return {};
 }
 
@@ -116,29 +108,26 @@ static Expr selectIndices(ImplicitLocOpBuilder &b, SelectAndScatterOp op,
           .broadcast(operand.shape(),
                      llvm::to_vector(llvm::seq(batchRank, operand.rank())));
   Expr none = Expr::full(b, getScalarType(indexType), -1);
-  RankedTensorType type = op.getSource().getType();
-  auto search = ReduceWindowOp::create(
-      b, TypeRange{type, type.clone(indexType)}, ValueRange{operand, indices},
-      ValueRange{op.getInitValue(), none}, op.getWindowDimensionsAttr(),
-      op.getWindowStridesAttr(), nullptr, nullptr, op.getPaddingAttr());
+  auto search = createReduceWindow(b, {operand, indices},
+                                   {op.getInitValue(), none}, getWindow(op));
   search->setAttr(kStartsFromIdentityAttr, b.getUnitAttr());
 
-  OpBuilder::InsertionGuard guard(b);
   Type scalar = op.getInitValue().getType();
-  Block *body = b.createBlock(&search.getBody(), {},
-                              {scalar, none.type(), scalar, none.type()},
-                              SmallVector<Location>(4, b.getLoc()));
-  Expr best(b, body->getArgument(0)), bestIndex(b, body->getArgument(1));
-  Expr next(b, body->getArgument(2)), nextIndex(b, body->getArgument(3));
-  Expr wins(b, inlineBody(b, op.getSelect(), {best, next}).front());
-  Expr stays = (nextIndex < 0) | ((bestIndex >= 0) & wins);
-  ReturnOp::create(b, ValueRange{select(stays, best, next),
-                                 select(stays, bestIndex, nextIndex)});
+  auto keepSelected = [&](ValueRange x) {
+    Expr best(b, x[0]), bestIndex(b, x[1]), next(b, x[2]), nextIndex(b, x[3]);
+    Expr wins(b, inlineBody(b, op.getSelect(), {best, next}).front());
+    Expr stays = (nextIndex < 0) | ((bestIndex >= 0) & wins);
+    return Values{select(stays, best, next),
+                  select(stays, bestIndex, nextIndex)};
+  };
+  buildBody(b, search.getBody(), {scalar, none.type(), scalar, none.type()},
+            keepSelected);
   return {b, search.getResult(1)};
 }
 
-/// Scatter ignores the index -1, as it is out of range. Leading dimensions that
-/// the window does not span stay a batch, so that they can be sharded.
+/// A reduce_window finds the selected indices, and a scatter adds the source
+/// there, ignoring the out-of-range index -1. Leading dimensions that the
+/// window does not span stay batch dimensions, so that they can be sharded.
 static Replacement lowerSelectAndScatter(ImplicitLocOpBuilder &b,
                                          SelectAndScatterOp op) {
   Window window = getWindow(op);
@@ -151,9 +140,8 @@ static Replacement lowerSelectAndScatter(ImplicitLocOpBuilder &b,
     batch.push_back(d);
   int64_t last = std::ssize(batch);
   Expr flat = Expr(b, op.getInitValue())
-                  .broadcast(joinDims(
-                      shape.take_front(last),
-                      ShapedType::getNumElements(shape.drop_front(last))));
+                  .broadcast(joinDims(shape.take_front(last),
+                                      product(shape.drop_front(last))));
   Expr indices = selectIndices(b, op, flat.shape());
   auto dims = ScatterDimensionNumbersAttr::get(b.getContext(), {}, last, batch,
                                                batch, last, indices.rank());

@@ -51,3 +51,10 @@ func.func @long_transform_is_made_of_short_products(%z: tensor<4096xcomplex<f32>
   %0 = stablehlo.fft %z, type = FFT, length = [4096] : (tensor<4096xcomplex<f32>>) -> tensor<4096xcomplex<f32>>
   return %0 : tensor<4096xcomplex<f32>>
 }
+
+// CHECK-LABEL: @lu_factors_take_one_iteration_for_each_pivot(
+// CHECK:         weir.repeat 3
+func.func @lu_factors_take_one_iteration_for_each_pivot(%a: tensor<4x3xf32>) -> tensor<4x3xf32> {
+  %0:3 = stablehlo.custom_call @LuDecomposition(%a) : (tensor<4x3xf32>) -> (tensor<4x3xf32>, tensor<3xi32>, tensor<4xi32>)
+  return %0#0 : tensor<4x3xf32>
+}

@@ -65,8 +65,8 @@ func.func @counter_that_skips_its_bound_stays_a_while() -> tensor<i32> {
 }
 
 // CHECK-LABEL: @index_out_of_range_takes_the_last_branch(
-// CHECK-NOT: case
-// CHECK: return %arg1
+// CHECK-NEXT: stablehlo.constant
+// CHECK-NEXT: return %arg1
 func.func @index_out_of_range_takes_the_last_branch(%x: tensor<f32>, %y: tensor<f32>) -> tensor<f32> {
   %index = stablehlo.constant dense<-1> : tensor<i32>
   %0 = "stablehlo.case"(%index) ({
