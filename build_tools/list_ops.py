@@ -34,8 +34,8 @@ PAGE = """\
 
 <!-- Written by `build_tools/python.sh -m build_tools.list_ops > docs/ops.md`. -->
 
-Every target runs every op below, in pretty or generic syntax. The core ops have kernels, and import
-rewrites the others into them. Anything else is refused by name, at its source line.
+Every target runs every op below, in pretty or generic syntax. The core ops have kernels, and the
+compiler rewrites the others into them. Anything else is refused by name, at its source line.
 [Exporting](exporting.md#what-is-refused) lists the limits.
 
 ## Ops
@@ -60,7 +60,7 @@ def quote(names: Iterable[str]) -> str:
 
 
 def read_ops(file: str) -> list[dict[str, Any]]:
-    source = ROOT / "compiler" / "Import" / f"{file}.td"
+    source = next((ROOT / "compiler" / "Dialects").glob(f"*/{file}.td"))
     includes = ("-I", ROOT, "-I", LLVM / "include")
     text = subprocess.check_output([LLVM / "bin/llvm-tblgen", "--dump-json", *includes, source])
     records = json.loads(text)
