@@ -57,7 +57,8 @@ std::string describeScope(Location location) {
       "rematted_computation|shard_map)$");
   auto stack = location->findInstanceOf<NameLoc>();
   // An argument's name, such as `params['a/b']`, is no name stack.
-  if (!stack || stack.getName().strref().ends_with("]"))
+  if (!stack || stack.getName().empty() ||
+      stack.getName().strref().ends_with("]"))
     return "";
   SmallVector<StringRef> parts(llvm::split(stack.getName().strref(), '/'));
   parts.pop_back(); // The primitive's name.
