@@ -408,6 +408,25 @@ private:
   unsigned loopDepth = 0;
 };
 
+/// All targets number globals alike, so `program` gets an empty one in the
+/// place of each global that only `other` has.
+void addMissingGlobals(ModuleOp program, ModuleOp other) {
+  SymbolTable symbols(program);
+  auto b = OpBuilder::atBlockBegin(program.getBody());
+  for (auto global : other.getOps<fusion::GlobalOp>()) {
+    Operation *own = symbols.lookup(global.getSymName());
+    if (!own) {
+      own = b.cloneWithoutRegions(global);
+      b.createBlock(&own->getRegion(0));
+      auto type = RankedTensorType::get({0}, b.getI8Type());
+      Value empty = stablehlo::ConstantOp::create(
+          b, own->getLoc(), DenseElementsAttr::get(type, ArrayRef<int8_t>()));
+      fusion::YieldOp::create(b, own->getLoc(), empty);
+    }
+    b.setInsertionPointAfter(own);
+  }
+}
+
 } // namespace
 
 SmallVector<Operation *> getSources(fusion::GlobalOp global) {
@@ -423,6 +442,9 @@ FailureOr<Plans> bufferize(ArrayRef<ModuleOp> programs) {
   FailureOr<Counterparts> counterparts = matchSharedOps(programs);
   if (failed(counterparts))
     return failure();
+  for (ModuleOp program : programs)
+    for (ModuleOp other : programs)
+      addMissingGlobals(program, other);
   ModuleOp first = programs.front();
   GlobalIndices globals;
   for (auto global : first.getOps<fusion::GlobalOp>())

@@ -1,43 +1,42 @@
-//===- FuseAttention.cpp - Merge two products and the softmax between -----===//
+//===- FuseAttention.cpp - Merge two dots and the softmax between ---------===//
 // Attention's scores are far larger than its inputs and results. In one kernel
-// they stay in the cache. Any mask, bias or variant of softmax will do, as long
-// as it works row by row.
+// they stay in L2. Any mask, bias or softmax will do that works row by row.
 // Expects: dispatches. Ensures: each such chain in a block is one dispatch.
 
-#include "compiler/Codegen/Cpu/Product.h"
+#include "compiler/Codegen/Cpu/Gemm.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace weir::codegen::cpu {
 namespace {
 
-using fusion::DispatchOp;
+constexpr size_t kMaxChainLength = 6;
+/// Wider heads would not fit in L2 with their keys and values.
+constexpr int64_t kMaxHeadSize = 512;
 
-constexpr size_t kLongestChain = 6;
-
-bool isProduct(Operation *op) {
+bool isDot(Operation *op) {
   return isa_and_nonnull<stablehlo::DotGeneralOp>(
       cast<DispatchOp>(op).getDominantOp());
 }
 
 /// `first` and the dispatches through which all of its results flow into one
-/// other product, in program order. Empty if there is no such chain.
+/// other dot, in program order. Empty if there is no such chain.
 SmallVector<Operation *> findChain(DispatchOp first) {
   llvm::SetVector<Operation *> chain;
   chain.insert(first);
   for (size_t i = 0; i < chain.size(); ++i) {
-    if (i != 0 && isProduct(chain[i]))
+    if (i != 0 && isDot(chain[i]))
       continue;
     for (Operation *user : chain[i]->getUsers()) {
       chain.insert(user);
       if (!isa<DispatchOp>(user) || user->getBlock() != first->getBlock() ||
           !cast<DispatchOp>(user).getTied().empty() ||
-          chain.size() > kLongestChain)
+          chain.size() > kMaxChainLength)
         return {};
     }
   }
   SmallVector<Operation *> sorted = chain.takeVector();
   llvm::sort(sorted, std::mem_fn(&Operation::isBeforeInBlock));
-  if (llvm::count_if(sorted, isProduct) != 2 || !isProduct(sorted.back()))
+  if (llvm::count_if(sorted, isDot) != 2 || !isDot(sorted.back()))
     return {};
   return sorted;
 }
@@ -74,21 +73,25 @@ DispatchOp merge(ArrayRef<Operation *> chain) {
 
 } // namespace
 
-void fuseAttention(ModuleOp module, const Machine &machine) {
-  SmallVector<DispatchOp> products;
-  module.walk([&](DispatchOp dispatch) {
-    if (isProduct(dispatch))
-      products.push_back(dispatch);
+LogicalResult fuseAttention(Target &target) {
+  SmallVector<DispatchOp> dots;
+  target.program->walk([&](DispatchOp dispatch) {
+    if (isDot(dispatch))
+      dots.push_back(dispatch);
   });
   DenseSet<Operation *> erased;
-  for (DispatchOp first : products) {
+  for (DispatchOp first : dots) {
     if (erased.contains(first))
       continue;
     SmallVector<Operation *> chain = findChain(first);
     if (chain.empty())
       continue;
     DispatchOp merged = merge(chain);
-    if (!matchAttention(merged, machine)) {
+    auto attention = Attention::find(merged, target.machine);
+    // Fewer keys than a vector has lanes are not worth the kernel's passes.
+    if (!attention || attention->output.getK() < attention->output.lanes ||
+        attention->output.getN() > kMaxHeadSize ||
+        attention->scores.getK() > kMaxHeadSize) {
       merged.erase();
       continue;
     }
@@ -97,6 +100,7 @@ void fuseAttention(ModuleOp module, const Machine &machine) {
     for (Operation *op : llvm::reverse(chain))
       op->erase();
   }
+  return success();
 }
 
 } // namespace weir::codegen::cpu

@@ -1,17 +1,61 @@
-//===- Kernels.h - The CPU's loops for each kind of dispatch --------------===//
+//===- Kernels.h - The CPU's emitters, and the loops that they share ------===//
 
 #pragma once
 
 #include "compiler/Codegen/Common/Evaluator.h"
-#include "compiler/Cost/Machine.h"
+#include "compiler/Codegen/Target.h"
+#include "compiler/Dialects/Codegen/CodegenOps.h"
 
 namespace weir::codegen::cpu {
 
-inline constexpr int64_t kCacheLineBytes = 64;
-/// A tensor of more bytes than this may well not be in the second cache.
-inline constexpr int64_t kDistantBytes = 1 << 17;
+using fusion::DispatchOp;
+using llvm::divideCeilSigned;
 
-/// The type that the dispatch has for `input`, which may have a layout.
+/// Null unless `op` is a dispatch that is configured for the CPU.
+inline CpuConfigAttr getConfig(Operation *op) {
+  return op->getAttrOfType<CpuConfigAttr>("config");
+}
+
+/// Configures each dispatch that has no configuration. Without `mayPrepack`,
+/// weights are taken in the layouts that they already have.
+void configureDispatches(Target &target, bool mayPrepack);
+
+/// What an emitter works with.
+struct KernelContext {
+  /// Cuts `shape` into blocks, one for each workgroup, and returns this
+  /// workgroup's. Threads take consecutive workgroups, so blocks that differ
+  /// only in the last dimension share a cache.
+  SmallVector<Span> distribute(ArrayRef<int64_t> shape,
+                               ArrayRef<int64_t> block);
+  /// The same for the configuration's `workgroup`.
+  SmallVector<Span> distribute(ArrayRef<int64_t> shape) {
+    return distribute(shape, config.getWorkgroup());
+  }
+
+  KernelBuilder &b;
+  Evaluator &evaluator;
+  DispatchOp dispatch;
+  CpuConfigAttr config;
+  const Machine &machine;
+  Value workgroupId;
+  int64_t workgroupCount = 1;
+};
+
+// One function for each `CpuEmitter`.
+void emitLoop(KernelContext &context);
+void emitTranspose(KernelContext &context);
+void emitRows(KernelContext &context);
+void emitGemm(KernelContext &context);
+void emitImplicitGemm(KernelContext &context);
+void emitWinograd(KernelContext &context);
+void emitAttention(KernelContext &context);
+void emitSort(KernelContext &context);
+void emitTopK(KernelContext &context);
+void emitScatter(KernelContext &context);
+void emitRepack(KernelContext &context);
+void emitWinogradFilters(KernelContext &context);
+
+/// The type of the dispatch's operand for `input`, which may have a layout.
 inline RankedTensorType getStoredType(BlockArgument input) {
   return typeOf(
       input.getOwner()->getParentOp()->getOperand(input.getArgNumber()));
@@ -19,12 +63,12 @@ inline RankedTensorType getStoredType(BlockArgument input) {
 
 /// Some rows of a matrix in memory.
 struct Matrix {
-  /// In scratch memory. An odd number of vectors apart, the rows fall in
-  /// different sets of the cache.
+  /// In scratch memory. Rows are an odd number of vectors apart, so that they
+  /// fall in different cache sets.
   static Matrix allocate(KernelBuilder &b, Type type, const Span &rows,
                          int64_t columns) {
     int64_t lanes = b.getWidth(type);
-    int64_t stride = (llvm::divideCeilSigned(columns, lanes) | 1) * lanes;
+    int64_t stride = (divideCeilSigned(columns, lanes) | 1) * lanes;
     return {b.allocate(type, rows.getMaxLength() * stride),
             [=](const Index &row, const Index &column) {
               return (row - rows.begin) * stride + column;
@@ -48,73 +92,60 @@ struct Matrix {
   std::function<Index(Index, Index)> locate;
 };
 
-/// The workgroups that a kernel's work is divided among.
-class Grid {
-public:
-  explicit Grid(Value workgroup) : workgroup(workgroup) {}
+/// Calls `body` for each row and each vector of `lanes` columns.
+void forEachVector(KernelBuilder &b, const Span &rows, const Span &columns,
+                   int64_t lanes, function_ref<void(Index, Index)> body);
 
-  /// Has a workgroup for each point of `shape`, and gives this one's. Threads
-  /// take neighbouring workgroups, so the last dimension shares a cache.
-  Point divide(KernelBuilder &b, ArrayRef<int64_t> shape) {
-    size = product(shape);
-    return delinearize(b.getPool().getVariable(size, workgroup), shape);
+/// Fills `target`, whose columns must be contiguous, with what `get` gives. If
+/// `get` is cheaper along rows, blocks are transposed in registers.
+void copyMatrix(KernelBuilder &b, const Span &rows, const Span &columns,
+                function_ref<Value(Index, Index)> get, const Matrix &target);
+
+/// Vectors of `lanes` run along the last `dims` dimensions, collapsed into one.
+struct Vectorization {
+  /// The rows and the columns of `shape` when it is collapsed.
+  std::array<int64_t, 2> collapse(ArrayRef<int64_t> shape) const {
+    return {product(shape.drop_back(dims)), product(shape.take_back(dims))};
   }
-  /// Divides `count` items, which take about `cycles` each.
-  Span share(KernelBuilder &b, int64_t count, double cycles);
+  void emit(KernelBuilder &b, ArrayRef<int64_t> shape, const Span &rows,
+            const Span &columns, function_ref<void(Point)> body) const;
 
-  int64_t getSize() const { return size; }
-
-private:
-  Value workgroup;
-  int64_t size = 1;
+  int64_t dims, lanes;
 };
 
-/// How many of `count` items, of about `cycles` each, a workgroup should take.
-int64_t getShare(int64_t count, double cycles);
+/// The candidates for `shape`, with registers of `width` lanes. Vectors of
+/// `wideLanes` are among them, unless that is zero.
+SmallVector<Vectorization> listVectorizations(ArrayRef<int64_t> shape,
+                                              int64_t width,
+                                              int64_t wideLanes = 0);
 
-/// Covers `shape` with vectors, in the way that suits `body` best.
+/// Emits an inner loop over `shape`, vectorised as suits the strides of `body`.
 void sweep(KernelBuilder &b, ArrayRef<int64_t> shape,
            function_ref<void(Point)> body);
-/// The same over workgroups. It also tries vectors of `wideLanes`, if given.
-void sweep(KernelBuilder &b, Grid &grid, ArrayRef<int64_t> shape,
-           function_ref<void(Point)> body, int64_t wideLanes = 0);
 
-/// Fills `target` with the elements that `get` gives, at `locate` of each row
-/// and column. `locate` must keep columns next to each other; `get` may favour
-/// either direction.
-void copyMatrix(KernelBuilder &b, const Span &rows, const Span &columns,
-                function_ref<Value(Index, Index)> get, const Buffer &target,
-                function_ref<Index(Index, Index)> locate);
+/// The shape that the `loop` emitter iterates over, and its work at a point.
+ArrayRef<int64_t> getLoopShape(DispatchOp dispatch);
+void emitLoopBody(Evaluator &evaluator, const Point &point);
 
-/// Ops that work row by row: the steps of a softmax or a norm.
+/// The dimension of the result that is contiguous in the operand, if the
+/// `transpose` emitter can tile `op`.
+std::optional<int64_t> getTransposedDim(stablehlo::TransposeOp op);
+
+/// Ops that work row by row, as in a softmax or a norm.
 struct RowProgram {
-  /// Makes each pass that the `outputs` need over `rows`, and then calls
-  /// `finish` for each row, in which the evaluator gives them cheaply.
-  void run(Evaluator &evaluator, const Span &rows,
-           function_ref<void(Index)> finish) const;
+  /// Makes each pass over `rows` that `outputs` need, as `config` says. Then
+  /// calls `epilogue` for each row, where the evaluator gives outputs cheaply.
+  void emit(Evaluator &evaluator, CpuConfigAttr config, const Span &rows,
+            function_ref<void(Index)> epilogue) const;
 
   SmallVector<Operation *> ops;
   ValueRange outputs;
   ArrayRef<int64_t> rowShape;
-  /// The point of a value at a point of `rowShape`, or of a reduction's result.
+  /// The point of a value for a row and a point of `rowShape`. The last is
+  /// empty for a reduction's result.
   std::function<Point(Value, Index, ArrayRef<Index>)> locate;
   /// Called before each pass over a row, if it is set.
-  std::function<void(Index)> enter;
+  std::function<void(Index)> prologue;
 };
-
-void emitLoop(Evaluator &evaluator, Grid &grid);
-/// For a result that has a layout.
-void emitRepack(Evaluator &evaluator, Grid &grid);
-void emitRows(Evaluator &evaluator, Grid &grid, stablehlo::ReduceOp first);
-void emitUpdate(Evaluator &evaluator, Grid &grid,
-                stablehlo::DynamicUpdateSliceOp op);
-void emitScatter(Evaluator &evaluator, stablehlo::ScatterOp op);
-void emitSort(Evaluator &evaluator, Grid &grid, stablehlo::SortOp op);
-void emitTopK(Evaluator &evaluator, Grid &grid, chlo::TopKOp op);
-
-/// Merges the dispatches of each attention into one.
-void fuseAttention(ModuleOp module, const Machine &machine);
-/// Gives each global that matrix products read the layout that they read best.
-void packWeights(ModuleOp module, const Machine &machine);
 
 } // namespace weir::codegen::cpu

@@ -7,15 +7,8 @@ namespace weir::codegen::cpu {
 
 using namespace stablehlo;
 
-namespace {
-
-/// A square of this side uses whole cache lines both ways, and fits the cache.
-constexpr int64_t kTurnedSide = 64;
-/// A reduction down columns visits a page for each row, so it takes this many.
-constexpr int64_t kReducedColumns = 64;
-
 /// Whether the results need each element of `value` only at its own position.
-bool isUsedInOrder(Value value, DenseSet<Value> &seen) {
+static bool isUsedInOrder(Value value, DenseSet<Value> &seen) {
   return !seen.insert(value).second ||
          llvm::all_of(value.getUsers(), [&](Operation *user) {
            return isa<fusion::YieldOp>(user) ||
@@ -25,113 +18,101 @@ bool isUsedInOrder(Value value, DenseSet<Value> &seen) {
          });
 }
 
-/// The dimension of the result along which `op` reads neighbours.
-int64_t getAdjacentDim(TransposeOp op) {
+std::optional<int64_t> getTransposedDim(TransposeOp op) {
   ArrayRef<int64_t> order = op.getPermutation();
-  return llvm::max_element(order) - order.begin();
+  int64_t dim = llvm::max_element(order) - order.begin();
+  DenseSet<Value> seen;
+  if (dim >= std::ssize(order) - 1 || !isUsedInOrder(op, seen))
+    return std::nullopt;
+  return dim;
 }
 
-/// A transpose that would make a plain loop gather each vector, or null.
-TransposeOp findTurned(Evaluator &evaluator) {
-  int64_t width =
-      evaluator.getBuilder().getWidth(evaluator.getBuilder().getF32Type());
-  for (auto op : evaluator.getDispatch().getOps<TransposeOp>()) {
-    ArrayRef<int64_t> shape = shapeOf(op);
-    DenseSet<Value> seen;
-    if (getAdjacentDim(op) < std::ssize(shape) - 1 &&
-        std::min(shape[getAdjacentDim(op)], shape.back()) >= width &&
-        getComputeType(op.getType().getElementType()).getIntOrFloatBitWidth() >=
-            32 &&
-        isUsedInOrder(op, seen))
-      return op;
-  }
-  return nullptr;
-}
+/// Transposes each tile into scratch memory, and runs the other ops from there.
+void emitTranspose(KernelContext &context) {
+  KernelBuilder &b = context.b;
+  Evaluator &evaluator = context.evaluator;
+  TransposeOp op = *std::next(context.dispatch.getOps<TransposeOp>().begin(),
+                              context.config.getTranspose());
+  ArrayRef<int64_t> shape = shapeOf(op), tile = context.config.getTile();
+  int64_t rowDim = *getTransposedDim(op);
+  SmallVector<int64_t> tiles(shape);
+  tiles[rowDim] = divideCeilSigned(shape[rowDim], tile[0]);
+  tiles.back() = divideCeilSigned(shape.back(), tile[1]);
 
-/// Goes square by square, and turns each in registers into scratch memory.
-void emitTurned(Evaluator &evaluator, Grid &grid, TransposeOp op) {
-  KernelBuilder &b = evaluator.getBuilder();
-  ArrayRef<int64_t> shape = shapeOf(op);
-  int64_t rowDim = getAdjacentDim(op);
-  SmallVector<int64_t> squares(shape);
-  for (int64_t *size : {&squares[rowDim], &squares.back()})
-    *size = llvm::divideCeilSigned(*size, kTurnedSide);
-  double cycles = 1.0 * product(shape) / product(squares);
-
-  b.forEach(grid.share(b, product(squares), cycles), [&](const Index &number) {
-    Point square = delinearize(number, squares);
-    Span rows = b.cut(shape[rowDim], kTurnedSide, square[rowDim]);
-    Span columns = b.cut(shape.back(), kTurnedSide, square.back());
+  b.forEach(context.distribute(product(tiles))[0], [&](const Index &number) {
+    Point position = delinearize(number, tiles);
+    Span rows = b.cut(shape[rowDim], tile[0], position[rowDim]);
+    Span columns = b.cut(shape.back(), tile[1], position.back());
     auto getPoint = [&](const Index &row, const Index &column) {
-      Point point = square;
+      Point point = position;
       std::tie(point[rowDim], point.back()) = std::tie(row, column);
       return point;
     };
+    auto get = [&](const Index &row, const Index &column) {
+      return evaluator.get(op, getPoint(row, column));
+    };
     Type type = getComputeType(op.getType().getElementType());
-    Matrix turned = Matrix::allocate(b, type, rows, kTurnedSide)
-                        .skipColumns(columns.begin * -1);
-    copyMatrix(
-        b, rows, columns,
-        [&](const Index &row, const Index &column) {
-          return evaluator.get(op, getPoint(row, column));
-        },
-        turned.buffer, turned.locate);
-    b.forEach(rows, [&](const Index &row) {
-      b.forEachChunk(
-          columns, b.getWidth(type), [&](const Index &first, int64_t count) {
-            Index column = first + b.lane(count);
-            Value elements = turned.load(b, row, column);
-            evaluator.define(op, [=](ArrayRef<Index>) { return elements; });
-            evaluator.storeResults(getPoint(row, column), shape);
-          });
+    Matrix transposed = Matrix::allocate(b, type, rows, tile[1])
+                            .skipColumns(columns.begin * -1);
+    copyMatrix(b, rows, columns, get, transposed);
+    auto storeResults = [&](const Index &row, const Index &column) {
+      Value elements = transposed.load(b, row, column);
+      evaluator.define(op, [=](ArrayRef<Index>) { return elements; });
+      evaluator.storeResults(getPoint(row, column), shape);
+    };
+    forEachVector(b, rows, columns, b.getWidth(type), storeResults);
+  });
+}
+
+ArrayRef<int64_t> getLoopShape(DispatchOp dispatch) {
+  Operation *op = dispatch.getDominantOp();
+  if (auto update = dyn_cast_or_null<DynamicUpdateSliceOp>(op))
+    return shapeOf(update.getUpdate());
+  // A reduction or a window is simplest to index in its own shape.
+  return shapeOf(op ? op->getResult(0) : dispatch->getResult(0));
+}
+
+void emitLoopBody(Evaluator &evaluator, const Point &point) {
+  DispatchOp dispatch = evaluator.getDispatch();
+  if (dispatch.getKind() != fusion::Kind::Update)
+    return evaluator.storeResults(point, getLoopShape(dispatch));
+  evaluator.storeUpdate(cast<DynamicUpdateSliceOp>(dispatch.getDominantOp()),
+                        point);
+}
+
+void emitLoop(KernelContext &context) {
+  ArrayRef<int64_t> shape = getLoopShape(context.dispatch);
+  Vectorization vectors{context.config.getVectorDims(),
+                        context.config.getTile()[0]};
+  SmallVector<Span> block = context.distribute(vectors.collapse(shape));
+  vectors.emit(context.b, shape, block[0], block[1], [&](const Point &point) {
+    emitLoopBody(context.evaluator, point);
+  });
+}
+
+void emitRepack(KernelContext &context) {
+  KernelBuilder &b = context.b;
+  RankedTensorType type = typeOf(context.dispatch.getResult(0));
+  ArrayRef<int64_t> shape = type.getShape();
+  auto layout = cast<fusion::LayoutAttr>(type.getEncoding());
+  int64_t dim = layout.getDim(), lanes = context.config.getTile()[0];
+  auto blocks = pick(layout.getCounts(shape), layout.getOrder());
+  b.forEach(context.distribute(product(blocks))[0], [&](const Index &number) {
+    Point point(shape.size());
+    place(point, layout.getOrder(), delinearize(number, blocks));
+    Span block = b.cut(shape[dim], layout.getBlock(), point[dim]);
+    b.forEachChunk(block, lanes, [&](const Index &first, int64_t count) {
+      point[dim] = first + b.lane(count);
+      context.evaluator.storeResults(point, shape);
     });
   });
 }
 
-} // namespace
-
-void emitLoop(Evaluator &evaluator, Grid &grid) {
-  Operation *dominant = evaluator.getDispatch().getDominantOp();
-  if (TransposeOp turned = dominant ? nullptr : findTurned(evaluator))
-    return emitTurned(evaluator, grid, turned);
-  // A reduction or a window is simplest to index in its own shape.
-  ArrayRef<int64_t> shape =
-      shapeOf(dominant ? dominant->getResult(0) : evaluator.getOutputs()[0]);
-  sweep(
-      evaluator.getBuilder(), grid, shape,
-      [&](const Point &point) { evaluator.storeResults(point, shape); },
-      isa_and_nonnull<ReduceOp>(dominant) ? kReducedColumns : 0);
-}
-
-void emitRepack(Evaluator &evaluator, Grid &grid) {
-  KernelBuilder &b = evaluator.getBuilder();
-  RankedTensorType type = typeOf(evaluator.getDispatch().getResult(0));
-  auto layout = cast<fusion::LayoutAttr>(type.getEncoding());
-  int64_t dim = layout.getDim(), size = type.getDimSize(dim);
-  SmallVector<int64_t, 4> stored =
-      pick(layout.getCounts(type.getShape()), layout.getOrder());
-
-  b.forEach(grid.share(b, product(stored), layout.getBlock()),
-            [&](const Index &at) {
-              Point point(type.getRank());
-              place(point, layout.getOrder(), delinearize(at, stored));
-              b.forEachChunk(b.cut(size, layout.getBlock(), point[dim]),
-                             b.getWidth(b.getF32Type()),
-                             [&](const Index &first, int64_t count) {
-                               point[dim] = first + b.lane(count);
-                               evaluator.storeResults(point, type.getShape());
-                             });
-            });
-}
-
-void emitUpdate(Evaluator &evaluator, Grid &grid, DynamicUpdateSliceOp op) {
-  sweep(evaluator.getBuilder(), grid, shapeOf(op.getUpdate()),
-        [&](const Point &point) { evaluator.storeUpdate(op, point); });
-}
-
 /// Windows are applied in order by one thread, so that sums repeat exactly.
-void emitScatter(Evaluator &evaluator, ScatterOp op) {
-  KernelBuilder &b = evaluator.getBuilder();
+void emitScatter(KernelContext &context) {
+  KernelBuilder &b = context.b;
+  Evaluator &evaluator = context.evaluator;
+  auto op = cast<ScatterOp>(context.dispatch.getDominantOp());
   Indexing indexing(op);
   ArrayRef<int64_t> updateShape = shapeOf(op.getUpdates().front());
   SmallVector<int64_t> batchDims =
@@ -148,21 +129,21 @@ void emitScatter(Evaluator &evaluator, ScatterOp op) {
     for (auto [result, element] : llvm::enumerate(elements))
       evaluator.storeResult(result, target, element);
   };
-  b.foldPoints(pick(updateShape, batchDims), {},
-               [&](const Point &batch, ValueRange) {
-                 Point packed(updateShape.size());
-                 place(packed, batchDims, batch);
-                 auto [start, fits] = evaluator.getWindowStart(
-                     indexing, shapeOf(op.getResult(0)), packed);
-                 b.when(fits, [&] {
-                   sweep(b, pick(updateShape, indexing.packedWindowDims),
-                         [&](const Point &window) {
-                           place(packed, indexing.packedWindowDims, window);
-                           update(packed, start);
-                         });
-                 });
-                 return Values();
-               });
+  auto applyWindow = [&](const Point &batch, ValueRange) {
+    Point packed(updateShape.size());
+    place(packed, batchDims, batch);
+    auto [start, fits] =
+        evaluator.getWindowStart(indexing, shapeOf(op.getResult(0)), packed);
+    ArrayRef<int64_t> windowDims = indexing.packedWindowDims;
+    b.when(fits, [&] {
+      sweep(b, pick(updateShape, windowDims), [&](const Point &window) {
+        place(packed, windowDims, window);
+        update(packed, start);
+      });
+    });
+    return Values();
+  };
+  b.foldPoints(pick(updateShape, batchDims), {}, applyWindow);
 }
 
 } // namespace weir::codegen::cpu

@@ -1,6 +1,6 @@
-//===- RowKernel.cpp - Reductions of rows, with what follows from them ----===//
+//===- RowKernel.cpp - Reductions of rows, and the ops around them --------===//
 // A softmax or a norm makes several passes over a row. Doing them all before
-// the next row keeps it in the nearest cache.
+// the next row keeps the row in L1.
 
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Cpu/Kernels.h"
@@ -10,19 +10,11 @@ namespace {
 
 using namespace stablehlo;
 
-constexpr int64_t kLongestKeptRow = 1 << 17;
-/// A pass over a short row is one chain of dependent steps, so it is made over
-/// several rows before the next, for as many as stay in the nearest cache.
-constexpr int64_t kGroupRows = 16, kGroupElements = 2048;
-
 /// The costly values that several passes need, and so are worth keeping.
 DenseSet<Value> findKeptValues(const RowProgram &program) {
   DenseSet<Value> kept;
   auto reduce = llvm::find_if(program.ops, llvm::IsaPred<ReduceOp>);
   int64_t elements = countElements((*reduce)->getOperand(0));
-  int64_t rowSize = product(program.rowShape);
-  if (rowSize == 1 || rowSize > kLongestKeptRow)
-    return kept;
 
   // The one pass that computes each value, or null if there are several.
   DenseMap<Value, const void *> passOf;
@@ -50,28 +42,27 @@ DenseSet<Value> findKeptValues(const RowProgram &program) {
 
 } // namespace
 
-void RowProgram::run(Evaluator &evaluator, const Span &rows,
-                     function_ref<void(Index)> finish) const {
+void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
+                      const Span &rows,
+                      function_ref<void(Index)> epilogue) const {
   KernelBuilder &b = evaluator.getBuilder();
   int64_t rowSize = product(rowShape);
-  DenseSet<Value> kept = findKeptValues(*this);
-  int64_t together =
-      std::clamp<int64_t>(kGroupElements / rowSize, 1, kGroupRows);
-  b.forEachPiece(rows, together, [&](const Span &group) {
+  DenseSet<Value> kept;
+  if (rowSize > 1 && !config.getRecompute())
+    kept = findKeptValues(*this);
+  b.forEachPiece(rows, config.getTile()[0], [&](const Span &tile) {
     // Where earlier passes have left their values.
     SmallVector<std::pair<Value, Matrix>> stored;
     auto makePass = [&](function_ref<void(Index)> visit) {
-      b.forEach(group, [&](const Index &row) {
-        if (enter)
-          enter(row);
+      b.forEach(tile, [&](const Index &row) {
+        if (prologue)
+          prologue(row);
         for (const auto &[value, matrix] : stored) {
           // Fusion lets a row use no reduction but its own.
           Value total = kept.contains(value) ? nullptr : matrix.load(b, row, 0);
           evaluator.define(value, [=, &b](ArrayRef<Index> point) {
-            return total ? total
-                         : matrix.load(b, row,
-                                       linearize(point, shapeOf(value)) %
-                                           rowSize);
+            Index column = linearize(point, shapeOf(value)) % rowSize;
+            return total ? total : matrix.load(b, row, column);
           });
         }
         visit(row);
@@ -85,7 +76,7 @@ void RowProgram::run(Evaluator &evaluator, const Span &rows,
       auto matrices = llvm::map_to_vector(op->getResults(), [&](Value value) {
         Type type = getComputeType(typeOf(value).getElementType());
         return std::pair(value,
-                         Matrix::allocate(b, type, group, product(shape)));
+                         Matrix::allocate(b, type, tile, product(shape)));
       });
       makePass([&](const Index &row) {
         sweep(b, shape, [&](const Point &inner) {
@@ -96,18 +87,18 @@ void RowProgram::run(Evaluator &evaluator, const Span &rows,
       });
       stored.append(matrices);
     }
-    makePass(finish);
+    makePass(epilogue);
   });
 }
 
-void emitRows(Evaluator &evaluator, Grid &grid, ReduceOp first) {
-  KernelBuilder &b = evaluator.getBuilder();
+void emitRows(KernelContext &context) {
+  Evaluator &evaluator = context.evaluator;
+  auto first = cast<ReduceOp>(context.dispatch.getDominantOp());
   ArrayRef<int64_t> inputShape = shapeOf(first.getOperand(0));
   ArrayRef<int64_t> outerShape = shapeOf(first.getResult(0));
-  SmallVector<int64_t, 4> rowShape =
-      pick(inputShape, getOtherDims(std::ssize(inputShape),
-                                    getOtherDims(std::ssize(inputShape),
-                                                 first.getDimensions())));
+  SmallVector<int64_t> rowDims(first.getDimensions());
+  llvm::sort(rowDims);
+  SmallVector<int64_t, 4> rowShape = pick(inputShape, rowDims);
   SmallVector<int64_t> shape(outerShape);
   llvm::append_range(shape, rowShape);
   auto join = [&](const Index &row, ArrayRef<Index> inner) {
@@ -125,12 +116,11 @@ void emitRows(Evaluator &evaluator, Grid &grid, ReduceOp first) {
                             shapeOf(value));
       }};
 
-  double cycles = 20 + 0.05 * product(rowShape) * program.ops.size();
-  Span rows = grid.share(b, product(outerShape), cycles);
-  program.run(evaluator, rows, [&](const Index &row) {
+  Span rows = context.distribute(product(outerShape))[0];
+  program.emit(evaluator, context.config, rows, [&](const Index &row) {
     evaluator.storeResults(join(row, {}), outerShape);
     if (product(rowShape) > 1)
-      sweep(b, rowShape, [&](const Point &inner) {
+      sweep(context.b, rowShape, [&](const Point &inner) {
         evaluator.storeResults(join(row, inner), shape);
       });
   });

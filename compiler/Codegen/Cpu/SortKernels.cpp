@@ -1,104 +1,84 @@
-//===- SortKernels.cpp - Sorting, and finding the greatest few ------------===//
+//===- SortKernels.cpp - Sort and top-k -----------------------------------===//
 
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Cpu/Kernels.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace weir::codegen::cpu {
 namespace {
 
-using arith::CmpIPredicate;
-
-Value compare(KernelBuilder &b, CmpIPredicate predicate, Value left,
-              Value right) {
-  return arith::CmpIOp::create(b, predicate, left, right);
-}
-Value select(KernelBuilder &b, Value condition, Value onTrue, Value onFalse) {
-  return arith::SelectOp::create(b, condition, onTrue, onFalse);
-}
-Value add(KernelBuilder &b, Value left, Value right) {
-  return arith::AddIOp::create(b, left, right);
-}
-
-/// Visits each line of `shape` along `dim`. The body gets a way to make the
-/// point at a position on the line.
-void forEachLine(KernelBuilder &b, Grid &grid, ArrayRef<int64_t> shape,
-                 int64_t dim, double cyclesEach,
+/// Visits this workgroup's lines of `shape` along `dim`. The body gets a
+/// function from a position on the line to a point.
+void forEachLine(KernelContext &context, ArrayRef<int64_t> shape, int64_t dim,
                  function_ref<void(function_ref<Point(Index)>)> body) {
   SmallVector<int64_t> lines(shape);
   lines[dim] = 1;
-  b.forEach(grid.share(b, product(lines), cyclesEach * shape[dim]),
-            [&](const Index &line) {
-              body([&](Index position) {
-                Point point = delinearize(line, lines);
-                point[dim] = std::move(position);
-                return point;
-              });
-            });
+  Span ownLines = context.distribute(product(lines))[0];
+  context.b.forEach(ownLines, [&](const Index &line) {
+    body([&](Index position) {
+      Point point = delinearize(line, lines);
+      point[dim] = std::move(position);
+      return point;
+    });
+  });
 }
 
 /// Merges each pair of sorted runs of `width` elements, from offset `from` of
-/// `buffers` to offset `to`. It takes no branch that depends on the data.
+/// `buffers` to offset `to`. No branch depends on the data.
 void mergeRuns(Evaluator &evaluator, stablehlo::SortOp op,
                ArrayRef<Buffer> buffers, int64_t size, Value width,
                const Index &from, const Index &to) {
   KernelBuilder &b = evaluator.getBuilder();
   Values zeros(4, b.constant(0));
   b.fold(size, zeros, [&](const Index &position, ValueRange state) {
-    Value at = b.materialize(position);
-    auto endOfRun = [&](Value start) -> Value {
-      return arith::MinSIOp::create(b, add(b, start, width), b.constant(size));
+    Expr at(b, b.materialize(position));
+    auto endOfRun = [&](const Expr &start) {
+      return emit<arith::MinSIOp>(start + Expr(b, width), size);
     };
-    Value isNewPair = compare(b, CmpIPredicate::eq, at, state[3]);
-    Value left = select(b, isNewPair, at, state[0]);
-    Value right = select(b, isNewPair, endOfRun(at), state[1]);
-    Value leftEnd = select(b, isNewPair, right, state[2]);
-    Value rightEnd = select(b, isNewPair, endOfRun(right), state[3]);
+    Expr isNewPair = at == Expr(b, state[3]);
+    Expr left = select(isNewPair, at, {b, state[0]});
+    Expr right = select(isNewPair, endOfRun(at), {b, state[1]});
+    Expr leftEnd = select(isNewPair, right, {b, state[2]});
+    Expr rightEnd = select(isNewPair, endOfRun(right), {b, state[3]});
 
     Values stored, arguments;
     for (auto [buffer, input] : llvm::zip_equal(buffers, op.getInputs()))
-      for (Value head : {right, left}) {
+      for (Value head : {right.value(), left.value()}) {
         stored.push_back(b.load(buffer, from + b.clamp(head, true, size)));
         arguments.push_back(
             emitDecode(b, stored.back(), typeOf(input).getElementType()));
       }
-    // On a tie the left one goes first, which makes the sort stable.
-    Value takeRight =
-        b.both(compare(b, CmpIPredicate::slt, right, rightEnd),
-               arith::OrIOp::create(
-                   b, compare(b, CmpIPredicate::sge, left, leftEnd),
-                   evaluator.apply(op.getComparator(), arguments)[0]));
+    // On a tie the left element goes first, which makes the sort stable.
+    Expr hasRight = right < rightEnd, isLeftDone = left >= leftEnd;
+    Expr isRightLess(b, evaluator.apply(op.getComparator(), arguments)[0]);
+    Expr takeRight = hasRight & (isLeftDone | isRightLess);
     for (auto [i, buffer] : llvm::enumerate(buffers))
       b.store(buffer, to + position,
-              select(b, takeRight, stored[2 * i], stored[2 * i + 1]));
-    Value one = b.constant(1);
-    return Values{select(b, takeRight, left, add(b, left, one)),
-                  select(b, takeRight, add(b, right, one), right), leftEnd,
-                  rightEnd};
+              select(takeRight, {b, stored[2 * i]}, {b, stored[2 * i + 1]})
+                  .value());
+    return Values{select(takeRight, left, left + 1).value(),
+                  select(takeRight, right + 1, right).value(), leftEnd.value(),
+                  rightEnd.value()};
   });
-}
-
-/// An i64 that is ordered as `element` is in the total order of its type.
-Value getSortKey(KernelBuilder &b, Value element, Type type) {
-  Value key = emitOrderKey(b, element, type);
-  return Expr(b, key).to<arith::ExtSIOp>(b.getI64Type()).value();
 }
 
 } // namespace
 
-void emitSort(Evaluator &evaluator, Grid &grid, stablehlo::SortOp op) {
-  KernelBuilder &b = evaluator.getBuilder();
+void emitSort(KernelContext &context) {
+  KernelBuilder &b = context.b;
+  Evaluator &evaluator = context.evaluator;
+  auto op = cast<stablehlo::SortOp>(context.dispatch.getDominantOp());
   ArrayRef<int64_t> shape = shapeOf(op.getOperand(0));
   int64_t dim = op.getDimension(), size = shape[dim];
-  int64_t passes = llvm::Log2_64_Ceil(size), width = b.getWidth(b.getF32Type());
+  int64_t passes = llvm::Log2_64_Ceil(size),
+          lanes = context.config.getTile()[0];
   // The passes go back and forth between the halves of each buffer.
   auto buffers = llvm::map_to_vector(op.getInputs(), [&](Value input) {
     return b.allocate(getStorageType(typeOf(input).getElementType()), 2 * size);
   });
 
-  forEachLine(b, grid, shape, dim, 16.0 * passes + 1, [&](auto getPoint) {
-    b.forEachChunk(size, width, [&](const Index &first, int64_t count) {
+  forEachLine(context, shape, dim, [&](auto getPoint) {
+    b.forEachChunk(size, lanes, [&](const Index &first, int64_t count) {
       Index at = first + b.lane(count);
       for (auto [buffer, input] : llvm::zip_equal(buffers, op.getInputs()))
         b.store(buffer, at,
@@ -110,7 +90,7 @@ void emitSort(Evaluator &evaluator, Grid &grid, stablehlo::SortOp op) {
       Index from = pass % 2 * size;
       mergeRuns(evaluator, op, buffers, size, run, from, size - from);
     });
-    b.forEachChunk(size, width, [&](const Index &first, int64_t count) {
+    b.forEachChunk(size, lanes, [&](const Index &first, int64_t count) {
       Index at = first + b.lane(count);
       for (auto [index, output] : llvm::enumerate(evaluator.getOutputs())) {
         const Buffer &buffer =
@@ -124,45 +104,45 @@ void emitSort(Evaluator &evaluator, Grid &grid, stablehlo::SortOp op) {
   });
 }
 
-/// Keeps the best so far in order. Few elements beat the last of them.
-void emitTopK(Evaluator &evaluator, Grid &grid, chlo::TopKOp op) {
-  KernelBuilder &b = evaluator.getBuilder();
+/// An insertion sort into the `k` greatest so far, which few elements enter.
+void emitTopK(KernelContext &context) {
+  KernelBuilder &b = context.b;
+  Evaluator &evaluator = context.evaluator;
+  auto op = cast<chlo::TopKOp>(context.dispatch.getDominantOp());
   Value input = op.getOperand();
   ArrayRef<int64_t> shape = shapeOf(input);
   int64_t k = op.getK();
   Buffer keys = b.allocate(b.getI64Type(), k);
   Buffer positions = b.allocate(b.getI64Type(), k);
 
-  auto insert = [&](Value key, Value position) {
+  auto insert = [&](const Expr &key, const Expr &position) {
     auto slotAt = [&](Value slot) { return b.getPool().getVariable(k, slot); };
-    auto above = [&](Value slot) {
-      return b.clamp(add(b, slot, b.constant(-1)), false, k);
+    auto decrement = [&](Value slot) { return (Expr(b, slot) + -1).value(); };
+    auto above = [&](Value slot) { return b.clamp(decrement(slot), false, k); };
+    auto beatsAbove = [&](ValueRange slot) {
+      Expr hasAbove = Expr(b, slot[0]) > 0;
+      return (hasAbove & (Expr(b, b.load(keys, above(slot[0]))) < key)).value();
     };
-    Value slot = arith::MinSIOp::create(b, position, b.constant(k - 1));
-    slot = b.repeatWhile(
-        slot,
-        [&](ValueRange slots) {
-          return b.both(compare(b, CmpIPredicate::sgt, slots[0], b.constant(0)),
-                        compare(b, CmpIPredicate::slt,
-                                b.load(keys, above(slots[0])), key));
-        },
-        [&](ValueRange slots) {
-          for (const Buffer &buffer : {keys, positions})
-            b.store(buffer, slotAt(slots[0]), b.load(buffer, above(slots[0])));
-          return Values{add(b, slots[0], b.constant(-1))};
-        })[0];
-    b.store(keys, slotAt(slot), key);
-    b.store(positions, slotAt(slot), position);
+    auto moveUp = [&](ValueRange slot) {
+      for (const Buffer &buffer : {keys, positions})
+        b.store(buffer, slotAt(slot[0]), b.load(buffer, above(slot[0])));
+      return Values{decrement(slot[0])};
+    };
+    Value last = emit<arith::MinSIOp>(position, k - 1).value();
+    Value slot = b.repeatWhile(last, beatsAbove, moveUp)[0];
+    b.store(keys, slotAt(slot), key.value());
+    b.store(positions, slotAt(slot), position.value());
   };
-  forEachLine(b, grid, shape, std::ssize(shape) - 1, 4, [&](auto getPoint) {
+  forEachLine(context, shape, std::ssize(shape) - 1, [&](auto getPoint) {
     b.forEach(shape.back(), [&](const Index &at) {
-      Value position = b.materialize(at);
-      Value key = getSortKey(b, evaluator.get(input, getPoint(at)),
-                             typeOf(input).getElementType());
-      Value belongs = arith::OrIOp::create(
-          b, compare(b, CmpIPredicate::slt, position, b.constant(k)),
-          compare(b, CmpIPredicate::sgt, key, b.load(keys, k - 1)));
-      b.when(belongs, [&] { insert(key, position); });
+      Expr position(b, b.materialize(at));
+      // Keys are integers in the total order of the elements' type.
+      Expr narrow(b, emitOrderKey(b, evaluator.get(input, getPoint(at)),
+                                  typeOf(input).getElementType()));
+      Expr key = narrow.to<arith::ExtSIOp>(b.getI64Type());
+      Expr hasRoom = position < k;
+      Expr belongs = hasRoom | (key > Expr(b, b.load(keys, k - 1)));
+      b.when(belongs.value(), [&] { insert(key, position); });
     });
     b.forEach(k, [&](const Index &rank) {
       Value position = b.load(positions, rank);

@@ -6,14 +6,15 @@
 namespace weir::codegen::cpu {
 namespace {
 
-/// All but the four corners, which are corners of the transformed filter too.
+/// The taps that are stored again: all but the four corners, which are corners
+/// of the transformed filter too.
 constexpr int64_t kExtraTaps = 5;
 /// How far a filter's largest weight may exceed the median of those that are
-/// not zero. In a trained ResNet-18 it is up to 133 times that.
-constexpr double kMostAboveMedian = 256;
+/// not zero.
+constexpr double kMaxPeakToMedian = 256;
 /// With the largest weight in this range, the transformed filter keeps its
 /// digits, and its products with a tile of finite energy cannot overflow.
-constexpr double kLeastPeak = 0x1p-100, kMostPeak = 0x1p32;
+constexpr double kMinPeak = 0x1p-100, kMaxPeak = 0x1p32;
 
 } // namespace
 
@@ -21,13 +22,14 @@ WinogradFilters::WinogradFilters(KernelBuilder &b, const Buffer &buffer,
                                  RankedTensorType type)
     : b(b), buffer(buffer),
       layout(cast<fusion::LayoutAttr>(type.getEncoding())),
-      n(layout.getWindow()), depth(type.getDimSize(layout.getOrder().back())),
-      columns(type.getDimSize(layout.getDim())), width(layout.getBlock()),
-      panels(llvm::divideCeilSigned(columns, width)) {}
+      n(layout.getWindow()),
+      channels(type.getDimSize(layout.getOrder().back())),
+      features(type.getDimSize(layout.getDim())), tileN(layout.getBlock()),
+      panels(divideCeilSigned(features, tileN)) {}
 
 Matrix WinogradFilters::getPlane(const Index &plane) const {
-  return {buffer, [=, this](const Index &step, const Index &column) {
-            return (plane * depth + step) * width + column;
+  return {buffer, [=, this](const Index &k, const Index &column) {
+            return (plane * channels + k) * tileN + column;
           }};
 }
 
@@ -42,7 +44,7 @@ Matrix WinogradFilters::getTap(const Index &panel, const Index &tap) const {
   };
   Index y = tap / kTaps / 2 * (n - 1), x = tap % kTaps / 2 * (n - 1);
   Expr corner = toExpr((panel * n + y) * n + x);
-  // The odd taps lie on the edges. They are followed by the centre.
+  // The odd taps lie on the edges. The centre is stored after them.
   Expr number = toExpr(tap), isCentre = number == 4;
   Expr extra = toExpr(panel * kExtraTaps + panels * n * n) +
                select(isCentre, number, number >> 1);
@@ -51,12 +53,12 @@ Matrix WinogradFilters::getTap(const Index &panel, const Index &tap) const {
       b.getPool().getVariable(panels * (n * n + kExtraTaps), plane.value()));
 }
 
-Value WinogradFilters::isUneven(const Index &panel, const Index &column) const {
+Value WinogradFilters::isUnsafe(const Index &panel, const Index &column) const {
   auto foldMagnitudes = [&](const Expr &init, auto add) {
     auto addTap = [&](const Index &tap, ValueRange before) {
       Matrix weights = getTap(panel, tap);
-      return b.fold(depth, before, [&](const Index &step, ValueRange values) {
-        Expr magnitude = abs(Expr(b, weights.load(b, step, column)));
+      return b.fold(channels, before, [&](const Index &k, ValueRange values) {
+        Expr magnitude = abs(Expr(b, weights.load(b, k, column)));
         return Values{add(Expr(b, values[0]), magnitude).value()};
       });
     };
@@ -67,59 +69,63 @@ Value WinogradFilters::isUneven(const Index &panel, const Index &column) const {
   Expr peak = foldMagnitudes(zero.bits(), [](const Expr &most, const Expr &w) {
                 return atLeast(most, w.bits());
               }).asFloat();
+  // The small weights outvote the others if the median is small.
   Expr excessOfSmall =
       foldMagnitudes(zero.bits(), [&](const Expr &excess, const Expr &w) {
-        Expr vote = select(w * kMostAboveMedian < peak, 1, excess.like(-1));
+        Expr vote = select(w * kMaxPeakToMedian < peak, 1, excess.like(-1));
         return excess + select(w == 0, 0, vote);
       });
-  Expr isInRange = (peak == 0) | ((peak > kLeastPeak) & (peak < kMostPeak));
+  Expr isInRange = (peak == 0) | ((peak > kMinPeak) & (peak < kMaxPeak));
   return ((excessOfSmall > 0) | ~isInRange).value();
 }
 
-// An uneven filter is marked by a NaN at position (1, 1) of its first channel.
+// An unsafe filter is marked by a NaN at position (1, 1) of its first channel.
 
-Value WinogradFilters::hasUnevenFilter(const Index &panel) const {
+Value WinogradFilters::hasUnsafeFilter(const Index &panel) const {
   Matrix marks = getTransformed(panel, 1, 1);
-  Span someColumns = b.cut(columns, width, panel);
-  return b.fold(someColumns, b.zero(b.getI1Type()),
+  Span columns = b.cut(features, tileN, panel);
+  return b.fold(columns, b.zero(b.getI1Type()),
                 [&](const Index &column, ValueRange found) {
-                  Expr mark(b, marks.load(b, 0, column - someColumns.begin));
+                  Expr mark(b, marks.load(b, 0, column - columns.begin));
                   return Values{(Expr(b, found[0]) | isNan(mark)).value()};
                 })[0];
 }
 
-void WinogradFilters::store(Evaluator &evaluator, Grid &grid) const {
-  Index panel = grid.divide(b, panels)[0];
-  Span someColumns = b.cut(columns, width, panel);
+void WinogradFilters::store(Evaluator &evaluator, const Index &panel,
+                            int64_t lanes) const {
+  Span columns = b.cut(features, tileN, panel);
   Transforms transforms(n);
   auto storeChunk = [&](const Index &first, int64_t count) {
-    Index column = first - someColumns.begin + b.lane(count);
-    b.forEach(depth, [&](const Index &step) {
+    Index column = first - columns.begin + b.lane(count);
+    b.forEach(channels, [&](const Index &k) {
       auto copyTap = [&](const Index &y, const Index &x) {
         Point point(layout.getOrder().size());
-        place(point, layout.getOrder(), {first + b.lane(count), y, x, step});
+        place(point, layout.getOrder(), {first + b.lane(count), y, x, k});
         Value weights = evaluator.get(evaluator.getOutputs()[0], point);
-        getTap(panel, y * kTaps + x).store(b, step, column, weights);
+        getTap(panel, y * kTaps + x).store(b, k, column, weights);
         return weights;
       };
-      transformSquare(
-          b, transforms.filter, count, copyTap,
-          [&](const Index &y, const Index &x, Value value) {
-            getTransformed(panel, y, x).store(b, step, column, value);
-          });
+      transformSquare(b, transforms.filter, count, copyTap,
+                      [&](const Index &y, const Index &x, Value value) {
+                        getTransformed(panel, y, x).store(b, k, column, value);
+                      });
     });
     Matrix marks = getTransformed(panel, 1, 1);
-    Expr mark = select({b, isUneven(panel, column)}, kNan,
+    Expr mark = select({b, isUnsafe(panel, column)}, kNan,
                        {b, marks.load(b, 0, column)});
     marks.store(b, 0, column, mark.value());
   };
-  b.forEachChunk(someColumns, b.getWidth(buffer.type), storeChunk);
+  b.forEachChunk(columns, lanes, storeChunk);
 }
 
-void emitWinogradFilters(Evaluator &evaluator, Grid &grid) {
-  RankedTensorType type = typeOf(evaluator.getDispatch().getResult(0));
-  Buffer buffer = evaluator.locateResult(0, Point(type.getRank())).first;
-  WinogradFilters(evaluator.getBuilder(), buffer, type).store(evaluator, grid);
+void emitWinogradFilters(KernelContext &context) {
+  RankedTensorType type = typeOf(context.dispatch.getResult(0));
+  Buffer buffer = context.evaluator.locateResult(0, Point(4)).first;
+  WinogradFilters filters(context.b, buffer, type);
+  context.b.forEach(
+      context.distribute(filters.getPanels())[0], [&](const Index &panel) {
+        filters.store(context.evaluator, panel, context.config.getTile()[0]);
+      });
 }
 
 } // namespace weir::codegen::cpu

@@ -36,7 +36,7 @@ void transform(KernelBuilder &b, const Coefficients &matrix,
 } // namespace
 
 Transforms::Transforms(int64_t n) : result(n - kTaps + 1) {
-  // These round several times less than the usual 1 and 2.
+  // These points give several times less rounding error than the usual 1 and 2.
   SmallVector<double> points = {0, 0.625, -0.625, 1.5, -1.5};
   if (n == 4)
     points = {0, 1, -1};
@@ -46,8 +46,7 @@ Transforms::Transforms(int64_t n) : result(n - kTaps + 1) {
     double scale = 1;
     for (double other : others)
       scale /= point - other;
-    // At zero the result takes the scale, so that a filter's corners stay
-    // exact.
+    // At zero the result takes the scale, which keeps a filter's corners exact.
     double resultScale = point == 0 ? std::exchange(scale, 1) : 1;
     input.push_back(expand(others));
     filter.push_back({scale, scale * point, scale * point * point});

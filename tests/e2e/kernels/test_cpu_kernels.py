@@ -99,13 +99,14 @@ def test_winograd_convolution(weir, rng, shape, features, padding, window):
     assert f", {window}>>" in text
 
 
-def test_filters_that_have_another_use_are_not_transformed(weir, rng):
+def test_filters_that_have_another_use_are_also_kept_untransformed(weir, rng):
     def layer(params, x):
         convolve = partial(lax.conv_general_dilated, dimension_numbers=CHANNELS_LAST)
         return [convolve(x, params["w"], (stride, stride), "SAME") for stride in (1, 2)]
 
     params = {"w": rng.normal(3, 3, 32, 32, scale=0.06)}
-    assert ", 6>>" not in check(weir, Case(layer, (rng.normal(1, 24, 24, 32),), params))
+    text = check(weir, Case(layer, (rng.normal(1, 24, 24, 32),), params))
+    assert re.findall(r"cpu<(winograd|implicit_gemm),", text) == ["winograd", "implicit_gemm"]
 
 
 def test_a_network_of_planes_runs_with_channels_last(weir, rng):

@@ -1,7 +1,7 @@
-//===- Backend.cpp - From a kernel's IR to a shared library ---------------===//
+//===- LowerKernels.cpp - From the kernels' IR to a shared library --------===//
 
-#include "compiler/Codegen/Cpu/Backend.h"
-
+#include "compiler/Codegen/Common/Dispatches.h"
+#include "compiler/Codegen/Common/Llvm.h"
 #include "lld/Common/Driver.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
@@ -10,8 +10,7 @@
 LLD_HAS_DRIVER(elf)
 
 namespace weir::codegen::cpu {
-
-using namespace mlir;
+namespace {
 
 FailureOr<std::string> compileToObject(ModuleOp module,
                                        const Machine &machine) {
@@ -24,6 +23,7 @@ FailureOr<std::string> compileToObject(ModuleOp module,
                          llvm::CodeGenFileType::ObjectFile, tune);
 }
 
+/// A shared library that needs no other.
 llvm::Expected<std::string> link(ArrayRef<std::string> objects) {
   // lld reads and writes only files.
   SmallString<128> folder;
@@ -56,6 +56,32 @@ llvm::Expected<std::string> link(ArrayRef<std::string> objects) {
   if (!image)
     return llvm::createFileError(library, image.getError());
   return (*image)->getBuffer().str();
+}
+
+} // namespace
+
+LogicalResult lowerKernels(Target &target) {
+  ModuleOp module = *target.program;
+  const Machine &machine = target.machine;
+  target.requirements = {machine.architecture};
+  llvm::append_range(target.requirements, machine.features);
+  auto objects =
+      compileEach<std::string>(module, target.kernels.size(), [&](size_t i) {
+        return compileToObject(*std::exchange(target.kernels[i].ir, {}),
+                               machine);
+      });
+  if (failed(objects))
+    return failure();
+  // A library needs an object file, even if that is empty.
+  if (objects->empty())
+    objects->push_back(*compileToObject(
+        *OwningOpRef<ModuleOp>(ModuleOp::create(module.getLoc())), machine));
+  llvm::Expected<std::string> image = link(*objects);
+  if (!image)
+    return emitError(module.getLoc(), "cannot link the CPU kernels: ")
+           << llvm::toString(image.takeError());
+  target.image = std::move(*image);
+  return success();
 }
 
 } // namespace weir::codegen::cpu

@@ -1,0 +1,488 @@
+//===- Configure.cpp - Choose each dispatch's emitter and tiles -----------===//
+// Every tunable decision for the CPU is made here, from a dispatch's kind, its
+// shapes and the machine. CpuConfig.td says what the parameters mean.
+// Expects: dispatches. Ensures: each has a `#codegen.cpu`, new or its own.
+
+#include "compiler/Analysis/Fingerprint.h"
+#include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Common/Llvm.h"
+#include "compiler/Codegen/Cpu/Gemm.h"
+#include "compiler/Cost/CostModel.h"
+#include "compiler/Dialects/Weir/Devices.h"
+#include "mlir/Dialect/LLVMIR/LLVMTypes.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Threading.h"
+
+#include <map>
+
+namespace weir::codegen::cpu {
+namespace {
+
+using namespace stablehlo;
+using fusion::Kind;
+
+/// A workgroup should dwarf the cost of handing it to a thread.
+constexpr int64_t kMinWorkgroupCycles = 6000, kMinWorkgroupFmas = 1 << 17;
+constexpr int64_t kMaxWorkgroupsPerCore = 32;
+/// About how many rows of a GEMM, or tiles of Winograd's, share a panel.
+constexpr int64_t kBlockM = 200, kWinogradBlockM = 30;
+/// Longer running sums than this round too much.
+constexpr int64_t kMaxKBlock = 1024;
+
+/// The parameters of `CpuConfigAttr`, while they are being chosen.
+struct Config {
+  CpuConfigAttr get(MLIRContext *context) const {
+    return CpuConfigAttr::get(
+        context, emitter, tile,
+        workgroup.empty() ? nullptr
+                          : DenseI64ArrayAttr::get(context, workgroup),
+        vectorDims, transpose, recompute, window, swap, kBlock, lhs, rhs,
+        prepack, nMajor, prefetchRhs, prefetchEpilogue, scores, softmax);
+  }
+
+  CpuEmitter emitter;
+  SmallVector<int64_t, 2> tile, workgroup;
+  int64_t vectorDims = 0, transpose = 0, window = 0, kBlock = 0;
+  std::optional<CpuAccess> lhs, rhs;
+  bool recompute = false, swap = false, prepack = false, nMajor = false;
+  bool prefetchRhs = false, prefetchEpilogue = false;
+  CpuConfigAttr scores, softmax;
+};
+
+class Configurer {
+public:
+  /// `weights` has a bit for each operand that may be given a layout. `salt`
+  /// makes the random choices of a stress test differ from other dispatches'.
+  Configurer(DispatchOp original, Machine machine, llvm::BitVector weights,
+             uint64_t salt)
+      : machine(std::move(machine)), weights(std::move(weights)), salt(salt) {
+    Location loc = original.getLoc();
+    holder = ModuleOp::create(loc);
+    IRMapping mapping;
+    for (Value operand : original.getOperands())
+      mapping.map(operand,
+                  holder->getBody()->addArgument(operand.getType(), loc));
+    dispatch = cast<DispatchOp>(original->clone(mapping));
+    holder->push_back(dispatch);
+  }
+
+  Config configure();
+
+private:
+  /// `chooseCheapest`, with a new stress seed for each decision.
+  template <typename Range, typename GetCost>
+  auto choose(const Range &candidates, GetCost getCost) {
+    if (machine.stressSeed)
+      *machine.stressSeed = *machine.stressSeed * 1001 + salt + 1;
+    return chooseCheapest(machine, candidates, getCost);
+  }
+  /// For a rule of thumb: its choice comes first, and the others are valid too.
+  template <typename T>
+  T chooseFirst(std::initializer_list<T> candidates) {
+    return choose(candidates, [](T) { return 0.0; });
+  }
+  bool chooseFlag(bool usual) { return chooseFirst({usual, !usual}); }
+
+  /// Whether a tensor is so large that it is probably not in L2.
+  bool missesL2(Type type) const {
+    return fusion::getSizeBytes(type) >= machine.l2Bytes / 4;
+  }
+  bool isWeight(BlockArgument input) const {
+    return input && weights[input.getArgNumber()];
+  }
+
+  int64_t chooseWorkgroup(int64_t count, double cyclesEach);
+  bool choosePrepack(const LayoutRequest &request, bool isNeeded = false);
+  Config configureLoop();
+  std::optional<Config> configureTranspose();
+  Config configureRowPasses(int64_t rowSize);
+  Config chooseTile(CpuEmitter emitter, const Gemm &gemm);
+  void chooseLhsAccess(Config &config, const Gemm &gemm);
+  void chooseRhsAccess(Config &config, const Gemm &gemm);
+  void chooseBlocks(Config &config, const Gemm &gemm, int64_t unitM,
+                    int64_t blockM);
+  Config configureDot(DotGeneralOp op);
+  Config configureConvolution(ConvolutionOp op);
+  int64_t chooseWinogradWindow(ConvolutionOp op);
+  Config configureWinograd(ConvolutionOp op, int64_t window);
+  Config configureAttention();
+
+  Machine machine;
+  llvm::BitVector weights;
+  uint64_t salt;
+  int64_t f32Lanes = machine.vectorBytes / 4;
+  /// A copy of the dispatch, whose operands get the layouts that it asks for.
+  DispatchOp dispatch;
+  OwningOpRef<ModuleOp> holder;
+};
+
+Config Configurer::configure() {
+  Operation *op = dispatch.getDominantOp();
+  // Sorts and top-k work on lines of `size` elements.
+  auto chooseLines = [&](int64_t size, double cyclesEach) {
+    return chooseWorkgroup(countElements(op->getOperand(0)) / size,
+                           cyclesEach * size);
+  };
+  switch (dispatch.getKind()) {
+  case Kind::Loop:
+    if (std::optional<Config> config = configureTranspose())
+      return *config;
+    [[fallthrough]];
+  case Kind::Columns:
+  case Kind::Window:
+  case Kind::Update:
+    return configureLoop();
+  case Kind::Rows: {
+    int64_t size = getRowSize(cast<ReduceOp>(op));
+    size_t ops = op->getBlock()->getOperations().size() - 1;
+    Config config = configureRowPasses(size);
+    config.workgroup = {chooseWorkgroup(countElements(op->getResult(0)),
+                                        20 + 0.05 * size * ops)};
+    return config;
+  }
+  case Kind::Contraction:
+    if (auto dot = dyn_cast<DotGeneralOp>(op))
+      return configureDot(dot);
+    return configureConvolution(cast<ConvolutionOp>(op));
+  case Kind::Attention:
+    return configureAttention();
+  case Kind::Sort: {
+    int64_t size = shapeOf(op->getOperand(0))[cast<SortOp>(op).getDimension()];
+    double cycles = 16.0 * llvm::Log2_64_Ceil(size) + 1;
+    return {CpuEmitter::Sort, {f32Lanes}, {chooseLines(size, cycles)}};
+  }
+  case Kind::TopK:
+    return {CpuEmitter::TopK,
+            {1},
+            {chooseLines(shapeOf(op->getOperand(0)).back(), 4)}};
+  case Kind::Scatter:
+    return {CpuEmitter::Scatter, {1}};
+  case Kind::Repack: {
+    RankedTensorType type = typeOf(dispatch.getResult(0));
+    auto layout = cast<fusion::LayoutAttr>(type.getEncoding());
+    if (layout.getWindow() != 0)
+      return {CpuEmitter::WinogradFilters, {f32Lanes}, {1}};
+    int64_t blocks = product(layout.getCounts(type.getShape()));
+    return {CpuEmitter::Repack,
+            {f32Lanes},
+            {chooseWorkgroup(blocks, layout.getBlock())}};
+  }
+  case Kind::Phase:
+    break;
+  }
+  llvm_unreachable("the CPU splits no launches");
+}
+
+/// How many of `count` items one workgroup takes.
+int64_t Configurer::chooseWorkgroup(int64_t count, double cyclesEach) {
+  // A power of two divides evenly among the usual numbers of cores.
+  int64_t workgroups = llvm::bit_floor<uint64_t>(
+      std::clamp<double>(count * cyclesEach / kMinWorkgroupCycles, 1,
+                         kMaxWorkgroupsPerCore * machine.cores));
+  return divideCeilSigned(count, chooseFirst<int64_t>({workgroups, 3}));
+}
+
+/// Whether to ask for a layout. Later choices then take it as granted.
+bool Configurer::choosePrepack(const LayoutRequest &request, bool isNeeded) {
+  if (!isWeight(request.input) || !(isNeeded || chooseFlag(true)))
+    return false;
+  dispatch.getOperand(request.input.getArgNumber())
+      .setType(typeOf(request.input).cloneWithEncoding(request.layout));
+  return true;
+}
+
+// Loops.
+
+/// Emits each vectorization on trial, and keeps the one with the fewest cycles.
+Config Configurer::configureLoop() {
+  Block *trial = holder->getBody();
+  Value pointer = trial->addArgument(
+      LLVM::LLVMPointerType::get(dispatch.getContext()), dispatch.getLoc());
+  KernelBuilder b(dispatch.getLoc(), trial, pointer, machine.vectorBytes);
+  size_t bindings = dispatch.getNumOperands() + dispatch.getNumResults();
+  Evaluator evaluator(b, dispatch, Values(bindings, pointer));
+  ArrayRef<int64_t> shape = getLoopShape(dispatch);
+  auto getCycles = [&](Vectorization vectors) {
+    std::array<int64_t, 2> sizes = vectors.collapse(shape);
+    return b.estimate([&] {
+      vectors.emit(b, shape, sizes[0], sizes[1],
+                   [&](const Point &point) { emitLoopBody(evaluator, point); });
+    });
+  };
+  // A reduction down columns touches a page for each row, so it reads more.
+  int64_t wideLanes = dispatch.getKind() == Kind::Columns ? 64 : 0;
+  Vectorization vectors =
+      choose(listVectorizations(shape, f32Lanes, wideLanes), getCycles);
+
+  // Memory, rather than arithmetic, bounds the simplest loops.
+  double cycles = std::max(getCycles(vectors), 0.25 * product(shape));
+  auto [rows, columns] = vectors.collapse(shape);
+  int64_t perRow = divideCeilSigned(columns, vectors.lanes);
+  int64_t count = chooseWorkgroup(rows * perRow, cycles / (rows * perRow));
+  // A workgroup takes whole rows, or a part of one.
+  return {CpuEmitter::Loop,
+          {vectors.lanes},
+          {std::max<int64_t>(count / perRow, 1),
+           std::min(count, perRow) * vectors.lanes},
+          vectors.dims};
+}
+
+/// Tiles the first transpose that would make a plain loop gather its vectors.
+std::optional<Config> Configurer::configureTranspose() {
+  // A square of this side uses whole cache lines both ways, and fits in L1.
+  constexpr int64_t kSide = 64;
+  for (auto [index, op] : llvm::enumerate(dispatch.getOps<TransposeOp>())) {
+    std::optional<int64_t> dim = getTransposedDim(op);
+    SmallVector<int64_t> tiles(shapeOf(op));
+    Type type = getComputeType(typeOf(op).getElementType());
+    if (!dim || type.getIntOrFloatBitWidth() < 32 ||
+        !chooseFlag(std::min(tiles[*dim], tiles.back()) >= f32Lanes))
+      continue;
+    for (int64_t *size : {&tiles[*dim], &tiles.back()})
+      *size = divideCeilSigned(*size, kSide);
+    int64_t count = product(tiles);
+    return Config{CpuEmitter::Transpose,
+                  {kSide, kSide},
+                  {chooseWorkgroup(count, 1.0 * countElements(op) / count)},
+                  /*vectorDims=*/0,
+                  static_cast<int64_t>(index)};
+  }
+  return std::nullopt;
+}
+
+/// A pass over a short row is one chain of dependent instructions, so each pass
+/// takes as many rows as stay in L1.
+Config Configurer::configureRowPasses(int64_t rowSize) {
+  int64_t rows = std::clamp<int64_t>(2048 / rowSize, 1, 16);
+  return {.emitter = CpuEmitter::Rows,
+          .tile = {chooseFirst<int64_t>({rows, 3})},
+          .recompute = chooseFlag(4 * rowSize > machine.l2Bytes)};
+}
+
+// GEMMs.
+
+/// Chooses the register tile, and the block of K.
+Config Configurer::chooseTile(CpuEmitter emitter, const Gemm &gemm) {
+  // Each row of a convolution's tile takes an address register.
+  int64_t maxTileM = gemm.lhs.isPadded ? 8 : 12;
+  auto getTileM = [&](int64_t vectors) {
+    // One register holds a left element, and `vectors` hold a row of the panel.
+    int64_t rows = (machine.vectorRegisters - 1) / vectors - 1;
+    return std::min(rows - rows % 2, maxTileM);
+  };
+  int64_t vectors = choose(std::array{4, 3, 2, 1}, [&](int64_t vectors) {
+    // N with its padding, times the cost of an FMA: its share of the loads, and
+    // its stalls if there are fewer than 12 accumulators.
+    int64_t tileM = getTileM(vectors);
+    return llvm::alignTo(gemm.getN(), vectors * gemm.lanes) *
+           (1.0 + 0.1 / vectors + 0.1 / tileM +
+            std::max<int64_t>(12 - vectors * tileM, 0) / 12.0);
+  });
+  // A block of the widest panel, at 256 bytes a row, takes half of L2.
+  int64_t kBlock = std::clamp<int64_t>(machine.l2Bytes / 512, 64, kMaxKBlock);
+  return {.emitter = emitter,
+          .tile = {getTileM(vectors), vectors * gemm.lanes},
+          .kBlock = std::min(gemm.getK(), chooseFirst<int64_t>({kBlock, 20}))};
+}
+
+/// Rows are read in place if they are short, or have long contiguous runs.
+void Configurer::chooseLhsAccess(Config &config, const Gemm &gemm) {
+  constexpr int64_t kMinRun = 16;
+  std::optional<KRun> run = gemm.findLhsRun(config.kBlock);
+  bool inPlace =
+      run && chooseFlag(gemm.getK() <= kMinRun ||
+                        (run->length >= kMinRun && run->stride == 1));
+  config.lhs = inPlace ? CpuAccess::InPlace : CpuAccess::Packed;
+}
+
+void Configurer::chooseRhsAccess(Config &config, const Gemm &gemm) {
+  using enum CpuAccess;
+  int64_t m = gemm.getM(), k = gemm.getK();
+  int64_t tileM = config.tile[0], tileN = config.tile[1];
+  Gemm::RhsStorage rhs = gemm.getRhsStorage(tileN);
+  // Packing, and widening with it, pays only if enough tiles read the copy.
+  bool hasFewTiles = m <= 2 * tileM;
+  CpuAccess usual = Packed;
+  if (rhs.kStride == 1 && m <= 4 && k >= gemm.lanes && k <= 32 * kMaxKBlock)
+    usual = AlongK;
+  else if (rhs.allowsInPlace && rhs.kStride == tileN &&
+           (hasFewTiles || rhs.type.getElementType() == gemm.sumType))
+    usual = Streamed;
+  else if (rhs.allowsInPlace && hasFewTiles)
+    usual = InPlace;
+  config.rhs = rhs.allowsInPlace
+                   ? chooseFirst({usual, Packed, InPlace, Streamed, AlongK})
+                   : chooseFirst({usual, Packed, AlongK});
+  // The hardware prefetches a stream that only one tile reads.
+  config.prefetchRhs =
+      (config.rhs == InPlace || (config.rhs == Streamed && m > tileM)) &&
+      chooseFlag(missesL2(rhs.type));
+}
+
+/// Starts from workgroups of about `blockM` rows, in multiples of `unitM`, by
+/// all of N. Halves N and then M until the cores have enough workgroups.
+void Configurer::chooseBlocks(Config &config, const Gemm &gemm, int64_t unitM,
+                              int64_t blockM) {
+  int64_t tileM = config.tile[0], tileN = config.tile[1];
+  bool isLhsInPlace = config.lhs == CpuAccess::InPlace;
+  // If only the right operand is packed, more rows should share that work.
+  if (isLhsInPlace && config.rhs == CpuAccess::Packed)
+    blockM *= 6;
+  int64_t allUnits = divideCeilSigned(gemm.getM(), unitM);
+  int64_t allPanels = divideCeilSigned(gemm.getN(), tileN), panels = allPanels;
+  int64_t units = getEvenBlock(allUnits, divideCeilSigned(blockM, unitM));
+  auto getRows = [&] { return std::min(units * unitM, gemm.getM()); };
+  auto isWorthHalving = [&](int64_t workgroupsPerCore) {
+    int64_t workgroups = gemm.batches * divideCeilSigned(allUnits, units) *
+                         divideCeilSigned(allPanels, panels);
+    int64_t fmas = std::max(getRows(), tileM) * panels * tileN * gemm.getK();
+    return workgroups < workgroupsPerCore * machine.cores &&
+           fmas >= 2 * kMinWorkgroupFmas;
+  };
+  // Each block of N packs the left operand again, or recomputes attention's.
+  while (panels > 1 && config.emitter != CpuEmitter::Attention &&
+         isWorthHalving(isLhsInPlace ? kMaxWorkgroupsPerCore : 1))
+    panels = divideCeilSigned(panels, 2);
+  while (units > 1 && getRows() >= 16 * tileM && isWorthHalving(1))
+    units = divideCeilSigned(units, 2);
+  config.workgroup = {
+      unitM * chooseFirst({units, divideCeilSigned(allUnits, 3)}),
+      tileN * chooseFirst({panels, divideCeilSigned(allPanels, 2)})};
+  // Consecutive workgroups share whichever operand is the larger.
+  config.nMajor = chooseFlag(gemm.getM() < gemm.getN());
+  config.prefetchEpilogue = chooseFlag(missesL2(gemm.result.getType()));
+}
+
+Config Configurer::configureDot(DotGeneralOp op) {
+  Gemm gemm(op, machine);
+  // Too small an N would leave most lanes idle.
+  bool swap =
+      chooseFlag(2 * gemm.getN() <= gemm.lanes && gemm.getM() > gemm.getN());
+  if (swap)
+    gemm.transpose();
+  Config config = chooseTile(CpuEmitter::Gemm, gemm);
+  config.swap = swap;
+  config.prepack = choosePrepack(gemm.getPanelLayout(config.tile[1]));
+  chooseLhsAccess(config, gemm);
+  chooseRhsAccess(config, gemm);
+  chooseBlocks(config, gemm, config.tile[0], kBlockM);
+  return config;
+}
+
+Config Configurer::configureConvolution(ConvolutionOp op) {
+  // With so small an N, as in a depthwise convolution, a loop beats a GEMM.
+  if (Gemm whole(op, machine);
+      op.getStrides().empty() ||
+      chooseFlag(whole.getN() < 4 && whole.getK() <= 256)) {
+    bool prepack = choosePrepack(getFilterLayout(op));
+    Config config = configureLoop();
+    config.prepack = prepack;
+    return config;
+  }
+  if (int64_t window = chooseWinogradWindow(op))
+    return configureWinograd(op, window);
+  ImplicitGemm gemm(op, machine, kBlockM);
+  Config config = chooseTile(CpuEmitter::ImplicitGemm, gemm);
+  config.prepack = choosePrepack(gemm.getPanelLayout(config.tile[1]));
+  chooseRhsAccess(config, gemm);
+  chooseBlocks(config, gemm, gemm.linePixels, kBlockM);
+  return config;
+}
+
+/// Zero if Winograd's method does not apply, or does not beat implicit GEMM.
+int64_t Configurer::chooseWinogradWindow(ConvolutionOp op) {
+  // With fewer channels, the transforms cost more than they save.
+  constexpr int64_t kMinChannels = 32;
+  // Reading a weight from memory takes as long as using it for this many rows.
+  constexpr int64_t kRowsPerRead = 20;
+  Gemm direct(op, machine);
+  if (!canUseWinograd(op) || !isWeight(getFilterLayout(op).input) ||
+      std::min(direct.kShape.back(), direct.getN()) < kMinChannels)
+    return 0;
+  return choose(std::array{0, 4, 6}, [&](int64_t window) {
+    Gemm gemm = window != 0 ? getWinogradGemm(op, machine, window) : direct;
+    return gemm.batches * gemm.getK() *
+           (std::max(gemm.getM(), kRowsPerRead) + kRowsPerRead / 2);
+  });
+}
+
+Config Configurer::configureWinograd(ConvolutionOp op, int64_t window) {
+  Gemm gemm = getWinogradGemm(op, machine, window);
+  Config config = chooseTile(CpuEmitter::Winograd, gemm);
+  int64_t tileM = config.tile[0], tileN = config.tile[1];
+  config.window = window;
+  config.prepack =
+      choosePrepack(getFilterLayout(op, tileN, window), /*isNeeded=*/true);
+  chooseRhsAccess(config, gemm);
+  int64_t rows = tileM * getEvenBlock(divideCeilSigned(gemm.getM(), tileM),
+                                      divideCeilSigned(kWinogradBlockM, tileM));
+  // Each block of N transforms the input again, so half the cores are enough.
+  int64_t nBlocks =
+      divideCeilSigned(machine.cores, 2 * divideCeilSigned(gemm.getM(), rows));
+  config.workgroup = {rows,
+                      tileN * divideCeilSigned(gemm.getN(), tileN * nBlocks)};
+  config.nMajor = chooseFlag(true);
+  return config;
+}
+
+Config Configurer::configureAttention() {
+  std::unique_ptr<Attention> attention = Attention::find(dispatch, machine);
+  const Gemm &output = attention->output;
+  Config config = chooseTile(CpuEmitter::Attention, output);
+  config.swap = attention->swap;
+  config.prepack = choosePrepack(output.getPanelLayout(config.tile[1]));
+  chooseRhsAccess(config, output);
+  // A block's scores should fit in L2. But each block packs the keys and the
+  // values, which takes 48 queries to pay.
+  int64_t queries = machine.l2Bytes / (4 * output.getK());
+  chooseBlocks(config, output, config.tile[0],
+               std::clamp<int64_t>(queries, 48, kBlockM));
+
+  Config scores = chooseTile(CpuEmitter::Gemm, attention->scores);
+  scores.swap = attention->swapScores;
+  chooseLhsAccess(scores, attention->scores);
+  chooseRhsAccess(scores, attention->scores);
+  config.scores = scores.get(dispatch.getContext());
+  config.softmax = configureRowPasses(output.getK()).get(dispatch.getContext());
+  return config;
+}
+
+} // namespace
+
+void configureDispatches(Target &target, bool mayPrepack) {
+  MLIRContext *context = target.program->getContext();
+  loadKernelDialects(*context);
+  // Equal dispatches whose weights are the same operands are analysed once.
+  std::map<Fingerprint, size_t> indices;
+  std::vector<std::pair<llvm::BitVector, SmallVector<DispatchOp>>> groups;
+  target.program->walk([&](DispatchOp dispatch) {
+    if (dispatch.getConfigAttr())
+      return;
+    // What runs once, at load, reads whatever layout suits the calls.
+    bool mayAsk = mayPrepack && !isa<fusion::GlobalOp>(dispatch->getParentOp());
+    Fingerprint key = getFingerprint(dispatch, /*ignored=*/kDeviceAttr);
+    llvm::BitVector weights;
+    for (Value operand : dispatch.getOperands()) {
+      weights.push_back(mayAsk && operand.getDefiningOp<fusion::LoadOp>());
+      key.push_back(weights.back());
+    }
+    auto [entry, isNew] = indices.try_emplace(std::move(key), groups.size());
+    if (isNew)
+      groups.push_back({weights, {}});
+    groups[entry->second].second.push_back(dispatch);
+  });
+  parallelFor(context, 0, groups.size(), [&](size_t index) {
+    auto &[weights, dispatches] = groups[index];
+    Configurer configurer(dispatches.front(), target.machine, weights, index);
+    CpuConfigAttr config = configurer.configure().get(context);
+    for (DispatchOp dispatch : dispatches)
+      dispatch.setConfigAttr(config);
+  });
+}
+
+LogicalResult configure(Target &target) {
+  configureDispatches(target, /*mayPrepack=*/true);
+  return success();
+}
+
+} // namespace weir::codegen::cpu

@@ -1,0 +1,128 @@
+//===- Gemm.cpp - Where a GEMM's operands lie in memory -------------------===//
+
+#include "compiler/Codegen/Cpu/Gemm.h"
+
+#include "compiler/Codegen/Common/Elementwise.h"
+
+namespace weir::codegen::cpu {
+
+KRun findKRun(int64_t k, int64_t limit, IndexPool &pool,
+              function_ref<Index(Index)> locate) {
+  for (int64_t length = k; length > 1; length = std::min(length - 1, limit)) {
+    if (k % length != 0)
+      continue;
+    Index inRun = pool.getVariable(length);
+    Index offset = locate(pool.getVariable(k / length) * length + inRun);
+    if (std::optional<int64_t> stride = offset.getStride(inRun))
+      return {length, *stride};
+  }
+  return {1, 0};
+}
+
+Gemm::Gemm(Operation *op, const Machine &machine, bool swap)
+    : Contraction(op, /*featuresLast=*/true),
+      sumType(getSumType(typeOf(result).getElementType())),
+      lanes(machine.vectorBytes / getElementBytes(sumType)) {
+  if (swap)
+    transpose();
+}
+
+Value Gemm::toSumType(KernelBuilder &b, Value element) const {
+  return emitConvert(b, element, typeOf(rhs.value).getElementType(), sumType);
+}
+
+Value Gemm::read(Evaluator &evaluator, const Operand &operand,
+                 const Index &batch, const Index &k, const Index &free) const {
+  Value element = evaluator.get(operand.value, operand.locate(batch, k, free));
+  return toSumType(evaluator.getBuilder(), element);
+}
+
+std::optional<KRun> Gemm::findLhsRun(int64_t kBlock) const {
+  IndexPool pool;
+  Index batch = pool.getVariable(batches), m = pool.getVariable(getM());
+  auto trace = [&](const Index &k) {
+    return traceAccess(lhs.value, lhs.locate(batch, k, m), pool);
+  };
+  std::optional<Access> access = trace(0);
+  if (!access || typeOf(lhs.value).getElementType() != sumType ||
+      typeOf(access->input).getElementType() != sumType)
+    return std::nullopt;
+  return findKRun(getK(), kBlock, pool, [&](const Index &k) {
+    return getOffset(getStoredType(access->input), trace(k)->point);
+  });
+}
+
+Matrix Gemm::getLhs(Evaluator &evaluator, CpuAccess access, const Index &batch,
+                    const Span &rows) const {
+  auto find = [=, this, &evaluator](const Index &m, const Index &k) {
+    return *evaluator.locate(lhs.value, lhs.locate(batch, k, m));
+  };
+  if (access == CpuAccess::InPlace)
+    return {find(0, 0).first,
+            [=](const Index &m, const Index &k) { return find(m, k).second; }};
+
+  KernelBuilder &b = evaluator.getBuilder();
+  Matrix packed = Matrix::allocate(b, getComputeType(sumType), rows, getK());
+  auto get = [&](const Index &m, const Index &k) {
+    return read(evaluator, lhs, batch, k, m);
+  };
+  copyMatrix(b, rows, getK(), get, packed);
+  return packed;
+}
+
+Gemm::RhsStorage Gemm::getRhsStorage(int64_t tileN) const {
+  IndexPool pool;
+  Index k = pool.getVariable(getK()), lane = pool.getLane(tileN);
+  Index n = pool.getVariable(divideCeilSigned(getN(), tileN)) * tileN + lane;
+  std::optional<Access> access =
+      traceAccess(rhs.value, rhs.locate(pool.getVariable(batches), k, n), pool);
+  if (!access)
+    return {};
+  RankedTensorType type = getStoredType(access->input);
+  Index offset = getOffset(type, access->point);
+  // The last panel may read past N, but not past the buffer.
+  bool staysInside = offset.getMax() * getElementBytes(type.getElementType()) <
+                     fusion::getSizeBytes(type);
+  return {type, offset.getStride(k),
+          offset.getStride(k) && offset.getStride(lane) == 1 && staysInside};
+}
+
+LayoutRequest Gemm::getPanelLayout(int64_t tileN) const {
+  IndexPool pool;
+  Point k = pool.getPoint(kShape);
+  Index n = pool.getVariable(getN()), batch = pool.getVariable(batches);
+  std::optional<Access> access =
+      traceAccess(rhs.value, rhs.locate(batch, linearize(k, kShape), n), pool);
+  if (!access)
+    return {};
+  const Point &point = access->point;
+  auto findDims = [&](const Index &variable) {
+    return llvm::filter_to_vector(
+        llvm::seq(std::ssize(point)),
+        [&](int64_t dim) { return point[dim].getStride(variable) != 0; });
+  };
+  SmallVector<int64_t> nDims = findDims(n);
+  if (nDims.size() != 1 || (point[nDims[0]] - n) % tileN != 0)
+    return {};
+
+  llvm::SetVector<int64_t> inner(llvm::from_range, nDims);
+  for (const Index &variable : k)
+    inner.insert_range(findDims(variable));
+  auto order = getOtherDims(std::ssize(point), inner.getArrayRef());
+  llvm::append_range(order, inner);
+  return {access->input, fusion::LayoutAttr::get(result.getContext(), order,
+                                                 nDims[0], tileN, 0)};
+}
+
+LayoutRequest getFilterLayout(stablehlo::ConvolutionOp op, int64_t tileN,
+                              int64_t window) {
+  auto dims = op.getDimensionNumbers();
+  int64_t nDim = dims.getKernelOutputFeatureDimension();
+  SmallVector<int64_t> order(dims.getKernelSpatialDimensions());
+  order.push_back(dims.getKernelInputFeatureDimension());
+  order.insert(window != 0 ? order.begin() : order.end(), nDim);
+  return {dyn_cast<BlockArgument>(op.getRhs()),
+          fusion::LayoutAttr::get(op.getContext(), order, nDim, tileN, window)};
+}
+
+} // namespace weir::codegen::cpu

@@ -1,0 +1,150 @@
+//===- GemmKernel.cpp - A GEMM's outer loops, and its epilogue ------------===//
+// A workgroup takes a block of M and some panels. The microkernel leaves its
+// sums in scratch memory, from where the epilogue reads them.
+
+#include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Cpu/Gemm.h"
+
+namespace weir::codegen::cpu {
+namespace {
+
+/// Adds `value`, and all that it reads at its own position, to `seen`.
+void collectOperands(Value value, llvm::SetVector<Value> &seen) {
+  Operation *op = value.getDefiningOp();
+  if (seen.insert(value) && op &&
+      (isElementwise(op) || isa<stablehlo::ReshapeOp>(op)))
+    for (Value operand : op->getOperands())
+      collectOperands(operand, seen);
+}
+
+/// The ops that follow the GEMM in its dispatch, for one panel.
+struct Epilogue {
+  void prefetch(const Span &rows, int64_t tileN) const;
+  void apply(Value sum, const Index &m, const Index &n) const;
+  /// Vectors of `lanes` run along N. If that is zero, they run along M.
+  void emit(const Matrix &sums, const Span &rows, int64_t lanes) const;
+
+  KernelBuilder &b;
+  Evaluator &evaluator;
+  const Gemm &gemm;
+  Index batch;
+  Span columns;
+};
+
+/// A tile's rows lie too far apart for the hardware prefetcher.
+void Epilogue::prefetch(const Span &rows, int64_t tileN) const {
+  llvm::SetVector<Value> values;
+  for (Value output : evaluator.getOutputs())
+    collectOperands(output, values);
+  b.forEach(rows, [&](const Index &m) {
+    for (int64_t i = 0; i < tileN; i += kCacheLineBytes / sizeof(float)) {
+      Point point = gemm.locateResult(batch, m, columns.begin + i);
+      auto pointIn = [&](Value value) {
+        return reshapePoint(point, shapeOf(gemm.result), shapeOf(value));
+      };
+      auto fetch = [&](const std::pair<Buffer, Index> &place) {
+        b.prefetch(place.first, place.second);
+      };
+      for (Value input : values)
+        if (isa<BlockArgument>(input))
+          fetch(*evaluator.locate(input, pointIn(input)));
+      for (auto [index, output] : llvm::enumerate(evaluator.getOutputs()))
+        fetch(evaluator.locateResult(index, pointIn(output)));
+    }
+  });
+}
+
+void Epilogue::apply(Value sum, const Index &m, const Index &n) const {
+  // Fusion lets the epilogue use no element of the GEMM but this one.
+  Value element = finishSum(b, sum, typeOf(gemm.result).getElementType());
+  evaluator.define(gemm.result, [=](ArrayRef<Index>) { return element; });
+  evaluator.storeResults(gemm.locateResult(batch, m, n), shapeOf(gemm.result));
+}
+
+void Epilogue::emit(const Matrix &sums, const Span &rows, int64_t lanes) const {
+  auto getSum = [&](const Index &n, const Index &m) {
+    return sums.load(b, m, n - columns.begin);
+  };
+  if (lanes != 0)
+    return forEachVector(
+        b, rows, columns, lanes,
+        [&](const Index &m, const Index &n) { apply(getSum(n, m), m, n); });
+
+  Matrix transposed =
+      Matrix::allocate(b, sums.buffer.type, columns, rows.getMaxLength())
+          .skipColumns(rows.begin * -1);
+  copyMatrix(b, columns, rows, getSum, transposed);
+  forEachVector(b, columns, rows, gemm.lanes,
+                [&](const Index &n, const Index &m) {
+                  apply(transposed.load(b, n, m), m, n);
+                });
+}
+
+void emitPanel(KernelContext &context, const Gemm &gemm, const GemmBlock &block,
+               const Matrix &lhs, const Index &panel) {
+  KernelBuilder &b = context.b;
+  CpuConfigAttr config = context.config;
+  int64_t tileM = config.getTile()[0], tileN = config.getTile()[1];
+  const Span &rows = block.rows;
+  Epilogue epilogue{b, context.evaluator, gemm, block.batch,
+                    b.cut(gemm.getN(), tileN, panel)};
+  Matrix sums = Matrix::allocate(b, getComputeType(gemm.sumType), rows, tileN);
+  int64_t lanes = b.findCheapest(
+      std::array<int64_t, 3>{std::gcd(tileN, 2 * gemm.lanes), gemm.lanes, 0},
+      [&](int64_t lanes) { epilogue.emit(sums, rows, lanes); });
+  if (lanes == 0 || (gemm.getK() > config.getKBlock() &&
+                     config.getRhs() != CpuAccess::AlongK)) {
+    multiplyPanel(context, gemm, config, block.batch, lhs, rows, panel, sums);
+    return epilogue.emit(sums, rows, lanes);
+  }
+
+  // With an epilogue after each tile, the sums stay in L1, and results drain to
+  // memory while the next tile is multiplied.
+  sums.locate = [&](const Index &m, const Index &n) {
+    return (m - rows.begin) % tileM * tileN + n;
+  };
+  multiplyPanel(context, gemm, config, block.batch, lhs, rows, panel, sums,
+                [&](const Span &tile, function_ref<void()> accumulate) {
+                  if (config.getPrefetchEpilogue())
+                    epilogue.prefetch(tile, tileN);
+                  accumulate();
+                  epilogue.emit(sums, tile, lanes);
+                });
+}
+
+} // namespace
+
+GemmBlock distributeGemm(KernelContext &context, int64_t batches, int64_t m,
+                         int64_t n) {
+  CpuConfigAttr config = context.config;
+  int64_t tileN = config.getTile()[1];
+  size_t mDim = config.getNMajor() ? 2 : 1, nDim = 3 - mDim;
+  std::array<int64_t, 3> shape = {batches}, block = {1};
+  shape[mDim] = m;
+  block[mDim] = config.getWorkgroup()[0];
+  shape[nDim] = divideCeilSigned(n, tileN);
+  block[nDim] = config.getWorkgroup()[1] / tileN;
+  SmallVector<Span> spans = context.distribute(shape, block);
+  return {spans[0].begin, spans[mDim], spans[nDim]};
+}
+
+void emitTiledGemm(KernelContext &context, const Gemm &gemm,
+                   function_ref<Matrix(Index, Span)> getLhs) {
+  GemmBlock block =
+      distributeGemm(context, gemm.batches, gemm.getM(), gemm.getN());
+  Matrix lhs = getLhs(block.batch, block.rows);
+  context.b.forEach(block.panels, [&](const Index &panel) {
+    emitPanel(context, gemm, block, lhs, panel);
+  });
+}
+
+void emitGemm(KernelContext &context) {
+  CpuConfigAttr config = context.config;
+  Gemm gemm(context.dispatch.getDominantOp(), context.machine,
+            config.getSwap());
+  emitTiledGemm(context, gemm, [&](const Index &batch, const Span &rows) {
+    return gemm.getLhs(context.evaluator, *config.getLhs(), batch, rows);
+  });
+}
+
+} // namespace weir::codegen::cpu
