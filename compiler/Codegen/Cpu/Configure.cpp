@@ -3,15 +3,13 @@
 // shapes and the machine. CpuConfig.td says what the parameters mean.
 // Expects: dispatches. Ensures: each has a `#codegen.cpu`, new or its own.
 
-#include "compiler/Analysis/Fingerprint.h"
+#include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Llvm.h"
 #include "compiler/Codegen/Cpu/Gemm.h"
 #include "compiler/Cost/CostModel.h"
-#include "compiler/Dialects/Weir/Devices.h"
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Threading.h"
 
 #include <map>
 
@@ -51,9 +49,9 @@ struct Config {
 
 class Configurer {
 public:
-  /// `weights` has a bit for each operand that may be given a layout. `salt`
+  /// `weights` says for each operand whether it may be given a layout. `salt`
   /// makes the random choices of a stress test differ from other dispatches'.
-  Configurer(DispatchOp original, Machine machine, llvm::BitVector weights,
+  Configurer(DispatchOp original, Machine machine, SmallVector<bool> weights,
              uint64_t salt)
       : machine(std::move(machine)), weights(std::move(weights)), salt(salt) {
     Location loc = original.getLoc();
@@ -97,18 +95,16 @@ private:
   std::optional<Config> configureTranspose();
   Config configureRowPasses(int64_t rowSize);
   Config chooseTile(CpuEmitter emitter, const Gemm &gemm);
-  void chooseLhsAccess(Config &config, const Gemm &gemm);
-  void chooseRhsAccess(Config &config, const Gemm &gemm);
+  void chooseAccess(Config &config, const Gemm &gemm);
   void chooseBlocks(Config &config, const Gemm &gemm, int64_t unitM,
                     int64_t blockM);
   Config configureDot(DotGeneralOp op);
   Config configureConvolution(ConvolutionOp op);
-  int64_t chooseWinogradWindow(ConvolutionOp op);
-  Config configureWinograd(ConvolutionOp op, int64_t window);
+  std::optional<Config> configureWinograd(ConvolutionOp op);
   Config configureAttention();
 
   Machine machine;
-  llvm::BitVector weights;
+  SmallVector<bool> weights;
   uint64_t salt;
   int64_t f32Lanes = machine.vectorBytes / 4;
   /// A copy of the dispatch, whose operands get the layouts that it asks for.
@@ -285,20 +281,19 @@ Config Configurer::chooseTile(CpuEmitter emitter, const Gemm &gemm) {
           .kBlock = std::min(gemm.getK(), chooseFirst<int64_t>({kBlock, 20}))};
 }
 
-/// Rows are read in place if they are short, or have long contiguous runs.
-void Configurer::chooseLhsAccess(Config &config, const Gemm &gemm) {
-  constexpr int64_t kMinRun = 16;
-  std::optional<KRun> run = gemm.findLhsRun(config.kBlock);
-  bool inPlace =
-      run && chooseFlag(gemm.getK() <= kMinRun ||
-                        (run->length >= kMinRun && run->stride == 1));
-  config.lhs = inPlace ? CpuAccess::InPlace : CpuAccess::Packed;
-}
-
-void Configurer::chooseRhsAccess(Config &config, const Gemm &gemm) {
+void Configurer::chooseAccess(Config &config, const Gemm &gemm) {
   using enum CpuAccess;
   int64_t m = gemm.getM(), k = gemm.getK();
   int64_t tileM = config.tile[0], tileN = config.tile[1];
+  if (config.emitter == CpuEmitter::Gemm) {
+    // Rows are read in place if they are short, or have long contiguous runs.
+    constexpr int64_t kMinRun = 16;
+    std::optional<KRun> run = gemm.findLhsRun(config.kBlock);
+    bool isContiguous = run && run->length >= kMinRun && run->stride == 1;
+    config.lhs =
+        run && chooseFlag(isContiguous || k <= kMinRun) ? InPlace : Packed;
+  }
+
   Gemm::RhsStorage rhs = gemm.getRhsStorage(tileN);
   // Packing, and widening with it, pays only if enough tiles read the copy.
   bool hasFewTiles = m <= 2 * tileM;
@@ -363,8 +358,7 @@ Config Configurer::configureDot(DotGeneralOp op) {
   Config config = chooseTile(CpuEmitter::Gemm, gemm);
   config.swap = swap;
   config.prepack = choosePrepack(gemm.getPanelLayout(config.tile[1]));
-  chooseLhsAccess(config, gemm);
-  chooseRhsAccess(config, gemm);
+  chooseAccess(config, gemm);
   chooseBlocks(config, gemm, config.tile[0], kBlockM);
   return config;
 }
@@ -379,18 +373,18 @@ Config Configurer::configureConvolution(ConvolutionOp op) {
     config.prepack = prepack;
     return config;
   }
-  if (int64_t window = chooseWinogradWindow(op))
-    return configureWinograd(op, window);
+  if (std::optional<Config> config = configureWinograd(op))
+    return *config;
   ImplicitGemm gemm(op, machine, kBlockM);
   Config config = chooseTile(CpuEmitter::ImplicitGemm, gemm);
   config.prepack = choosePrepack(gemm.getPanelLayout(config.tile[1]));
-  chooseRhsAccess(config, gemm);
+  chooseAccess(config, gemm);
   chooseBlocks(config, gemm, gemm.linePixels, kBlockM);
   return config;
 }
 
-/// Zero if Winograd's method does not apply, or does not beat implicit GEMM.
-int64_t Configurer::chooseWinogradWindow(ConvolutionOp op) {
+/// Nothing if Winograd's method does not apply, or does not beat implicit GEMM.
+std::optional<Config> Configurer::configureWinograd(ConvolutionOp op) {
   // With fewer channels, the transforms cost more than they save.
   constexpr int64_t kMinChannels = 32;
   // Reading a weight from memory takes as long as using it for this many rows.
@@ -398,22 +392,22 @@ int64_t Configurer::chooseWinogradWindow(ConvolutionOp op) {
   Gemm direct(op, machine);
   if (!canUseWinograd(op) || !isWeight(getFilterLayout(op).input) ||
       std::min(direct.kShape.back(), direct.getN()) < kMinChannels)
-    return 0;
-  return choose(std::array{0, 4, 6}, [&](int64_t window) {
+    return std::nullopt;
+  int64_t window = choose(std::array{0, 4, 6}, [&](int64_t window) {
     Gemm gemm = window != 0 ? getWinogradGemm(op, machine, window) : direct;
     return gemm.batches * gemm.getK() *
            (std::max(gemm.getM(), kRowsPerRead) + kRowsPerRead / 2);
   });
-}
+  if (window == 0)
+    return std::nullopt;
 
-Config Configurer::configureWinograd(ConvolutionOp op, int64_t window) {
   Gemm gemm = getWinogradGemm(op, machine, window);
   Config config = chooseTile(CpuEmitter::Winograd, gemm);
   int64_t tileM = config.tile[0], tileN = config.tile[1];
   config.window = window;
   config.prepack =
       choosePrepack(getFilterLayout(op, tileN, window), /*isNeeded=*/true);
-  chooseRhsAccess(config, gemm);
+  chooseAccess(config, gemm);
   int64_t rows = tileM * getEvenBlock(divideCeilSigned(gemm.getM(), tileM),
                                       divideCeilSigned(kWinogradBlockM, tileM));
   // Each block of N transforms the input again, so half the cores are enough.
@@ -431,7 +425,7 @@ Config Configurer::configureAttention() {
   Config config = chooseTile(CpuEmitter::Attention, output);
   config.swap = attention->swap;
   config.prepack = choosePrepack(output.getPanelLayout(config.tile[1]));
-  chooseRhsAccess(config, output);
+  chooseAccess(config, output);
   // A block's scores should fit in L2. But each block packs the keys and the
   // values, which takes 48 queries to pay.
   int64_t queries = machine.l2Bytes / (4 * output.getK());
@@ -440,8 +434,7 @@ Config Configurer::configureAttention() {
 
   Config scores = chooseTile(CpuEmitter::Gemm, attention->scores);
   scores.swap = attention->swapScores;
-  chooseLhsAccess(scores, attention->scores);
-  chooseRhsAccess(scores, attention->scores);
+  chooseAccess(scores, attention->scores);
   config.scores = scores.get(dispatch.getContext());
   config.softmax = configureRowPasses(output.getK()).get(dispatch.getContext());
   return config;
@@ -452,31 +445,25 @@ Config Configurer::configureAttention() {
 void configureDispatches(Target &target, bool mayPrepack) {
   MLIRContext *context = target.program->getContext();
   loadKernelDialects(*context);
-  // Equal dispatches whose weights are the same operands are analysed once.
-  std::map<Fingerprint, size_t> indices;
-  std::vector<std::pair<llvm::BitVector, SmallVector<DispatchOp>>> groups;
-  target.program->walk([&](DispatchOp dispatch) {
-    if (dispatch.getConfigAttr())
-      return;
-    // What runs once, at load, reads whatever layout suits the calls.
-    bool mayAsk = mayPrepack && !isa<fusion::GlobalOp>(dispatch->getParentOp());
-    Fingerprint key = getFingerprint(dispatch, /*ignored=*/kDeviceAttr);
-    llvm::BitVector weights;
-    for (Value operand : dispatch.getOperands()) {
-      weights.push_back(mayAsk && operand.getDefiningOp<fusion::LoadOp>());
-      key.push_back(weights.back());
-    }
-    auto [entry, isNew] = indices.try_emplace(std::move(key), groups.size());
-    if (isNew)
-      groups.push_back({weights, {}});
-    groups[entry->second].second.push_back(dispatch);
-  });
+  std::vector<EqualDispatches> groups = groupEqualDispatches(*target.program);
   parallelFor(context, 0, groups.size(), [&](size_t index) {
-    auto &[weights, dispatches] = groups[index];
-    Configurer configurer(dispatches.front(), target.machine, weights, index);
-    CpuConfigAttr config = configurer.configure().get(context);
-    for (DispatchOp dispatch : dispatches)
+    // Equal dispatches are analysed once for each set of weight operands.
+    std::map<SmallVector<bool>, CpuConfigAttr> known;
+    for (DispatchOp dispatch : groups[index].dispatches) {
+      if (dispatch.getConfigAttr())
+        continue;
+      // What runs once, at load, reads whatever layout suits the calls.
+      bool asks = mayPrepack && !isa<fusion::GlobalOp>(dispatch->getParentOp());
+      SmallVector<bool> weights;
+      for (Value operand : dispatch.getOperands())
+        weights.push_back(asks && operand.getDefiningOp<fusion::LoadOp>());
+      CpuConfigAttr &config = known[weights];
+      if (!config)
+        config = Configurer(dispatch, target.machine, weights, index)
+                     .configure()
+                     .get(context);
       dispatch.setConfigAttr(config);
+    }
   });
 }
 
