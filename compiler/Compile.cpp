@@ -5,6 +5,7 @@
 #include "compiler/Bytecode/Module.h"
 #include "compiler/Commands/Passes.h"
 #include "compiler/Dialects/Weir/Locations.h"
+#include "compiler/Explain.h"
 #include "compiler/ForTopology.h"
 #include "compiler/Import/Import.h"
 #include "compiler/Pipeline.h"
@@ -26,20 +27,14 @@ constexpr const char *kImportStage = "import";
 constexpr const char *kBufferizeStage = "bufferize";
 constexpr const char *kCommandsStage = "commands";
 
-DialectRegistry getDialects() {
-  DialectRegistry registry;
-  registerPipelineDialects(registry);
-  return registry;
-}
-
 class Compiler {
 public:
   explicit Compiler(CompileOptions options)
-      : options(std::move(options)), context(getDialects()),
+      : options(std::move(options)), context(getPipelineDialects()),
         diagnostics(context, llvm::errs()) {
     context.loadAllAvailableDialects();
-    context.printOpOnDiagnostic(false);
-    // The newest handler comes first, and this one passes everything on.
+    // This handler runs first. It clears the progress line, and passes the
+    // diagnostic on to be printed.
     context.getDiagEngine().registerHandler([this](Diagnostic &) {
       progress.clear();
       return failure();
@@ -129,6 +124,8 @@ private:
       auto machine = Machine::find(name, options.cpu, options.cudaArch);
       if (!machine)
         return emitError() << toString(machine.takeError());
+      if (topology)
+        describeMachine(*topology, *machine);
       if (const char *seed = std::getenv("WEIR_STRESS_CONFIGS"))
         machine->stressSeed = std::strtoull(seed, nullptr, 10);
       targets.emplace_back().machine = std::move(*machine);
@@ -172,6 +169,11 @@ private:
         if (failed(pass.run(target)) ||
             failed(verifyAfter(pass.name, *target.program)))
           return failure();
+      if (options.explain && pass.name == kKernelIrStage) {
+        progress.stop();
+        for (const codegen::Target &target : targets)
+          explain(target, llvm::errs());
+      }
       if (options.emit == pass.name)
         return emitPrograms(pass.name == kKernelIrStage ? getKernelIr()
                                                         : versions);

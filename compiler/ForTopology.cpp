@@ -1,8 +1,12 @@
+//===- ForTopology.cpp - Compiling for devices that are elsewhere ---------===//
+
 #include "compiler/ForTopology.h"
 
 #include "runtime/hal/Requirements.h"
 #include "runtime/io/ModuleSizes.h"
+#include "runtime/tools/common/Text.h"
 #include "runtime/tools/common/Units.h"
+#include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
 
@@ -10,10 +14,6 @@ namespace weir {
 namespace {
 
 using topology::Topology;
-
-bool contains(const std::vector<std::string> &words, std::string_view word) {
-  return std::ranges::find(words, word) != words.end();
-}
 
 std::string describe(const Topology &topology, uint32_t id) {
   uint32_t process = topology.processOfDevices()[id];
@@ -30,20 +30,17 @@ Result<std::string> findCommonCpu(const Topology &topology) {
       continue;
     if (common.empty())
       common = device.capabilities;
-    if (common.empty() || !contains(device.capabilities, common[0]))
+    if (common.empty() || !llvm::is_contained(device.capabilities, common[0]))
       return makeError(ErrorCode::Unsupported, describe(topology, id),
                        common.empty() ? " lists no capabilities"
                                       : concat(" is not ", common[0]),
                        "; a module has kernels for one CPU architecture");
     std::erase_if(common, [&](const std::string &feature) {
       return feature.find('=') != feature.npos ||
-             !contains(device.capabilities, feature);
+             !llvm::is_contained(device.capabilities, feature);
     });
   }
-  std::string name;
-  for (const std::string &word : common)
-    name += concat(name.empty() ? "" : "+", word);
-  return name;
+  return join(common, "+");
 }
 
 Result<std::string> findOldestGpu(const Topology &topology) {
@@ -102,7 +99,7 @@ Status chooseOptions(const Topology &topology, CompileOptions &options) {
     options.split.clear();
   for (uint32_t id = 0; id < topology.deviceCount(); ++id) {
     const hal::DeviceInfo &device = topology.device(id);
-    if (choosesTargets && !contains(options.targets, device.driver))
+    if (choosesTargets && !llvm::is_contained(options.targets, device.driver))
       options.targets.push_back(device.driver);
     if (options.splitsByMemory)
       options.split.push_back(std::max<uint64_t>(device.memoryLimitBytes, 1));
@@ -114,6 +111,21 @@ Status chooseOptions(const Topology &topology, CompileOptions &options) {
     WEIR_ASSIGN(options.cudaArch, findOldestGpu(topology));
   }
   return {};
+}
+
+void describeMachine(const Topology &topology, Machine &machine) {
+  auto takeLeast = [&](std::string_view prefix, int64_t &field) {
+    uint64_t least = UINT32_MAX;
+    for (uint32_t id = 0; id < topology.deviceCount(); ++id) {
+      const hal::DeviceInfo &device = topology.device(id);
+      uint64_t own = hal::findNumber(device.capabilities, prefix).value_or(0);
+      if (device.driver == machine.getTargetName() && own != 0 && own < least)
+        field = static_cast<int64_t>(least = own);
+    }
+  };
+  takeLeast(machine.target == Machine::Cpu ? "cores=" : "multiprocessors=",
+            machine.cores);
+  takeLeast("l2Bytes=", machine.l2Bytes);
 }
 
 Status checkFit(const Topology &topology, const schema::ModuleT &unpacked) {

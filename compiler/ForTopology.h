@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/Compile.h"
+#include "compiler/Cost/Machine.h"
 #include "runtime/schema/Module_generated.h"
 #include "runtime/topology/Topology.h"
 
@@ -12,6 +13,9 @@ namespace weir {
 /// CUDA architectures that all devices can run, and `--split auto`.
 Status chooseOptions(const topology::Topology &topology,
                      CompileOptions &options);
+
+/// Gives `machine` the cores and the L2 cache of its target's smallest device.
+void describeMachine(const topology::Topology &topology, Machine &machine);
 
 /// Fails if the module would be refused when it is loaded on those devices, for
 /// their number, their drivers, their capabilities or a call's memory.

@@ -1,4 +1,8 @@
 //===- Pipeline.cpp - Every pass of the compiler --------------------------===//
+// Four lists, in the order in which `Compile.cpp` runs them: over each input
+// file, over the whole program, over each target's copy of the program, and
+// over the plan of buffers. Each pass's file says what the pass does; the
+// comments here say why it runs where it does.
 
 #include "compiler/Pipeline.h"
 
@@ -110,7 +114,10 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       // After placement, because a global lives on one device. Before fusion,
       // which would merge work on weights into the dispatches of every call.
       {"hoist-to-globals", placement::hoistToGlobals},
+      // Decides each dispatch's kind, once for all targets.
       {"form-dispatches", fusion::formDispatches},
+      // Barriers have done their work once ops are grouped, and would hide from
+      // `view-slices` that an operand is a global.
       {"remove-fusion-barriers", fusion::removeFusionBarriers},
       {"view-slices", fusion::viewSlices},
 
@@ -128,16 +135,20 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
   };
 }
 
+// The columns are the CPU, Vulkan and CUDA.
 std::vector<TargetPass> getTargetPasses() {
   using namespace codegen;
-  // The columns are the CPU, Vulkan and CUDA.
+  namespace gpu = codegen::gpu;
   return {
+      // First, because it changes kinds, which decide configurations.
       {"fuse-attention", {cpu::fuseAttention, nullptr, nullptr}},
-      {"configure",
-       {cpu::configure, codegen::gpu::configure, codegen::gpu::configure}},
+      // Chooses each dispatch's emitter and tiles.
+      {"configure", {cpu::configure, gpu::configure, gpu::configure}},
+      // A weight's panels are as wide as its reader's tile, and the number of
+      // launches depends on the tile too, so both passes follow `configure`.
       {"assign-layouts", {cpu::assignLayouts, nullptr, nullptr}},
-      {"split-launches",
-       {nullptr, codegen::gpu::splitLaunches, codegen::gpu::splitLaunches}},
+      {"split-launches", {nullptr, gpu::splitLaunches, gpu::splitLaunches}},
+      // Only now is it final which dispatches are equal, and share a kernel.
       {kKernelIrStage,
        {cpu::emitKernels, codegen::spirv::emitKernels, ptx::emitKernels}},
       {"kernels",
@@ -167,11 +178,13 @@ std::vector<PlanPass> getPlanPasses() {
   };
 }
 
-void registerPipelineDialects(DialectRegistry &registry) {
+DialectRegistry getPipelineDialects() {
+  DialectRegistry registry;
   registry.insert<func::FuncDialect, stablehlo::StablehloDialect,
                   chlo::ChloDialect, sdy::SdyDialect, spmd::SpmdDialect,
                   WeirDialect, codegen::CodegenDialect, fusion::FusionDialect,
                   stream::StreamDialect>();
+  return registry;
 }
 
 } // namespace weir

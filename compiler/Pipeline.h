@@ -45,7 +45,7 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
 std::vector<TargetPass> getTargetPasses();
 std::vector<PlanPass> getPlanPasses();
 
-/// Adds the dialects that those passes read and write.
-void registerPipelineDialects(DialectRegistry &registry);
+/// The dialects that those passes read and write.
+DialectRegistry getPipelineDialects();
 
 } // namespace weir

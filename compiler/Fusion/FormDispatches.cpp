@@ -1,9 +1,10 @@
 //===- FormDispatches.cpp - Turn groups of ops into dispatches ------------===//
 // Expects: placed core ops, with weights and constants in globals.
-// Ensures: every computation is in a dispatch, which stands about where the
-// last of its ops stood, so that values live as briefly as the user had them.
-// One that reads more than it writes stands where its dominant op stood: the
-// update of a weight must not hold back the product that gives its gradient.
+// Ensures: every computation is in a dispatch. A dispatch takes the place of
+// the last of its ops, so live ranges stay as short as the user had them. If it
+// reads more bytes than it writes, it takes the place of its dominant op:
+// fusing a weight's update must not delay the contraction that gives the
+// gradient.
 
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Fusion/Grouping.h"
@@ -17,7 +18,7 @@ namespace {
 
 /// Each value of a chain of views may be needed in memory. To follow them all
 /// back to its start would take quadratic time.
-constexpr int kMostViews = 64;
+constexpr int kMaxViews = 64;
 
 /// A `fusion.view` equal to `value`, if that is a range of another's bytes.
 /// A global owns all of its bytes, so for one the range must be the whole.
@@ -28,7 +29,7 @@ Value createView(Value value, bool isGlobal) {
   Value source = value;
   Operation *op = nullptr;
   for (int views = 0;
-       (op = source.getDefiningOp()) && isView(op) && views < kMostViews;
+       (op = source.getDefiningOp()) && isView(op) && views < kMaxViews;
        ++views) {
     point = getOperandPoint(op, point);
     source = op->getOperand(0);
@@ -52,8 +53,9 @@ Value createEmpty(Value value) {
   return empty;
 }
 
-/// Gives a view to each operand that must lie in memory, where one will do.
-/// Returns the ops that make the others.
+/// Some operands must lie in memory: those of control flow and transfers, and
+/// those updated in place. Each becomes a `fusion.view` where that is possible.
+/// Returns the ops whose results then have to be stored.
 DenseSet<Operation *> findStoredOps(Region &body) {
   SmallVector<OpOperand *> uses;
   body.walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -65,25 +67,25 @@ DenseSet<Operation *> findStoredOps(Region &body) {
   });
 
   DenseSet<Operation *> stored;
-  DenseMap<Value, Value> standIns;
+  DenseMap<Value, Value> replacements;
   for (OpOperand *use : uses) {
     Value value = use->get();
     if (!value.getDefiningOp() || !isComputation(value.getDefiningOp()))
       continue;
-    Value &standIn = standIns[value];
-    if (!standIn)
-      standIn = countElements(value)
-                    ? createView(value, isa<YieldOp>(use->getOwner()))
-                    : createEmpty(value);
-    if (standIn)
-      use->set(standIn);
+    Value &replacement = replacements[value];
+    if (!replacement)
+      replacement = countElements(value)
+                        ? createView(value, isa<YieldOp>(use->getOwner()))
+                        : createEmpty(value);
+    if (replacement)
+      use->set(replacement);
     auto view = use->get().getDefiningOp<ViewOp>();
     stored.insert((view ? view.getSource() : use->get()).getDefiningOp());
   }
   return stored;
 }
 
-/// Erases computations that nothing uses, such as views with a stand-in.
+/// Erases computations that nothing uses, such as slices that became views.
 void eraseDeadOps(Region &body) {
   for (Operation &op :
        llvm::make_early_inc_range(llvm::reverse(body.front()))) {
@@ -96,7 +98,7 @@ void eraseDeadOps(Region &body) {
 
 /// What one dispatch holds and reads.
 struct Contents {
-  /// Each after the ops that it uses.
+  /// In topological order.
   llvm::SetVector<Operation *> ops;
   llvm::SetVector<Value> inputs;
 };
@@ -123,18 +125,18 @@ Contents collectContents(Group &group, const Grouping &grouping) {
 }
 
 /// Whether the kernel reads each element of `value` only at its own position.
-bool isReadInStep(Value value, DenseMap<Value, bool> &known) {
+bool isReadInOrder(Value value, DenseMap<Value, bool> &known) {
   if (auto found = known.find(value); found != known.end())
     return found->second;
-  bool inStep = llvm::all_of(value.getUsers(), [&](Operation *user) {
+  bool inOrder = llvm::all_of(value.getUsers(), [&](Operation *user) {
     // A row is reduced before any of it is written.
     if (auto reduce = dyn_cast<stablehlo::ReduceOp>(user))
       return getRowSize(reduce) > 1 && countElements(value) > 1;
     if (isElementwise(user) || isa<stablehlo::ReshapeOp>(user))
-      return isReadInStep(user->getResult(0), known);
+      return isReadInOrder(user->getResult(0), known);
     return isa<YieldOp>(user);
   });
-  return known[value] = inStep;
+  return known[value] = inOrder;
 }
 
 void markReusableOperands(DispatchOp dispatch, const Group &group) {
@@ -145,7 +147,7 @@ void markReusableOperands(DispatchOp dispatch, const Group &group) {
   for (BlockArgument input : dispatch.getBody().getArguments()) {
     // A global is never overwritten, and a target may give it another size.
     if (dispatch.getOperand(input.getArgNumber()).getDefiningOp<LoadOp>() ||
-        countElements(input) != group.elements || !isReadInStep(input, known))
+        countElements(input) != group.elements || !isReadInOrder(input, known))
       continue;
     for (OpResult result : dispatch.getResults())
       if (countElements(result) == group.elements &&
@@ -155,11 +157,15 @@ void markReusableOperands(DispatchOp dispatch, const Group &group) {
   dispatch.setReusable(pairs);
 }
 
+Location getMainLocation(const Group &group) {
+  auto dominant = llvm::find_if(group.ops, isDominant);
+  return (dominant == group.ops.end() ? group.ops.back() : *dominant)->getLoc();
+}
+
 DispatchOp createDispatch(const Group &group, const Contents &contents,
                           ValueRange outputs) {
   Operation *last = group.ops.back();
-  auto dominant = llvm::find_if(group.ops, isDominant);
-  Location loc = (dominant == group.ops.end() ? last : *dominant)->getLoc();
+  Location loc = getMainLocation(group);
 
   // An operand that is updated in place has an argument that nothing else uses.
   OperandRange tied = getTiedOperands(last);
@@ -183,6 +189,17 @@ DispatchOp createDispatch(const Group &group, const Contents &contents,
                     return mapping.lookup(output);
                   }));
   markReusableOperands(dispatch, group);
+
+  const Group *producer = group.unfusedProducer;
+  if (producer && !producer->ops.empty()) {
+    StringRef reason = producer->kind == Kind::Loop ? producer->whyNotMerged
+                                                    : group.whyNotJoined;
+    NamedAttribute unfused(kUnfusedKey,
+                           NameLoc::get(builder.getStringAttr(reason),
+                                        getMainLocation(*producer)));
+    dispatch->setLoc(
+        builder.getFusedLoc(loc, builder.getDictionaryAttr(unfused)));
+  }
   return dispatch;
 }
 

@@ -1,8 +1,9 @@
 //===- Grouping.cpp - Which ops share a dispatch --------------------------===//
-// Going forwards, an op joins the latest group that it depends on, if it fits
-// that group's loops. It then depends on nothing later than the group, so no
-// cycle can form. Going backwards, a plain loop whose elements are each read
-// once, by one group, becomes part of that group.
+// Two sweeps form the groups. Epilogue fusion goes forwards: an op joins the
+// latest group that it depends on, if it fits that group's loops. The op then
+// depends on nothing later than the group, so no cycle can form. Prologue
+// fusion goes backwards: a loop whose elements are each read once, by one
+// group, is merged into that group.
 
 #include "compiler/Fusion/Grouping.h"
 
@@ -14,17 +15,22 @@ namespace {
 using namespace stablehlo;
 
 /// These bound the size of a kernel, and so the time to compile it.
-constexpr int64_t kMostInlinedOps = 24;
-constexpr size_t kMostGroupOps = 192;
+constexpr int64_t kMaxInlinedOps = 24;
+constexpr size_t kMaxGroupOps = 192;
 /// A kernel follows each element back through a chain of ops. An op that moves
 /// elements counts as several, since it can add divisions to every later index.
-constexpr int64_t kMostDepth = 512, kMoveDepth = 8;
+constexpr int64_t kMaxDepth = 512, kMoveDepth = 8;
 /// `concatenate(x, x)` holds two copies of what makes `x`, and a chain of such
 /// ops doubles them at each link.
-constexpr int64_t kMostCopies = 8;
+constexpr int64_t kMaxCopies = 8;
 /// Concatenations merge with each other only up to this many operands in all.
 /// A tree of them would leave no room for the ops that make its leaves.
-constexpr int64_t kMostBranches = 32;
+constexpr int64_t kMaxBranches = 32;
+
+constexpr StringLiteral kTooLarge = "the kernel would be too large";
+constexpr StringLiteral kOneDominantOp = "each needs loops of its own";
+constexpr StringLiteral kOtherPositions =
+    "its result is read at other positions than it is written";
 
 /// Arithmetic on one integer, as around the start of a dynamic slice, is not
 /// worth a dispatch of its own.
@@ -35,21 +41,21 @@ bool isIndexArithmetic(Operation *op) {
          isa<IntegerType>(typeOf(op->getOperands().back()).getElementType());
 }
 
-/// Where an op stands among the others of its block.
-struct Standing {
+/// How an op depends on the others of its block.
+struct OpDependencies {
   /// The ops of the block whose results it uses, directly or in its regions.
   SmallVector<Operation *, 2> producers;
-  /// The most costly ops on any chain that ends with it.
+  /// The largest number of costly ops on any path that ends at this op.
   int64_t level = 0;
-  /// The transfers and barriers before and after it.
+  /// The transfers and barriers that it waits for, and those that wait for it.
   llvm::BitVector waits, feeds;
 };
 
-DenseMap<Operation *, Standing> getStandings(Block &block) {
-  DenseMap<Operation *, Standing> standings;
+DenseMap<Operation *, OpDependencies> findDependencies(Block &block) {
+  DenseMap<Operation *, OpDependencies> dependencies;
   DenseMap<Operation *, unsigned> marks;
   for (Operation &op : block) {
-    standings.try_emplace(&op);
+    dependencies.try_emplace(&op);
     if (isa<TransferOp, BarrierOp>(op))
       marks.try_emplace(&op, marks.size());
   }
@@ -62,22 +68,22 @@ DenseMap<Operation *, Standing> getStandings(Block &block) {
     }
   };
   for (Operation &op : block) {
-    Standing &standing = standings[&op];
+    OpDependencies &own = dependencies[&op];
     op.walk([&](Operation *nested) {
       for (Value operand : nested->getOperands())
         if (operand.getDefiningOp() && operand.getParentBlock() == &block)
-          standing.producers.push_back(operand.getDefiningOp());
+          own.producers.push_back(operand.getDefiningOp());
     });
-    for (Operation *producer : standing.producers) {
-      standing.level = std::max(standing.level, standings[producer].level);
-      extend(standing.waits, standings[producer].waits, producer);
+    for (Operation *producer : own.producers) {
+      own.level = std::max(own.level, dependencies[producer].level);
+      extend(own.waits, dependencies[producer].waits, producer);
     }
-    standing.level += isDominant(&op) || !isComputation(&op);
+    own.level += isDominant(&op) || !isComputation(&op);
   }
   for (Operation &op : llvm::reverse(block))
-    for (Operation *producer : standings[&op].producers)
-      extend(standings[producer].feeds, standings[&op].feeds, &op);
-  return standings;
+    for (Operation *producer : dependencies[&op].producers)
+      extend(dependencies[producer].feeds, dependencies[&op].feeds, &op);
+  return dependencies;
 }
 
 Group startGroup(Operation *op, unsigned rank) {
@@ -118,7 +124,7 @@ Grouping::Grouping(Region &body, const DenseSet<Operation *> &stored) {
   for (Block *block : blocks)
     formGroups(*block);
   for (Group &group : llvm::reverse(groups))
-    mergeIntoConsumer(group);
+    group.whyNotMerged = mergeIntoConsumer(group);
 }
 
 bool Grouping::reads(ValueRange values,
@@ -149,12 +155,13 @@ void Grouping::findInlinedOps(Block &block,
     int64_t size = 1;
     for (Value operand : op.getOperands())
       size += inlinedSizes.lookup(operand.getDefiningOp());
-    if (size <= kMostInlinedOps && !stored.contains(&op))
+    if (size <= kMaxInlinedOps && !stored.contains(&op))
       inlinedSizes[&op] = size;
   }
 }
 
-/// `point` of `value` is read at `position` of an op with `elements` elements.
+/// An op with `elements` elements reads `point` of `value` when it is at
+/// `position`. Whether that needs only what `group` computes at `position`.
 bool Grouping::isAligned(Value value, ArrayRef<Index> point,
                          const Index &position, int64_t elements,
                          const Group &group) {
@@ -192,13 +199,14 @@ int64_t Grouping::getDepth(Operation *op, const Group &group) const {
   return depth + (isElementwise(op) ? 1 : kMoveDepth);
 }
 
-bool Grouping::canJoin(Operation *op, Group &group) {
-  if (!takesEpilogue(group.kind) || group.ops.size() >= kMostGroupOps ||
-      getDepth(op, group) > kMostDepth)
-    return false;
+StringRef Grouping::checkJoin(Operation *op, Group &group) {
+  if (!takesEpilogue(group.kind))
+    return "that kind of kernel takes no epilogue";
   auto reduce = dyn_cast<ReduceOp>(op);
   if (!reduce && !isElementwise(op))
-    return false;
+    return isDominant(op) ? kOneDominantOp : kOtherPositions;
+  if (group.ops.size() >= kMaxGroupOps || getDepth(op, group) > kMaxDepth)
+    return kTooLarge;
   ArrayRef<int64_t> shape = shapeOf(op->getOperand(0));
   int64_t elements = product(shape);
   if (reduce) {
@@ -207,32 +215,34 @@ bool Grouping::canJoin(Operation *op, Group &group) {
                 (group.kind == Kind::Rows && group.rowSize == rowSize);
     if (!fits || rowSize == 0 || elements != group.elements ||
         reads(reduce.getInitValues(), group))
-      return false;
+      return kOneDominantOp;
   } else if (elements != group.elements &&
              elements * group.rowSize != group.elements) {
-    return false;
+    return kOtherPositions;
   }
 
   IndexPool pool;
   Point point = pool.getPoint(shape);
   Index position = linearize(point, shape);
   OperandRange inputs = reduce ? reduce.getInputs() : op->getOperands();
-  return llvm::all_of(inputs, [&](Value input) {
-    return isAligned(input, point, position, elements, group);
-  });
+  for (Value input : inputs)
+    if (!isAligned(input, point, position, elements, group))
+      return kOtherPositions;
+  return {};
 }
 
 void Grouping::formGroups(Block &block) {
-  // By level, so that the small ops which a product's consumers also need come
-  // before the product, and do not keep those consumers from joining it.
-  DenseMap<Operation *, Standing> standings = getStandings(block);
+  // Ops go by level. The small ops that a contraction's epilogue also reads
+  // then come first, and do not keep the epilogue from joining the contraction.
+  DenseMap<Operation *, OpDependencies> dependencies = findDependencies(block);
   auto ops = llvm::to_vector(llvm::make_pointer_range(block));
   llvm::sort(ops, [&](Operation *left, Operation *right) {
-    int64_t lead = standings[right].level - standings[left].level;
+    int64_t lead = dependencies[right].level - dependencies[left].level;
     return lead == 0 ? left->isBeforeInBlock(right) : lead > 0;
   });
 
-  // The op of highest rank that each op is, or reads through inlined ones.
+  // For each op: its own rank and group or, if it is inlined, the latest that
+  // it reads.
   struct Latest {
     unsigned rank = 0;
     Group *group = nullptr;
@@ -240,9 +250,9 @@ void Grouping::formGroups(Block &block) {
   DenseMap<Operation *, Latest> latestOf;
   unsigned rank = 0;
   for (Operation *op : ops) {
-    const Standing &standing = standings[op];
+    const OpDependencies &own = dependencies[op];
     Latest latest;
-    for (Operation *producer : standing.producers)
+    for (Operation *producer : own.producers)
       if (latestOf[producer].rank > latest.rank)
         latest = latestOf[producer];
     if (inlinedSizes.contains(op)) {
@@ -251,16 +261,24 @@ void Grouping::formGroups(Block &block) {
     }
     if (!isComputation(op)) {
       latestOf[op] = {
-          standing.producers.empty() && op->getNumRegions() == 0 ? 0 : ++rank};
+          own.producers.empty() && op->getNumRegions() == 0 ? 0 : ++rank};
       continue;
     }
 
-    // A merge must not make one transfer wait for another.
     Group *group = latest.group;
-    const Standing *first = group ? &standings[group->ops.front()] : nullptr;
-    if (!group || first->waits != standing.waits ||
-        first->feeds != standing.feeds || !canJoin(op, *group))
+    StringRef obstacle;
+    if (group) {
+      // Fusing must not make one transfer wait for another.
+      const OpDependencies &first = dependencies[group->ops.front()];
+      obstacle = first.waits == own.waits && first.feeds == own.feeds
+                     ? checkJoin(op, *group)
+                     : "they wait for, or feed, different transfers";
+    }
+    if (!group || !obstacle.empty()) {
       group = &groups.emplace_back(startGroup(op, ++rank));
+      group->unfusedProducer = latest.group;
+      group->whyNotJoined = obstacle;
+    }
     if (auto reduce = dyn_cast<ReduceOp>(op); reduce && getRowSize(reduce)) {
       group->kind = Kind::Rows;
       group->rowSize = getRowSize(reduce);
@@ -283,12 +301,12 @@ bool Grouping::readsTiedOperand(const Group &producer, const Group &consumer) {
   });
 }
 
-void Grouping::mergeIntoConsumer(Group &producer) {
+StringRef Grouping::mergeIntoConsumer(Group &producer) {
   if (producer.kind != Kind::Loop)
-    return;
-  // Follows the one way out of the group, through any inlined ops. Elementwise
-  // users from one group read the same element, so they count as one way.
-  auto wayOut = [&](Operation *user) -> const void * {
+    return {};
+  // The group must have a single consumer, looking through inlined ops. The
+  // elementwise users in one group read the same element, so they count as one.
+  auto getConsumer = [&](Operation *user) -> const void * {
     if (!groupOf.contains(user) ||
         !(isElementwise(user) || isa<ReduceOp>(user)))
       return user;
@@ -307,21 +325,23 @@ void Grouping::mergeIntoConsumer(Group &producer) {
       continue;
     if (!isReadOnce(use) ||
         user->getBlock() != producer.ops.front()->getBlock())
-      return;
+      return "its elements would be computed more than once";
     if (inlinedSizes.contains(user)) {
       if (followed.insert(user).second)
         llvm::append_range(uses, llvm::make_pointer_range(user->getUses()));
     } else if (exit && (exit->get() != use.get() ||
-                        wayOut(exit->getOwner()) != wayOut(user))) {
-      return;
+                        getConsumer(exit->getOwner()) != getConsumer(user))) {
+      return "its results have several readers";
     } else {
       exit = &use;
     }
   }
 
   Group *consumer = exit ? groupOf.lookup(exit->getOwner()) : nullptr;
-  if (!consumer || readsTiedOperand(producer, *consumer))
-    return;
+  if (!consumer)
+    return "its result is needed in memory";
+  if (readsTiedOperand(producer, *consumer))
+    return "it reads the tensor that is updated in place";
   Operation *reader = exit->getOwner();
   const Group &origin = *originOf.lookup_or(reader, consumer);
   int64_t depthAbove = origin.depthAbove + origin.depth;
@@ -329,11 +349,15 @@ void Grouping::mergeIntoConsumer(Group &producer) {
   if (!isElementwise(reader))
     copies *= llvm::count(reader->getOperands(), exit->get());
   int64_t branches = consumer->branches + producer.branches;
-  if (consumer->ops.size() + producer.ops.size() > kMostGroupOps ||
+  if (consumer->ops.size() + producer.ops.size() > kMaxGroupOps ||
       branches >
-          std::max({kMostBranches, consumer->branches, producer.branches}) ||
-      depthAbove + producer.depth > kMostDepth || copies > kMostCopies)
-    return;
+          std::max({kMaxBranches, consumer->branches, producer.branches}) ||
+      depthAbove + producer.depth > kMaxDepth || copies > kMaxCopies)
+    return kTooLarge;
+  if (consumer->unfusedProducer == &producer) {
+    consumer->unfusedProducer = producer.unfusedProducer;
+    consumer->whyNotJoined = producer.whyNotJoined;
+  }
   producer.depthAbove = depthAbove;
   producer.copies = copies;
   consumer->branches = branches;
@@ -343,6 +367,7 @@ void Grouping::mergeIntoConsumer(Group &producer) {
     consumer->ops.push_back(op);
   }
   producer.ops.clear();
+  return {};
 }
 
 } // namespace weir::fusion

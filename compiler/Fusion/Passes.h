@@ -1,5 +1,5 @@
-//===- Passes.h - From core ops to dispatches on devices ------------------===//
-// In the order in which they run. Each takes and leaves a valid module.
+//===- Passes.h - From core ops to dispatches -----------------------------===//
+// `Pipeline.cpp` says what these passes do, and in which order.
 
 #pragma once
 
@@ -7,14 +7,14 @@
 
 namespace weir::fusion {
 
-/// Groups ops into dispatches. Outside them, functions are left with views,
-/// loads, empty tensors, transfers, barriers and control flow.
 mlir::LogicalResult formDispatches(mlir::ModuleOp module);
-
-/// Replaces each fusion barrier by its operand.
 mlir::LogicalResult removeFusionBarriers(mlir::ModuleOp module);
-
-/// Gives a dispatch a view in place of an input that it only slices.
 mlir::LogicalResult viewSlices(mlir::ModuleOp module);
+
+/// A dispatch that reads a producer which it could not fuse has a fused
+/// location whose metadata holds this key: the reason as a name, around the
+/// producer's location. As an attribute, it would keep dispatches from sharing
+/// a kernel.
+inline constexpr llvm::StringLiteral kUnfusedKey = "weir.unfused";
 
 } // namespace weir::fusion

@@ -1,10 +1,10 @@
 //===- RemoveFusionBarriers.cpp - Keep only the order that they imply -----===//
 // `jax.checkpoint` passes a layer's input and its cotangent through one
-// optimization barrier, so that the layer is not computed again too early. One
-// device runs dispatches in their written order, which is enough. Several run
-// whatever has its operands, so there the readers of a barrier also take its
-// last operand, which their kernels ignore.
-// Expects: dispatches. Ensures: no fusion barrier is left.
+// optimization barrier, so that the layer is not computed again too early. A
+// single device runs dispatches in written order, which is enough for that.
+// With several devices the scheduler may reorder them, so each reader of the
+// barrier gets the barrier's last operand as an extra input, which its kernel
+// ignores. Expects: dispatches. Ensures: no fusion barrier is left.
 
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Weir/Devices.h"

@@ -18,6 +18,7 @@ constexpr const char *kExamples = R"(Examples:
   weir-compile prefill=a.mlir decode=b.mlir --weights w.safetensors \
       --split 2 -o model.weir
   weir-compile model.mlir --mesh data=4 --shard 'images=data,_,_,_' -o model.weir
+  weir-compile model.mlir --weights model.safetensors --explain
   weir-compile model.mlir --emit commands)";
 
 /// Turns a lone count into that many equal shares.
@@ -123,11 +124,22 @@ std::optional<int> parseOptions(int argc, char **argv,
              CLI::detail::join(stages, ", "))
       ->type_name("STAGE")
       ->check(CLI::IsMember(stages).description(""));
+  app.add_flag("--explain", options.explain,
+               "Print a line for each dispatch on standard error: its kind, "
+               "its tiles, its work, and what it was not fused with");
 
   try {
     parseCommandLine(app, argc, argv);
-    if (options.emit.empty() && output->empty())
-      throw CLI::RequiredError("-o");
+    if (options.emit.empty() && output->empty()) {
+      if (!options.explain)
+        throw CLI::RequiredError("-o");
+      options.output = "/dev/null";
+    }
+    if (options.explain && std::ranges::find(stages, options.emit) <
+                               std::ranges::find(stages, "kernel-ir"))
+      throw CLI::ValidationError("--explain",
+                                 "--emit " + options.emit +
+                                     " stops before there are kernels");
     if (options.splitsByMemory &&
         (options.topology.empty() || options.split.size() != 1))
       throw CLI::ValidationError("--split",

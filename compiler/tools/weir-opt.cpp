@@ -23,7 +23,7 @@ public:
   StringRef getArgument() const override { return flag; }
 
   void getDependentDialects(DialectRegistry &registry) const override {
-    weir::registerPipelineDialects(registry);
+    weir::getPipelineDialects().appendTo(registry);
   }
 
   void runOnOperation() override {
@@ -87,8 +87,7 @@ int main(int argc, char **argv) {
   for (const weir::ProgramPass &pass : passes)
     registerPass([pass] { return std::make_unique<PassAdapter>(pass); });
 
-  DialectRegistry registry;
-  weir::registerPipelineDialects(registry);
+  DialectRegistry registry = weir::getPipelineDialects();
   return asMainReturnCode(
       MlirOptMain(argc, argv, "Runs Weir's passes on MLIR text\n", registry));
 }

@@ -6,9 +6,7 @@
 #include "tests/fuzz/Fuzzer.h"
 
 void weir::fuzz::tryInput(std::string_view input) {
-  DialectRegistry registry;
-  registerPipelineDialects(registry);
-  MLIRContext context(registry, MLIRContext::Threading::DISABLED);
+  MLIRContext context(getPipelineDialects(), MLIRContext::Threading::DISABLED);
   context.loadAllAvailableDialects();
   context.getDiagEngine().registerHandler([](Diagnostic &) {});
   auto runPasses = [](ModuleOp module, StringRef) {

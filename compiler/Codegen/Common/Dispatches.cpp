@@ -15,7 +15,8 @@ using fusion::DispatchOp;
 
 std::string getKernelName(DispatchOp dispatch, size_t index) {
   Operation *op = dispatch.getDominantOp();
-  std::string name = op ? op->getName().stripDialect().str() : "loop";
+  std::string name(op ? op->getName().stripDialect()
+                      : stringifyKind(dispatch.getKind()));
   for (auto [dim, size] : llvm::enumerate(shapeOf(dispatch.getResult(0))))
     name += (dim == 0 ? "_" : "x") + std::to_string(size);
   return name + "_" + std::to_string(index);
