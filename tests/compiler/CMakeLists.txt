@@ -6,4 +6,5 @@ configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 # One file runs with `lit-22 -v build/tests/compiler/STAGE/NAME.mlir`.
 add_test(NAME lit COMMAND ${WEIR_LIT} -sv ${CMAKE_CURRENT_BINARY_DIR})
 
+add_subdirectory(Analysis)
 add_subdirectory(Bytecode)
