@@ -54,6 +54,25 @@ def test_options_exist(weir, page):
         assert set(re.findall(r" (--[\w-]+)", f" {words}")) <= set(known), f"{tool} {words}"
 
 
+def test_the_architecture_page_shows_real_ir(weir, rng):
+    def layer(params, x):
+        return jnp.tanh(x @ params["w"].T + params["b"])
+
+    params = {"w": rng.matrix(128, 1024), "b": rng.normal(128)}
+    source, weights = weir.scratch / "model.mlir", weir.scratch / "model.safetensors"
+    source.write_text(export(layer, params, rng.matrix(48, 1024)))
+    safetensors.numpy.save_file(params, weights)
+    blocks = BLOCK.findall((ROOT / "docs" / "architecture.md").read_text())
+    assert len(blocks) == 7
+    for _, _, block in blocks:
+        flags, shown = block.removeprefix("// ").split("\n", 1)
+        arguments = [source, "--weights", weights, "--cpu", "x86-64-v3", *flags.split()]
+        rest = " ".join(weir.call("weir-compile", *arguments).split())
+        for piece in " ".join(shown.split()).split("..."):
+            assert piece.strip() in rest, flags
+            rest = rest.split(piece.strip(), 1)[1] if piece.strip() else rest
+
+
 def half(params, x, key):
     return jnp.tanh(x @ params[key])
 
