@@ -45,8 +45,8 @@ FailureOr<Counterparts> matchSharedOps(ArrayRef<ModuleOp> programs) {
       auto id = op->getAttrOfType<IntegerAttr>(kIdAttr);
       if (!id)
         return fail(op, target) << "left " << op->getName() << " with no id";
-      // The transfers and collectives of a partition keep their order.
-      bool isMoved = std::exchange(previous, id.getInt()) > id.getInt() &&
+      // Ids in a partition follow its own, unless an op changed its place.
+      bool isMoved = std::exchange(previous, id.getInt()) + 1 != id.getInt() &&
                      isa<stream::PartitionOp>(op->getParentOp());
       auto &copies = copiesById[id.getInt()];
       copies.resize(programs.size());

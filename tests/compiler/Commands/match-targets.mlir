@@ -88,3 +88,29 @@ func.func @a_repeated_id_is_an_error() attributes {stream.id = 0} {
   return
 }
 }
+
+// -----
+
+!t = tensor<16xf32>
+
+module {
+func.func @a_transfer_in_another_partition_is_an_error(%x: !t) attributes {stream.id = 0} {
+  stream.partition attributes {stream.id = 1} { fusion.yield }
+  stream.partition attributes {stream.id = 2} {
+    %a = stream.async.transfer %x from 0 to 1 by 1 {stream.id = 3} : !t
+    fusion.yield
+  }
+  return
+}
+}
+module {
+func.func @a_transfer_in_another_partition_is_an_error(%x: !t) attributes {stream.id = 0} {
+  stream.partition attributes {stream.id = 1} {
+    // expected-error @+1 {{internal error: the passes of target 1 moved or copied the op with id 3}}
+    %a = stream.async.transfer %x from 0 to 1 by 1 {stream.id = 3} : !t
+    fusion.yield
+  }
+  stream.partition attributes {stream.id = 2} { fusion.yield }
+  return
+}
+}
