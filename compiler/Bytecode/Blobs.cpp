@@ -1,12 +1,9 @@
 //===- Blobs.cpp - The large, aligned parts of a module file --------------===//
 
-#include "compiler/Bytecode/Blobs.h"
-
+#include "compiler/Bytecode/Module.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "runtime/schema/FileFormat.h"
 #include "llvm/ADT/StringExtras.h"
-
-using namespace mlir;
 
 namespace weir::bytecode {
 
@@ -25,14 +22,6 @@ schema::Blob Blobs::addBorrowed(StringRef bytes) {
   if (isNew)
     sizeBytes = entry->second + bytes.size();
   return {entry->second, bytes.size()};
-}
-
-schema::Blob Blobs::add(std::string bytes) {
-  size_t count = offsets.size();
-  schema::Blob blob = addBorrowed(owned.emplace_back(std::move(bytes)));
-  if (offsets.size() == count)
-    owned.pop_back();
-  return blob;
 }
 
 schema::Blob Blobs::add(ElementsAttr constant) {

@@ -1,6 +1,5 @@
 //===- BuildModule.cpp - Fills the schema from plans and kernels ----------===//
 
-#include "compiler/Bytecode/Instructions.h"
 #include "compiler/Bytecode/Module.h"
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
@@ -9,14 +8,12 @@
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/Locations.h"
 
-#include <map>
-#include <set>
-
 namespace weir::bytecode {
 namespace {
 
 using commands::Plan;
 using commands::Space;
+using schema::Opcode;
 
 template <typename T>
 T &append(std::vector<std::unique_ptr<T>> &tables) {
@@ -71,8 +68,45 @@ std::vector<uint32_t> getTouchedInputs(const Plan &plan,
   return {inputs.begin(), inputs.end()};
 }
 
-/// The name that the user gave an argument or a result, if any.
-std::string getName(StringAttr name) { return name ? name.str() : ""; }
+/// The VM's code for a plan's blocks, and the scalars that the code reads.
+void addCode(const Plan &plan, schema::FunctionT &function) {
+  // Until all code has been emitted, a jump's `b` is the index of a block.
+  auto emit = [&](Opcode opcode, uint32_t a, uint32_t b = 0, int64_t n = 0) {
+    function.code.emplace_back(opcode, a, b, n);
+  };
+  std::vector<uint32_t> blockStarts = {0};
+  for (const commands::BasicBlock &block : plan.blocks) {
+    for (commands::PartitionId id = block.begin; id < block.end; ++id)
+      emit(Opcode::Submit, id);
+    ArrayRef<unsigned> successors = block.successors;
+    uint32_t freeRegister = function.register_count;
+    function.register_count += block.selector || block.repeatCount > 0;
+    if (block.selector) {
+      emit(Opcode::Read, freeRegister, function.reads.size());
+      schema::ReadT &read = append(function.reads);
+      read.device = plan.buffers[block.selector->buffer].device;
+      read.range = box(getRange(plan, *block.selector));
+      read.waits = ArrayRef(block.selectorWaits).vec();
+      read.is_per_device = block.diverges;
+      for (int64_t value = 0; unsigned successor : successors.drop_back())
+        emit(Opcode::JumpIfEqual, freeRegister, successor, value++);
+    } else if (block.repeatCount > 0) {
+      emit(Opcode::Add, freeRegister, 0, 1);
+      emit(Opcode::JumpIfEqual, freeRegister, successors[0], block.repeatCount);
+    }
+    if (successors.empty())
+      emit(Opcode::Return, 0);
+    else if (successors.back() != blockStarts.size())
+      emit(Opcode::Jump, 0, successors.back());
+    blockStarts.push_back(function.code.size());
+    // A loop's exit resets its counter, for an outer loop to enter it again.
+    if (block.repeatCount > 0)
+      emit(Opcode::Set, freeRegister);
+  }
+  for (schema::Instruction &jump : function.code)
+    if (jump.opcode() == Opcode::Jump || jump.opcode() == Opcode::JumpIfEqual)
+      jump = {jump.opcode(), jump.a(), blockStarts[jump.b()], jump.value()};
+}
 
 class ModuleBuilder {
 public:
@@ -110,7 +144,7 @@ private:
 
   uint32_t getListIndex(ArrayRef<int64_t> list) {
     auto [entry, isNew] =
-        listIndices.try_emplace(list.vec(), metadata.device_lists.size());
+        listIndices.try_emplace(list, metadata.device_lists.size());
     if (isNew)
       append(metadata.device_lists).entries.assign(list.begin(), list.end());
     return entry->second;
@@ -245,38 +279,26 @@ private:
     }
     for (const commands::Partition &partition : plan.partitions)
       addPartition(plan, partition, append(added.partitions));
-    for (const commands::BasicBlock &block : plan.blocks) {
-      if (!block.selector)
-        continue;
-      schema::ReadT &read = append(added.reads);
-      read.device = plan.buffers[block.selector->buffer].device;
-      read.range = box(getRange(plan, *block.selector));
-      read.waits = ArrayRef(block.selectorWaits).vec();
-      read.is_per_device = block.diverges;
-    }
-    emitInstructions(plan, added);
+    addCode(plan, added);
   }
 
   void addSignature(func::FuncOp function, const Plan &plan,
                     schema::FunctionT &added) {
+    auto describe = [&](auto &entry, Value value, DictionaryAttr attributes) {
+      if (auto name = attributes.getAs<StringAttr>(kNameAttr))
+        entry.name = name.str();
+      entry.type = getType(value, attributes);
+      entry.sharding = getSharding(attributes, *entry.type);
+    };
     for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
-      schema::InputT &input = append(added.inputs);
-      input.name =
-          getName(function.getArgAttrOfType<StringAttr>(index, kNameAttr));
-      DictionaryAttr attributes = function.getArgAttrDict(index);
-      input.type = getType(argument, attributes);
-      input.sharding = getSharding(attributes, *input.type);
-      input.device = getDevice(argument);
+      describe(append(added.inputs), argument, function.getArgAttrDict(index));
+      added.inputs.back()->device = getDevice(argument);
     }
     for (auto [index, value, planned] :
          llvm::enumerate(function.front().back().getOperands(), plan.outputs)) {
       const commands::Buffer &buffer = plan.buffers[planned.buffer];
       schema::OutputT &output = append(added.outputs);
-      output.name =
-          getName(function.getResultAttrOfType<StringAttr>(index, kNameAttr));
-      DictionaryAttr attributes = function.getResultAttrDict(index);
-      output.type = getType(value, attributes);
-      output.sharding = getSharding(attributes, *output.type);
+      describe(output, value, function.getResultAttrDict(index));
       output.device = buffer.device;
       if (buffer.space == Space::Input)
         output.donor = static_cast<int32_t>(buffer.index);
@@ -354,7 +376,8 @@ private:
   Blobs &blobs;
   llvm::StringMap<uint32_t> locationIndices, labelIndices;
   DenseMap<StringAttr, int32_t> weightIndices;
-  std::map<std::vector<int64_t>, uint32_t> listIndices;
+  /// The keys point into attributes.
+  DenseMap<ArrayRef<int64_t>, uint32_t> listIndices;
 };
 
 } // namespace

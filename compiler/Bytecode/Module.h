@@ -2,12 +2,31 @@
 
 #pragma once
 
-#include "compiler/Bytecode/Blobs.h"
 #include "compiler/Codegen/Target.h"
 #include "compiler/Commands/Plan.h"
 #include "runtime/base/Status.h"
+#include "runtime/schema/Module_generated.h"
+
+#include <set>
 
 namespace weir::bytecode {
+
+/// The large, aligned parts of a module file. Equal blobs are stored once.
+struct Blobs {
+  /// Copies nothing, so `bytes` must outlive the blobs.
+  schema::Blob addBorrowed(StringRef bytes);
+  schema::Blob add(std::string bytes) {
+    return addBorrowed(*owned.insert(std::move(bytes)).first);
+  }
+  /// Adds the elements as a device holds them. They stay in the attribute where
+  /// possible, so the MLIR context must outlive the blobs.
+  schema::Blob add(ElementsAttr constant);
+
+  /// Each blob's bytes and offset, in ascending order.
+  llvm::MapVector<StringRef, uint64_t> offsets;
+  uint64_t sizeBytes = 0;
+  std::set<std::string> owned;
+};
 
 /// All that a module file holds.
 struct Module {

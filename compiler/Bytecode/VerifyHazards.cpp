@@ -32,8 +32,7 @@ void join(Clock &clock, const Clock &other) {
 }
 
 /// What has happened to the bytes of one buffer.
-class History {
-public:
+struct History {
   /// For each device, the last wave that wrote or read a run of bytes.
   struct Run {
     Clock written;
@@ -52,7 +51,6 @@ public:
     runs[range.offset()] = {wave, Clock(wave.size())};
   }
 
-private:
   std::map<uint64_t, Run>::iterator cutAt(uint64_t offset) {
     return runs.emplace(offset, std::prev(runs.upper_bound(offset))->second)
         .first;
@@ -60,6 +58,8 @@ private:
 
   /// The runs, by the offset at which they start.
   std::map<uint64_t, Run> runs = {{0, {}}};
+  /// Whether the bytes may be read before the call writes them.
+  bool startsFilled = false;
 };
 
 /// The memory of one call or one initializer, and the first fault in its use.
@@ -73,10 +73,10 @@ public:
   }
 
   void checkRead(const Range &range, const Clock &now) {
-    Buffer *buffer = find(range);
+    History *buffer = find(range);
     if (!buffer)
       return;
-    for (const History::Run &run : buffer->history.getRuns(range)) {
+    for (const History::Run &run : buffer->getRuns(range)) {
       if (run.written.empty() && !buffer->startsFilled)
         report(range, "is read before it is written");
       if (!hasEnded(run.written, now))
@@ -85,29 +85,30 @@ public:
   }
 
   void checkWrite(const Range &range, const Clock &now) {
-    Buffer *buffer = find(range);
+    History *buffer = find(range);
     if (!buffer)
       return report(range, "is read-only, but is written");
-    for (const History::Run &run : buffer->history.getRuns(range))
+    for (const History::Run &run : buffer->getRuns(range))
       if (!hasEnded(run.written, now) || !hasEnded(run.read, now))
         report(range, "is written while it may be in use");
   }
 
   /// Runs one command in the wave that `device` starts at `now`.
   void run(ArrayRef<Range> reads, ArrayRef<Range> writes, uint32_t device,
-           const Clock &now) {
+           const Clock &now, bool isKernel = false) {
+    checkOverlap(reads, writes, /*mayCoincide=*/isKernel);
     Clock wave(now.size());
     wave[device] = now[device] + 1;
     for (const Range &range : reads)
       checkRead(range, now);
     for (const Range &range : writes) {
       checkWrite(range, now);
-      if (Buffer *buffer = find(range))
-        buffer->history.overwrite(range, wave);
+      if (History *buffer = find(range))
+        buffer->overwrite(range, wave);
     }
     for (const Range &range : reads)
-      if (Buffer *buffer = find(range))
-        for (History::Run &run : buffer->history.getRuns(range)) {
+      if (History *buffer = find(range))
+        for (History::Run &run : buffer->getRuns(range)) {
           run.read.resize(now.size());
           join(run.read, wave);
         }
@@ -123,8 +124,8 @@ public:
       bool isCopy = command->kind == schema::CommandKind::Copy;
       size_t count = isCopy ? 1 : target.kernels[command->kernel]->result_count;
       ArrayRef<Range> ranges = command->ranges;
-      checkOverlap(ranges.drop_back(count), ranges.take_back(count), !isCopy);
-      run(ranges.drop_back(count), ranges.take_back(count), device, now);
+      run(ranges.drop_back(count), ranges.take_back(count), device, now,
+          !isCopy);
     }
     ++now[device];
   }
@@ -144,25 +145,19 @@ public:
       }
   }
 
-  const std::string &getFault() const { return fault; }
+  std::string fault;
 
 private:
-  struct Buffer {
-    bool startsFilled = false;
-    History history;
-  };
-
   static bool hasEnded(const Clock &waves, const Clock &now) {
-    return llvm::all_of(llvm::zip(waves, now), [](auto pair) {
-      return std::get<0>(pair) <= std::get<1>(pair);
-    });
+    return std::equal(waves.begin(), waves.end(), now.begin(),
+                      std::less_equal());
   }
 
   static Name getName(const Range &range) {
     return {range.space(), range.index()};
   }
 
-  Buffer *find(const Range &range) {
+  History *find(const Range &range) {
     auto found = buffers.find(getName(range));
     return found == buffers.end() ? nullptr : &found->second;
   }
@@ -175,8 +170,7 @@ private:
                         range.offset(), range.offset() + range.size(), what);
   }
 
-  std::map<Name, Buffer> buffers;
-  std::string fault;
+  std::map<Name, History> buffers;
 };
 
 /// The replicas of a sharded module run one program, and a collective is
@@ -206,9 +200,9 @@ public:
       const schema::Instruction &instruction = function.code[next++];
       if (instruction.opcode() == Opcode::Submit) {
         submit(instruction.a());
-        if (!memory.getFault().empty())
+        if (!memory.fault.empty())
           return llvm::formatv("in partition {0}, {1}", instruction.a(),
-                               memory.getFault());
+                               memory.fault);
       } else if (instruction.opcode() == Opcode::Read) {
         const schema::ReadT &read = *function.reads[instruction.b()];
         await(read.waits, host);
@@ -218,11 +212,11 @@ public:
                   random() % countWays(next) == 0)) {
         next = instruction.b();
       }
-      if (!memory.getFault().empty())
-        return "for the host, " + memory.getFault();
+      if (!memory.fault.empty())
+        return "for the host, " + memory.fault;
     }
     checkOutputs();
-    return memory.getFault();
+    return memory.fault;
   }
 
 private:
@@ -247,25 +241,23 @@ private:
 
   void submit(uint32_t index) {
     const schema::PartitionT &partition = *function.partitions[index];
-    Clock &now = queues[partition.device];
+    uint32_t device = partition.device;
+    Clock &now = queues[device];
     join(now, host);
     await(partition.waits, now);
     await(partition.extra_waits, now);
     for (const auto &step : partition.steps) {
       if (const auto &transfer = step->transfer) {
-        memory.run(*transfer->source, *transfer->destination, partition.device,
-                   now);
-        ++now[partition.device];
+        memory.run(*transfer->source, *transfer->destination, device, now);
+        ++now[device];
       } else if (const auto &collective = step->collective) {
         SmallVector<Range> writes = {*collective->destination};
         if (collective->reduction != schema::Reduction::None)
           writes.push_back(*collective->scratch);
-        memory.checkOverlap(*collective->source, writes, /*mayCoincide=*/false);
-        memory.run(*collective->source, writes, partition.device, now);
-        ++now[partition.device];
+        memory.run(*collective->source, writes, device, now);
+        ++now[device];
       } else {
-        memory.runList(*code.segments[step->segment], target, partition.device,
-                       now);
+        memory.runList(*code.segments[step->segment], target, device, now);
       }
     }
     ended[index] = now;
@@ -308,8 +300,8 @@ std::string findFault(const schema::ModuleT &module,
     memory.declareWritable({Space::Global, index}, /*startsFilled=*/false);
     Clock now(countDevices(module));
     memory.runList(*initializer->commands, target, device, now);
-    if (!memory.getFault().empty())
-      return llvm::formatv("global {0}: {1}", index, memory.getFault());
+    if (!memory.fault.empty())
+      return llvm::formatv("global {0}: {1}", index, memory.fault);
   }
   for (auto [index, function] : llvm::enumerate(module.functions)) {
     // A fixed seed, so that a verdict can be reproduced.

@@ -11,58 +11,41 @@
 #include <xxhash.h>
 
 namespace weir::bytecode {
-namespace {
 
 static_assert(spmd::kMaxMeshSize <= schema::kMaxDeviceCount);
 
-/// A file's contents, in order.
-using Pieces = std::vector<StringRef>;
+Status writeModule(const Module &module, const std::string &path) {
+  flatbuffers::FlatBufferBuilder metadata;
+  metadata.Finish(schema::Module::Pack(metadata, &module.metadata));
+  schema::FileHeader header = {schema::kMagic, schema::kFormatVersion};
+  header.metadataBytes = metadata.GetSize();
 
-/// Fills in the sizes in `header`, which is the first piece.
-Pieces layOutFile(schema::FileHeader &header, StringRef metadata,
-                  StringRef signatures, const Blobs &blobs) {
-  static constexpr std::array<char, schema::kAlignment> kZeros = {};
-  Pieces pieces;
-  auto appendAt = [&](uint64_t offset, StringRef bytes) {
-    if (offset > header.fileBytes)
-      pieces.emplace_back(kZeros.data(), offset - header.fileBytes);
-    pieces.push_back(bytes);
-    header.fileBytes = offset + bytes.size();
+  // The pieces point to `header`, so they see the fields that are set later.
+  std::vector<std::span<const std::byte>> pieces;
+  auto append = [&](const void *data, size_t size) {
+    pieces.emplace_back(static_cast<const std::byte *>(data), size);
+    header.fileBytes += size;
   };
-  appendAt(0, {reinterpret_cast<const char *>(&header), sizeof(header)});
-  appendAt(sizeof(header), metadata);
-  header.metadataBytes = metadata.size();
-  appendAt(header.fileBytes, signatures);
+  append(&header, sizeof(header));
+  append(metadata.GetBufferPointer(), metadata.GetSize());
+  append(module.signatures.data(), module.signatures.size());
   header.blobsOffset = llvm::alignTo(header.fileBytes, schema::kAlignment);
-  for (auto [bytes, offset] : blobs.getAll())
-    appendAt(header.blobsOffset + offset, bytes);
-  return pieces;
-}
+  static constexpr std::array<char, schema::kAlignment> kZeros = {};
+  for (auto [bytes, offset] : module.blobs.offsets) {
+    append(kZeros.data(), header.blobsOffset + offset - header.fileBytes);
+    append(bytes.data(), bytes.size());
+  }
 
-uint64_t getChecksum(Pieces pieces) {
-  pieces.front() = pieces.front().drop_front(
-      offsetof(schema::FileHeader, checksum) + sizeof(uint64_t));
+  // The checksum covers every byte that comes after it.
+  size_t skipped = offsetof(schema::FileHeader, checksum) + sizeof(uint64_t);
   XXH64_state_t state;
   XXH64_reset(&state, 0);
-  for (StringRef piece : pieces)
+  for (std::span<const std::byte> piece : pieces) {
+    piece = piece.subspan(std::exchange(skipped, 0));
     XXH64_update(&state, piece.data(), piece.size());
-  return XXH64_digest(&state);
-}
-
-} // namespace
-
-Status writeModule(const Module &module, const std::string &path) {
-  flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(schema::Module::Pack(builder, &module.metadata));
-  StringRef metadata(reinterpret_cast<const char *>(builder.GetBufferPointer()),
-                     builder.GetSize());
-  schema::FileHeader header = {schema::kMagic, schema::kFormatVersion};
-  Pieces pieces = layOutFile(header, metadata, module.signatures, module.blobs);
-  header.checksum = getChecksum(pieces);
-  std::vector<std::span<const std::byte>> parts;
-  for (StringRef piece : pieces)
-    parts.push_back(std::as_bytes(std::span(piece)));
-  return writeFile(path, parts);
+  }
+  header.checksum = XXH64_digest(&state);
+  return writeFile(path, pieces);
 }
 
 } // namespace weir::bytecode

@@ -59,8 +59,9 @@ public:
   void run() {
     mergeSharable(/*onlyCopies=*/true);
     for (const Output &output : plan.outputs)
-      if (output.donor)
-        donate(*output.donor, findLeader(output.buffer));
+      if (output.donor &&
+          mergeIfApart(*output.donor, findLeader(output.buffer)))
+        isWritable.set(*output.donor);
     mergeSharable(/*onlyCopies=*/true);
     mergeSharable(/*onlyCopies=*/false);
     renameBuffers();
@@ -99,35 +100,33 @@ private:
     return false;
   }
 
-  void merge(BufferId leader, BufferId other) {
+  /// Returns whether the two were merged.
+  bool mergeIfApart(BufferId leader, BufferId other) {
+    if (interfere(leader, other))
+      return false;
     leaders[other] = leader;
     Intervals &kept = liveness.live[leader], &added = liveness.live[other];
     if (kept.size() < added.size())
       std::swap(kept, added);
     for (Interval interval : added)
       kept.insert(interval);
+    return true;
   }
 
-  void donate(BufferId input, BufferId output) {
-    if (interfere(input, output))
-      return;
-    merge(input, output);
-    isWritable.set(input);
-  }
-
-  void mergeIfSafe(BufferId first, BufferId second) {
+  /// Merges two leaders if one is a temporary and the other is writable.
+  void mergeTemporary(BufferId first, BufferId second) {
     if (plan.buffers[first].space == Space::Arena)
       std::swap(first, second);
     if (first != second && isWritable[first] &&
-        plan.buffers[second].space == Space::Arena && !interfere(first, second))
-      merge(first, second);
+        plan.buffers[second].space == Space::Arena)
+      mergeIfApart(first, second);
   }
 
   void mergeSharable(bool onlyCopies) {
     for (const Command *command : liveness.commandAt)
       if (command && (command->isCopy() || !onlyCopies))
         for (auto [read, write] : getSharablePairs(plan, *command))
-          mergeIfSafe(findLeader(read), findLeader(write));
+          mergeTemporary(findLeader(read), findLeader(write));
   }
 
   void renameBuffers() {

@@ -46,17 +46,17 @@ public:
       for (PartitionId id = block.begin; id < block.end; ++id)
         findWaits(index, id);
       if (block.selector)
-        block.selectorWaits = findLast(
-            Accesses::Writers, block.selector->buffer, index, block.end);
+        block.selectorWaits =
+            findLast(Writes, block.selector->buffer, index, block.end);
     }
     // The caller may overwrite an output, so its readers must be done too.
     for (Output &output : plan.outputs)
-      output.waits = findLast(Accesses::WritersAndReaders, output.buffer,
+      output.waits = findLast(WritesAndReads, output.buffer,
                               plan.blocks.size() - 1, plan.partitions.size());
   }
 
 private:
-  enum class Accesses : uint8_t { Writers, WritersAndReaders };
+  enum Accesses : uint8_t { Writes, WritesAndReads };
 
   struct Users {
     Partitions readers;
@@ -86,12 +86,12 @@ private:
 
   /// Reaching definitions: the partitions that may be the last to write
   /// `buffer` before `end`, which is in or ends `startBlock`. For
-  /// `WritersAndReaders`, also those that may have read it since.
+  /// `WritesAndReads`, also those that may have read it since.
   Partitions findLast(Accesses wanted, BufferId buffer, unsigned startBlock,
                       PartitionId end) const {
     const Users &all = users[buffer];
     Partitions last;
-    if (wanted == Accesses::Writers && all.writers.empty())
+    if (wanted == Writes && all.writers.empty())
       return last;
     SmallVector<std::pair<unsigned, PartitionId>> work = {{startBlock, end}};
     llvm::SmallDenseSet<unsigned> seen;
@@ -104,13 +104,13 @@ private:
         last.push_back(since);
       } else {
         unsigned first = skipBack(block, all.writers);
-        if (wanted == Accesses::WritersAndReaders)
+        if (wanted == WritesAndReads)
           first = std::max(first, skipBack(block, all.readers));
         for (unsigned predecessor : predecessors[first])
           if (seen.insert(predecessor).second)
             work.emplace_back(predecessor, plan.blocks[predecessor].end);
       }
-      if (wanted == Accesses::WritersAndReaders)
+      if (wanted == WritesAndReads)
         llvm::append_range(last, between(all.readers, since, before));
     }
     sortUnique(last);
@@ -134,12 +134,11 @@ private:
 
     Partitions waits, extraWaits;
     for (BufferId buffer : needed)
-      for (PartitionId writer : findLast(Accesses::Writers, buffer, block, id))
+      for (PartitionId writer : findLast(Writes, buffer, block, id))
         (writer < id ? waits : extraWaits).push_back(writer);
     for (BufferId buffer : overwritten)
       if (users[buffer].hasRemoteUser)
-        extraWaits.append(
-            findLast(Accesses::WritersAndReaders, buffer, block, id));
+        extraWaits.append(findLast(WritesAndReads, buffer, block, id));
     sortUnique(waits);
     sortUnique(extraWaits);
     llvm::erase_if(extraWaits, [&](PartitionId other) {

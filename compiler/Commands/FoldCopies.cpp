@@ -41,7 +41,15 @@ void foldCopies(Plan &plan, const BasicBlock &block) {
   }
 }
 
-void dropEmptyPartitions(Plan &plan) {
+} // namespace
+
+void foldCopies(Plan &plan) {
+  for (Partition &partition : plan.partitions)
+    llvm::erase_if(partition.steps, isEmpty);
+  for (const BasicBlock &block : plan.blocks)
+    foldCopies(plan, block);
+
+  // Drop the partitions that have no steps left.
   std::vector<Partition> kept;
   for (BasicBlock &block : plan.blocks) {
     PartitionId begin = kept.size();
@@ -52,16 +60,6 @@ void dropEmptyPartitions(Plan &plan) {
     block.end = kept.size();
   }
   plan.partitions = std::move(kept);
-}
-
-} // namespace
-
-void foldCopies(Plan &plan) {
-  for (Partition &partition : plan.partitions)
-    llvm::erase_if(partition.steps, isEmpty);
-  for (const BasicBlock &block : plan.blocks)
-    foldCopies(plan, block);
-  dropEmptyPartitions(plan);
 }
 
 } // namespace weir::commands

@@ -16,92 +16,73 @@ constexpr unsigned kMaxWavesEarlier = 16;
 /// Saving memory is not worth a barrier until this much is in use.
 constexpr int64_t kMinBudgetBytes = int64_t{256} * 1024;
 
-class WaveFormer {
-public:
-  WaveFormer(const Plan &plan, const BitVector &isLocal, CommandList &commands)
-      : plan(plan), commands(commands), newBytes(commands.size()),
-        dying(commands.size()) {
-    DenseMap<BufferId, unsigned> lastUser;
-    for (auto [position, command] : llvm::enumerate(commands))
-      for (const Slice &slice : command.getSlices())
-        if (isLocal[slice.buffer] &&
-            lastUser.insert_or_assign(slice.buffer, position).second)
-          newBytes[position] += plan.buffers[slice.buffer].sizeBytes;
-    for (auto [buffer, position] : lastUser)
-      dying[position].push_back(buffer);
+/// How a command changes the live local buffers, in the written order.
+struct LiveChange {
+  /// The bytes of the buffers whose live ranges start at the command.
+  int64_t newBytes = 0;
+  /// The buffers whose live ranges end at the command.
+  SmallVector<BufferId, 2> dying;
+};
 
-    int64_t bytes = 0;
-    for (auto [added, buffers] : llvm::zip_equal(newBytes, dying)) {
-      bytes += added;
-      budgetBytes = std::max(budgetBytes, bytes);
-      for (BufferId buffer : buffers)
-        bytes -= plan.buffers[buffer].sizeBytes;
-    }
+struct Wave {
+  int64_t liveBytes = 0;
+  CommandList commands;
+};
+
+void formWaves(const Plan &plan, const BitVector &isLocal,
+               CommandList &commands) {
+  std::vector<LiveChange> changes(commands.size());
+  DenseMap<BufferId, unsigned> lastUser, lastWave;
+  for (auto [position, command] : llvm::enumerate(commands))
+    for (const Slice &slice : command.getSlices())
+      if (isLocal[slice.buffer] &&
+          lastUser.insert_or_assign(slice.buffer, position).second)
+        changes[position].newBytes += plan.buffers[slice.buffer].sizeBytes;
+  for (auto [buffer, position] : lastUser)
+    changes[position].dying.push_back(buffer);
+
+  int64_t budgetBytes = kMinBudgetBytes;
+  for (int64_t bytes = 0; const LiveChange &change : changes) {
+    budgetBytes = std::max(budgetBytes, bytes += change.newBytes);
+    for (BufferId buffer : change.dying)
+      bytes -= plan.buffers[buffer].sizeBytes;
   }
 
-  void run() {
-    std::vector<unsigned> waveOf;
-    for (auto [position, deps] : llvm::enumerate(findDependencies(commands))) {
-      unsigned earliest = 0;
-      for (unsigned dep : deps)
-        earliest = std::max(earliest, waveOf[dep] + 1);
-      waveOf.push_back(chooseWave(earliest, newBytes[position]));
-      place(position, waveOf.back());
-    }
-    commands.clear();
-    for (Wave &wave : waves)
-      llvm::move(wave.commands, std::back_inserter(commands));
-  }
-
-private:
-  struct Wave {
-    int64_t liveBytes = 0;
-    CommandList commands;
+  // The last wave is always empty, and takes any command that fits no other.
+  std::vector<Wave> waves(1);
+  auto addBytesFrom = [&](unsigned firstWave, int64_t bytes) {
+    for (Wave &wave : llvm::drop_begin(waves, firstWave))
+      wave.liveBytes += bytes;
   };
-
-  unsigned chooseWave(unsigned earliest, int64_t addedBytes) const {
-    unsigned wave = waves.size();
-    while (wave > earliest && waves.size() - wave < kMaxWavesEarlier &&
-           waves[wave - 1].liveBytes + addedBytes <= budgetBytes)
+  std::vector<unsigned> waveOf;
+  for (auto [command, change, deps] :
+       llvm::zip_equal(commands, changes, findDependencies(commands))) {
+    unsigned last = waves.size() - 1, wave = last;
+    unsigned earliest = last - std::min(last, kMaxWavesEarlier);
+    for (unsigned dep : deps)
+      earliest = std::max(earliest, waveOf[dep] + 1);
+    while (wave > earliest &&
+           waves[wave - 1].liveBytes + change.newBytes <= budgetBytes)
       --wave;
-    return wave;
-  }
+    if (wave == last)
+      waves.push_back({waves.back().liveBytes});
+    waveOf.push_back(wave);
 
-  void place(unsigned position, unsigned wave) {
-    if (wave == waves.size())
-      waves.push_back({liveBytes});
-    Command &command = commands[position];
-    addBytesFrom(wave, newBytes[position]);
+    addBytesFrom(wave, change.newBytes);
     for (const Slice &slice : command.getSlices())
       lastWave[slice.buffer] = std::max(lastWave[slice.buffer], wave);
-    for (BufferId buffer : dying[position])
+    for (BufferId buffer : change.dying)
       addBytesFrom(lastWave[buffer] + 1, -plan.buffers[buffer].sizeBytes);
     command.startsWave = waves[wave].commands.empty();
     waves[wave].commands.push_back(std::move(command));
   }
+  commands.clear();
+  for (Wave &wave : waves)
+    llvm::move(wave.commands, std::back_inserter(commands));
+}
 
-  void addBytesFrom(unsigned firstWave, int64_t bytes) {
-    for (Wave &wave : llvm::drop_begin(waves, firstWave))
-      wave.liveBytes += bytes;
-    liveBytes += bytes;
-  }
-
-  const Plan &plan;
-  CommandList &commands;
-  /// For each command, in the written order: the bytes of the local buffers
-  /// whose live ranges start there, and the buffers whose ranges end there.
-  std::vector<int64_t> newBytes;
-  std::vector<SmallVector<BufferId, 2>> dying;
-  int64_t budgetBytes = kMinBudgetBytes;
-
-  std::vector<Wave> waves;
-  /// The bytes live after the last wave.
-  int64_t liveBytes = 0;
-  DenseMap<BufferId, unsigned> lastWave;
-};
-
-/// The temporaries that only one step uses. The order of its commands decides
-/// their live ranges.
+/// A local buffer is a temporary that only one step uses, so that the order of
+/// that step's commands decides its live range.
 BitVector findLocalBuffers(const Plan &plan) {
   BitVector isLocal(plan.buffers.size());
   std::vector<const Step *> firstUser(plan.buffers.size());
@@ -128,7 +109,7 @@ void formWaves(Plan &plan) {
   for (Partition &partition : plan.partitions)
     for (Step &step : partition.steps)
       for (CommandList &commands : step.commands)
-        WaveFormer(plan, isLocal, commands).run();
+        formWaves(plan, isLocal, commands);
 }
 
 } // namespace weir::commands

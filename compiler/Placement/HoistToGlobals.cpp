@@ -90,19 +90,210 @@ DenseSet<Operation *> findWeightSlices(ModuleOp module) {
   return weightSlices;
 }
 
+Value createLoad(OpBuilder &builder, const ConstExpr &expr, Location loc) {
+  fusion::GlobalOp global = expr.global;
+  auto load = fusion::LoadOp::create(builder, loc, expr.value.getType(),
+                                     global.getSymName());
+  setDevice(load, getDevice(global));
+  return load;
+}
+
 class Hoister {
 public:
   explicit Hoister(ModuleOp module)
       : module(module), weightSlices(findWeightSlices(module)) {}
-  void run();
+
+  void run() {
+    module.walk<WalkOrder::PreOrder>([&](Operation *op) {
+      bool isLeaf = op->getNumRegions() == 0 || isComputation(op);
+      analyze(op);
+      return isLeaf ? WalkResult::skip() : WalkResult::advance();
+    });
+    SmallVector<Value> kept = chooseKeptValues();
+    chooseTemporaries();
+
+    auto builder = OpBuilder::atBlockBegin(module.getBody());
+    SymbolTable functions(module);
+    unsigned number = 0;
+    for (ConstExpr &expr : distinct) {
+      if (expr.role == ConstExpr::Inline)
+        continue;
+      createGlobal(builder, expr, number++);
+      functions.insert(expr.global); // Renames it if a function has its name.
+    }
+    for (Value value : kept) {
+      builder.setInsertionPoint(value.getDefiningOp());
+      value.replaceAllUsesWith(
+          createLoad(builder, *exprOf.at(value), value.getLoc()));
+    }
+    for (Operation *op : llvm::reverse(constOps))
+      if (op->use_empty())
+        op->erase();
+  }
 
 private:
-  void analyze(Operation *op);
-  ConstExpr describe(OpResult result) const;
-  bool tryToKeep(ConstExpr &expr);
-  SmallVector<Value> chooseKeptValues();
-  void chooseTemporaries();
-  void createGlobal(OpBuilder &builder, ConstExpr &expr, unsigned number);
+  void analyze(Operation *op) {
+    auto isConst = [&](Value value) { return exprOf.contains(value); };
+    if (!llvm::all_of(op->getOperands(), isConst))
+      return;
+    // Equal ops have been merged by now, and a barrier would hide a weight from
+    // the target that lays it out.
+    if (isa<FusionBarrierOp>(op)) {
+      op->replaceAllUsesWith(op->getOperands());
+      op->erase();
+      return;
+    }
+    if (!isSource(op) && !isComputation(op))
+      return;
+
+    constOps.push_back(op);
+    Fingerprint fingerprint = getFingerprint(op);
+    for (Value operand : op->getOperands())
+      fingerprint.push_back(reinterpret_cast<uintptr_t>(exprOf.at(operand)));
+    for (OpResult result : op->getResults()) {
+      fingerprint.push_back(0); // Tells the results of one op apart.
+      ConstExpr *&expr = byFingerprint[fingerprint];
+      if (!expr) {
+        expr = &distinct.emplace_back(describe(result));
+        int64_t &budget =
+            budgets.try_emplace(getDevice(op), kSpareBytes).first->second;
+        budget += isSource(op) ? expr->sourceBytes : 0;
+      }
+      exprOf[result] = expr;
+    }
+  }
+
+  ConstExpr describe(OpResult result) const {
+    Operation *op = result.getOwner();
+    int64_t bytes = fusion::getSizeBytes(result.getType());
+    ConstExpr expr{result};
+    expr.needsWeights = isa<WeightOp>(op);
+    for (Value operand : op->getOperands()) {
+      const ConstExpr &source = *exprOf.at(operand);
+      expr.needsWeights |= source.needsWeights;
+      expr.isCostly |= source.isCostly;
+      expr.sourceBytes =
+          isa<stablehlo::ConcatenateOp>(op)
+              ? std::min(expr.sourceBytes + source.sourceBytes, bytes)
+              : std::max(expr.sourceBytes, source.sourceBytes);
+      expr.repeatedOps += source.repeatedOps;
+    }
+    bool isCheap = isSource(op) || isFree(op) || isElementwise(op);
+    bool isLong = ++expr.repeatedOps > kMaxRepeatedOps;
+    if (!isCheap || (isLong && !isa<stablehlo::BroadcastInDimOp>(op)))
+      expr.repeatedOps = 0;
+    if (isSource(op))
+      expr.sourceBytes = bytes;
+    expr.isCostly |= !isCheap;
+    // A table that takes a product or a gather to build cannot be fused away.
+    int64_t allowance =
+        expr.isCostly && !expr.needsWeights ? kSpareBytes : kSmallBytes;
+    // Indexing a stack is a slice, and then a reshape that drops the dimension.
+    bool isWeightSlice =
+        weightSlices.contains(op) ||
+        (isa<stablehlo::ReshapeOp>(op) && op->getOperand(0).hasOneUse() &&
+         weightSlices.contains(op->getOperand(0).getDefiningOp()));
+    expr.worthKeeping = (isWeightSlice || !isFree(op)) &&
+                        bytes <= std::max(allowance, expr.sourceBytes);
+    return expr;
+  }
+
+  bool tryToKeep(ConstExpr &expr) {
+    if (expr.role == ConstExpr::Kept || !expr.worthKeeping)
+      return expr.role == ConstExpr::Kept;
+    if (!isSource(expr.value.getDefiningOp())) {
+      int64_t &budget = budgets[getDevice(expr.value)];
+      int64_t bytes = fusion::getSizeBytes(expr.value.getType());
+      if (bytes > budget)
+        return false;
+      budget -= bytes;
+    }
+    expr.role = ConstExpr::Kept;
+    return true;
+  }
+
+  /// Goes backwards, so that only the values that a call still needs are kept.
+  SmallVector<Value> chooseKeptValues() {
+    SmallVector<Value> kept;
+    DenseSet<Operation *> hoisted;
+    auto isHoisted = [&](Operation *user) { return hoisted.contains(user); };
+    for (Operation *op : llvm::reverse(constOps)) {
+      bool staysInCall = false;
+      for (Value result : op->getResults()) {
+        if (llvm::all_of(result.getUsers(), isHoisted))
+          continue;
+        if (tryToKeep(*exprOf.at(result)))
+          kept.push_back(result);
+        else
+          staysInCall = true;
+      }
+      if (!staysInCall)
+        hoisted.insert(op);
+    }
+    return kept;
+  }
+
+  /// A value that several globals need becomes a global too. Otherwise each
+  /// link of a chain would compute all the links before it.
+  void chooseTemporaries() {
+    for (ConstExpr &expr : llvm::reverse(distinct)) {
+      if (expr.role == ConstExpr::Inline && expr.isShared &&
+          expr.isWorthLoading() && countElements(expr.value) != 0)
+        expr.role = ConstExpr::Temporary;
+      bool isGlobal = expr.role != ConstExpr::Inline;
+      bool isRepeated = expr.isShared && !(isGlobal && expr.isWorthLoading());
+      const ConstExpr *user = isGlobal ? &expr : expr.user;
+      if (!user)
+        continue;
+      for (Value operand : expr.value.getDefiningOp()->getOperands()) {
+        ConstExpr &source = *exprOf.at(operand);
+        source.isShared |= isRepeated || (source.user && source.user != user);
+        source.user = user;
+      }
+    }
+  }
+
+  void createGlobal(OpBuilder &builder, ConstExpr &expr, unsigned number) {
+    Location loc = expr.value.getLoc();
+    auto global = fusion::GlobalOp::create(builder, loc,
+                                           "global_" + std::to_string(number));
+    setDevice(global, getDevice(expr.value));
+    if (expr.role == ConstExpr::Temporary)
+      global->setAttr(kTemporaryAttr, builder.getUnitAttr());
+
+    // Clones the ops that the value needs, in post-order.
+    auto body = OpBuilder::atBlockEnd(&global.getBody().emplaceBlock());
+    DenseMap<const ConstExpr *, Value> made;
+    SmallVector<const ConstExpr *> pending = {&expr};
+    while (!pending.empty()) {
+      const ConstExpr *next = pending.back();
+      if (made.contains(next)) {
+        pending.pop_back();
+        continue;
+      }
+      if (next->global && next->isWorthLoading()) {
+        made[next] = createLoad(body, *next, next->value.getLoc());
+        continue;
+      }
+      Operation *op = next->value.getDefiningOp();
+      IRMapping operands;
+      size_t before = pending.size();
+      for (Value operand : llvm::reverse(op->getOperands()))
+        if (Value copy = made.lookup(exprOf.at(operand)))
+          operands.map(operand, copy);
+        else
+          pending.push_back(exprOf.at(operand));
+      if (pending.size() > before)
+        continue;
+      Operation *copy = body.clone(*op, operands);
+      copy->removeAttr(kDeviceAttr);
+      for (auto [old, result] :
+           llvm::zip_equal(op->getResults(), copy->getResults()))
+        made.try_emplace(exprOf.at(old), result);
+    }
+    fusion::YieldOp::create(body, loc, made.at(&expr));
+    expr.global = global;
+  }
 
   ModuleOp module;
   DenseSet<Operation *> weightSlices;
@@ -114,206 +305,6 @@ private:
   /// For each device, the bytes that it may still spend on computed values.
   DenseMap<int64_t, int64_t> budgets;
 };
-
-ConstExpr Hoister::describe(OpResult result) const {
-  Operation *op = result.getOwner();
-  int64_t bytes = fusion::getSizeBytes(result.getType());
-  ConstExpr expr{result};
-  expr.needsWeights = isa<WeightOp>(op);
-  for (Value operand : op->getOperands()) {
-    const ConstExpr &source = *exprOf.at(operand);
-    expr.needsWeights |= source.needsWeights;
-    expr.isCostly |= source.isCostly;
-    expr.sourceBytes =
-        isa<stablehlo::ConcatenateOp>(op)
-            ? std::min(expr.sourceBytes + source.sourceBytes, bytes)
-            : std::max(expr.sourceBytes, source.sourceBytes);
-    expr.repeatedOps += source.repeatedOps;
-  }
-  bool isCheap = isSource(op) || isFree(op) || isElementwise(op);
-  bool isLong = ++expr.repeatedOps > kMaxRepeatedOps;
-  if (!isCheap || (isLong && !isa<stablehlo::BroadcastInDimOp>(op)))
-    expr.repeatedOps = 0;
-  if (isSource(op))
-    expr.sourceBytes = bytes;
-  expr.isCostly |= !isCheap;
-  // A table that takes a product or a gather to build cannot be fused away.
-  int64_t allowance =
-      expr.isCostly && !expr.needsWeights ? kSpareBytes : kSmallBytes;
-  // Indexing a stack is a slice, and then a reshape that drops the dimension.
-  bool isWeightSlice =
-      weightSlices.contains(op) ||
-      (isa<stablehlo::ReshapeOp>(op) && op->getOperand(0).hasOneUse() &&
-       weightSlices.contains(op->getOperand(0).getDefiningOp()));
-  expr.worthKeeping = (isWeightSlice || !isFree(op)) &&
-                      bytes <= std::max(allowance, expr.sourceBytes);
-  return expr;
-}
-
-void Hoister::analyze(Operation *op) {
-  auto isConst = [&](Value value) { return exprOf.contains(value); };
-  if (!llvm::all_of(op->getOperands(), isConst))
-    return;
-  // Equal ops have been merged by now, and a barrier would hide a weight from
-  // the target that lays it out.
-  if (isa<FusionBarrierOp>(op)) {
-    op->replaceAllUsesWith(op->getOperands());
-    op->erase();
-    return;
-  }
-  if (!isSource(op) && !isComputation(op))
-    return;
-
-  constOps.push_back(op);
-  Fingerprint fingerprint = getFingerprint(op);
-  for (Value operand : op->getOperands())
-    fingerprint.push_back(reinterpret_cast<uintptr_t>(exprOf.at(operand)));
-  for (OpResult result : op->getResults()) {
-    fingerprint.push_back(0);
-    ConstExpr *&expr = byFingerprint[fingerprint];
-    if (!expr) {
-      expr = &distinct.emplace_back(describe(result));
-      int64_t &budget =
-          budgets.try_emplace(getDevice(op), kSpareBytes).first->second;
-      budget += isSource(op) ? expr->sourceBytes : 0;
-    }
-    exprOf[result] = expr;
-  }
-}
-
-bool Hoister::tryToKeep(ConstExpr &expr) {
-  if (expr.role == ConstExpr::Kept || !expr.worthKeeping)
-    return expr.role == ConstExpr::Kept;
-  if (!isSource(expr.value.getDefiningOp())) {
-    int64_t &budget = budgets[getDevice(expr.value)];
-    int64_t bytes = fusion::getSizeBytes(expr.value.getType());
-    if (bytes > budget)
-      return false;
-    budget -= bytes;
-  }
-  expr.role = ConstExpr::Kept;
-  return true;
-}
-
-/// Goes backwards, so that only the values that a call still needs are kept.
-SmallVector<Value> Hoister::chooseKeptValues() {
-  SmallVector<Value> kept;
-  DenseSet<Operation *> hoisted;
-  auto isHoisted = [&](Operation *user) { return hoisted.contains(user); };
-  for (Operation *op : llvm::reverse(constOps)) {
-    bool staysInCall = false;
-    for (Value result : op->getResults()) {
-      if (llvm::all_of(result.getUsers(), isHoisted))
-        continue;
-      if (tryToKeep(*exprOf.at(result)))
-        kept.push_back(result);
-      else
-        staysInCall = true;
-    }
-    if (!staysInCall)
-      hoisted.insert(op);
-  }
-  return kept;
-}
-
-/// A value that several globals need becomes a global too. Otherwise each link
-/// of a chain would compute all the links before it.
-void Hoister::chooseTemporaries() {
-  for (ConstExpr &expr : llvm::reverse(distinct)) {
-    if (expr.role == ConstExpr::Inline && expr.isShared &&
-        expr.isWorthLoading() && countElements(expr.value) != 0)
-      expr.role = ConstExpr::Temporary;
-    bool isGlobal = expr.role != ConstExpr::Inline;
-    bool isRepeated = expr.isShared && !(isGlobal && expr.isWorthLoading());
-    const ConstExpr *user = isGlobal ? &expr : expr.user;
-    if (!user)
-      continue;
-    for (Value operand : expr.value.getDefiningOp()->getOperands()) {
-      ConstExpr &source = *exprOf.at(operand);
-      source.isShared |= isRepeated || (source.user && source.user != user);
-      source.user = user;
-    }
-  }
-}
-
-Value createLoad(OpBuilder &builder, const ConstExpr &expr, Location loc) {
-  fusion::GlobalOp global = expr.global;
-  auto load = fusion::LoadOp::create(builder, loc, expr.value.getType(),
-                                     global.getSymName());
-  setDevice(load, getDevice(global));
-  return load;
-}
-
-void Hoister::createGlobal(OpBuilder &builder, ConstExpr &expr,
-                           unsigned number) {
-  Location loc = expr.value.getLoc();
-  auto global = fusion::GlobalOp::create(builder, loc,
-                                         "global_" + std::to_string(number));
-  setDevice(global, getDevice(expr.value));
-  if (expr.role == ConstExpr::Temporary)
-    global->setAttr(kTemporaryAttr, builder.getUnitAttr());
-
-  // Clones the ops that the value needs, in post-order.
-  auto body = OpBuilder::atBlockEnd(&global.getBody().emplaceBlock());
-  DenseMap<const ConstExpr *, Value> made;
-  SmallVector<const ConstExpr *> pending = {&expr};
-  while (!pending.empty()) {
-    const ConstExpr *next = pending.back();
-    if (made.contains(next)) {
-      pending.pop_back();
-      continue;
-    }
-    if (next->global && next->isWorthLoading()) {
-      made[next] = createLoad(body, *next, next->value.getLoc());
-      continue;
-    }
-    Operation *op = next->value.getDefiningOp();
-    IRMapping operands;
-    size_t before = pending.size();
-    for (Value operand : llvm::reverse(op->getOperands()))
-      if (Value copy = made.lookup(exprOf.at(operand)))
-        operands.map(operand, copy);
-      else
-        pending.push_back(exprOf.at(operand));
-    if (pending.size() > before)
-      continue;
-    Operation *copy = body.clone(*op, operands);
-    copy->removeAttr(kDeviceAttr);
-    for (auto [old, result] :
-         llvm::zip_equal(op->getResults(), copy->getResults()))
-      made.try_emplace(exprOf.at(old), result);
-  }
-  fusion::YieldOp::create(body, loc, made.at(&expr));
-  expr.global = global;
-}
-
-void Hoister::run() {
-  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    bool isLeaf = op->getNumRegions() == 0 || isComputation(op);
-    analyze(op);
-    return isLeaf ? WalkResult::skip() : WalkResult::advance();
-  });
-  SmallVector<Value> kept = chooseKeptValues();
-  chooseTemporaries();
-
-  auto builder = OpBuilder::atBlockBegin(module.getBody());
-  SymbolTable functions(module);
-  unsigned number = 0;
-  for (ConstExpr &expr : distinct) {
-    if (expr.role == ConstExpr::Inline)
-      continue;
-    createGlobal(builder, expr, number++);
-    functions.insert(expr.global); // Renames it if a function has its name.
-  }
-  for (Value value : kept) {
-    builder.setInsertionPoint(value.getDefiningOp());
-    value.replaceAllUsesWith(
-        createLoad(builder, *exprOf.at(value), value.getLoc()));
-  }
-  for (Operation *op : llvm::reverse(constOps))
-    if (op->use_empty())
-      op->erase();
-}
 
 } // namespace
 

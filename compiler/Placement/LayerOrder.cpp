@@ -64,7 +64,7 @@ std::vector<OpInfo> collectOps(Block &block) {
 /// a result. An op with none ahead, such as the update of a cache, follows its
 /// operands.
 void sortIntoLayers(std::vector<OpInfo> &ops) {
-  DenseMap<Operation *, int64_t> weightsAhead, rank;
+  DenseMap<Operation *, int64_t> weightsAhead, sortKeys;
   for (const OpInfo &info : llvm::reverse(ops)) {
     int64_t ahead = weightsAhead[info.op] += !info.weights.empty();
     for (Value input : info.inputs) {
@@ -73,16 +73,17 @@ void sortIntoLayers(std::vector<OpInfo> &ops) {
     }
   }
   for (const OpInfo &info : ops) {
-    int64_t own = -2 * weightsAhead[info.op] + !info.weights.empty();
-    if (own == 0) {
-      own = std::numeric_limits<int64_t>::min();
+    // An op without weights comes just before the next op that has some.
+    int64_t key = -2 * weightsAhead[info.op] + !info.weights.empty();
+    if (key == 0) {
+      key = std::numeric_limits<int64_t>::min();
       for (Value input : info.inputs)
-        own = std::max(own, rank.lookup_or(input.getDefiningOp(), own));
+        key = std::max(key, sortKeys.lookup_or(input.getDefiningOp(), key));
     }
-    rank[info.op] = own;
+    sortKeys[info.op] = key;
   }
   llvm::sort(ops, [&](const OpInfo &a, const OpInfo &b) {
-    int64_t first = rank.at(a.op), second = rank.at(b.op);
+    int64_t first = sortKeys.at(a.op), second = sortKeys.at(b.op);
     return first == second ? a.op->isBeforeInBlock(b.op) : first < second;
   });
 }

@@ -15,7 +15,6 @@
 #include "compiler/Dialects/Weir/PortAttributes.h"
 #include "compiler/Placement/Passes.h"
 #include "compiler/Simplify/Passes.h"
-#include "mlir/IR/IRMapping.h"
 
 namespace weir::placement {
 namespace {
@@ -54,25 +53,7 @@ struct Placement {
   bool operator==(const Placement &) const = default;
 };
 
-class DeviceAnalysis {
-public:
-  LogicalResult infer(func::FuncOp function) {
-    for (BlockArgument input : function.getArguments())
-      placements[input] = {getInputDevice(input), true};
-    return infer(function.front());
-  }
-
-  Placement of(Value value) const { return placements.lookup(getKey(value)); }
-
-private:
-  LogicalResult infer(Block &block);
-  LogicalResult inferControlFlow(Operation *op);
-  LogicalResult meet(Value value, Value source);
-
-  DenseMap<Value, Placement> placements;
-};
-
-LogicalResult reportTwoDevices(Operation *op, int64_t first, int64_t second) {
+void reportTwoDevices(Operation *op, int64_t first, int64_t second) {
   InFlightDiagnostic error = emitError(op->getLoc());
   if (isLoop(op))
     error << "a value enters this loop on device " << first
@@ -85,60 +66,65 @@ LogicalResult reportTwoDevices(Operation *op, int64_t first, int64_t second) {
           << " and on device " << second;
   error.attachNote() << "move one of them to the other's device with a "
                         "weir.transfer";
-  return error;
 }
 
-/// Merges the placement of `source` into that of `value`, which is made from
-/// it.
-LogicalResult DeviceAnalysis::meet(Value value, Value source) {
-  Placement other = of(source);
-  Placement &placement = placements[value];
-  if (placement.device && other.device && placement.device != other.device)
-    return reportTwoDevices(value.getDefiningOp(), *placement.device,
-                            *other.device);
-  placement.device = placement.device ? placement.device : other.device;
-  placement.dependsOnInput |= other.dependsOnInput;
-  return success();
-}
+class DeviceAnalysis {
+public:
+  explicit DeviceAnalysis(func::FuncOp function) {
+    for (BlockArgument input : function.getArguments())
+      placements[input] = {getInputDevice(input), true};
+    infer(function.front());
+  }
 
-LogicalResult DeviceAnalysis::infer(Block &block) {
-  for (Operation &op : block.without_terminator()) {
-    if (auto transfer = dyn_cast<TransferOp>(op)) {
-      placements[transfer] = {transfer.getDevice(),
-                              of(transfer.getSource()).dependsOnInput};
-    } else if (isControlFlow(&op)) {
-      if (failed(inferControlFlow(&op)))
-        return failure();
-    } else {
-      for (Value operand : op.getOperands())
-        if (failed(meet(op.getResult(0), operand)))
-          return failure();
+  Placement of(Value value) const { return placements.lookup(getKey(value)); }
+
+  /// Whether some value is tied to two devices. Only the first is reported.
+  bool hasConflict = false;
+
+private:
+  /// Merges the placement of `source` into that of `value`, which it feeds.
+  void meet(Value value, Value source) {
+    Placement other = of(source);
+    auto &[device, dependsOnInput] = placements[value];
+    if (device && other.device && device != other.device &&
+        !std::exchange(hasConflict, true))
+      reportTwoDevices(value.getDefiningOp(), *device, *other.device);
+    device = device ? device : other.device;
+    dependsOnInput |= other.dependsOnInput;
+  }
+
+  void infer(Block &block) {
+    for (Operation &op : block.without_terminator()) {
+      if (auto transfer = dyn_cast<TransferOp>(op))
+        placements[transfer] = {transfer.getDevice(),
+                                of(transfer.getSource()).dependsOnInput};
+      else if (isControlFlow(&op))
+        inferControlFlow(&op);
+      else
+        for (Value operand : op.getOperands())
+          meet(op.getResult(0), operand);
     }
   }
-  return success();
-}
 
-/// Placements only gain information, so a loop is iterated to a fixed point.
-LogicalResult DeviceAnalysis::inferControlFlow(Operation *op) {
-  if (isLoop(op))
-    for (auto [result, init] : llvm::zip(op->getResults(), op->getOperands()))
-      if (failed(meet(result, init)))
-        return failure();
-
-  for (bool again = true; std::exchange(again, false);) {
-    for (Region &region : op->getRegions())
-      if (failed(infer(region.front())))
-        return failure();
-    for (OpResult result : op->getResults()) {
-      Placement before = of(result);
-      for (Value yielded : getYieldedValues(result))
-        if (failed(meet(result, yielded)))
-          return failure();
-      again |= isLoop(op) && of(result) != before;
+  /// Placements only gain information, so a loop is iterated to a fixed point.
+  void inferControlFlow(Operation *op) {
+    if (isLoop(op))
+      for (auto [result, init] : llvm::zip(op->getResults(), op->getOperands()))
+        meet(result, init);
+    for (bool again = true; std::exchange(again, false);) {
+      for (Region &region : op->getRegions())
+        infer(region.front());
+      for (OpResult result : op->getResults()) {
+        Placement before = of(result);
+        for (Value yielded : getYieldedValues(result))
+          meet(result, yielded);
+        again |= isLoop(op) && of(result) != before;
+      }
     }
   }
-  return success();
-}
+
+  DenseMap<Value, Placement> placements;
+};
 
 //===----------------------------------------------------------------------===//
 // Backward: where values are needed
@@ -186,10 +172,8 @@ public:
 private:
   void demandOperands(OpResult result, int64_t device) {
     Operation *op = result.getOwner();
-    if (auto transfer = dyn_cast<TransferOp>(op)) {
-      worklist.push_back(getSource(transfer, device));
-      return;
-    }
+    if (auto transfer = dyn_cast<TransferOp>(op))
+      return worklist.push_back(getSource(transfer, device));
     if (!isControlFlow(op)) {
       for (Value operand : op->getOperands())
         worklist.emplace_back(operand, device);
@@ -265,10 +249,9 @@ private:
   }
 
   void writeOp(Operation *op, int64_t device) {
-    IRMapping operands;
-    for (Value operand : op->getOperands())
-      operands.map(operand, copies.at({operand, device}));
-    Operation *copy = builder.clone(*op, operands);
+    Operation *copy = builder.clone(*op);
+    for (OpOperand &use : copy->getOpOperands())
+      use.set(copies.at({use.get(), device}));
     setDevice(copy, device);
     for (OpResult result : op->getResults())
       copies[{result, device}] = copy->getResult(result.getResultNumber());
@@ -335,7 +318,6 @@ private:
 /// Exporters pair donated inputs with results by type alone. Pairs that ended
 /// up on two devices are broken up, and paired again by device where possible.
 void pairDonorsByDevice(func::FuncOp function) {
-
   PortAttributes ports(function);
   SmallVector<BlockArgument> donors;
   SmallVector<OpOperand *> results;
@@ -373,8 +355,8 @@ LogicalResult placeFunction(func::FuncOp function, int64_t &deviceCount) {
     deviceCount = std::max<int64_t>(deviceCount, transfer.getDevice() + 1);
   }
 
-  DeviceAnalysis placements;
-  if (failed(placements.infer(function)))
+  DeviceAnalysis placements(function);
+  if (placements.hasConflict)
     return failure();
   DemandAnalysis demand(function, placements);
   FunctionWriter(function, demand).rewriteFunction();

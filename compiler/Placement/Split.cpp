@@ -11,11 +11,9 @@
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Placement/LayerOrder.h"
 #include "compiler/Placement/Passes.h"
-#include "mlir/IR/PatternMatch.h"
 
 #include <cmath>
 #include <map>
-#include <numeric>
 
 namespace weir::placement {
 using namespace stablehlo;
@@ -30,10 +28,6 @@ constexpr double kMaxOpShareRatio = 1.25;
 using Stages = std::vector<int64_t>;
 /// The devices that hold each weight.
 using WeightDevices = DenseMap<Weight, llvm::SmallSetVector<int64_t, 2>>;
-
-double sum(ArrayRef<double> shares) {
-  return std::accumulate(shares.begin(), shares.end(), 0.0);
-}
 
 size_t countWeightReaders(ArrayRef<OpInfo> ops) {
   return llvm::count_if(ops, [](auto &op) { return !op.weights.empty(); });
@@ -64,7 +58,7 @@ size_t chooseCut(ArrayRef<OpInfo> ops, ArrayRef<double> shares,
   std::vector<int64_t> before = accumulateWeights(ops);
   std::vector<int64_t> after = accumulateWeights(llvm::reverse(ops));
   std::reverse(after.begin(), after.end());
-  double wanted = shares.front() / sum(shares);
+  double wanted = shares.front() / llvm::sum_of(shares);
 
   // Every stage gets some weights.
   SmallVector<std::pair<double, size_t>> errors;
@@ -78,7 +72,7 @@ size_t chooseCut(ArrayRef<OpInfo> ops, ArrayRef<double> shares,
   }
   double limit = llvm::min_element(errors)->first +
                  kShareTolerance * std::min(wanted, 1 - wanted);
-  auto getRank = [&](std::pair<double, size_t> candidate) {
+  auto getSortKey = [&](std::pair<double, size_t> candidate) {
     auto [error, cut] = candidate;
     // A call reads the weights of both sides, and sends the live values.
     Cost cost{.memoryBytes = double(before[cut] + after[cut]),
@@ -87,17 +81,17 @@ size_t chooseCut(ArrayRef<OpInfo> ops, ArrayRef<double> shares,
     return std::tuple(error > limit, cost.getSeconds(machine), error,
                       ops.size() - cut);
   };
-  return std::ranges::min(errors, {}, getRank).second;
+  return std::ranges::min(errors, {}, getSortKey).second;
 }
 
 Stages cutByShares(ArrayRef<OpInfo> ops, ArrayRef<double> shares,
                    const Machine &machine) {
   Stages stages;
-  for (size_t device = 0; device + 1 < shares.size(); ++device)
-    stages.insert(stages.end(),
-                  chooseCut(ops.drop_front(stages.size()),
-                            shares.drop_front(device), machine),
-                  device);
+  for (size_t device = 0; device + 1 < shares.size(); ++device) {
+    size_t count = chooseCut(ops.drop_front(stages.size()),
+                             shares.drop_front(device), machine);
+    stages.insert(stages.end(), count, device);
+  }
   stages.resize(ops.size(), shares.size() - 1);
   return stages;
 }
@@ -165,7 +159,7 @@ Stages chooseStages(const LayerOrder &order, ArrayRef<double> shares,
 class TransferInserter {
 public:
   explicit TransferInserter(func::FuncOp function)
-      : function(function), rewriter(function.getContext()) {}
+      : function(function), builder(function.getContext()) {}
 
   void moveToStage(const OpInfo &info, int64_t stage) {
     Operation *op = info.op;
@@ -176,7 +170,7 @@ public:
       for (Value result : op->getResults())
         stateDevices[result] = device;
 
-    rewriter.setInsertionPoint(op);
+    builder.setInsertionPoint(op);
     DenseSet<Value> inputs(llvm::from_range, info.inputs);
     DenseMap<Value, Value> fetched;
     for (Value used : getUsedValues(op))
@@ -201,15 +195,15 @@ private:
       if (!getDonatedResult(input) ||
           !stateDevices.try_emplace(input, stage).second)
         continue;
-      rewriter.setInsertionPointToStart(&function.front());
+      builder.setInsertionPointToStart(&function.front());
       donatedTransfers[input] =
-          TransferOp::create(rewriter, input.getLoc(), input, stage);
+          TransferOp::create(builder, input.getLoc(), input, stage);
     }
-    auto getRank = [&](Value value) {
+    auto getSortKey = [&](Value value) {
       return std::pair(fusion::getSizeBytes(value.getType()),
                        !stateDevices.contains(value));
     };
-    auto found = stateDevices.find(std::ranges::max(inputs, {}, getRank));
+    auto found = stateDevices.find(std::ranges::max(inputs, {}, getSortKey));
     return found == stateDevices.end() ? std::nullopt
                                        : std::optional(found->second);
   }
@@ -219,16 +213,16 @@ private:
   Value fetch(Value value, int64_t device) {
     if (auto broadcast = value.getDefiningOp<BroadcastInDimOp>()) {
       Value operand = fetch(broadcast.getOperand(), device);
-      Operation *copy = rewriter.clone(*broadcast);
+      Operation *copy = builder.clone(*broadcast);
       copy->setOperand(0, operand);
       return copy->getResult(0);
     }
-    return TransferOp::create(rewriter, rewriter.getInsertionPoint()->getLoc(),
+    return TransferOp::create(builder, builder.getInsertionPoint()->getLoc(),
                               value, device);
   }
 
   func::FuncOp function;
-  IRRewriter rewriter;
+  OpBuilder builder;
   /// The device of each piece of state, and of the results computed beside it.
   DenseMap<Value, int64_t> stateDevices;
   /// For each donated input, the transfer that makes it live on its device.
@@ -257,8 +251,8 @@ LogicalResult checkDivisible(const LayerOrder &order, ArrayRef<double> shares) {
   });
   double held =
       double(countBytes(heaviest.weights)) / countBytes(order.weights);
-  bool isOversize =
-      held > kMaxOpShareRatio * *llvm::max_element(shares) / sum(shares);
+  bool isOversize = held > kMaxOpShareRatio * *llvm::max_element(shares) /
+                               llvm::sum_of(shares);
   int64_t percent = std::lround(100 * held);
   if (isOversize && isControlFlow(heaviest.op)) {
     InFlightDiagnostic error = refuse(heaviest.op->getLoc(), shares.size());

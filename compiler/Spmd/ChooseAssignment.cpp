@@ -73,34 +73,33 @@ std::vector<Assignment> listCandidates(Operation *op, const Rule &rule,
   return candidates;
 }
 
-/// The bytes to combine partial results, and to reshard `result` to `wanted`.
+/// The bytes to combine a result's partial values, and reshard it to `wanted`.
 int64_t getResultBytes(const Rule &rule, const Assignment &assignment,
-                       OpResult result, const Sharding &wanted) {
-  Operation *op = result.getOwner();
-  Sharding made =
-      rule.project(assignment, op->getNumOperands() + result.getResultNumber());
+                       unsigned tensor, const Sharding &wanted) {
+  Value result = rule.values[tensor];
+  Sharding made = rule.project(assignment, tensor);
   RankedTensorType type = typeOf(result);
   int64_t bytes = ReshardPlan::find(rule.mesh, type, made, wanted).linkBytes;
   if (rule.getReducedAxes(assignment).empty())
     return bytes;
-  if (isa<stablehlo::DotGeneralOp, stablehlo::ConvolutionOp>(op) &&
+  if (isa<stablehlo::DotGeneralOp, stablehlo::ConvolutionOp>(
+          result.getDefiningOp()) &&
       isNarrowFloat(result))
-    type = type.clone(Float32Type::get(op->getContext()));
+    type = type.clone(Float32Type::get(result.getContext()));
   return bytes + getShardBytes(rule.mesh, type, made);
 }
 
 /// The bytes of the halo exchanges, or infinity if one takes too many rounds.
-double getHaloBytes(Operation *op, const Rule &rule,
-                    const Assignment &assignment) {
+double getHaloBytes(const Rule &rule, const Assignment &assignment) {
   double bytes = 0;
   for (const Stencil &stencil : rule.stencils) {
     if (assignment[rule.getFactor(stencil)].empty())
       continue;
-    std::optional<Halo> halo = Halo::find(op, rule, assignment, stencil);
+    std::optional<Halo> halo = Halo::find(rule, assignment, stencil);
     if (!halo)
       return HUGE_VAL;
     int64_t rowBytes =
-        getShardBytes(rule.mesh, typeOf(op->getOperand(stencil.operand)),
+        getShardBytes(rule.mesh, typeOf(rule.values[stencil.operand]),
                       rule.project(assignment, stencil.operand)) /
         (halo->shardSize / stencil.dilation);
     for (const Halo::Round &round : halo->rounds)
@@ -117,14 +116,14 @@ Assignment chooseAssignment(
     function_ref<int64_t(unsigned, const Sharding &)> getReshardBytes) {
   auto getSeconds = [&](const Assignment &assignment) {
     // Each iteration of the op's loops on one device counts as a multiply-add.
-    Cost cost{.operations = 2, .linkBytes = getHaloBytes(op, rule, assignment)};
+    Cost cost{.operations = 2, .linkBytes = getHaloBytes(rule, assignment)};
     for (auto [factor, axes] : llvm::zip_equal(rule.factors, assignment))
       cost.operations *= rule.mesh.getShardSize(factor.size, axes);
-    for (unsigned index : llvm::seq(op->getNumOperands()))
-      cost.linkBytes += getReshardBytes(index, rule.project(assignment, index));
-    for (auto [result, wanted] : llvm::zip_equal(
-             op->getResults(), shardings.drop_front(op->getNumOperands())))
-      cost.linkBytes += getResultBytes(rule, assignment, result, wanted);
+    for (auto [tensor, sharding] : llvm::enumerate(shardings))
+      cost.linkBytes +=
+          tensor < op->getNumOperands()
+              ? getReshardBytes(tensor, rule.project(assignment, tensor))
+              : getResultBytes(rule, assignment, tensor, sharding);
     return cost.getSeconds(machine);
   };
   return chooseCheapest(machine, listCandidates(op, rule, shardings),

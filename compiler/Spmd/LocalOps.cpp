@@ -3,6 +3,7 @@
 // halo, or must keep the padding of uneven shards out of a reduction.
 
 #include "compiler/Analysis/Values.h"
+#include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Dialects/Stablehlo/Reducers.h"
@@ -95,14 +96,15 @@ private:
     return local;
   }
 
-  void exchangeHalos(function_ref<Value(unsigned)> getFiller = nullptr) {
+  /// `fillers`, if given, has the scalar that lies outside each operand.
+  void exchangeHalos(ValueRange fillers = {}) {
     for (const Stencil &stencil : rule.stencils)
       if (isSharded(stencil.operand, stencil.dim))
-        if (auto halo = Halo::find(op, rule, assignment, stencil))
-          operands[stencil.operand].value =
-              b.exchangeHalo(operands[stencil.operand], stencil, *halo,
-                             getFiller ? getFiller(stencil.operand) : nullptr,
-                             explain("halo"));
+        if (auto halo = Halo::find(rule, assignment, stencil))
+          operands[stencil.operand].value = b.exchangeHalo(
+              operands[stencil.operand], stencil, *halo,
+              fillers.empty() ? Value() : fillers[stencil.operand],
+              explain("halo"));
   }
 
   void fillReducedPadding(unsigned operand, Value filler) {
@@ -117,9 +119,8 @@ private:
     Value source = lookThrough<BroadcastInDimOp>(operands[operand].value);
     bool isZero = matchPattern(source, m_AnyZeroFloat()) ||
                   matchPattern(source, m_Zero());
-    if (reduction != Reduction::Multiply &&
-        (isZero ||
-         (reduction != Reduction::Add && reduction != Reduction::Xor)))
+    bool isSum = reduction == Reduction::Add || reduction == Reduction::Xor;
+    if (isSum ? isZero : reduction != Reduction::Multiply)
       return;
     Expr x = in(operand);
     Expr index = b.getOffset(reducedAxes, 1, b.getI32Type());
@@ -135,12 +136,10 @@ private:
   /// The window's padding, but none along the input's `dims` that have a halo.
   DenseIntElementsAttr getPadding(ArrayRef<int64_t> dims) {
     Window window = getWindow(op);
-    Shape padding;
     for (auto [dim, low, high] : llvm::zip_equal(dims, window.low, window.high))
-      padding.append(
-          {isSharded(0, dim) ? 0 : low, isSharded(0, dim) ? 0 : high});
-    return DenseIntElementsAttr::get(
-        RankedTensorType::get({std::ssize(dims), 2}, b.getI64Type()), padding);
+      if (isSharded(0, dim))
+        low = high = 0;
+    return getPaddingAttr(b.getContext(), window.low, window.high);
   }
 
   /// Converts indices into operand 0 to the position type. An index that is out
@@ -153,22 +152,23 @@ private:
       indices = indices.convert(type);
     if (!indices.element().isUnsignedInteger())
       indices = max(indices, -1);
-    return min(indices, static_cast<double>(limit)).convert(type);
+    return min(indices, limit).convert(type);
+  }
+
+  /// Clamps the start of `size` elements, so that they lie within operand 0.
+  Expr clampStart(Expr start, int64_t dim, int64_t size) {
+    return min(max(start, 0), operands[0].whole.getDimSize(dim) - size);
   }
 
   /// Makes a gather's or a scatter's indices count from the start of the shard.
   /// Gives whether each index vector, once clamped, is inside the shard.
   std::optional<Expr> shiftIndices(unsigned operand, bool clamps) {
     Indexing indexing(op);
+    // A window that spans a whole dimension is sharded with that dimension.
     auto isShifted = [&](int64_t dim) {
       return isSharded(0, dim) &&
-             llvm::none_of(llvm::enumerate(indexing.getSources()),
-                           [&](auto source) {
-                             return source.value().isWindow &&
-                                    source.value().dim == dim &&
-                                    shapeOf(indexing.packed)[source.index()] ==
-                                        operands[0].whole.getDimSize(dim);
-                           });
+             !(llvm::is_contained(indexing.operandWindowDims, dim) &&
+               indexing.windowShape[dim] == operands[0].whole.getDimSize(dim));
     };
     if (llvm::none_of(indexing.startDims, isShifted))
       return std::nullopt;
@@ -183,12 +183,10 @@ private:
           indices.slice(indexing.indexVectorDim, at, at + 1));
       if (!isShifted(dim))
         continue;
-      auto last = static_cast<double>(operands[0].whole.getDimSize(dim) - 1);
       if (clamps)
-        part = min(max(part, 0), last);
+        part = clampStart(part, dim, 1);
       part = part - getOffset(dim, part).broadcast(part.shape());
-      Expr here =
-          (part >= 0) & (part < static_cast<double>(in(0).shape()[dim]));
+      Expr here = (part >= 0) & (part < in(0).shape()[dim]);
       inside = inside ? *inside & here : here;
     }
     operands[operand].value = parts.size() == 1
@@ -224,7 +222,7 @@ private:
   }
 
   void emit(PadOp op) {
-    exchangeHalos([&](unsigned) { return operands[1].value; });
+    exchangeHalos(operands[1].value);
     Shape low(op.getEdgePaddingLow()), high(op.getEdgePaddingHigh()),
         interior(op.getInteriorPadding());
     for (int64_t dim : llvm::seq(rankOf(op)))
@@ -243,8 +241,7 @@ private:
     Expr positions = b.getPositions(getType(), dim, results[0].sharding[dim]);
     Expr result = in(0);
     for (const Stencil &stencil : llvm::drop_begin(rule.stencils))
-      result = select(positions >= static_cast<double>(-stencil.start),
-                      in(stencil.operand), result);
+      result = select(positions >= -stencil.start, in(stencil.operand), result);
     results[0].value = result;
   }
 
@@ -257,10 +254,7 @@ private:
       if (isReduced(0, dim)) {
         // Slice the shard with zeros around it. An all-reduce adds the slices.
         int64_t size = sizes[dim];
-        auto last =
-            static_cast<double>(operands[0].whole.getDimSize(dim) - size);
-        start = min(max(start, 0), last) + static_cast<double>(size) -
-                getOffset(dim, start);
+        start = clampStart(start, dim, size) + size - getOffset(dim, start);
         x = b.padAlong(x, dim, size, size, 0, getZero(x.element()));
       }
       starts.push_back(start);
@@ -286,17 +280,14 @@ private:
       if (isShifted(dim)) {
         int64_t size = update.shape()[dim], shardSize = x.shape()[dim];
         int64_t length = std::min(size, shardSize);
-        auto last =
-            static_cast<double>(operands[0].whole.getDimSize(dim) - size);
-        Expr wanted = min(max(start, 0), last) - getOffset(dim, start);
-        start = min(max(wanted, 0), static_cast<double>(shardSize - length));
+        Expr wanted = clampStart(start, dim, size) - getOffset(dim, start);
+        start = min(max(wanted, 0), shardSize - length);
         Expr skip = start - wanted;
-        update =
-            b.sliceAlong(b.padAlong(update, dim, length - 1, length - 1), dim,
-                         skip + static_cast<double>(length - 1), length);
+        update = b.sliceAlong(b.padAlong(update, dim, length - 1, length - 1),
+                              dim, skip + (length - 1), length);
         Expr at = Expr::iota(b, skip.type().clone({length}), 0) +
                   skip.broadcast(length);
-        masks.emplace_back(dim, (at >= 0) & (at < static_cast<double>(size)));
+        masks.emplace_back(dim, (at >= 0) & (at < size));
       }
       starts.push_back(start);
     }
@@ -329,10 +320,9 @@ private:
     if (!reducedAxes.empty()) {
       Region &body = op.getUpdateComputation();
       reduction = getReduction(body);
-      Expr identity(
-          b, ConstantOp::create(
-                 b, DenseElementsAttr::get(getScalarType(in(0).element()),
-                                           Attribute(getIdentity(body)))));
+      auto scalar = DenseElementsAttr::get(getScalarType(in(0).element()),
+                                           Attribute(getIdentity(body)));
+      Expr identity(b, ConstantOp::create(b, scalar));
       keepOnFirstDevice(0, identity);
       fillReducedPadding(2, identity);
     }
@@ -371,9 +361,8 @@ private:
   }
 
   void emit(ReduceWindowOp op) {
-    exchangeHalos([&](unsigned input) {
-      return operands[op.getNumResults() + input].value;
-    });
+    auto inits = llvm::drop_begin(operands, op.getNumResults());
+    exchangeHalos(llvm::map_to_vector(inits, std::mem_fn(&Shard::value)));
     clone(op).setPaddingAttr(
         getPadding(llvm::to_vector(llvm::seq(in(0).rank()))));
   }
@@ -389,7 +378,7 @@ private:
     Value zero = Expr::full(b, getScalarType(in(0).element()), 0);
     for (unsigned side : {0, 1})
       fillReducedPadding(side, zero);
-    exchangeHalos([&](unsigned) { return zero; });
+    exchangeHalos(zero);
     ConvDimensionNumbersAttr dims = op.getDimensionNumbers();
     ConvolutionOp local = clonePartial(op);
     local.setPaddingAttr(getPadding(dims.getInputSpatialDimensions()));
@@ -410,12 +399,13 @@ private:
         createCollective(b, op.getKind(), in(0), exchange, op.getReduction());
   }
 
+  /// Inside a manual region, shards are on the devices that the user named.
   void emitBoundary() {
     auto named = op->getAttrOfType<TilingAttr>("tiling");
-    TilingAttr own = b.mesh.getTiling(b.mesh.getSharding(named));
+    TilingAttr onMesh = b.mesh.getTiling(b.mesh.getSharding(named));
     bool enters = isa<EnterOp>(op);
     results[0].value =
-        b.permute(in(0), enters ? own : named, enters ? named : own,
+        b.permute(in(0), enters ? onMesh : named, enters ? named : onMesh,
                   "order of devices in a manual region");
   }
 

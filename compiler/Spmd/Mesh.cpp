@@ -135,7 +135,7 @@ std::optional<Sharding> Mesh::match(TilingAttr tiling) const {
   };
   auto digits = llvm::to_vector(llvm::seq<Axis>(axes.size()));
   llvm::erase_if(digits, [&](Axis axis) { return getStep(axis) == 0; });
-  llvm::sort(digits, [&](Axis a, Axis b) { return getStep(a) < getStep(b); });
+  std::ranges::sort(digits, {}, getStep);
   Sharding sharding;
   for (int64_t count : tiling.getTiles()) {
     Axes &used = sharding.emplace_back();

@@ -23,8 +23,7 @@ bool hasZero(Value value) {
 
 class RuleBuilder {
 public:
-  RuleBuilder(SmallVector<Value> all, const Mesh &mesh)
-      : rule{mesh}, values(std::move(all)) {
+  RuleBuilder(ValueRange values, const Mesh &mesh) : rule{mesh, values} {
     for (Value value : values)
       rule.tensors.emplace_back(rankOf(value));
   }
@@ -35,7 +34,7 @@ public:
     if (op->hasTrait<OpTrait::Elementwise>() ||
         isa<ConstrainOp, BarrierOp, FusionBarrierOp, IotaOp>(op))
       return tieAllExcept();
-    if (llvm::any_of(values,
+    if (llvm::any_of(rule.values,
                      [](Value v) { return !typeOf(v).getNumElements(); }))
       return;
     TypeSwitch<Operation *>(op)
@@ -48,20 +47,20 @@ public:
             tieAllExcept();
         })
         .Case([&](SortOp sort) { tieAllExcept(sort.getDimension()); })
-        .Case([&](chlo::TopKOp) { tieAllExcept(rankOf(values[0]) - 1); });
+        .Case([&](chlo::TopKOp) { tieAllExcept(rankOf(rule.values[0]) - 1); });
   }
 
   /// Adds one factor for `dim` of every tensor that is not a scalar.
   unsigned tieAll(int64_t dim) {
     SmallVector<TensorDim> dims;
-    for (int64_t tensor : llvm::seq(std::ssize(values)))
-      if (rankOf(values[tensor]) > 0)
+    for (int64_t tensor : llvm::seq(std::ssize(rule.values)))
+      if (rankOf(rule.values[tensor]) > 0)
         dims.push_back({tensor, dim});
     return tie(dims);
   }
 
   void tieAllExcept(ArrayRef<int64_t> dims = {}) {
-    for (int64_t dim : llvm::seq(rankOf(values.back())))
+    for (int64_t dim : llvm::seq(rankOf(rule.values.back())))
       if (!llvm::is_contained(dims, dim))
         tieAll(dim);
   }
@@ -76,10 +75,10 @@ private:
   static constexpr int64_t kResult = -1;
 
   size_t indexOf(int64_t tensor) const {
-    return tensor < 0 ? values.size() + tensor : tensor;
+    return tensor < 0 ? rule.values.size() + tensor : tensor;
   }
   int64_t sizeOf(TensorDim at) const {
-    return shapeOf(values[indexOf(at.tensor)])[at.dim];
+    return shapeOf(rule.values[indexOf(at.tensor)])[at.dim];
   }
   void join(unsigned factor, TensorDim at) {
     rule.tensors[indexOf(at.tensor)][at.dim].push_back(factor);
@@ -97,18 +96,17 @@ private:
     return add({sizeOf(dims.back()), isReduced}, dims);
   }
 
-  /// Fails if the window spans so much of the input that every device would
-  /// need most of it.
-  bool addStencil(const Window &window, size_t index, TensorDim input) {
+  /// Slides dimension `index` of `window` along `dim` of `input`. Fails if the
+  /// window is so large that every device would need most of the input.
+  bool addStencil(const Window &window, size_t index, unsigned input,
+                  unsigned dim) {
     int64_t extent = (window.sizes[index] - 1) * window.dilations[index] + 1;
-    if (extent > 1 && 2 * extent > sizeOf(input))
+    if (extent > 1 && 2 * extent > sizeOf({input, dim}))
       return false;
     if (extent > 1 || window.strides[index] > 1 || window.low[index] != 0 ||
         window.high[index] != 0)
-      rule.stencils.push_back({static_cast<unsigned>(input.tensor),
-                               static_cast<unsigned>(input.dim),
-                               -window.low[index], window.strides[index],
-                               extent});
+      rule.stencils.push_back(
+          {input, dim, -window.low[index], window.strides[index], extent});
     return true;
   }
 
@@ -274,11 +272,10 @@ private:
 
   void describe(ReduceWindowOp op) {
     Window window = getWindow(op);
-    for (int64_t dim : llvm::seq(rankOf(op.getOperand(0))))
-      if (llvm::all_of(llvm::seq<int64_t>(op.getNumResults()),
-                       [&](int64_t input) {
-                         return addStencil(window, dim, {input, dim});
-                       }))
+    for (unsigned dim : llvm::seq(rankOf(op.getOperand(0))))
+      if (llvm::all_of(llvm::seq(op.getNumResults()), [&](unsigned input) {
+            return addStencil(window, dim, input, dim);
+          }))
         tieAll(dim);
   }
 
@@ -316,7 +313,7 @@ private:
          llvm::enumerate(dims.getInputSpatialDimensions(),
                          dims.getKernelSpatialDimensions(),
                          dims.getOutputSpatialDimensions())) {
-      if (addStencil(window, index, {0, from})) {
+      if (addStencil(window, index, 0, from)) {
         tie({{0, from}, {kResult, to}});
         continue;
       }
@@ -354,8 +351,6 @@ private:
       ++dim;
     }
   }
-
-  SmallVector<Value> values;
 };
 
 } // namespace
@@ -369,7 +364,7 @@ Rule Rule::elementwise(ValueRange values, const Mesh &mesh) {
 Rule Rule::of(Operation *op, const Mesh &mesh) {
   SmallVector<Value> values(op->getOperands());
   llvm::append_range(values, op->getResults());
-  RuleBuilder builder(std::move(values), mesh);
+  RuleBuilder builder(values, mesh);
   builder.describe(op);
   return std::move(builder.rule);
 }

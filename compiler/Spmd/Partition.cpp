@@ -32,7 +32,19 @@ public:
         propagation(function, mesh), b(mesh, function.getLoc()) {}
 
   /// Replaces the function by its per-device form.
-  void run();
+  void run() {
+    b.setInsertionPoint(function);
+    func::FuncOp local = b.cloneWithoutRegions(function);
+    PortAttributes ports(function);
+    addArguments(*b.createBlock(&local.getBody()), ports);
+    partitionOps(function.front());
+    addResults(ports);
+    ports.writeTo(local);
+    local.setFunctionType(
+        b.getFunctionType(local.front().getArgumentTypes(),
+                          local.front().back().getOperandTypes()));
+    function.erase();
+  }
 
 private:
   /// Whether `value` is computed again in each sharding, instead of resharded.
@@ -40,28 +52,246 @@ private:
     return propagation.isGenerated(value) ||
            value.getDefiningOp<stablehlo::BroadcastInDimOp>();
   }
-  bool canLoad(Value value, const Sharding &sharding) const;
-  Sharding getCurrentSharding(Value value) const;
+
+  /// A weight is read from its file in any sharding, unless that takes more
+  /// memory than the user allowed for.
+  bool canLoad(Value value, const Sharding &sharding) const {
+    return getSingleUseWeight(value) &&
+           getShardBytes(mesh, typeOf(value), sharding) <=
+               getShardBytes(mesh, typeOf(value), propagation.get(value));
+  }
+
+  Sharding getCurrentSharding(Value value) const {
+    return isRematerialized(value) ? propagation.get(value)
+                                   : shards.at(value).front().sharding;
+  }
+
   /// The visible shard of `value` that is cheapest to reshard, and the bytes.
-  std::pair<const Shard *, int64_t> findNearest(Value value,
-                                                const Sharding &sharding) const;
-  int64_t getReshardBytes(Value value, const Sharding &sharding) const;
-  Shard get(Value value, const Sharding &sharding, const Twine &reason);
+  std::pair<const Shard *, int64_t>
+  findNearest(Value value, const Sharding &sharding) const {
+    std::pair<const Shard *, int64_t> nearest;
+    auto found = shards.find(value);
+    if (found == shards.end())
+      return nearest;
+    for (const Shard &shard : found->second) {
+      if (!Value(shard.value)
+               .getParentRegion()
+               ->isAncestor(b.getInsertionBlock()->getParent()))
+        continue;
+      if (shard.sharding == sharding)
+        return {&shard, 0};
+      auto plan =
+          ReshardPlan::find(mesh, shard.whole, shard.sharding, sharding);
+      if (!nearest.first || plan.linkBytes < nearest.second)
+        nearest = {&shard, plan.linkBytes};
+    }
+    return nearest;
+  }
+
+  int64_t getReshardBytes(Value value, const Sharding &sharding) const {
+    if (propagation.isGenerated(value) || canLoad(value, sharding))
+      return 0;
+    if (!isRematerialized(value))
+      return findNearest(value, sharding).second;
+    Operation *broadcast = value.getDefiningOp();
+    Rule rule = Rule::of(broadcast, mesh);
+    return getReshardBytes(broadcast->getOperand(0),
+                           rule.project(rule.getAssignment(1, sharding), 0));
+  }
+
+  Shard get(Value value, const Sharding &sharding, const Twine &reason) {
+    const Shard *nearest = findNearest(value, sharding).first;
+    if (nearest && nearest->sharding == sharding)
+      return *nearest;
+    Shard shard = isRematerialized(value)
+                      ? rematerialize(value.getDefiningOp(), sharding, reason)
+                  : canLoad(value, sharding)
+                      ? load(getSingleUseWeight(value), sharding)
+                      : b.reshard(*nearest, sharding, reason);
+    return shards[value].emplace_back(shard);
+  }
+
   Shard rematerialize(Operation *op, const Sharding &sharding,
-                      const Twine &reason);
-  Shard load(WeightOp weight, const Sharding &sharding);
-  void define(Value value, Value shard);
+                      const Twine &reason) {
+    Rule rule = Rule::of(op, mesh);
+    Assignment assignment = rule.getAssignment(op->getNumOperands(), sharding);
+    SmallVector<Shard> operands;
+    for (Value operand : op->getOperands())
+      operands.push_back(
+          get(operand, rule.project(assignment, operands.size()), reason));
+    Shard shard =
+        emitLocalOp(b, op, rule, assignment, operands, sharding).front();
+    return b.reshard(shard, sharding, reason);
+  }
 
-  void partitionOps(Block &block);
-  void partitionOp(Operation *op);
-  void partitionControlFlow(Operation *op);
-  bool cannotStaySharded(Operation *op, const Rule &rule,
-                         unsigned operand) const;
+  Shard load(WeightOp weight, const Sharding &sharding) {
+    Operation *local = b.clone(*weight);
+    local->getResult(0).setType(mesh.getShardType(weight.getType(), sharding));
+    local->setAttr(kTilingAttr, mesh.getTiling(sharding));
+    local->setAttr(kWholeTypeAttr, TypeAttr::get(weight.getType()));
+    return {local->getResult(0), weight.getType(), sharding};
+  }
 
-  TilingAttr getPortTiling(ConstrainOp constraint,
-                           const Sharding &sharding) const;
-  void addArguments(func::FuncOp local);
-  void addResults(func::FuncOp local);
+  /// Records the shard of a value whose propagated sharding is binding.
+  void define(Value value, Value shard) {
+    shards[value] = {{shard, typeOf(value), propagation.get(value)}};
+  }
+
+  void partitionOps(Block &block) {
+    for (Operation &op : block.without_terminator()) {
+      b.setLoc(op.getLoc());
+      Value result = op.getResult(0);
+      if (weir::isControlFlow(&op))
+        partitionControlFlow(&op);
+      else if (auto weight = dyn_cast<WeightOp>(op))
+        define(result, load(weight, propagation.get(result)).value);
+      else if (isa<ConstrainOp>(op))
+        define(result, get(op.getOperand(0), propagation.get(result),
+                           "sharding that the program asks for")
+                           .value);
+      else if (!isRematerialized(result))
+        partitionOp(&op);
+    }
+  }
+
+  void partitionOp(Operation *op) {
+    Rule rule = Rule::of(op, mesh);
+    SmallVector<Sharding> shardings;
+    for (Value operand : op->getOperands())
+      shardings.push_back(getCurrentSharding(operand));
+    for (Value result : op->getResults())
+      shardings.push_back(propagation.get(result));
+    Assignment assignment = chooseAssignment(
+        op, rule, shardings, machine,
+        [&](unsigned operand, const Sharding &sharding) {
+          return getReshardBytes(op->getOperand(operand), sharding);
+        });
+
+    StringRef name = op->getName().stripDialect();
+    SmallVector<Shard> operands;
+    for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
+      Sharding sharding = rule.project(assignment, index);
+      std::string reason = ("operand " + Twine(index) + " of " + name).str();
+      if (isa<EnterOp, LeaveOp>(op)) {
+        reason = "edge of a manual region";
+      } else if (sharding != shardings[index] &&
+                 cannotStaySharded(rule, index)) {
+        reason += ", which cannot be split along a sharded dimension";
+        if (getUsedAxes(sharding).empty() &&
+            getReshardBytes(operand, sharding) >= kWarningBytes)
+          emitWarning(op->getLoc())
+              << "every device gathers all "
+              << getShardBytes(mesh, typeOf(operand), sharding) << " bytes of "
+              << operand.getType() << " as " << reason;
+      }
+      operands.push_back(get(operand, sharding, reason));
+    }
+    SmallVector<Shard> results = emitLocalOp(b, op, rule, assignment, operands,
+                                             shardings[op->getNumOperands()]);
+    for (auto [result, shard] : llvm::zip_equal(op->getResults(), results))
+      shards[result] = {shard};
+  }
+
+  void partitionControlFlow(Operation *op) {
+    bool isLoop = weir::isLoop(op);
+    auto getAll = [&](ValueRange values, ValueRange like) {
+      SmallVector<Value> all;
+      for (auto [value, model] : llvm::zip_equal(values, like))
+        all.push_back(
+            get(value, propagation.get(model),
+                isLoop ? "value carried by a loop" : "result of a branch")
+                .value);
+      return all;
+    };
+    ValueRange like = isLoop ? ValueRange(op->getResults()) : op->getOperands();
+    SmallVector<Value> operands = getAll(op->getOperands(), like);
+    Operation *local = b.cloneWithoutRegions(*op);
+    local->setOperands(operands);
+    for (auto [result, shard] :
+         llvm::zip(op->getResults(), local->getResults())) {
+      shard.setType(mesh.getShardType(typeOf(result), propagation.get(result)));
+      define(result, shard);
+    }
+
+    for (auto [from, to] : llvm::zip(op->getRegions(), local->getRegions())) {
+      OpBuilder::InsertionGuard guard(b);
+      Block *block = b.createBlock(&to);
+      for (auto [argument, type] :
+           llvm::zip(from.getArguments(), local->getResultTypes()))
+        define(argument, block->addArgument(type, argument.getLoc()));
+      partitionOps(from.front());
+      b.setLoc(op->getLoc());
+      ValueRange yielded = from.front().back().getOperands();
+      stablehlo::ReturnOp::create(
+          b, getAll(yielded, isCondition(from) ? yielded : op->getResults()));
+    }
+  }
+
+  /// Whether the op cannot run on an operand's current shards, or would need
+  /// too many rounds of halo exchange.
+  bool cannotStaySharded(const Rule &rule, unsigned operand) const {
+    Sharding sharding = getCurrentSharding(rule.values[operand]);
+    Assignment assignment = rule.getAssignment(operand, sharding);
+    return rule.project(assignment, operand) != sharding ||
+           llvm::any_of(rule.stencils, [&](const Stencil &stencil) {
+             return !Halo::find(rule, assignment, stencil);
+           });
+  }
+
+  /// The tiling in the signature: the user's own, if the mesh cannot express
+  /// it.
+  TilingAttr getSignatureTiling(ConstrainOp constraint,
+                                const Sharding &sharding) const {
+    if (!constraint || mesh.expresses(constraint.getTiling()))
+      return mesh.getTiling(sharding);
+    TilingAttr tiling = constraint.getTiling();
+    return TilingAttr::get(tiling.getContext(), tiling.getTiles(),
+                           tiling.getTileOf(), {});
+  }
+
+  void addArguments(Block &entry, PortAttributes &ports) {
+    for (BlockArgument argument : function.getArguments()) {
+      Sharding sharding = propagation.get(argument);
+      TilingAttr external =
+          getSignatureTiling(getOnlyConstraint(argument), sharding);
+      Value shard = entry.addArgument(
+          mesh.getShardType(typeOf(argument), sharding), argument.getLoc());
+      define(argument, b.permute(shard, external, mesh.getTiling(sharding),
+                                 "order of an input's devices"));
+      NamedAttrList &attributes = ports.arguments[argument.getArgNumber()];
+      attributes.set(kTilingAttr, external);
+      attributes.set(kWholeTypeAttr, TypeAttr::get(argument.getType()));
+    }
+  }
+
+  void addResults(PortAttributes &ports) {
+    Operation &terminator = function.front().back();
+    SmallVector<Value> donors(function.getNumResults()), results;
+    for (BlockArgument argument : function.getArguments())
+      if (OpOperand *result = getDonatedResult(argument))
+        donors[result->getOperandNumber()] = argument;
+
+    for (auto [index, value, donor] :
+         llvm::enumerate(terminator.getOperands(), donors)) {
+      // With its donor's sharding, a result can be fed back without resharding.
+      auto constraint = value.getDefiningOp<ConstrainOp>();
+      bool followsDonor =
+          donor && !constraint && shapeOf(donor) == shapeOf(value);
+      Sharding sharding = getCurrentSharding(followsDonor ? donor : value);
+      TilingAttr external = getSignatureTiling(constraint, sharding);
+      b.setLoc(value.getLoc());
+      results.push_back(b.permute(get(value, sharding, "donated result").value,
+                                  mesh.getTiling(sharding), external,
+                                  "order of a result's devices"));
+      ports.results[index].set(kTilingAttr, external);
+      ports.results[index].set(kWholeTypeAttr, TypeAttr::get(value.getType()));
+      if (donor && getShardBytes(mesh, typeOf(donor), propagation.get(donor)) !=
+                       getShardBytes(mesh, typeOf(value), sharding))
+        ports.arguments[cast<BlockArgument>(donor).getArgNumber()].erase(
+            kDonatedAttr);
+    }
+    func::ReturnOp::create(b, terminator.getLoc(), results);
+  }
 
   func::FuncOp function;
   const Mesh &mesh;
@@ -71,264 +301,6 @@ private:
   /// The shards of each value, in every sharding so far, the original first.
   DenseMap<Value, SmallVector<Shard, 1>> shards;
 };
-
-/// A weight is read from its file in any sharding, unless that takes more
-/// memory than the user allowed for.
-bool Partitioner::canLoad(Value value, const Sharding &sharding) const {
-  return getSingleUseWeight(value) &&
-         getShardBytes(mesh, typeOf(value), sharding) <=
-             getShardBytes(mesh, typeOf(value), propagation.get(value));
-}
-
-Sharding Partitioner::getCurrentSharding(Value value) const {
-  return isRematerialized(value) ? propagation.get(value)
-                                 : shards.at(value).front().sharding;
-}
-
-std::pair<const Shard *, int64_t>
-Partitioner::findNearest(Value value, const Sharding &sharding) const {
-  std::pair<const Shard *, int64_t> nearest;
-  auto found = shards.find(value);
-  if (found == shards.end())
-    return nearest;
-  for (const Shard &shard : found->second) {
-    if (!Value(shard.value)
-             .getParentRegion()
-             ->isAncestor(b.getInsertionBlock()->getParent()))
-      continue;
-    if (shard.sharding == sharding)
-      return {&shard, 0};
-    auto plan = ReshardPlan::find(mesh, shard.whole, shard.sharding, sharding);
-    if (!nearest.first || plan.linkBytes < nearest.second)
-      nearest = {&shard, plan.linkBytes};
-  }
-  return nearest;
-}
-
-int64_t Partitioner::getReshardBytes(Value value,
-                                     const Sharding &sharding) const {
-  if (propagation.isGenerated(value) || canLoad(value, sharding))
-    return 0;
-  if (!isRematerialized(value))
-    return findNearest(value, sharding).second;
-  Operation *broadcast = value.getDefiningOp();
-  Rule rule = Rule::of(broadcast, mesh);
-  return getReshardBytes(broadcast->getOperand(0),
-                         rule.project(rule.getAssignment(1, sharding), 0));
-}
-
-Shard Partitioner::rematerialize(Operation *op, const Sharding &sharding,
-                                 const Twine &reason) {
-  Rule rule = Rule::of(op, mesh);
-  Assignment assignment = rule.getAssignment(op->getNumOperands(), sharding);
-  SmallVector<Shard> operands;
-  for (Value operand : op->getOperands())
-    operands.push_back(
-        get(operand, rule.project(assignment, operands.size()), reason));
-  Shard shard =
-      emitLocalOp(b, op, rule, assignment, operands, sharding).front();
-  return b.reshard(shard, sharding, reason);
-}
-
-Shard Partitioner::load(WeightOp weight, const Sharding &sharding) {
-  Operation *local = b.clone(*weight);
-  local->getResult(0).setType(mesh.getShardType(weight.getType(), sharding));
-  local->setAttr(kTilingAttr, mesh.getTiling(sharding));
-  local->setAttr(kWholeTypeAttr, TypeAttr::get(weight.getType()));
-  return {local->getResult(0), weight.getType(), sharding};
-}
-
-Shard Partitioner::get(Value value, const Sharding &sharding,
-                       const Twine &reason) {
-  const Shard *nearest = findNearest(value, sharding).first;
-  if (nearest && nearest->sharding == sharding)
-    return *nearest;
-  Shard shard = isRematerialized(value)
-                    ? rematerialize(value.getDefiningOp(), sharding, reason)
-                : canLoad(value, sharding)
-                    ? load(getSingleUseWeight(value), sharding)
-                    : b.reshard(*nearest, sharding, reason);
-  return shards[value].emplace_back(shard);
-}
-
-/// Records the shard of a value whose propagated sharding is binding.
-void Partitioner::define(Value value, Value shard) {
-  shards[value] = {{shard, typeOf(value), propagation.get(value)}};
-}
-
-/// Whether `op` cannot run on an operand's current shards, or would need too
-/// many rounds of halo exchange.
-bool Partitioner::cannotStaySharded(Operation *op, const Rule &rule,
-                                    unsigned operand) const {
-  Sharding sharding = getCurrentSharding(op->getOperand(operand));
-  Assignment assignment = rule.getAssignment(operand, sharding);
-  return rule.project(assignment, operand) != sharding ||
-         llvm::any_of(rule.stencils, [&](const Stencil &stencil) {
-           return !Halo::find(op, rule, assignment, stencil);
-         });
-}
-
-void Partitioner::partitionOp(Operation *op) {
-  Rule rule = Rule::of(op, mesh);
-  SmallVector<Sharding> shardings;
-  for (Value operand : op->getOperands())
-    shardings.push_back(getCurrentSharding(operand));
-  for (Value result : op->getResults())
-    shardings.push_back(propagation.get(result));
-  Assignment assignment = chooseAssignment(
-      op, rule, shardings, machine,
-      [&](unsigned operand, const Sharding &sharding) {
-        return getReshardBytes(op->getOperand(operand), sharding);
-      });
-
-  StringRef name = op->getName().stripDialect();
-  SmallVector<Shard> operands;
-  for (auto [index, operand] : llvm::enumerate(op->getOperands())) {
-    Sharding sharding = rule.project(assignment, index);
-    std::string reason =
-        "operand " + std::to_string(index) + " of " + name.str();
-    if (isa<EnterOp, LeaveOp>(op)) {
-      reason = "edge of a manual region";
-    } else if (sharding != shardings[index] &&
-               cannotStaySharded(op, rule, index)) {
-      reason += ", which cannot be split along a sharded dimension";
-      if (getUsedAxes(sharding).empty() &&
-          getReshardBytes(operand, sharding) >= kWarningBytes)
-        emitWarning(op->getLoc())
-            << "every device gathers all "
-            << getShardBytes(mesh, typeOf(operand), sharding) << " bytes of "
-            << operand.getType() << " as " << reason;
-    }
-    operands.push_back(get(operand, sharding, reason));
-  }
-  SmallVector<Shard> results = emitLocalOp(b, op, rule, assignment, operands,
-                                           shardings[op->getNumOperands()]);
-  for (auto [result, shard] : llvm::zip_equal(op->getResults(), results))
-    shards[result] = {shard};
-}
-
-void Partitioner::partitionControlFlow(Operation *op) {
-  bool isLoop = weir::isLoop(op);
-  auto getAll = [&](ValueRange values, ValueRange like) {
-    SmallVector<Value> all;
-    for (auto [value, model] : llvm::zip_equal(values, like))
-      all.push_back(
-          get(value, propagation.get(model),
-              isLoop ? "value carried by a loop" : "result of a branch")
-              .value);
-    return all;
-  };
-  SmallVector<Type> types;
-  for (Value result : op->getResults())
-    types.push_back(mesh.getShardType(typeOf(result), propagation.get(result)));
-  ValueRange like = isLoop ? ValueRange(op->getResults()) : op->getOperands();
-  OperationState state(op->getLoc(), op->getName(),
-                       getAll(op->getOperands(), like), types, op->getAttrs());
-  for (size_t i = 0; i < op->getNumRegions(); ++i)
-    state.addRegion();
-  Operation *local = b.OpBuilder::create(state);
-
-  for (auto [from, to] : llvm::zip(op->getRegions(), local->getRegions())) {
-    OpBuilder::InsertionGuard guard(b);
-    Block *block = b.createBlock(&to);
-    for (auto [argument, type] : llvm::zip(from.getArguments(), types))
-      define(argument, block->addArgument(type, argument.getLoc()));
-    partitionOps(from.front());
-    b.setLoc(op->getLoc());
-    ValueRange yielded = from.front().back().getOperands();
-    stablehlo::ReturnOp::create(
-        b, getAll(yielded, isCondition(from) ? yielded : op->getResults()));
-  }
-  for (auto [result, shard] : llvm::zip(op->getResults(), local->getResults()))
-    define(result, shard);
-}
-
-void Partitioner::partitionOps(Block &block) {
-  for (Operation &op : block.without_terminator()) {
-    b.setLoc(op.getLoc());
-    Value result = op.getResult(0);
-    if (weir::isControlFlow(&op))
-      partitionControlFlow(&op);
-    else if (auto weight = dyn_cast<WeightOp>(op))
-      define(result, load(weight, propagation.get(result)).value);
-    else if (isa<ConstrainOp>(op))
-      define(result, get(op.getOperand(0), propagation.get(result),
-                         "sharding that the program asks for")
-                         .value);
-    else if (!isRematerialized(result))
-      partitionOp(&op);
-  }
-}
-
-/// The tiling in the signature: the user's own, if the mesh cannot express it.
-TilingAttr Partitioner::getPortTiling(ConstrainOp constraint,
-                                      const Sharding &sharding) const {
-  if (!constraint || mesh.expresses(constraint.getTiling()))
-    return mesh.getTiling(sharding);
-  TilingAttr tiling = constraint.getTiling();
-  return TilingAttr::get(tiling.getContext(), tiling.getTiles(),
-                         tiling.getTileOf(), {});
-}
-
-void Partitioner::addArguments(func::FuncOp local) {
-  PortAttributes ports(local);
-  for (BlockArgument argument : function.getArguments()) {
-    Sharding sharding = propagation.get(argument);
-    TilingAttr port = getPortTiling(getOnlyConstraint(argument), sharding);
-    Value shard = local.front().addArgument(
-        mesh.getShardType(typeOf(argument), sharding), argument.getLoc());
-    define(argument, b.permute(shard, port, mesh.getTiling(sharding),
-                               "order of an input's devices"));
-    NamedAttrList &attributes = ports.arguments[argument.getArgNumber()];
-    attributes.set(kTilingAttr, port);
-    attributes.set(kWholeTypeAttr, TypeAttr::get(argument.getType()));
-  }
-  ports.writeTo(local);
-}
-
-void Partitioner::addResults(func::FuncOp local) {
-  PortAttributes ports(local);
-  Operation &terminator = function.front().back();
-  SmallVector<Value> donors(function.getNumResults()), results;
-  for (BlockArgument argument : function.getArguments())
-    if (OpOperand *result = getDonatedResult(argument))
-      donors[result->getOperandNumber()] = argument;
-
-  for (auto [index, value, donor] :
-       llvm::enumerate(terminator.getOperands(), donors)) {
-    // With its donor's sharding, a result can be fed back without resharding.
-    auto constraint = value.getDefiningOp<ConstrainOp>();
-    bool followsDonor =
-        donor && !constraint && shapeOf(donor) == shapeOf(value);
-    Sharding sharding = getCurrentSharding(followsDonor ? donor : value);
-    TilingAttr port = getPortTiling(constraint, sharding);
-    b.setLoc(value.getLoc());
-    results.push_back(b.permute(get(value, sharding, "donated result").value,
-                                mesh.getTiling(sharding), port,
-                                "order of a result's devices"));
-    ports.results[index].set(kTilingAttr, port);
-    ports.results[index].set(kWholeTypeAttr, TypeAttr::get(value.getType()));
-    if (donor && getShardBytes(mesh, typeOf(donor), propagation.get(donor)) !=
-                     getShardBytes(mesh, typeOf(value), sharding))
-      ports.arguments[cast<BlockArgument>(donor).getArgNumber()].erase(
-          kDonatedAttr);
-  }
-  ports.writeTo(local);
-  func::ReturnOp::create(b, terminator.getLoc(), results);
-}
-
-void Partitioner::run() {
-  b.setInsertionPoint(function);
-  func::FuncOp local = b.cloneWithoutRegions(function);
-  b.createBlock(&local.getBody());
-  addArguments(local);
-  partitionOps(function.front());
-  addResults(local);
-  local.setFunctionType(
-      b.getFunctionType(local.front().getArgumentTypes(),
-                        local.front().back().getOperandTypes()));
-  function.erase();
-}
 
 /// If the mesh does not express some manual region, its axes say nothing about
 /// that region's devices. Then no value inside a region may be sharded further.
@@ -348,7 +320,7 @@ void makeRegionsFullyManual(ModuleOp module, const Mesh &mesh) {
   if (isExpressed)
     return;
   Shape devices = llvm::to_vector(llvm::seq(mesh.getDeviceCount()));
-  TilingAttr all =
+  auto all =
       TilingAttr::get(module.getContext(), std::ssize(devices), devices, {});
   for (Operation *edge : edges)
     edge->setAttr("manual", all);

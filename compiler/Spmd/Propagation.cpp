@@ -22,14 +22,14 @@ Propagation::Propagation(func::FuncOp function, const Mesh &mesh) : mesh(mesh) {
   for (BlockArgument argument : function.getArguments())
     if (OpOperand *result = getDonatedResult(argument);
         result && shapeOf(result->get()) == shapeOf(argument))
-      tie({argument, result->get()});
+      links.push_back({Rule::elementwise({argument, result->get()}, mesh)});
 
   for (bool onlyPassThrough : {true, false}) {
     auto sweep = [&](auto &&range) {
       bool changed = false;
       for (const Link &link : range)
         if (link.isPassThrough || !onlyPassThrough)
-          changed |= apply(link);
+          changed |= apply(link.rule);
       return changed;
     };
     for (bool changed = true; changed;) {
@@ -64,11 +64,6 @@ void Propagation::seed(Value value, TilingAttr tiling) {
         llvm::is_contained(tiling.getOpen(), dim) && mesh.expresses(tiling);
 }
 
-void Propagation::tie(ArrayRef<Value> values) {
-  links.push_back(
-      {Rule::elementwise(values, mesh), SmallVector<Value, 3>(values), true});
-}
-
 void Propagation::addControlFlow(Operation *op) {
   for (Region &region : op->getRegions())
     addOps(region.front());
@@ -77,7 +72,7 @@ void Propagation::addControlFlow(Operation *op) {
     if (isLoop(op))
       values.push_back(op->getOperand(result.getResultNumber()));
     values.append(getYieldedValues(result));
-    tie(values);
+    links.push_back({Rule::elementwise(values, mesh)});
   }
 }
 
@@ -106,37 +101,31 @@ void Propagation::addOps(Block &block) {
       generated.insert(result);
       continue;
     }
-    Link link{
-        Rule::of(&op, mesh), op.getOperands(),
+    bool isPassThrough =
         isElementwise(&op) ||
-            isa<ConstrainOp, ReshapeOp, TransposeOp, EnterOp, LeaveOp>(op)};
-    llvm::append_range(link.values, op.getResults());
-    if (!link.rule.factors.empty())
-      links.push_back(std::move(link));
+        isa<ConstrainOp, ReshapeOp, TransposeOp, EnterOp, LeaveOp>(op);
+    if (Rule rule = Rule::of(&op, mesh); !rule.factors.empty())
+      links.push_back({std::move(rule), isPassThrough});
   }
 }
 
-bool Propagation::apply(const Link &link) {
-  auto order = llvm::to_vector(llvm::seq<unsigned>(link.values.size()));
+bool Propagation::apply(const Rule &rule) {
   // The largest tensor costs most to reshard, so its axes go first.
-  auto getRank = [&](unsigned tensor) {
-    Value source = lookThrough<BroadcastInDimOp>(link.values[tensor]);
+  auto order = llvm::to_vector(llvm::seq<unsigned>(rule.values.size()));
+  std::ranges::sort(order, {}, [&](unsigned tensor) {
+    Value source = lookThrough<BroadcastInDimOp>(rule.values[tensor]);
     return std::pair(-countElements(source), tensor);
-  };
-  llvm::sort(order,
-             [&](unsigned a, unsigned b) { return getRank(a) < getRank(b); });
+  });
   // An axis on a reduced factor costs an all-reduce, so those factors go last.
-  Assignment assignment = link.rule.getInitialAssignment();
+  Assignment assignment = rule.getInitialAssignment();
   for (bool reduced : {false, true})
     for (unsigned tensor : order)
-      link.rule.extend(assignment, tensor,
-                       getState(link.values[tensor]).sharding,
-                       [&](unsigned factor) {
-                         return link.rule.factors[factor].isReduced == reduced;
-                       });
+      rule.extend(
+          assignment, tensor, getState(rule.values[tensor]).sharding,
+          [&](unsigned i) { return rule.factors[i].isReduced == reduced; });
   bool changed = false;
-  for (auto [tensor, value] : llvm::enumerate(link.values))
-    changed |= addAxes(value, link.rule.project(assignment, tensor));
+  for (auto [tensor, value] : llvm::enumerate(rule.values))
+    changed |= addAxes(value, rule.project(assignment, tensor));
   return changed;
 }
 

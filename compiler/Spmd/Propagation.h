@@ -27,20 +27,18 @@ private:
     /// For each dimension, whether propagation may add axes to it.
     SmallVector<bool, 4> isOpen;
   };
-  /// Values whose shardings a rule relates: those of one op, or equal values.
+  /// The rule of one op, or a rule that makes values' shardings equal.
   struct Link {
     Rule rule;
-    SmallVector<Value, 3> values;
     /// Whether every element passes through. Such links propagate first.
-    bool isPassThrough;
+    bool isPassThrough = true;
   };
 
   State &getState(Value value);
   void seed(Value value, TilingAttr tiling);
-  void tie(ArrayRef<Value> values);
   void addOps(Block &block);
   void addControlFlow(Operation *op);
-  bool apply(const Link &link);
+  bool apply(const Rule &rule);
   bool addAxes(Value value, const Sharding &wanted);
 
   const Mesh &mesh;

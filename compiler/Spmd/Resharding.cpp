@@ -187,14 +187,13 @@ int64_t Halo::getLongest(const Round &round) {
   return longest;
 }
 
-std::optional<Halo> Halo::find(Operation *op, const Rule &rule,
-                               const Assignment &assignment,
+std::optional<Halo> Halo::find(const Rule &rule, const Assignment &assignment,
                                const Stencil &stencil) {
   constexpr size_t kMaxRounds = 6;
-  int64_t size = shapeOf(op->getOperand(stencil.operand))[stencil.dim];
-  int64_t resultSize = rule.factors[rule.getFactor(stencil)].size;
-  int64_t shardCount =
-      rule.mesh.countShards(assignment[rule.getFactor(stencil)]);
+  int64_t size = shapeOf(rule.values[stencil.operand])[stencil.dim];
+  unsigned factor = rule.getFactor(stencil);
+  int64_t resultSize = rule.factors[factor].size;
+  int64_t shardCount = rule.mesh.countShards(assignment[factor]);
   int64_t rows = llvm::divideCeilSigned(resultSize, shardCount);
   int64_t end = (size - 1) * stencil.dilation + 1;
   Halo halo;

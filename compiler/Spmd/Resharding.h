@@ -45,9 +45,8 @@ struct Halo {
   using Round = SmallVector<Piece>;
 
   /// Gives nothing if it takes so many rounds that an all-gather is better.
-  static std::optional<Halo> find(Operation *op, const Rule &rule,
-                                  const Assignment &assignment,
-                                  const Stencil &stencil);
+  static std::optional<Halo>
+  find(const Rule &rule, const Assignment &assignment, const Stencil &stencil);
   static int64_t getLongest(const Round &round);
 
   int64_t getStart(int64_t shard) const { return start + shard * step; }

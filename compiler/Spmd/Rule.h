@@ -62,8 +62,11 @@ struct Rule {
   Axes getReducedAxes(const Assignment &assignment) const;
 
   const Mesh &mesh;
+  /// The op's operands, and then its results. A `tensor` is an index into
+  /// these.
+  SmallVector<Value, 3> values;
   SmallVector<Factor, 4> factors;
-  /// The dimensions of each operand, and then of each result.
+  /// The dimensions of each of `values`.
   SmallVector<SmallVector<Dim, 4>, 3> tensors;
   SmallVector<Stencil, 0> stencils;
   /// The axes of a manual region, which only `Factor::manualAxes` may hold.

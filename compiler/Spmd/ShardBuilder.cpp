@@ -55,9 +55,8 @@ Value ShardBuilder::fillPadding(const Shard &shard, int64_t dim, Value filler) {
   if (size % mesh.countShards(shard.sharding[dim]) == 0)
     return shard.value;
   Expr x(*this, shard.value);
-  return select(getPositions(x.type(), dim, shard.sharding[dim]) <
-                    static_cast<double>(size),
-                x, Expr(*this, filler).broadcast(x.shape()));
+  return select(getPositions(x.type(), dim, shard.sharding[dim]) < size, x,
+                Expr(*this, filler).broadcast(x.shape()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -90,17 +89,14 @@ Value ShardBuilder::emitStep(const Shard &shard, const ReshardPlan::Step &step,
   if (step.kind == ReshardPlan::Step::Permute) {
     // The axes that only the old sharding uses stand in for those that only the
     // new one does, so that no device is the source of two.
-    Axes from = getUsedAxes(shard.sharding), to = getUsedAxes(step.to);
-    Axes sources = from, destinations = to;
-    for (Axis axis : to)
-      if (!llvm::is_contained(from, axis))
-        sources.push_back(axis);
-    for (Axis axis : from)
-      if (!llvm::is_contained(to, axis))
-        destinations.push_back(axis);
-    Exchange exchange = mesh.getGroups(sources, reason);
-    Shape receivers = mesh.getGroups(destinations, "").devices;
+    auto getGroups = [&](const Sharding &first, const Sharding &second) {
+      SetVector<Axis> axes(llvm::from_range, getUsedAxes(first));
+      axes.insert_range(getUsedAxes(second));
+      return mesh.getGroups(axes.getArrayRef(), reason);
+    };
+    Exchange exchange = getGroups(shard.sharding, step.to);
     Shape senders = exchange.devices;
+    Shape receivers = getGroups(step.to, shard.sharding).devices;
     for (auto [sender, receiver] : llvm::zip_equal(senders, receivers))
       exchange.devices[receiver] = sender;
     return createCollective(*this, CollectiveKind::Permute, shard.value,

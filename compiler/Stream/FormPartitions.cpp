@@ -57,9 +57,7 @@ SmallVector<Operation *> listOps(const WorkGraph &graph, const Group &group) {
         (getDevice(op) == work.device ? local : outgoing).push_back(op);
     }
   }
-  incoming.append(local);
-  incoming.append(outgoing);
-  return incoming;
+  return llvm::to_vector(llvm::concat<Operation *>(incoming, local, outgoing));
 }
 
 void wrapInPartition(OpBuilder builder, ArrayRef<Operation *> ops,

@@ -131,7 +131,24 @@ std::optional<int64_t> getOnlyDevice(Operation *controlFlow) {
 
 class BlockVerifier {
 public:
-  explicit BlockVerifier(Block &block);
+  BlockVerifier(Block &block) {
+    auto addStep = [&](Operation *op, std::optional<int64_t> device) {
+      stepOf[op] = steps.size();
+      units.back().steps.push_back(steps.size());
+      steps.push_back({op, unsigned(units.size() - 1), device});
+    };
+    for (Operation &op : block) {
+      if (isControlFlow(&op)) {
+        units.push_back({&op});
+        addStep(&op, getOnlyDevice(&op));
+      } else if (auto partition = dyn_cast<PartitionOp>(op)) {
+        units.push_back({&op});
+        for (Operation &inner : partition.getBody().front())
+          if (isa<fusion::DispatchOp, spmd::CollectiveOp, TransferOp>(inner))
+            addStep(&inner, getDevice(partition));
+      }
+    }
+  }
 
   LogicalResult verify() {
     return success(succeeded(findDependences()) &&
@@ -163,140 +180,120 @@ private:
     bool hasDispatch = false, hasRelay = false;
   };
 
-  LogicalResult findDependences();
-  LogicalResult addDependence(Step &step, Value used);
-  LogicalResult verifyNoFalseWaits();
-  LogicalResult verifyNoMerges();
+  LogicalResult findDependences() {
+    for (Unit &unit : units) {
+      unit.earlier = unit.separate = BitVector(units.size());
+      unit.awaited.resize(steps.size());
+      unit.tolerated.resize(steps.size(), true);
+    }
+    for (auto [index, step] : llvm::enumerate(steps)) {
+      step.needed.resize(steps.size());
+      if (!isa<TransferOp>(step.op)) {
+        step.needed.set(index);
+        units[step.unit].awaited.set(index);
+        units[step.unit].hasDispatch = true;
+      }
+      for (Value used : getUsedValues(step.op))
+        if (failed(addDependence(step, used)))
+          return failure();
+    }
+    return success();
+  }
+
+  LogicalResult addDependence(Step &step, Value used) {
+    Origin origin = trace(used);
+    auto found = stepOf.find(origin.op);
+    if (found == stepOf.end())
+      return success();
+    Step &source = steps[found->second];
+    if (&source >= &step)
+      return violates(step.op, "P6")
+             << "work waits for work that comes after it";
+    bool isTransfer = isa<TransferOp>(step.op);
+    step.needed |= source.needed;
+    source.isSent |= isTransfer;
+    if (source.unit == step.unit)
+      return success();
+
+    Unit &unit = units[step.unit], &other = units[source.unit];
+    if (unit.sources.insert(source.unit)) {
+      unit.awaited |= other.awaited;
+      unit.earlier |= other.earlier;
+      unit.earlier.set(source.unit);
+      unit.separate |= other.earlier;
+    }
+    if (isTransfer || origin.isBehindBarrier)
+      unit.separate.set(source.unit);
+    auto relay = dyn_cast<TransferOp>(source.op);
+    other.hasRelay |= isTransfer && relay && relay.getRunner() == relay.getTo();
+    return success();
+  }
+
+  LogicalResult verifyNoFalseWaits() {
+    DenseMap<int64_t, BitVector> onDevice;
+    for (auto [index, step] : llvm::enumerate(steps))
+      if (step.device)
+        onDevice.try_emplace(*step.device, steps.size())
+            .first->second.set(index);
+
+    for (Step &step : steps) {
+      Unit &unit = units[step.unit];
+      if (isa<TransferOp>(step.op))
+        continue;
+      if (unit.hasRelay)
+        return violates(step.op, "P5")
+               << "a value that passes through to another "
+                  "device shares a dispatch's partition";
+      BitVector tolerated = step.needed, excess = unit.awaited;
+      if (step.device && !step.isSent)
+        tolerated |= onDevice[*step.device];
+      unit.tolerated &= tolerated;
+      if (int needless = excess.reset(tolerated).find_first(); needless >= 0) {
+        InFlightDiagnostic error = violates(step.op, "P5");
+        error << (step.isSent ? "work whose result another device needs"
+                              : "work")
+              << " waits for a dispatch that it does not depend on";
+        error.attachNote(steps[needless].op->getLoc())
+            << "the dispatch is here";
+        return error;
+      }
+    }
+    return success();
+  }
+
+  LogicalResult verifyNoMerges() {
+    for (Unit &unit : llvm::reverse(units))
+      for (unsigned source : unit.sources)
+        units[source].tolerated &= unit.tolerated;
+    auto canJoin = [](const Unit &unit, const Unit &other) {
+      return !(unit.hasRelay && other.hasDispatch) &&
+             !unit.awaited.test(other.tolerated);
+    };
+
+    DenseMap<int64_t, SmallVector<unsigned>> partitions;
+    for (auto [index, second] : llvm::enumerate(units)) {
+      if (!isa<PartitionOp>(second.op))
+        continue;
+      SmallVector<unsigned> &earlier = partitions[getDevice(second.op)];
+      for (unsigned other : earlier) {
+        const Unit &first = units[other];
+        if (second.separate.test(other) || !canJoin(first, second) ||
+            !canJoin(second, first))
+          continue;
+        InFlightDiagnostic error = violates(second.op, "P6");
+        error << "this partition could be merged with another";
+        error.attachNote(first.op->getLoc()) << "the other is here";
+        return error;
+      }
+      earlier.push_back(index);
+    }
+    return success();
+  }
 
   std::vector<Step> steps;
   std::vector<Unit> units;
   DenseMap<Operation *, unsigned> stepOf;
 };
-
-BlockVerifier::BlockVerifier(Block &block) {
-  auto addStep = [&](Operation *op, std::optional<int64_t> device) {
-    stepOf[op] = steps.size();
-    units.back().steps.push_back(steps.size());
-    steps.push_back({op, unsigned(units.size() - 1), device});
-  };
-  for (Operation &op : block) {
-    if (isControlFlow(&op)) {
-      units.push_back({&op});
-      addStep(&op, getOnlyDevice(&op));
-    } else if (auto partition = dyn_cast<PartitionOp>(op)) {
-      units.push_back({&op});
-      for (Operation &inner : partition.getBody().front())
-        if (isa<fusion::DispatchOp, spmd::CollectiveOp, TransferOp>(inner))
-          addStep(&inner, getDevice(partition));
-    }
-  }
-}
-
-LogicalResult BlockVerifier::addDependence(Step &step, Value used) {
-  Origin origin = trace(used);
-  auto found = stepOf.find(origin.op);
-  if (found == stepOf.end())
-    return success();
-  Step &source = steps[found->second];
-  if (&source >= &step)
-    return violates(step.op, "P6") << "work waits for work that comes after it";
-  bool isTransfer = isa<TransferOp>(step.op);
-  step.needed |= source.needed;
-  source.isSent |= isTransfer;
-  if (source.unit == step.unit)
-    return success();
-
-  Unit &unit = units[step.unit], &other = units[source.unit];
-  if (unit.sources.insert(source.unit)) {
-    unit.awaited |= other.awaited;
-    unit.earlier |= other.earlier;
-    unit.earlier.set(source.unit);
-    unit.separate |= other.earlier;
-  }
-  if (isTransfer || origin.isBehindBarrier)
-    unit.separate.set(source.unit);
-  auto relay = dyn_cast<TransferOp>(source.op);
-  other.hasRelay |= isTransfer && relay && relay.getRunner() == relay.getTo();
-  return success();
-}
-
-LogicalResult BlockVerifier::findDependences() {
-  for (Unit &unit : units) {
-    unit.earlier = unit.separate = BitVector(units.size());
-    unit.awaited.resize(steps.size());
-    unit.tolerated.resize(steps.size(), true);
-  }
-  for (auto [index, step] : llvm::enumerate(steps)) {
-    step.needed.resize(steps.size());
-    if (!isa<TransferOp>(step.op)) {
-      step.needed.set(index);
-      units[step.unit].awaited.set(index);
-      units[step.unit].hasDispatch = true;
-    }
-    for (Value used : getUsedValues(step.op))
-      if (failed(addDependence(step, used)))
-        return failure();
-  }
-  return success();
-}
-
-LogicalResult BlockVerifier::verifyNoFalseWaits() {
-  DenseMap<int64_t, BitVector> onDevice;
-  for (auto [index, step] : llvm::enumerate(steps))
-    if (step.device)
-      onDevice.try_emplace(*step.device, steps.size()).first->second.set(index);
-
-  for (Step &step : steps) {
-    Unit &unit = units[step.unit];
-    if (isa<TransferOp>(step.op))
-      continue;
-    if (unit.hasRelay)
-      return violates(step.op, "P5")
-             << "a value that passes through to another "
-                "device shares a dispatch's partition";
-    BitVector tolerated = step.needed, excess = unit.awaited;
-    if (step.device && !step.isSent)
-      tolerated |= onDevice[*step.device];
-    unit.tolerated &= tolerated;
-    if (int needless = excess.reset(tolerated).find_first(); needless >= 0) {
-      InFlightDiagnostic error = violates(step.op, "P5");
-      error << (step.isSent ? "work whose result another device needs" : "work")
-            << " waits for a dispatch that it does not depend on";
-      error.attachNote(steps[needless].op->getLoc()) << "the dispatch is here";
-      return error;
-    }
-  }
-  return success();
-}
-
-LogicalResult BlockVerifier::verifyNoMerges() {
-  for (Unit &unit : llvm::reverse(units))
-    for (unsigned source : unit.sources)
-      units[source].tolerated &= unit.tolerated;
-  auto canJoin = [](const Unit &unit, const Unit &other) {
-    return !(unit.hasRelay && other.hasDispatch) &&
-           !unit.awaited.test(other.tolerated);
-  };
-
-  DenseMap<int64_t, SmallVector<unsigned>> partitions;
-  for (auto [index, second] : llvm::enumerate(units)) {
-    if (!isa<PartitionOp>(second.op))
-      continue;
-    SmallVector<unsigned> &earlier = partitions[getDevice(second.op)];
-    for (unsigned other : earlier) {
-      const Unit &first = units[other];
-      if (second.separate.test(other) || !canJoin(first, second) ||
-          !canJoin(second, first))
-        continue;
-      InFlightDiagnostic error = violates(second.op, "P6");
-      error << "this partition could be merged with another";
-      error.attachNote(first.op->getLoc()) << "the other is here";
-      return error;
-    }
-    earlier.push_back(index);
-  }
-  return success();
-}
 
 LogicalResult verifyBlock(Block &block) {
   for (Operation &op : block.without_terminator()) {

@@ -121,36 +121,25 @@ private:
   llvm::MapVector<Value, unsigned> lastWriters;
 };
 
-/// Returns whether any work had a soft dependency on later work.
-bool dropForwardSoftDeps(WorkGraph &graph) {
-  bool dropped = false;
-  for (auto [index, work] : llvm::enumerate(graph)) {
-    size_t count = work.softDeps.size();
-    llvm::erase_if(work.softDeps,
-                   [&](unsigned other) { return other > index; });
-    dropped |= work.softDeps.size() != count;
-  }
-  return dropped;
-}
-
 } // namespace
 
 WorkGraph buildWorkGraph(Block &block) {
-  WorkGraph graph = GraphBuilder().build(block);
-  std::vector<Task> tasks(graph.size());
-  for (auto [task, work] : llvm::zip(tasks, graph)) {
+  WorkGraph written = GraphBuilder().build(block);
+  std::vector<Task> tasks(written.size());
+  for (auto [task, work] : llvm::zip(tasks, written)) {
     for (Work::Edge edge : work.deps)
       task.deps.push_back(edge.work);
     task.softDeps = work.softDeps;
   }
-  if (!dropForwardSoftDeps(graph))
-    return graph;
-
   for (unsigned index : listSchedule(tasks))
-    for (Operation *op : graph[index].ops)
+    for (Operation *op : written[index].ops)
       op->moveBefore(block.getTerminator());
-  graph = GraphBuilder().build(block);
-  dropForwardSoftDeps(graph);
+
+  // A reader that still follows the overwriting work could not be moved up.
+  WorkGraph graph = GraphBuilder().build(block);
+  for (auto [index, work] : llvm::enumerate(graph))
+    llvm::erase_if(work.softDeps,
+                   [&](unsigned other) { return other > index; });
   return graph;
 }
 
