@@ -65,6 +65,12 @@ def test_random_ops_match_their_unsharded_results(weir, seed):
     weir.check(random_sharded.generate(seed))
 
 
+@pytest.mark.parametrize("stress_seed", range(4))
+def test_shardings_that_cost_more_give_the_same_results(weir, monkeypatch, stress_seed):
+    monkeypatch.setenv("WEIR_STRESS_CONFIGS", str(stress_seed))
+    weir.check(random_sharded.generate(stress_seed))
+
+
 def matrix_shardings():
     """All 49 shardings of a matrix on a mesh of three axes."""
     return [
