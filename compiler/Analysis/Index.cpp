@@ -266,11 +266,4 @@ void place(Point &point, ArrayRef<int64_t> dims, ArrayRef<Index> indices) {
     point[dim] = index;
 }
 
-SmallVector<int64_t> getOtherDims(int64_t rank, ArrayRef<int64_t> dims,
-                                  ArrayRef<int64_t> moreDims) {
-  return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t dim) {
-    return !llvm::is_contained(dims, dim) && !llvm::is_contained(moreDims, dim);
-  });
-}
-
 } // namespace weir

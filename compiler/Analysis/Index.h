@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "compiler/Dialects/Weir/WeirOps.h"
+#include "compiler/Dialects/Stablehlo/Shapes.h"
 
 #include <deque>
 
@@ -115,21 +115,7 @@ Point reshapePoint(ArrayRef<Index> point, ArrayRef<int64_t> from,
 /// The element's offset in the buffer of a tensor, which may have a layout.
 Index getOffset(RankedTensorType type, ArrayRef<Index> point);
 
-/// The elements of `values` at `dims`.
-template <typename Range>
-auto pick(const Range &values, ArrayRef<int64_t> dims) {
-  return llvm::map_to_vector<4>(dims, [&](int64_t dim) { return values[dim]; });
-}
-
 /// Sets the indices of `point` at `dims`.
 void place(Point &point, ArrayRef<int64_t> dims, ArrayRef<Index> indices);
-
-/// The dimensions below `rank` that are in neither list.
-SmallVector<int64_t> getOtherDims(int64_t rank, ArrayRef<int64_t> dims,
-                                  ArrayRef<int64_t> moreDims = {});
-
-inline int64_t product(ArrayRef<int64_t> sizes) {
-  return llvm::product_of(sizes);
-}
 
 } // namespace weir

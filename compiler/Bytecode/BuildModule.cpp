@@ -4,9 +4,9 @@
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
-#include "compiler/Dialects/Weir/BoundaryTypes.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/Locations.h"
+#include "compiler/Dialects/Weir/Signature.h"
 
 namespace weir::bytecode {
 namespace {

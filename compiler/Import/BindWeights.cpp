@@ -5,8 +5,7 @@
 // Expects: arguments have `weir.name`. Ensures: each argument under a bound
 // root is a `weir.weight` that some file holds with the same type.
 
-#include "compiler/Dialects/Weir/BoundaryTypes.h"
-#include "compiler/Dialects/Weir/Names.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 #include "runtime/io/Safetensors.h"
 #include "llvm/ADT/MapVector.h"

@@ -4,7 +4,7 @@
 // Ensures: every argument and result has `weir.name`, donated arguments have
 // `weir.donated`, and no op in a function has a discardable attribute.
 
-#include "compiler/Dialects/Weir/PortAttributes.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 
 namespace weir::importer {

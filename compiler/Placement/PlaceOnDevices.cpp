@@ -12,7 +12,7 @@
 
 #include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Weir/Devices.h"
-#include "compiler/Dialects/Weir/PortAttributes.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Placement/Passes.h"
 #include "compiler/Simplify/Passes.h"
 

@@ -8,7 +8,7 @@
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
-#include "compiler/Dialects/Weir/BoundaryTypes.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Simplify/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Iterators.h"

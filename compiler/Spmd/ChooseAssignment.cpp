@@ -4,7 +4,7 @@
 // they fit, and keep the one whose communication and arithmetic cost least.
 
 #include "compiler/Cost/CostModel.h"
-#include "compiler/Dialects/Stablehlo/Reducers.h"
+#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Spmd/Resharding.h"
 

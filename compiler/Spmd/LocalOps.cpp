@@ -6,7 +6,6 @@
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
-#include "compiler/Dialects/Stablehlo/Reducers.h"
 #include "compiler/Spmd/ShardBuilder.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -6,7 +6,7 @@
 // arguments, results and weights have `kTilingAttr` and `kWholeTypeAttr`.
 
 #include "compiler/Analysis/Values.h"
-#include "compiler/Dialects/Weir/PortAttributes.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Spmd/Passes.h"
 #include "compiler/Spmd/Propagation.h"
 #include "compiler/Spmd/ShardBuilder.h"

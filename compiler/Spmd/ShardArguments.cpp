@@ -6,7 +6,7 @@
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/Shapes.h"
-#include "compiler/Dialects/Weir/Names.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Spmd/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"

@@ -102,8 +102,8 @@ ScatterSpace::ScatterSpace(Operation *op)
       (slides ? rowDims : columnDims).push_back(packed);
     }
   }
-  rowShape = pickDims(shapeOf(updates[0]), rowDims);
-  columnShape = pickDims(shapeOf(updates[0]), columnDims);
+  rowShape = pick(shapeOf(updates[0]), rowDims);
+  columnShape = pick(shapeOf(updates[0]), columnDims);
   rows = product(rowShape);
   columns = product(columnShape);
 }

@@ -67,7 +67,7 @@ void emitRows(GpuBuilder &b, Evaluator &evaluator) {
   ArrayRef<int64_t> outerShape = shapeOf(first.getResult(0));
   Point outer = delinearize(group.getNumber(), outerShape);
   group.onLeader([&] { evaluator.storeResults(outer, outerShape); });
-  Shape rowShape = pickDims(shapeOf(first.getOperand(0)), getSortedDims(first));
+  Shape rowShape = pick(shapeOf(first.getOperand(0)), getSortedDims(first));
   if (product(rowShape) == 1)
     return;
   int64_t lanes = b.config.getThreadTile()[1];

@@ -12,8 +12,8 @@
 // launch, has a configuration, and reads all of its operands.
 
 #include "compiler/Codegen/Gpu/Configure.h"
+#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
-#include "compiler/Dialects/Stablehlo/Reducers.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace weir::codegen::gpu {

@@ -1,8 +1,5 @@
 //===- ChloBase.td - The CHLO dialect and its kinds of ops ----------------===//
 
-#ifndef WEIR_IMPORT_CHLOBASE_TD
-#define WEIR_IMPORT_CHLOBASE_TD
-
 include "compiler/Dialects/Stablehlo/Constraints.td"
 
 def Chlo_Dialect : Dialect {
@@ -23,26 +20,6 @@ def Chlo_Dialect : Dialect {
 }
 
 class Chlo_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Chlo_Dialect, mnemonic, traits # [Pure]>;
-
-// Written `%a, %b : type, type -> type`.
-class Chlo_ElementwiseOp<string mnemonic, list<Trait> traits = []>
-    : Chlo_Op<mnemonic, traits # [Elementwise]> {
-  let hasCustomAssemblyFormat = 1;
-  let extraClassDefinition = [{
-    ParseResult $cppClass::parse(OpAsmParser &parser, OperationState &state) {
-      return parsePlainOp(parser, state);
-    }
-    void $cppClass::print(OpAsmPrinter &printer) {
-      printArrowOp(printer, *this);
-    }
-  }];
-}
-
+    : TensorOp<Chlo_Dialect, mnemonic, traits>;
 class Chlo_UnaryOp<string mnemonic, Type type>
-    : Chlo_ElementwiseOp<mnemonic, [SameOperandsAndResultType]> {
-  let arguments = (ins type:$operand);
-  let results = (outs type:$result);
-}
-
-#endif // WEIR_IMPORT_CHLOBASE_TD
+    : UnaryOp<Chlo_Dialect, mnemonic, type>;

@@ -1,8 +1,6 @@
 //===- ChloCompoundOps.td - CHLO beyond the core --------------------------===//
-// Import rewrites these ops into the core, so no other stage knows of them.
-
-#ifndef WEIR_IMPORT_CHLOCOMPOUNDOPS_TD
-#define WEIR_IMPORT_CHLOCOMPOUNDOPS_TD
+// The import passes and `decompose` rewrite these ops into core ops, so no
+// later pass knows of them.
 
 include "compiler/Dialects/Chlo/ChloBase.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
@@ -24,16 +22,14 @@ def SquareOp : Chlo_UnaryOp<"square", NumberTensor>;
 def TanOp : Chlo_UnaryOp<"tan", InexactTensor>;
 
 class Chlo_BinaryOp<string mnemonic, Type type>
-    : Chlo_ElementwiseOp<mnemonic, [SameOperandsAndResultType]> {
-  let arguments = (ins type:$lhs, type:$rhs);
-  let results = (outs type:$result);
-}
+    : BinaryOp<Chlo_Dialect, mnemonic, type>;
 def MulhiOp : Chlo_BinaryOp<"mulhi", IntTensor>;
 def NextAfterOp : Chlo_BinaryOp<"next_after", FloatTensor>;
 def PolygammaOp : Chlo_BinaryOp<"polygamma", FloatTensor>;
 def ZetaOp : Chlo_BinaryOp<"zeta", FloatTensor>;
 
-class Chlo_PredicateOp<string mnemonic> : Chlo_ElementwiseOp<mnemonic> {
+class Chlo_PredicateOp<string mnemonic>
+    : PlainOp<Chlo_Dialect, mnemonic, [Elementwise]> {
   let arguments = (ins FloatTensor:$operand);
   let results = (outs BoolTensor:$result);
 }
@@ -43,7 +39,6 @@ def IsPosInfOp : Chlo_PredicateOp<"is_pos_inf">;
 
 def ConstantOp : Chlo_Op<"constant", [AllTypesMatch<["value", "result"]>]> {
   let arguments = (ins ElementsAttr:$value);
-  let results = (outs Tensor:$result);
   let assemblyFormat = "attr-dict $value";
 }
 
@@ -52,35 +47,17 @@ def ConstantLikeOp : Chlo_Op<"constant_like", [SameOperandsAndResultShape]> {
   let results = (outs StaticShapeTensorOf<[AnyInteger, AnyFloat]>:$result);
 }
 
-// Each is rewritten to the op of the rest of its name, whose rules apply.
+// `resolve-shapes` rewrites `broadcast_NAME` to `NAME`, whose rules then apply.
 class Chlo_BroadcastOp<string name> : Chlo_Op<"broadcast_" # name> {
   let arguments = (ins Tensor:$lhs, Tensor:$rhs,
                        OptionalAttr<IntsAttr>:$broadcast_dimensions);
-  let results = (outs Tensor:$result);
-  let assemblyFormat =
-      "operands attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = Typed<"operands">.format;
 }
-def BroadcastAddOp : Chlo_BroadcastOp<"add">;
-def BroadcastAndOp : Chlo_BroadcastOp<"and">;
-def BroadcastAtan2Op : Chlo_BroadcastOp<"atan2">;
-def BroadcastComplexOp : Chlo_BroadcastOp<"complex">;
-def BroadcastDivideOp : Chlo_BroadcastOp<"divide">;
-def BroadcastMaximumOp : Chlo_BroadcastOp<"maximum">;
-def BroadcastMinimumOp : Chlo_BroadcastOp<"minimum">;
-def BroadcastMultiplyOp : Chlo_BroadcastOp<"multiply">;
-def BroadcastNextAfterOp : Chlo_BroadcastOp<"next_after">;
-def BroadcastOrOp : Chlo_BroadcastOp<"or">;
-def BroadcastPolygammaOp : Chlo_BroadcastOp<"polygamma">;
-def BroadcastPowerOp : Chlo_BroadcastOp<"power">;
-def BroadcastRemainderOp : Chlo_BroadcastOp<"remainder">;
-def BroadcastShiftLeftOp : Chlo_BroadcastOp<"shift_left">;
-def BroadcastShiftRightArithmeticOp
-    : Chlo_BroadcastOp<"shift_right_arithmetic">;
-def BroadcastShiftRightLogicalOp
-    : Chlo_BroadcastOp<"shift_right_logical">;
-def BroadcastSubtractOp : Chlo_BroadcastOp<"subtract">;
-def BroadcastXorOp : Chlo_BroadcastOp<"xor">;
-def BroadcastZetaOp : Chlo_BroadcastOp<"zeta">;
+foreach name = ["add", "and", "atan2", "complex", "divide", "maximum",
+                "minimum", "multiply", "next_after", "or", "polygamma", "power",
+                "remainder", "shift_left", "shift_right_arithmetic",
+                "shift_right_logical", "subtract", "xor", "zeta"] in
+  def Chlo_Broadcast_ # name : Chlo_BroadcastOp<name>;
 def BroadcastCompareOp : Chlo_BroadcastOp<"compare"> {
   let arguments = (ins Tensor:$lhs, Tensor:$rhs,
       OptionalAttr<IntsAttr>:$broadcast_dimensions,
@@ -89,5 +66,3 @@ def BroadcastCompareOp : Chlo_BroadcastOp<"compare"> {
 def BroadcastSelectOp : Chlo_BroadcastOp<"select"> {
   let arguments = (ins BoolTensor:$pred, Tensor:$on_true, Tensor:$on_false);
 }
-
-#endif // WEIR_IMPORT_CHLOCOMPOUNDOPS_TD

@@ -1,8 +1,5 @@
 //===- ChloOps.td - The CHLO ops in the core ------------------------------===//
-// Their decompositions would be much slower than kernels of their own.
-
-#ifndef WEIR_IMPORT_CHLOOPS_TD
-#define WEIR_IMPORT_CHLOOPS_TD
+// These ops have kernels, since their decompositions would be much slower.
 
 include "compiler/Dialects/Chlo/ChloBase.td"
 
@@ -25,5 +22,3 @@ def TopKOp : Chlo_Op<"top_k"> {
   }];
   let hasVerifier = 1;
 }
-
-#endif // WEIR_IMPORT_CHLOOPS_TD

@@ -1,7 +1,7 @@
 //===- GpuOps.cpp - The rules of GPU configurations and launches ----------===//
 
 #include "compiler/Dialects/Codegen/CodegenOps.h"
-#include "compiler/Dialects/Stablehlo/Reducers.h"
+#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Rule.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 

@@ -6,8 +6,8 @@
 
 namespace weir::sdy {
 
-/// Reads Shardy's ops as unregistered ones, and keeps their meshes and
-/// shardings as text, which matters only in a program for several devices.
+/// Parses Shardy's ops as unregistered ops. Meshes and shardings are kept as
+/// text, which `read-shardings` parses if the program has several devices.
 class SdyDialect : public mlir::Dialect {
 public:
   explicit SdyDialect(mlir::MLIRContext *context);

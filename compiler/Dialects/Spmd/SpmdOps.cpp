@@ -4,6 +4,7 @@
 
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -66,13 +67,13 @@ Value createPerDevice(ImplicitLocOpBuilder &b, Type type,
                                 elements));
 }
 
-/// How many members share the work of an all-reduce. A small tensor is not
-/// worth a message to each.
+/// How many members of a group each reduce a piece of an all-reduce. A small
+/// tensor is not worth a message to every member.
 static int64_t countPieces(RankedTensorType type, int64_t groupSize) {
-  constexpr int64_t kLeastPieceBytes = 4096;
+  constexpr int64_t kMinPieceBytes = 4096;
   int64_t count = type.getNumElements();
   int64_t pieces =
-      count * getElementBytes(type.getElementType()) / kLeastPieceBytes;
+      count * getElementBytes(type.getElementType()) / kMinPieceBytes;
   if (pieces >= groupSize)
     return groupSize;
   while (pieces > 1 && count % pieces != 0)
@@ -109,8 +110,8 @@ Value createCollective(ImplicitLocOpBuilder &b, CollectiveKind kind,
                               exchange.reason);
 }
 
-/// Each dimension that is cut becomes two. `order` brings the first of each
-/// such pair to the front.
+/// Gives the `shape` in which each tiled dimension is [tiles, tile size], and
+/// the `order` that moves all the tile counts to the front.
 static void splitDims(ArrayRef<int64_t> tileShape, ArrayRef<int64_t> tiles,
                       Shape &shape, Shape &order) {
   Shape inner;
@@ -143,11 +144,9 @@ Value unstackTiles(ImplicitLocOpBuilder &b, Value stack,
   for (auto [size, count] : llvm::zip_equal(tile, tiles))
     whole.push_back(size * count);
   splitDims(tile, tiles, split, order);
-  Shape inverse(order.size());
-  for (auto [to, from] : llvm::enumerate(order))
-    inverse[from] = static_cast<int64_t>(to);
-  Expr x = Expr(b, stack).reshape(pickDims(split, order));
-  return x.make<stablehlo::TransposeOp>(x.get(), inverse).reshape(whole);
+  Expr x = Expr(b, stack).reshape(pick(split, order));
+  return x.make<stablehlo::TransposeOp>(x.get(), invertPermutationVector(order))
+      .reshape(whole);
 }
 
 Reduction getReduction(Region &body) {

@@ -18,15 +18,15 @@ inline constexpr int64_t kMaxMeshSize = 16384;
 
 /// On a sharded module: how many devices run it.
 inline constexpr StringLiteral kMeshSizeAttr = "spmd.mesh_size";
-/// After partitioning, on a function's argument or result, or on a weight: its
-/// tiling, and the type of the whole. Its own type is that of one tile.
+/// After partitioning, on a function's argument or result, or on a weight: the
+/// tiling, and the global type. The value's own type is the type of one tile.
 inline constexpr StringLiteral kTilingAttr = "spmd.tiling";
 inline constexpr StringLiteral kWholeTypeAttr = "spmd.whole_type";
-/// On a loop, a branch or a constraint in a manual region. There, each device
-/// tests its own scalar.
+/// On a loop, a branch or a constraint in a manual region, where devices may
+/// take different branches.
 inline constexpr StringLiteral kManualAttr = "spmd.manual";
 
-/// One, unless the module is sharded.
+/// The number of devices of a sharded module, and otherwise 1.
 int64_t getMeshSize(Operation *module);
 
 /// One coordinate of a position in a mesh: `position / stride % size`.
@@ -44,9 +44,8 @@ TilingAttr getTiling(MLIRContext *context, ArrayRef<SmallVector<MeshAxis>> dims,
 Value createPerDevice(ImplicitLocOpBuilder &b, Type type,
                       ArrayRef<int64_t> values);
 
-/// Who takes part in a collective, and why.
+/// The replica groups of a collective, and its reason, as in `CollectiveOp`.
 struct Exchange {
-  /// As for `CollectiveOp`.
   SmallVector<int64_t> devices;
   int64_t groupSize = 0;
   std::string reason;
@@ -62,7 +61,7 @@ Value stackTiles(ImplicitLocOpBuilder &b, Value whole, ArrayRef<int64_t> tiles);
 Value unstackTiles(ImplicitLocOpBuilder &b, Value stack,
                    ArrayRef<int64_t> tiles);
 
-/// What a scalar body does, if a collective can do the same. Otherwise `None`.
+/// The reduction that a scalar body computes, or `None` if collectives lack it.
 Reduction getReduction(Region &body);
 Value createReduction(ImplicitLocOpBuilder &b, Reduction reduction, Value lhs,
                       Value rhs);

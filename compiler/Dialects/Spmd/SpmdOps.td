@@ -1,9 +1,6 @@
 //===- SpmdOps.td - Shardings and collectives, in one form ----------------===//
 // Import turns Shardy's and GSPMD's annotations, and StableHLO's collectives,
-// into these ops. Partitioning leaves only the last two.
-
-#ifndef WEIR_IMPORT_SPMDOPS_TD
-#define WEIR_IMPORT_SPMDOPS_TD
+// into these ops. After `partition`, only `per_device` and `collective` remain.
 
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
@@ -44,7 +41,7 @@ class Spmd_Enum<string name, list<string> cases, list<string> keywords>
   let cppNamespace = "::weir::spmd";
 }
 
-// These two are in the order of `runtime/schema/Module.fbs`.
+// Both enums list their cases in the order of `runtime/schema/Module.fbs`.
 def CollectiveKind : Spmd_Enum<"CollectiveKind",
     ["AllReduce", "ReduceScatter", "AllGather", "AllToAll", "Permute"],
     ["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "permute"]>;
@@ -55,8 +52,8 @@ def Reduction : Spmd_Enum<"Reduction",
 def Spmd_ConstrainOp : Spmd_Op<"constrain", [SameOperandsAndResultType]> {
   let summary = "The same value, in the sharding that the user asked for";
   let description = [{
-    As the only use of an argument or a weight, or as a function's result, it
-    gives the sharding in the signature.
+    A constraint that is the only user of an argument or a weight, or that a
+    function returns, sets the sharding in the function's signature.
   }];
   let arguments = (ins AnyStaticShapeTensor:$source, Spmd_TilingAttr:$tiling);
   let results = (outs AnyStaticShapeTensor:$result);
@@ -65,9 +62,10 @@ def Spmd_ConstrainOp : Spmd_Op<"constrain", [SameOperandsAndResultType]> {
 
 class Spmd_BoundaryOp<string mnemonic> : Spmd_Op<mnemonic> {
   let description = [{
-    Inside a manual region, a value is a device's own tile of `tiling`. Devices
-    with one tile of `manual`, which has rank 1, have the same values there, and
-    the compiler may shard those among them.
+    The boundary of a manual region (`shard_map`), inside which a value is a
+    device's own tile of `tiling`. `manual` has rank 1, and numbers the positions
+    along the manual axes. Devices at one such position hold the same values,
+    which the compiler may shard among them.
   }];
   let arguments = (ins AnyStaticShapeTensor:$source, Spmd_TilingAttr:$tiling,
                        Spmd_TilingAttr:$manual);
@@ -88,16 +86,16 @@ def Spmd_PerDeviceOp : Spmd_Op<"per_device"> {
 }
 
 def Spmd_CollectiveOp : Spmd_Op<"collective"> {
-  let summary = "Devices exchange whole blocks, which need no rearranging";
+  let summary = "A collective on contiguous blocks, as MPI and NCCL have them";
   let description = [{
     `devices` lists the groups one after another. With `g` members in each:
     - all_reduce keeps the shape. The first `pieces` members reduce a piece each.
     - reduce_scatter drops a leading dimension of `g`; all_gather adds one.
     - all_to_all sends row `j` of `g` to member `j`.
-    - For permute, `devices[i]` is the source of device `i`, and several may have
-      the same. Where it is -1, the result is undefined.
+    - For permute, `devices[i]` is the source of device `i`, and sources may
+      repeat. Where the source is -1, the result is undefined.
 
-    `reason` tells the user why it is there.
+    `reason` tells the user what caused the collective.
   }];
   let arguments = (ins AnyStaticShapeTensor:$source, CollectiveKind:$kind,
       Reduction:$reduction, DenseI64ArrayAttr:$devices, I64Attr:$group_size,
@@ -108,5 +106,3 @@ def Spmd_CollectiveOp : Spmd_Op<"collective"> {
     type($source) `->` type($result)
   }];
 }
-
-#endif // WEIR_IMPORT_SPMDOPS_TD

@@ -1,5 +1,6 @@
 //===- AttributeSyntax.cpp - Attributes inside ops' pretty syntax ---------===//
 
+#include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Syntax.h"
 #include "mlir/IR/DialectImplementation.h"
 
@@ -56,12 +57,6 @@ FailureOr<SmallVector<int64_t>> parseIntegers(AsmParser &parser) {
   if (appendIntegers(parser, values))
     return failure();
   return values;
-}
-
-void printIntegers(AsmPrinter &printer, ArrayRef<int64_t> values) {
-  printer << '[';
-  llvm::interleaveComma(values, printer);
-  printer << ']';
 }
 
 } // namespace weir
@@ -173,10 +168,7 @@ ParseResult parseDotDimensions(OpAsmParser &parser,
 void printDotDimensions(OpAsmPrinter &printer, Operation *,
                         DotDimensionNumbersAttr dims) {
   auto printPair = [&](StringRef key, auto lhs, auto rhs) {
-    printer << key << " = ";
-    printIntegers(printer, lhs);
-    printer << " x ";
-    printIntegers(printer, rhs);
+    printer << key << " = [" << lhs << "] x [" << rhs << ']';
   };
   if (!dims.getLhsBatchingDimensions().empty()) {
     printPair("batching_dims", dims.getLhsBatchingDimensions(),
@@ -294,18 +286,16 @@ void ConvDimensionNumbersAttr::print(AsmPrinter &printer) const {
 
 static ParseResult parsePadding(AsmParser &parser,
                                 DenseIntElementsAttr &padding) {
-  SmallVector<int64_t> values;
+  Shape low, high;
   auto parsePair = [&]() -> ParseResult {
     return failure(
-        parser.parseLSquare() || parser.parseInteger(values.emplace_back()) ||
-        parser.parseComma() || parser.parseInteger(values.emplace_back()) ||
+        parser.parseLSquare() || parser.parseInteger(low.emplace_back()) ||
+        parser.parseComma() || parser.parseInteger(high.emplace_back()) ||
         parser.parseRSquare());
   };
   if (parser.parseCommaSeparatedList(Delimiter::Square, parsePair))
     return failure();
-  auto type = RankedTensorType::get({std::ssize(values) / 2, 2},
-                                    parser.getBuilder().getI64Type());
-  padding = DenseIntElementsAttr::get(type, values);
+  padding = getPaddingAttr(parser.getContext(), low, high);
   return success();
 }
 
@@ -355,7 +345,7 @@ void printWindow(OpAsmPrinter &printer, Operation *, DenseI64ArrayAttr strides,
     auto values = llvm::to_vector(padding.getValues<int64_t>());
     printer << StringRef(comma) << "pad = [";
     llvm::interleaveComma(llvm::seq(values.size() / 2), printer, [&](size_t d) {
-      printIntegers(printer, ArrayRef(values).slice(2 * d, 2));
+      printer << '[' << ArrayRef(values).slice(2 * d, 2) << ']';
     });
     printer << ']';
   }

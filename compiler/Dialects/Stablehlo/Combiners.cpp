@@ -2,6 +2,8 @@
 
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 
+#include "mlir/IR/Builders.h"
+
 namespace weir {
 using namespace stablehlo;
 
@@ -39,18 +41,16 @@ TypedAttr getIdentity(Operation *op) {
   }
   unsigned width = type.getIntOrFloatBitWidth();
   bool isSigned = !type.isUnsignedInteger() && width > 1;
-  std::optional<APInt> identity;
-  if (isa<AddOp, OrOp, XorOp>(op) || (isa<MaxOp>(op) && !isSigned))
-    identity = APInt::getZero(width);
+  APInt identity = APInt::getZero(width);
+  if (isa<MulOp>(op))
+    identity = 1;
   else if (isa<AndOp>(op) || (isa<MinOp>(op) && !isSigned))
     identity = APInt::getAllOnes(width);
-  else if (isa<MulOp>(op))
-    identity = APInt(width, 1);
-  else if (isa<MaxOp>(op))
-    identity = APInt::getSignedMinValue(width);
   else if (isa<MinOp>(op))
     identity = APInt::getSignedMaxValue(width);
-  return identity ? IntegerAttr::get(type, *identity) : nullptr;
+  else if (isa<MaxOp>(op) && isSigned)
+    identity = APInt::getSignedMinValue(width);
+  return IntegerAttr::get(type, identity);
 }
 
 int64_t getRowSize(stablehlo::ReduceOp op) {
@@ -62,6 +62,50 @@ int64_t getRowSize(stablehlo::ReduceOp op) {
       return 0;
   }
   return rowSize;
+}
+
+/// Whether widening would help: a body that only selects has nothing to round,
+/// and a body that converts or bitcasts depends on its types.
+static bool accumulatesNarrowFloats(Block &body) {
+  auto isNarrowArithmetic = [](Operation &op) {
+    return isa<AddOp, MulOp>(op) && isNarrowFloat(op.getResult(0));
+  };
+  return llvm::any_of(body, isNarrowArithmetic) &&
+         llvm::none_of(body, llvm::IsaPred<ConvertOp, BitcastConvertOp>);
+}
+
+bool widenAccumulators(Operation *op) {
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  auto widen = [&](ValueRange values) {
+    for (Value value : llvm::make_filter_range(values, isNarrowFloat))
+      value.setType(typeOf(value).clone(b.getF32Type()));
+  };
+  if (isa<DotGeneralOp, ConvolutionOp>(op)) {
+    bool isNarrow = isNarrowFloat(op->getResult(0));
+    widen(op->getResults());
+    return isNarrow;
+  }
+  if (!isa<ReduceOp, ReduceWindowOp>(op) ||
+      !accumulatesNarrowFloats(op->getRegion(0).front()))
+    return false;
+
+  for (OpOperand &operand : op->getOpOperands())
+    if (isNarrowFloat(operand.get()))
+      operand.set(ConvertOp::create(b, operand.get(), b.getF32Type()));
+  Block &body = op->getRegion(0).front();
+  widen(body.getArguments());
+  for (Operation &scalar : body) {
+    auto constant = dyn_cast<ConstantOp>(scalar);
+    if (constant && isNarrowFloat(constant)) {
+      b.setInsertionPointAfter(constant);
+      auto wide = ConvertOp::create(b, constant, b.getF32Type());
+      constant.getResult().replaceAllUsesExcept(wide, wide);
+    } else {
+      widen(scalar.getResults());
+    }
+  }
+  widen(op->getResults());
+  return true;
 }
 
 } // namespace weir

@@ -6,17 +6,29 @@
 
 namespace weir {
 
-/// The op that a scalar body applies to its two arguments, if that is all that
-/// it does.
+/// The op that a scalar body applies to its two arguments. Null if the body
+/// does anything else.
 Operation *getCombiner(Region &body);
 
-/// The element that leaves others unchanged under a binary `op`, on either
-/// side, or under `body`. Null if none is known.
+/// The identity element of the binary `op`, or of `body`. Null if none is
+/// known.
 TypedAttr getIdentity(Operation *op);
 TypedAttr getIdentity(Region &body);
 
-/// How many elements `op` folds into each of its results, if those are next to
-/// each other in row-major order: a row. Otherwise zero.
+/// For a row reduction, which folds elements that are contiguous in row-major
+/// order, how many elements make each result. Zero for any other reduction.
 int64_t getRowSize(stablehlo::ReduceOp op);
+
+/// Whether `tensor` holds floats narrower than f32, which are computed in f32.
+inline bool isNarrowFloat(Value tensor) {
+  auto type = dyn_cast<FloatType>(typeOf(tensor).getElementType());
+  return type && type.getWidth() < 32;
+}
+
+/// Kernels accumulate floats narrower than f32 in f32, so partial results that
+/// go through memory must be f32 too. If the reduce, window, dot or convolution
+/// `op` accumulates such floats, this makes `op` give f32 and returns true. The
+/// caller converts the final results back.
+bool widenAccumulators(Operation *op);
 
 } // namespace weir

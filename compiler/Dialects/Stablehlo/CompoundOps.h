@@ -1,4 +1,4 @@
-//===- CompoundOps.h - The ops that do not outlive Import -----------------===//
+//===- CompoundOps.h - StableHLO and CHLO ops outside the core ------------===//
 
 #pragma once
 

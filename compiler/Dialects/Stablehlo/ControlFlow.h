@@ -7,13 +7,14 @@
 
 namespace weir {
 
-/// A loop's operands, block arguments and results correspond one to one.
+/// A while or a repeat, whose operands, block arguments and results correspond
+/// one to one.
 bool isLoop(Operation *op);
 
 /// A loop or a branch.
 bool isControlFlow(Operation *op);
 
-/// Whether `region` yields a loop's test, not the values that it carries.
+/// Whether `region` is the condition of a while.
 bool isCondition(Region &region);
 
 /// The scalar that the host must read to run `op`, or null if there is none.
@@ -25,7 +26,7 @@ SmallVector<Value> getYieldedValues(OpResult result);
 /// The operands of any op, and then the outside values that its regions use.
 SmallVector<Value> getUsedValues(Operation *op);
 
-/// The terminator that gives a loop's carried values for the next trip.
+/// The terminator that gives a loop's carried values for the next iteration.
 inline Operation *getYield(Operation *loop) {
   return &loop->getRegions().back().front().back();
 }
@@ -36,7 +37,8 @@ std::optional<llvm::APSInt> getConstantInteger(Value value);
 /// Replaces each case under `root` whose index is constant by its branch.
 void foldConstantCases(Operation *root);
 
-/// Creates an op like `op` just before it, which takes over its regions.
+/// Creates a copy of `op` just before it, with other operands and result types,
+/// and moves the regions of `op` into the copy.
 Operation *rebuild(Operation *op, ValueRange operands, TypeRange resultTypes);
 
 } // namespace weir

@@ -1,9 +1,8 @@
 //===- Expr.h - Writing StableHLO as formulas -----------------------------===//
-// With these, a decomposition reads like its definition: `log1p(x * x) / 2`.
+// With `Expr`, a decomposition reads like its definition: `log1p(x * x) / 2`.
 
 #pragma once
 
-#include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "mlir/IR/Builders.h"
 
@@ -42,7 +41,7 @@ public:
     return value ? *this : full(*other.b, other.type(), number);
   }
 
-  // These give the same tensor back where there is nothing to do.
+  // These methods create no op if it would do nothing.
   Expr convert(Type elementType) const;
   Expr bitcast(Type elementType) const;
   Expr reshape(ArrayRef<int64_t> newShape) const;
@@ -111,7 +110,8 @@ Expr real(Expr z);
 Expr imag(Expr z);
 Expr conj(Expr z);
 
-/// Between a complex tensor and the real one with the same bytes.
+/// Convert between a complex tensor and the real tensor with the same bytes,
+/// whose last dimension holds the two parts.
 RankedTensorType getPairsType(RankedTensorType complexType);
 Expr toPairs(Expr z);
 Expr fromPairs(Expr pairs);

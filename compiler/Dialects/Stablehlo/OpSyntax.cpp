@@ -1,7 +1,6 @@
 //===- OpSyntax.cpp - Ops that an assembly format cannot describe ---------===//
 
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
-#include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Stablehlo/Syntax.h"
 
 namespace weir {
@@ -9,7 +8,7 @@ namespace {
 
 using Operands = SmallVector<OpAsmParser::UnresolvedOperand>;
 
-/// Says what a bare list of types means for an op with `operandCount` operands.
+/// Expands a short list of types to the op's function type.
 using ExpandTypes =
     function_ref<FunctionType(ArrayRef<Type> written, size_t operandCount)>;
 
@@ -63,15 +62,13 @@ ParseResult parsePlainOp(OpAsmParser &parser, OperationState &state) {
 void printPlainOp(OpAsmPrinter &printer, Operation *op) {
   printUpToTypes(printer, op);
   Type type = op->getResult(0).getType();
-  if (llvm::all_of(op->getOperandTypes(), [&](Type t) { return t == type; }))
+  if (isa<chlo::ChloDialect>(op->getDialect()))
+    printer << op->getOperandTypes() << " -> " << type;
+  else if (llvm::all_of(op->getOperandTypes(),
+                        [&](Type t) { return t == type; }))
     printer << type;
   else
     printer.printFunctionalType(op);
-}
-
-void printArrowOp(OpAsmPrinter &printer, Operation *op) {
-  printUpToTypes(printer, op);
-  printer << op->getOperandTypes() << " -> " << op->getResultTypes();
 }
 
 ParseResult parseUnknownOp(OpAsmParser &parser, OperationState &state) {
@@ -109,7 +106,7 @@ void SelectOp::print(OpAsmPrinter &printer) {
 }
 
 ParseResult DotOp::parse(OpAsmParser &parser, OperationState &state) {
-  return parseUnknownOp(parser, state); // Which skips the precision.
+  return parseUnknownOp(parser, state); // Skips the precision.
 }
 
 void DotOp::print(OpAsmPrinter &printer) { printPlainOp(printer, *this); }
@@ -175,7 +172,8 @@ static void buildAppliedBody(Region &body, OperationName name, Type scalar,
   ReturnOp::create(builder, location, applied->getResults());
 }
 
-/// The op for `applies`, if that says all there is to say about the body.
+/// The op to print after `applies`. Null if that short form loses any of the
+/// body.
 static Operation *getAppliedOp(ReduceOp reduce) {
   Block &block = reduce.getBody().front();
   Operation *op = &block.front();
@@ -230,8 +228,7 @@ void ReduceOp::print(OpAsmPrinter &printer) {
   Operation *applied = getAppliedOp(*this);
   if (applied)
     printer << " applies " << applied->getName().getStringRef();
-  printer << " across dimensions = ";
-  printIntegers(printer, getDimensions());
+  printer << " across dimensions = [" << getDimensions() << ']';
   printer.printOptionalAttrDict((*this)->getAttrs(), {getDimensionsAttrName()});
   printer << " : ";
   printer.printFunctionalType(*this);

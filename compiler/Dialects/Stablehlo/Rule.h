@@ -6,10 +6,10 @@
 
 namespace weir {
 
-/// One numbered rule of an op. Each check says whether it holds. If not, it has
-/// emitted an error with the number, and what was found and expected. A chain
-/// of `&&` thus stops at the first fault, and later checks rely on earlier
-/// ones.
+/// One numbered rule of an op. Each method returns whether its check holds, and
+/// otherwise emits an error with the rule's number, and with what was found and
+/// expected. A chain of `&&` thus stops at the first fault, and later checks
+/// may rely on earlier checks.
 class Rule {
 public:
   Rule(Operation *op, int number) : op(op), number(number) {}
@@ -42,7 +42,7 @@ public:
   bool region(const Twine &what, Region &region, TypeRange arguments,
               TypeRange results) const;
   /// `body` combines two lists of scalars into one, with the element types of
-  /// `results`. Each of those can hold the elements of its input.
+  /// `results`. Each input can be promoted to its result's element type.
   bool combiner(Region &body, ValueRange inputs, ValueRange results) const;
   /// The op's window, of `rank` sizes, is well formed.
   bool window(int64_t rank, DenseIntElementsAttr padding) const;

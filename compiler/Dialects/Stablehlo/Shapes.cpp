@@ -7,7 +7,7 @@
 namespace weir {
 
 bool isSaneShape(ArrayRef<int64_t> shape) {
-  // A size of zero does not excuse the others, since strides multiply them.
+  // An empty tensor is bounded too, since its strides multiply its other sizes.
   uint64_t product = 1;
   for (int64_t size : shape)
     product = llvm::SaturatingMultiply<uint64_t>(product, size == 0 ? 1 : size);
@@ -19,19 +19,15 @@ RankedTensorType getPartType(RankedTensorType type) {
   return complex ? type.clone(complex.getElementType()) : type;
 }
 
-Shape pickDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims) {
-  Shape picked;
-  for (int64_t d : dims)
-    picked.push_back(shape[d]);
-  return picked;
+Shape getOtherDims(int64_t rank, ArrayRef<int64_t> dims,
+                   ArrayRef<int64_t> moreDims) {
+  return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t dim) {
+    return !llvm::is_contained(dims, dim) && !llvm::is_contained(moreDims, dim);
+  });
 }
 
 Shape dropDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims) {
-  Shape kept;
-  for (int64_t d = 0; d < std::ssize(shape); ++d)
-    if (!llvm::is_contained(dims, d))
-      kept.push_back(shape[d]);
-  return kept;
+  return pick(shape, getOtherDims(std::ssize(shape), dims));
 }
 
 Shape joinDims(ArrayRef<int64_t> first, ArrayRef<int64_t> second) {
@@ -48,8 +44,8 @@ Shape getSlicedShape(ArrayRef<int64_t> starts, ArrayRef<int64_t> limits,
   return shape;
 }
 
-/// The span of `size` elements that are `step` apart. It saturates far above
-/// any size that is allowed.
+/// The span of `size` elements that are `step` apart. Saturates, far above any
+/// size that is allowed, instead of overflowing.
 static int64_t dilate(int64_t size, int64_t step) {
   constexpr uint64_t kCap = uint64_t{1} << 61;
   if (size == 0)
@@ -112,8 +108,8 @@ Window getWindow(Operation *op) {
                       select.getPaddingAttr());
   auto conv = cast<stablehlo::ConvolutionOp>(op);
   return makeWindow(
-      pickDims(shapeOf(conv.getRhs()),
-               conv.getDimensionNumbers().getKernelSpatialDimensions()),
+      pick(shapeOf(conv.getRhs()),
+           conv.getDimensionNumbers().getKernelSpatialDimensions()),
       conv.getWindowStridesAttr(), conv.getRhsDilationAttr(),
       conv.getLhsDilationAttr(), conv.getPaddingAttr());
 }

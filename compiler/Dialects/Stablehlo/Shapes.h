@@ -1,5 +1,4 @@
 //===- Shapes.h - The shapes and types that ops give ----------------------===//
-// Shared by builders, verifiers and decompositions.
 
 #pragma once
 
@@ -24,11 +23,20 @@ inline RankedTensorType getScalarType(Type elementType) {
   return RankedTensorType::get({}, elementType);
 }
 
-/// The type of a complex tensor's real part. That of any other is its own.
+/// The type of a complex tensor's real part. A real `type` comes back as it is.
 RankedTensorType getPartType(RankedTensorType type);
 
-/// The entries of `shape` at `dims`, in that order.
-Shape pickDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
+inline int64_t product(ArrayRef<int64_t> sizes) {
+  return llvm::product_of(sizes);
+}
+/// The elements of `values` at `dims`, in that order.
+template <typename Range>
+auto pick(const Range &values, ArrayRef<int64_t> dims) {
+  return llvm::map_to_vector<4>(dims, [&](int64_t dim) { return values[dim]; });
+}
+/// The dimensions below `rank` that are in neither list.
+Shape getOtherDims(int64_t rank, ArrayRef<int64_t> dims,
+                   ArrayRef<int64_t> moreDims = {});
 /// The entries of `shape` that are not at `dims`.
 Shape dropDims(ArrayRef<int64_t> shape, ArrayRef<int64_t> dims);
 Shape joinDims(ArrayRef<int64_t> first, ArrayRef<int64_t> second);
@@ -43,7 +51,7 @@ Shape getConcatenatedShape(ValueRange inputs, int64_t dimension);
 struct Window {
   Shape sizes, strides, dilations, inputDilations, low, high;
 
-  /// How many positions it takes along each dimension of `input`.
+  /// How many positions the window takes along each dimension of `input`.
   Shape getPositions(ArrayRef<int64_t> input) const;
 };
 

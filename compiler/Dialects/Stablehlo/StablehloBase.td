@@ -1,8 +1,5 @@
 //===- StablehloBase.td - Types, attributes and kinds of StableHLO ops ----===//
 
-#ifndef WEIR_IMPORT_STABLEHLOBASE_TD
-#define WEIR_IMPORT_STABLEHLOBASE_TD
-
 include "compiler/Dialects/Stablehlo/Constraints.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
@@ -11,7 +8,6 @@ def Stablehlo_Dialect : Dialect {
   let name = "stablehlo";
   let cppNamespace = "::weir::stablehlo";
   let summary = "StableHLO, as its specification defines it, for static shapes";
-  let hasConstantMaterializer = 1;
   let extraClassDeclaration = [{
     /// Attributes that cannot change a result, such as precisions and layouts,
     /// are kept as opaque text.
@@ -19,8 +15,8 @@ def Stablehlo_Dialect : Dialect {
                                    mlir::Type type) const override;
     void printAttribute(mlir::Attribute attr,
                         mlir::DialectAsmPrinter &printer) const override;
-    /// Likewise tokens, and ops that Weir lacks, are read so that they can be
-    /// refused by name.
+    /// Tokens, and ops that Weir lacks, are parsed so that they can be refused
+    /// by name.
     mlir::Type parseType(mlir::DialectAsmParser &parser) const override;
     std::optional<ParseOpHook>
     getParseOperationHook(llvm::StringRef name) const override;
@@ -48,6 +44,7 @@ def ComparisonType : Stablehlo_Enum<"ComparisonType",
 def FftType : Stablehlo_Enum<"FftType", ["FFT", "IFFT", "RFFT", "IRFFT"]>;
 def RngAlgorithm : Stablehlo_Enum<"RngAlgorithm",
     ["DEFAULT", "THREE_FRY", "PHILOX"]>;
+def RngDistribution : Stablehlo_Enum<"RngDistribution", ["UNIFORM", "NORMAL"]>;
 def Transpose : Stablehlo_Enum<"Transpose",
     ["NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"]>;
 
@@ -58,11 +55,13 @@ def ComparisonTypeAttr
 def FftTypeAttr : EnumAttr<Stablehlo_Dialect, FftType, "fft_type">;
 def RngAlgorithmAttr
     : EnumAttr<Stablehlo_Dialect, RngAlgorithm, "rng_algorithm">;
+def RngDistributionAttr
+    : EnumAttr<Stablehlo_Dialect, RngDistribution, "rng_distribution">;
 def TransposeAttr : EnumAttr<Stablehlo_Dialect, Transpose, "transpose">;
 
 def Dims : OptionalArrayRefParameter<"int64_t"> {
   let parser = "parseIntegers($_parser)";
-  let printer = "printIntegers($_printer, $_self)";
+  let printer = "$_printer << '[' << $_self << ']'";
 }
 def Dim : DefaultValuedParameter<"int64_t", "0">;
 
@@ -117,44 +116,23 @@ def ConvDimensionNumbersAttr
 //===----------------------------------------------------------------------===//
 
 class Stablehlo_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Stablehlo_Dialect, mnemonic, traits # [Pure]>;
+    : TensorOp<Stablehlo_Dialect, mnemonic, traits>;
 
-// An op with numbered rules.
+// An op whose verifier checks the numbered rules in its description.
 class Stablehlo_CheckedOp<string mnemonic, list<Trait> traits = []>
     : Stablehlo_Op<mnemonic, traits> {
   let hasVerifier = 1;
 }
 
-// Written `%a, %b : type`, or with a function type if the types differ.
 class Stablehlo_PlainOp<string mnemonic, list<Trait> traits = []>
-    : Stablehlo_Op<mnemonic, traits> {
-  let hasCustomAssemblyFormat = 1;
-  let extraClassDefinition = [{
-    ParseResult $cppClass::parse(OpAsmParser &parser, OperationState &state) {
-      return parsePlainOp(parser, state);
-    }
-    void $cppClass::print(OpAsmPrinter &printer) {
-      printPlainOp(printer, *this);
-    }
-  }];
-}
-
+    : PlainOp<Stablehlo_Dialect, mnemonic, traits>;
 class Stablehlo_UnaryOp<string mnemonic, Type type>
-    : Stablehlo_PlainOp<mnemonic, [Elementwise, SameOperandsAndResultType]> {
-  let arguments = (ins type:$operand);
-  let results = (outs type:$result);
-}
-
+    : UnaryOp<Stablehlo_Dialect, mnemonic, type>;
 class Stablehlo_BinaryOp<string mnemonic, Type type>
-    : Stablehlo_PlainOp<mnemonic, [Elementwise, SameOperandsAndResultType]> {
-  let arguments = (ins type:$lhs, type:$rhs);
-  let results = (outs type:$result);
-}
+    : BinaryOp<Stablehlo_Dialect, mnemonic, type>;
 
 // An op whose regions are functions of scalars, which capture nothing.
 class Stablehlo_ScalarBodyOp<string mnemonic, list<Trait> traits = []>
     : Stablehlo_Op<mnemonic, traits # [IsolatedFromAbove]> {
   let hasRegionVerifier = 1;
 }
-
-#endif // WEIR_IMPORT_STABLEHLOBASE_TD

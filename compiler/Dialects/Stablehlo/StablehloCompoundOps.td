@@ -1,14 +1,8 @@
 //===- StablehloCompoundOps.td - StableHLO beyond the core ----------------===//
-// Import rewrites these ops into the core, so no other stage knows of them.
-
-#ifndef WEIR_IMPORT_STABLEHLOCOMPOUNDOPS_TD
-#define WEIR_IMPORT_STABLEHLOCOMPOUNDOPS_TD
+// The import passes and `decompose` rewrite these ops into core ops, so no
+// later pass knows of them.
 
 include "compiler/Dialects/Stablehlo/StablehloBase.td"
-
-class Typed<string start> {
-  string format = start # " attr-dict `:` functional-type(operands, results)";
-}
 
 def IntVector : 1DTensorOf<[WideInteger]>;
 
@@ -71,7 +65,6 @@ def ClampOp : Stablehlo_PlainOp<"clamp", [SameOperandsAndResultElementType,
     AllTypesMatch<["operand", "result"]>]> {
   let description = "V1: each bound is a scalar or has the operand's shape.";
   let arguments = (ins Tensor:$min, Tensor:$operand, Tensor:$max);
-  let results = (outs Tensor:$result);
   let hasVerifier = 1;
 }
 
@@ -98,7 +91,6 @@ def MapOp : Stablehlo_Op<"map", [SameOperandsAndResultShape]> {
     V1: the body takes a scalar for each input, and gives one of the result.
   }];
   let arguments = (ins Variadic<Tensor>:$inputs, IntsAttr:$dimensions);
-  let results = (outs Tensor:$result);
   let regions = (region SizedRegion<1>:$computation);
   let hasRegionVerifier = 1;
 }
@@ -106,26 +98,23 @@ def MapOp : Stablehlo_Op<"map", [SameOperandsAndResultShape]> {
 //===----------------------------------------------------------------------===//
 // Shapes
 //===----------------------------------------------------------------------===//
-// Those up to real_dynamic_slice are rewritten to a core op, whose rules apply.
-// The result is static, so an operand that gives its shape is redundant.
+// `resolve-shapes` rewrites the ops up to real_dynamic_slice to a core op,
+// whose rules then apply. Results are static, so shape operands are redundant.
 
 def BroadcastOp : Stablehlo_Op<"broadcast"> {
   let arguments = (ins Tensor:$operand, IntsAttr:$broadcast_sizes);
-  let results = (outs Tensor:$result);
   let assemblyFormat =
       Typed<"$operand `,` `sizes` `=` $broadcast_sizes">.format;
 }
 
 def DotOp : Stablehlo_Op<"dot"> {
   let arguments = (ins Tensor:$lhs, Tensor:$rhs);
-  let results = (outs Tensor:$result);
   let hasCustomAssemblyFormat = 1;
 }
 
 def DynamicBroadcastInDimOp : Stablehlo_Op<"dynamic_broadcast_in_dim"> {
   let arguments = (ins Tensor:$operand, IntTensor:$output_dimensions,
                        IntsAttr:$broadcast_dimensions);
-  let results = (outs Tensor:$result);
   let assemblyFormat = Typed<[{
     $operand `,` $output_dimensions `,` `dims` `=` $broadcast_dimensions
   }]>.format;
@@ -133,27 +122,23 @@ def DynamicBroadcastInDimOp : Stablehlo_Op<"dynamic_broadcast_in_dim"> {
 
 def DynamicIotaOp : Stablehlo_Op<"dynamic_iota"> {
   let arguments = (ins IntTensor:$output_shape, IntAttr:$iota_dimension);
-  let results = (outs Tensor:$result);
   let assemblyFormat =
       Typed<"$output_shape `,` `dim` `=` $iota_dimension">.format;
 }
 
 def DynamicReshapeOp : Stablehlo_PlainOp<"dynamic_reshape"> {
   let arguments = (ins Tensor:$operand, IntTensor:$output_shape);
-  let results = (outs Tensor:$result);
 }
 
 def DynamicPadOp : Stablehlo_PlainOp<"dynamic_pad"> {
   let arguments = (ins Tensor:$operand, ScalarTensor:$padding_value,
       IntVector:$edge_padding_low, IntVector:$edge_padding_high,
       IntVector:$interior_padding);
-  let results = (outs Tensor:$result);
 }
 
 def DynamicGatherOp : Stablehlo_Op<"dynamic_gather"> {
   let arguments = (ins Tensor:$operand, IntTensor:$start_indices,
       IntVector:$slice_sizes, GatherDimensionNumbersAttr:$dimension_numbers);
-  let results = (outs Tensor:$result);
 }
 
 def DynamicConvOp : Stablehlo_Op<"dynamic_conv"> {
@@ -164,14 +149,12 @@ def DynamicConvOp : Stablehlo_Op<"dynamic_conv"> {
       OptionalAttr<DenseBoolArrayAttr>:$window_reversal,
       ConvDimensionNumbersAttr:$dimension_numbers,
       IntAttr:$feature_group_count, IntAttr:$batch_group_count);
-  let results = (outs Tensor:$result);
 }
 
 def RealDynamicSliceOp : Stablehlo_PlainOp<"real_dynamic_slice",
     [AllTypesMatch<["start_indices", "limit_indices", "strides"]>]> {
   let arguments = (ins Tensor:$operand, IntVector:$start_indices,
       IntVector:$limit_indices, IntVector:$strides);
-  let results = (outs Tensor:$result);
 }
 
 def GetDimensionSizeOp : Stablehlo_CheckedOp<"get_dimension_size"> {
@@ -204,7 +187,6 @@ def SelectAndScatterOp : Stablehlo_ScalarBodyOp<"select_and_scatter",
       ScalarTensor:$init_value, IntsAttr:$window_dimensions,
       OptionalAttr<IntsAttr>:$window_strides,
       OptionalAttr<I64ElementsAttr>:$padding);
-  let results = (outs Tensor:$result);
   let regions = (region SizedRegion<1>:$select, SizedRegion<1>:$scatter);
 }
 
@@ -285,17 +267,11 @@ def RngBitGeneratorOp : Stablehlo_CheckedOp<"rng_bit_generator",
       Typed<"$initial_state `,` `algorithm` `=` $rng_algorithm">.format;
 }
 
-def RngOp : Stablehlo_Op<"rng", [AllElementTypesMatch<["a", "b", "result"]>]> {
+def RngOp : Stablehlo_CheckedOp<"rng",
+    [AllElementTypesMatch<["a", "b", "result"]>]> {
   let description = "V1: the distribution is UNIFORM, or for floats NORMAL.";
   let arguments = (ins 0DTensorOf<[AnyInteger, AnyFloat]>:$a, ScalarTensor:$b,
-                       IntVector:$shape, AnyAttr:$rng_distribution);
-  let results = (outs Tensor:$result);
-  let assemblyFormat = Typed<[{
-    $a `,` $b `,` $shape `,`
-    `distribution` `=` custom<Distribution>($rng_distribution)
-  }]>.format;
-  let extraClassDeclaration = "llvm::StringRef getDistribution();";
-  let hasVerifier = 1;
+                       IntVector:$shape, RngDistributionAttr:$rng_distribution);
+  let assemblyFormat = Typed<
+      "$a `,` $b `,` $shape `,` `distribution` `=` $rng_distribution">.format;
 }
-
-#endif // WEIR_IMPORT_STABLEHLOCOMPOUNDOPS_TD

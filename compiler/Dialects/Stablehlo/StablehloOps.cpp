@@ -1,6 +1,6 @@
 //===- StablehloOps.cpp - The StableHLO dialect ---------------------------===//
-// The generated code, which is slow to compile. Syntax, builders and verifiers
-// are in Dialects/.
+// Holds the generated code, which is slow to compile. Syntax and verifiers are
+// therefore in the other files of this folder.
 
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 
@@ -8,8 +8,9 @@
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
-// These two are elementwise in the core, but may mix shapes until then. Their
-// own verifiers check the shapes in place of the trait's.
+// Select and bitcast_convert are elementwise in the core, but may mix shapes
+// before `decompose`. Their own verifiers check the shapes instead of the
+// trait.
 namespace mlir::OpTrait {
 template <>
 LogicalResult Elementwise<weir::stablehlo::SelectOp>::verifyTrait(Operation *) {
@@ -66,15 +67,6 @@ Type StablehloDialect::parseType(DialectAsmParser &parser) const {
 std::optional<Dialect::ParseOpHook>
 StablehloDialect::getParseOperationHook(StringRef) const {
   return ParseOpHook(parseUnknownOp);
-}
-
-Operation *StablehloDialect::materializeConstant(OpBuilder &builder,
-                                                 Attribute value, Type type,
-                                                 Location location) {
-  auto elements = dyn_cast<ElementsAttr>(value);
-  if (!elements || elements.getType() != type)
-    return nullptr;
-  return ConstantOp::create(builder, location, elements);
 }
 
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }

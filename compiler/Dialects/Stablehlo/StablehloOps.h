@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "compiler/Dialects/Weir/WeirOps.h"
+#include "compiler/Dialects/Stablehlo/Shapes.h"
 
 #include "compiler/Dialects/Stablehlo/StablehloDialect.h.inc"
 #include "compiler/Dialects/Stablehlo/StablehloEnums.h.inc"

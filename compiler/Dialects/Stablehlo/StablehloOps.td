@@ -1,16 +1,14 @@
 //===- StablehloOps.td - The core of StableHLO ----------------------------===//
-// The ops that every later stage handles. Where the specification allows more
-// than is left after Import, the description says so under "In the core".
-
-#ifndef WEIR_IMPORT_STABLEHLOOPS_TD
-#define WEIR_IMPORT_STABLEHLOOPS_TD
+// The core is the set of ops that have kernels, and that every pass after
+// `check-core` handles. Where the specification allows more than those passes
+// meet, the description says so under "In the core". V1, V2... are the rules
+// that an op's verifier checks, and that its errors cite.
 
 include "compiler/Dialects/Stablehlo/StablehloBase.td"
 
 def ConstantOp : Stablehlo_Op<"constant",
     [ConstantLike, AllTypesMatch<["value", "result"]>]> {
   let arguments = (ins ElementsAttr:$value);
-  let results = (outs Tensor:$result);
   let assemblyFormat = "attr-dict $value";
   let hasFolder = 1;
 }
@@ -69,20 +67,22 @@ def AbsOp : Stablehlo_PlainOp<"abs", [Elementwise]> {
   let description = "V1: the result has the type of the operand's real part.";
   let arguments = (ins NumberTensor:$operand);
   let results = (outs NumberTensor:$result);
-  let builders = [OpBuilder<(ins "Value":$operand)>];
+  let builders = [OpBuilder<(ins "Value":$operand), [{
+    build($_builder, $_state, getPartType(typeOf(operand)), operand);
+  }]>];
   let hasVerifier = 1;
 }
 
 def IsFiniteOp : Stablehlo_PlainOp<"is_finite", [Elementwise]> {
   let arguments = (ins FloatTensor:$operand);
   let results = (outs BoolTensor:$result);
-  let builders = [OpBuilder<(ins "Value":$operand)>];
 }
 
 def ConvertOp : Stablehlo_PlainOp<"convert", [Elementwise]> {
   let arguments = (ins Tensor:$operand);
-  let results = (outs Tensor:$result);
-  let builders = [OpBuilder<(ins "Value":$operand, "Type":$elementType)>];
+  let builders = [OpBuilder<(ins "Value":$operand, "Type":$elementType), [{
+    build($_builder, $_state, typeOf(operand).clone(elementType), operand);
+  }]>];
 }
 
 def BitcastConvertOp : Stablehlo_PlainOp<"bitcast_convert", [Elementwise]> {
@@ -92,7 +92,6 @@ def BitcastConvertOp : Stablehlo_PlainOp<"bitcast_convert", [Elementwise]> {
     In the core the widths are equal.
   }];
   let arguments = (ins Tensor:$operand);
-  let results = (outs Tensor:$result);
   let hasVerifier = 1;
 }
 
@@ -111,19 +110,20 @@ def ReducePrecisionOp : Stablehlo_Op<"reduce_precision",
 def CompareOp : Stablehlo_CheckedOp<"compare",
     [Elementwise, AllTypesMatch<["lhs", "rhs"]>]> {
   let description = [{
-    V1: `compare_type` suits the element type. So only TOTALORDER, which is for
-    floats, says anything that the type does not.
+    V1: `compare_type` agrees with the element type, or is TOTALORDER for
+    floats. So only TOTALORDER changes the result.
   }];
   let arguments = (ins Tensor:$lhs, Tensor:$rhs,
                        ComparisonDirectionAttr:$comparison_direction,
                        OptionalAttr<ComparisonTypeAttr>:$compare_type);
   let results = (outs BoolTensor:$result);
   let builders = [OpBuilder<(ins "Value":$lhs, "Value":$rhs,
-                                 "ComparisonDirection":$direction)>];
-  let assemblyFormat = [{
-    $comparison_direction `,` $lhs `,` $rhs (`,` $compare_type^)? attr-dict
-    `:` functional-type(operands, results)
-  }];
+                                 "ComparisonDirection":$direction), [{
+    build($_builder, $_state, typeOf(lhs).clone($_builder.getI1Type()), lhs,
+          rhs, direction, ComparisonTypeAttr());
+  }]>];
+  let assemblyFormat = Typed<
+      "$comparison_direction `,` $lhs `,` $rhs (`,` $compare_type^)?">.format;
 }
 
 def SelectOp : Stablehlo_CheckedOp<"select",
@@ -133,7 +133,6 @@ def SelectOp : Stablehlo_CheckedOp<"select",
     result's shape.
   }];
   let arguments = (ins BoolTensor:$pred, Tensor:$on_true, Tensor:$on_false);
-  let results = (outs Tensor:$result);
   let hasCustomAssemblyFormat = 1;
 }
 
@@ -143,9 +142,7 @@ def SelectOp : Stablehlo_CheckedOp<"select",
 
 class Stablehlo_MoveOp<string mnemonic, string format, list<Trait> traits = []>
     : Stablehlo_CheckedOp<mnemonic, traits> {
-  let results = (outs Tensor:$result);
-  let assemblyFormat =
-      format # " attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = Typed<format>.format;
 }
 
 def BroadcastInDimOp : Stablehlo_MoveOp<"broadcast_in_dim",
@@ -153,7 +150,7 @@ def BroadcastInDimOp : Stablehlo_MoveOp<"broadcast_in_dim",
     [SameOperandsAndResultElementType]> {
   let description = [{
     V1: each dimension of the operand names a distinct one of the result.
-    V2: it has that dimension's size, or size 1.
+    V2: the operand's size there is the result's, or 1.
   }];
   let arguments = (ins Tensor:$operand, IntsAttr:$broadcast_dimensions);
 }
@@ -172,7 +169,10 @@ def TransposeOp : Stablehlo_MoveOp<"transpose",
   }];
   let arguments = (ins Tensor:$operand, IntsAttr:$permutation);
   let builders = [OpBuilder<(ins "Value":$operand,
-                                 "ArrayRef<int64_t>":$permutation)>];
+                                 "ArrayRef<int64_t>":$permutation), [{
+    Type type = typeOf(operand).clone(pick(shapeOf(operand), permutation));
+    build($_builder, $_state, type, operand, permutation);
+  }]>];
 }
 
 def SliceOp : Stablehlo_MoveOp<"slice",
@@ -184,13 +184,15 @@ def SliceOp : Stablehlo_MoveOp<"slice",
   let arguments = (ins Tensor:$operand, IntsAttr:$start_indices,
                        IntsAttr:$limit_indices, IntsAttr:$strides);
   let builders = [OpBuilder<(ins "Value":$operand, "ArrayRef<int64_t>":$starts,
-      "ArrayRef<int64_t>":$limits, "ArrayRef<int64_t>":$strides)>];
+      "ArrayRef<int64_t>":$limits, "ArrayRef<int64_t>":$strides), [{
+    Type type = typeOf(operand).clone(getSlicedShape(starts, limits, strides));
+    build($_builder, $_state, type, operand, starts, limits, strides);
+  }]>];
 }
 
 def ReverseOp : Stablehlo_CheckedOp<"reverse", [SameOperandsAndResultType]> {
   let description = "V1: `dimensions` are distinct dimensions of the operand.";
   let arguments = (ins Tensor:$operand, IntsAttr:$dimensions);
-  let results = (outs Tensor:$result);
   let assemblyFormat =
       "$operand `,` `dims` `=` $dimensions attr-dict `:` type($result)";
 }
@@ -209,18 +211,25 @@ def PadOp : Stablehlo_MoveOp<"pad", [{
       IntsAttr:$interior_padding);
   let builders = [OpBuilder<(ins "Value":$operand, "Value":$paddingValue,
       "ArrayRef<int64_t>":$low, "ArrayRef<int64_t>":$high,
-      "ArrayRef<int64_t>":$interior)>];
+      "ArrayRef<int64_t>":$interior), [{
+    Type type = typeOf(operand).clone(
+        getPaddedShape(shapeOf(operand), low, high, interior));
+    build($_builder, $_state, type, operand, paddingValue, low, high, interior);
+  }]>];
 }
 
 def ConcatenateOp : Stablehlo_MoveOp<"concatenate",
     "custom<OperandsThenComma>($inputs) `dim` `=` $dimension"> {
   let description = [{
     V1: there is an input, and `dimension` is one of its dimensions.
-    V2: the inputs differ in nothing else.
-    V3: along it, the result's size is the sum of theirs.
+    V2: the inputs differ only in their size along `dimension`.
+    V3: along `dimension`, the result's size is the sum of the inputs' sizes.
   }];
   let arguments = (ins Variadic<Tensor>:$inputs, IntAttr:$dimension);
-  let builders = [OpBuilder<(ins "ValueRange":$inputs, "int64_t":$dimension)>];
+  let builders = [OpBuilder<(ins "ValueRange":$inputs, "int64_t":$dimension), [{
+    Type type = typeOf(inputs[0]).clone(getConcatenatedShape(inputs, dimension));
+    build($_builder, $_state, type, inputs, dimension);
+  }]>];
 }
 
 def DynamicSliceOp : Stablehlo_MoveOp<"dynamic_slice", [{
@@ -234,7 +243,10 @@ def DynamicSliceOp : Stablehlo_MoveOp<"dynamic_slice", [{
   let arguments = (ins Tensor:$operand, Variadic<IntScalarTensor>:$start_indices,
                        IntsAttr:$slice_sizes);
   let builders = [OpBuilder<(ins "Value":$operand, "ValueRange":$starts,
-                                 "ArrayRef<int64_t>":$sizes)>];
+                                 "ArrayRef<int64_t>":$sizes), [{
+    build($_builder, $_state, typeOf(operand).clone(sizes), operand, starts,
+          sizes);
+  }]>];
 }
 
 def DynamicUpdateSliceOp : Stablehlo_MoveOp<"dynamic_update_slice", "operands",
@@ -251,7 +263,7 @@ def DynamicUpdateSliceOp : Stablehlo_MoveOp<"dynamic_update_slice", "operands",
 def GatherOp : Stablehlo_CheckedOp<"gather"> {
   let description = [{
     V1: each dimension of the operand is one of: offset, collapsed, batching.
-    V2: the index vector names distinct, non-batching dimensions of it.
+    V2: the index vector names distinct, non-batching operand dimensions.
     V3: batching dimensions pair up with those of the indices, size for size.
     V4: the slice fits, and has size 1 where it is collapsed or batched.
     V5: the result interleaves the slice with the indices' other dimensions.
@@ -259,7 +271,6 @@ def GatherOp : Stablehlo_CheckedOp<"gather"> {
   let arguments = (ins Tensor:$operand, IntTensor:$start_indices,
       GatherDimensionNumbersAttr:$dimension_numbers, IntsAttr:$slice_sizes,
       FlagAttr:$indices_are_sorted);
-  let results = (outs Tensor:$result);
 }
 
 def ScatterOp : Stablehlo_ScalarBodyOp<"scatter", [SameVariadicOperandSize]> {
@@ -296,18 +307,22 @@ def ReduceOp : Stablehlo_ScalarBodyOp<"reduce", [SameVariadicOperandSize]> {
   let results = (outs Variadic<Tensor>:$results);
   let regions = (region SizedRegion<1>:$body);
   let builders = [OpBuilder<(ins "ValueRange":$inputs, "ValueRange":$initValues,
-                                 "ArrayRef<int64_t>":$dimensions)>];
+                                 "ArrayRef<int64_t>":$dimensions), [{
+    SmallVector<Type> types;
+    for (Value x : inputs)
+      types.push_back(typeOf(x).clone(dropDims(shapeOf(x), dimensions)));
+    build($_builder, $_state, types, inputs, initValues, dimensions);
+  }]>];
   let hasCustomAssemblyFormat = 1;
 }
 
+// These have an entry for each dimension of the window, also if the attribute
+// is absent. In the core no padding is negative and input dilations are 1.
 defvar WindowAccessors = [{
-  /// One entry for each dimension of the window, also where the attribute is
-  /// absent. In the core no padding is negative and input dilations are 1.
-  SmallVector<int64_t> getStrides();
-  SmallVector<int64_t> getDilations();
-  SmallVector<int64_t> getInputDilations();
-  SmallVector<int64_t> getLowPadding();
-  SmallVector<int64_t> getHighPadding();
+  Shape getStrides() { return getWindow(*this).strides; }
+  Shape getDilations() { return getWindow(*this).dilations; }
+  Shape getLowPadding() { return getWindow(*this).low; }
+  Shape getHighPadding() { return getWindow(*this).high; }
 }];
 
 def ReduceWindowOp : Stablehlo_ScalarBodyOp<"reduce_window",
@@ -331,7 +346,7 @@ def ReduceWindowOp : Stablehlo_ScalarBodyOp<"reduce_window",
 def SortOp : Stablehlo_ScalarBodyOp<"sort"> {
   let description = [{
     V1: the inputs have one shape, and the results have their types.
-    V2: `dimension` is one of theirs. In the core it is not negative.
+    V2: `dimension` is a dimension of the inputs; in the core, not negative.
     V3: the comparator takes two scalars for each input, and gives a boolean.
   }];
   let arguments = (ins Variadic<Tensor>:$inputs,
@@ -343,17 +358,14 @@ def SortOp : Stablehlo_ScalarBodyOp<"sort"> {
 def DotGeneralOp : Stablehlo_CheckedOp<"dot_general"> {
   let description = [{
     V1: on each side, batching and contracting dimensions are distinct.
-    V2: they pair up with the other side's, size for size.
-    V3: the result has the batch, then what is left of `lhs`, then of `rhs`.
+    V2: those dimensions have the same sizes on both sides.
+    V3: the result has the batch, then the free dimensions of `lhs` and `rhs`.
     In the core both operands have one element type. The result may have another.
   }];
   let arguments = (ins Tensor:$lhs, Tensor:$rhs,
                        DotDimensionNumbersAttr:$dot_dimension_numbers);
-  let results = (outs Tensor:$result);
-  let assemblyFormat = [{
-    $lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers) attr-dict
-    `:` functional-type(operands, results)
-  }];
+  let assemblyFormat = Typed<
+      "$lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers)">.format;
 }
 
 def ConvolutionOp : Stablehlo_CheckedOp<"convolution"> {
@@ -374,7 +386,6 @@ def ConvolutionOp : Stablehlo_CheckedOp<"convolution"> {
       OptionalAttr<DenseBoolArrayAttr>:$window_reversal,
       ConvDimensionNumbersAttr:$dimension_numbers,
       IntAttr:$feature_group_count, IntAttr:$batch_group_count);
-  let results = (outs Tensor:$result);
   let assemblyFormat = [{
     `(` operands `)` `dim_numbers` `=` custom<ConvDimensions>($dimension_numbers)
     `,` `window` `=` custom<Window>($window_strides, $padding, $lhs_dilation,
@@ -413,7 +424,6 @@ def CaseOp : Stablehlo_Op<"case"> {
 
 def ReturnOp : Stablehlo_Op<"return", [Terminator]> {
   let arguments = (ins Variadic<TensorOrTuple>:$values);
+  let results = (outs);
   let assemblyFormat = "$values attr-dict (`:` type($values)^)?";
 }
-
-#endif // WEIR_IMPORT_STABLEHLOOPS_TD

@@ -10,13 +10,12 @@ namespace weir {
 
 using ParsedOperands = SmallVectorImpl<OpAsmParser::UnresolvedOperand>;
 
-/// Reads `%a, %b {attributes} : types`. The types are one for all, a function
-/// type, or `type, type -> type`.
+/// Reads `%a, %b {attributes} : types`. The types are one type that all values
+/// have, a function type, or `type, type -> type`.
 ParseResult parsePlainOp(OpAsmParser &parser, OperationState &state);
-/// Prints one type for all if it can, and otherwise a function type.
+/// Prints `type, type -> type` for CHLO. For StableHLO, prints one type if all
+/// are equal, and otherwise a function type.
 void printPlainOp(OpAsmPrinter &printer, Operation *op);
-/// Prints `type, type -> type`.
-void printArrowOp(OpAsmPrinter &printer, Operation *op);
 
 /// Reads the operands, attribute dictionary and types of an op whose syntax is
 /// not known, and skips what lies between them.
@@ -28,7 +27,6 @@ ParseResult skipTerm(AsmParser &parser);
 
 /// `[1, 2]`
 FailureOr<SmallVector<int64_t>> parseIntegers(AsmParser &parser);
-void printIntegers(AsmPrinter &printer, ArrayRef<int64_t> values);
 
 namespace stablehlo {
 

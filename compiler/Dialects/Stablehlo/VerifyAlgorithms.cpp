@@ -86,12 +86,10 @@ LogicalResult RngBitGeneratorOp::verify() {
 }
 
 LogicalResult RngOp::verify() {
-  bool isFloat = getType().getElementType().isFloat();
-  StringRef found = getDistribution();
-  return success(Rule(*this, 1).holds(
-      found == "UNIFORM" || (isFloat && found == "NORMAL"),
-      "the distribution is '" + found + "', expected UNIFORM" +
-          (isFloat ? " or NORMAL" : "")));
+  return success(
+      Rule(*this, 1).holds(getRngDistribution() == RngDistribution::UNIFORM ||
+                               getType().getElementType().isFloat(),
+                           "the distribution is 'NORMAL', expected UNIFORM"));
 }
 
 } // namespace weir::stablehlo

@@ -47,7 +47,7 @@ LogicalResult TransposeOp::verify() {
   return success(
       v1.list("the permutation", getPermutation(), rank, 0) &&
       v1.dimensions("the permutation", getPermutation(), rank) &&
-      gives(*this, 2, pickDims(shapeOf(getOperand()), getPermutation())));
+      gives(*this, 2, pick(shapeOf(getOperand()), getPermutation())));
 }
 
 LogicalResult SliceOp::verify() {
@@ -143,8 +143,8 @@ static bool isWellFormed(Operation *op, const Indexing &indexing) {
                        std::ssize(indices)) &&
          v3.holds(!llvm::is_contained(batch, vectorDim),
                   "index_vector_dim is a batching dimension") &&
-         v3.equal("the indices' batch", pickDims(indices, batch),
-                  pickDims(operand, indexing.operandBatchDims));
+         v3.equal("the indices' batch", pick(indices, batch),
+                  pick(operand, indexing.operandBatchDims));
 }
 
 /// Rule V5, but for the sizes of the window. `what` names the packed tensor.
@@ -168,10 +168,10 @@ LogicalResult GatherOp::verify() {
       isWellFormed(*this, indexing) &&
       v4.fits("slice_sizes", getSliceSizes(), shapeOf(getOperand())) &&
       v4.within("the collapsed and batching slice sizes",
-                pickDims(getSliceSizes(), dropped), least, 1) &&
+                pick(getSliceSizes(), dropped), least, 1) &&
       packsWindows(v5, indexing, "the result") &&
       v5.equal("the result's slice",
-               pickDims(getType().getShape(), indexing.packedWindowDims),
+               pick(getType().getShape(), indexing.packedWindowDims),
                dropDims(getSliceSizes(), dropped)) &&
       gives(*this, 5, getType().getShape()));
 }
@@ -194,7 +194,7 @@ LogicalResult ScatterOp::verifyRegions() {
       isWellFormed(*this, indexing) &&
       packsWindows(v5, indexing, "the updates") &&
       v5.fits("the updates' window",
-              pickDims(shapeOf(indexing.packed), indexing.packedWindowDims),
+              pick(shapeOf(indexing.packed), indexing.packedWindowDims),
               dropDims(shapeOf(input), indexing.getDroppedDims())) &&
       v6.combiner(getUpdateComputation(), getInputs(), getResults()) &&
       v6.oneShape("result", getResults()) &&

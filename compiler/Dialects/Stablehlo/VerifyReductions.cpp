@@ -90,13 +90,12 @@ LogicalResult DotGeneralOp::verify() {
   if (!v1.dimensions("the dimensions of lhs", lhsUsed, std::ssize(lhs)) ||
       !v1.dimensions("the dimensions of rhs", rhsUsed, std::ssize(rhs)))
     return failure();
-  Shape batch = pickDims(lhs, dims.getLhsBatchingDimensions());
+  Shape batch = pick(lhs, dims.getLhsBatchingDimensions());
   return success(v2.equal("the batch of rhs",
-                          pickDims(rhs, dims.getRhsBatchingDimensions()),
-                          batch) &&
+                          pick(rhs, dims.getRhsBatchingDimensions()), batch) &&
                  v2.equal("the contracted shape of rhs",
-                          pickDims(rhs, dims.getRhsContractingDimensions()),
-                          pickDims(lhs, dims.getLhsContractingDimensions())) &&
+                          pick(rhs, dims.getRhsContractingDimensions()),
+                          pick(lhs, dims.getLhsContractingDimensions())) &&
                  v3.equal("the shape of the result", getType().getShape(),
                           joinDims(batch, joinDims(dropDims(lhs, lhsUsed),
                                                    dropDims(rhs, rhsUsed)))));
@@ -147,8 +146,8 @@ LogicalResult ConvolutionOp::verify() {
       !names("the result", getResult(), outputOrder))
     return failure();
 
-  Shape input = pickDims(shapeOf(getLhs()), inputOrder);
-  Shape kernel = pickDims(shapeOf(getRhs()), kernelOrder);
+  Shape input = pick(shapeOf(getLhs()), inputOrder);
+  Shape kernel = pick(shapeOf(getRhs()), kernelOrder);
   DenseBoolArrayAttr reversal = getWindowReversalAttr();
   if (!hasWholeGroups(*this, input[0], input[1], kernel[0], kernel[1]) ||
       !v3.window(rank - 2, getPaddingAttr()) ||
@@ -159,7 +158,7 @@ LogicalResult ConvolutionOp::verify() {
       getWindow(*this).getPositions(ArrayRef(input).drop_front(2));
   return success(v4.equal(
       "the result's batch, features and positions",
-      pickDims(getType().getShape(), outputOrder),
+      pick(getType().getShape(), outputOrder),
       joinDims({input[0] / getBatchGroupCount(), kernel[1]}, positions)));
 }
 

@@ -77,24 +77,15 @@ std::string describeLocation(Location location) {
                        best.getStartLine(), best.getStartColumn());
 }
 
-static StringRef getLabel(DiagnosticSeverity severity) {
-  switch (severity) {
-  case DiagnosticSeverity::Error:
-    return "error";
-  case DiagnosticSeverity::Warning:
-    return "warning";
-  case DiagnosticSeverity::Remark:
-  case DiagnosticSeverity::Note:
-    return "note";
-  }
-  llvm_unreachable("unknown severity");
-}
-
 static void print(Diagnostic &diagnostic, llvm::raw_ostream &stream) {
   std::string place = describeLocation(diagnostic.getLocation());
   if (!place.empty())
     stream << place << ": ";
-  stream << getLabel(diagnostic.getSeverity()) << ": " << diagnostic << '\n';
+  DiagnosticSeverity severity = diagnostic.getSeverity();
+  stream << (severity == DiagnosticSeverity::Error     ? "error: "
+             : severity == DiagnosticSeverity::Warning ? "warning: "
+                                                       : "note: ")
+         << diagnostic << '\n';
   for (Diagnostic &note : diagnostic.getNotes())
     print(note, stream);
 }

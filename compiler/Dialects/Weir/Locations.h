@@ -15,8 +15,8 @@ bool isInLibrary(llvm::StringRef path);
 mlir::Location locate(mlir::StringAttr path, llvm::StringRef text,
                       size_t position);
 
-/// For an op at `callee` that is inlined into a call at `caller`: the one of
-/// the two that has the better frame for `describeLocation`, with both scopes.
+/// The location for an op at `callee` that is inlined into a call at `caller`:
+/// whichever has the better stack frame for `describeLocation`.
 mlir::Location chooseLocation(mlir::Location callee, mlir::Location caller);
 
 /// The innermost frame of `location` in the user's own code, as

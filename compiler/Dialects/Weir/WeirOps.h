@@ -18,9 +18,11 @@ using namespace mlir;
 /// On a function's argument or result: its name in the user's program.
 inline constexpr StringLiteral kNameAttr = "weir.name";
 /// On a function's argument: the index of the result that may take over its
-/// buffer. The two have the same size in bytes, and no result is named twice.
+/// buffer. Both have the same size in bytes, and a result has at most one
+/// donor.
 inline constexpr StringLiteral kDonatedAttr = "weir.donated";
-/// On a fusion barrier: equal for those made from one optimization barrier.
+/// On a fusion barrier: an id shared by the barriers that were made from one
+/// `stablehlo.optimization_barrier`.
 inline constexpr StringLiteral kSiblingsAttr = "weir.siblings";
 
 inline RankedTensorType typeOf(Value tensor) {

@@ -1,8 +1,5 @@
 //===- WeirOps.td - What Weir adds to a StableHLO program -----------------===//
 
-#ifndef WEIR_IMPORT_WEIROPS_TD
-#define WEIR_IMPORT_WEIROPS_TD
-
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -10,7 +7,7 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Weir_Dialect : Dialect {
   let name = "weir";
   let cppNamespace = "::weir";
-  let summary = "Weights, placement by hand, and loops that need no test";
+  let summary = "Weights, manual placement, barriers and counted loops";
 }
 
 class Weir_Op<string mnemonic, list<Trait> traits = []>
@@ -42,9 +39,9 @@ def Weir_FusionBarrierOp : Weir_Op<"fusion_barrier",
     [SameOperandsAndResultType]> {
   let summary = "The same value, which its readers must take from memory";
   let description = [{
-    One operand of `stablehlo.optimization_barrier`. No op fuses across it, and
-    no two are merged, so work that a program repeats to save memory stays
-    repeated. It is gone once ops are grouped into dispatches.
+    Stands for one operand of `stablehlo.optimization_barrier`. No op fuses
+    across a barrier, and CSE merges no two barriers, so rematerialized work
+    stays repeated. Barriers are removed once ops are grouped into dispatches.
   }];
   let arguments = (ins AnyStaticShapeTensor:$source);
   // An op that allocates is removed when unused, but never merged with another.
@@ -71,5 +68,3 @@ def Weir_RepeatOp : Weir_Op<"repeat",
   }];
   let hasRegionVerifier = 1;
 }
-
-#endif // WEIR_IMPORT_WEIROPS_TD

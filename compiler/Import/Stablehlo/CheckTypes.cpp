@@ -6,8 +6,8 @@
 
 #include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
-#include "compiler/Dialects/Weir/BoundaryTypes.h"
 #include "compiler/Dialects/Weir/Locations.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Stablehlo/Passes.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 

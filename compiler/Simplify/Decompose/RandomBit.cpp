@@ -155,7 +155,7 @@ Replacement lowerRng(ImplicitLocOpBuilder &b, RngOp op, double seed) {
 
   Expr u = getFractions(bits, floatType);
   Expr start = first.convert(u.element()), end = second.convert(u.element());
-  if (op.getDistribution() == "UNIFORM") {
+  if (op.getRngDistribution() == RngDistribution::UNIFORM) {
     Expr x = (start + u * (end - start)).convert(floatType);
     return select(x < second, x, first); // Rounding may reach the end.
   }

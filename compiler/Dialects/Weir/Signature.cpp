@@ -1,6 +1,6 @@
-//===- BoundaryTypes.cpp - Tensors as callers and files see them ----------===//
+//===- Signature.cpp - Tensors as callers and files see them --------------===//
 
-#include "compiler/Dialects/Weir/BoundaryTypes.h"
+#include "compiler/Dialects/Weir/Signature.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -26,6 +26,24 @@ std::optional<io::ElementType> getRuntimeElementType(Type elementType) {
 io::TensorType getRuntimeType(RankedTensorType type) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
   return {*getRuntimeElementType(type.getElementType()), type.getShape().vec()};
+}
+
+SmallVector<StringRef> splitName(StringRef name) {
+  SmallVector<StringRef> path;
+  while (!name.empty()) {
+    if (name.consume_front("[")) {
+      StringRef close = name.consume_front("'")    ? "']"
+                        : name.consume_front("\"") ? "\"]"
+                                                   : "]";
+      std::tie(path.emplace_back(), name) = name.split(close);
+    } else {
+      name.consume_front(".");
+      path.push_back(
+          name.take_until([](char c) { return c == '.' || c == '['; }));
+      name = name.drop_front(path.back().size());
+    }
+  }
+  return path;
 }
 
 } // namespace weir
