@@ -20,9 +20,10 @@ def Stream_PartitionOp : Stream_Op<"partition", [Pure]> {
   let summary = "Work for one device, which waits only before it starts";
   let description = [{
     The device is the op's `weir.device`. The body holds dispatches, transfers,
-    collectives, and views and barriers of what those make. It uses outside
-    values directly, and waits for the partitions that make them. `weir.devices` gives the device
-    of each result, since a transfer may leave one on another device.
+    collectives, and views and barriers of their results. The body captures
+    outside values, and the partition waits for the partitions that make them.
+    `weir.devices` gives the device of each result, since a transfer may leave
+    a result on another device.
 
     Each device runs its partitions in the order in which they are written.
 
@@ -65,8 +66,9 @@ def Stream_BarrierOp
 def Stream_CombinerOp : Stream_Op<"combiner", [IsolatedFromAbove]> {
   let summary = "The kernel with which the next collective reduces";
   let description = [{
-    The body takes two pieces, and yields the result of one elementwise
-    dispatch, which may overwrite the first. A target leaves that whole.
+    The body takes two pieces of the tensor, and combines them in one
+    elementwise dispatch, whose result may overwrite the first piece. A target
+    must not split that dispatch.
   }];
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "attr-dict-with-keyword $body";
