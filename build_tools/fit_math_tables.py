@@ -1,8 +1,9 @@
 """Fits the polynomials of the math expansions, and prints them as a C++ header.
 
-python build_tools/fit_math_tables.py | clang-format-22 > compiler/Codegen/Common/MathTables.h
+python build_tools/fit_math_tables.py > compiler/Codegen/Common/MathTables.h
 """
 
+import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -186,10 +187,15 @@ def split(value: Real, count: int, dtype: type[np.floating]) -> Iterator[float]:
         yield part
 
 
+def print_array(declaration: str, items: list[str]) -> None:
+    line = f"inline constexpr {declaration}[] = {{{', '.join(items)}}};"
+    print(textwrap.fill(line, 80, subsequent_indent="    ", break_on_hyphens=False))
+
+
 def print_table(name: str, rows: list[list[float]]) -> None:
     for row, dtype, suffix in zip(rows, FORMATS, ("f", ""), strict=True):
-        items = ", ".join(f"{dtype(value)!s}{suffix}" for value in row)
-        print(f"inline constexpr double k{name}F{np.finfo(dtype).bits}[] = {{{items}}};")
+        items = [f"{dtype(value)!s}{suffix}" for value in row]
+        print_array(f"double k{name}F{np.finfo(dtype).bits}", items)
     print(f"inline constexpr Table k{name} = {{k{name}F32, k{name}F64}};\n")
 
 
@@ -199,13 +205,15 @@ def print_inverse_turn() -> None:
         bits = int(mp.ldexp(1 / (2 * mp.pi), 64 * (word_count - 1)))
     words = [f"{bits >> 64 * i & 2**64 - 1:#018x}" for i in reversed(range(word_count))]
     print("/// The bits of 1 / (2 pi), with the binary point after the first word.")
-    print(f"inline constexpr uint64_t kInverseTurn[] = {{{', '.join(words)}}};\n")
+    print_array("uint64_t kInverseTurn", words)
+    print()
 
 
 def main() -> None:
     print("//===- MathTables.h - Coefficients of the math expansions ".ljust(75, "-") + "===//")
     print("// Printed by build_tools/fit_math_tables.py; do not edit. Polynomials start at")
-    print("// the lowest power, and their errors are relative, in exact arithmetic.\n")
+    print("// the lowest power, and their errors are relative, in exact arithmetic.")
+    print("// clang-format off\n")
     print('#pragma once\n\n#include "compiler/Codegen/Common/Expr.h"\n')
     print("namespace weir::codegen::tables {\n")
     for fit in FITS:

@@ -12,7 +12,8 @@ using Fingerprint = std::vector<uintptr_t>;
 
 /// Equal for two ops exactly when they, and the ops inside them, differ only in
 /// their locations, in which outside values they use, and in the attribute
-/// `ignored`. It holds addresses, so its order means nothing.
+/// `ignored`. A fingerprint holds addresses, so its sort order varies from run
+/// to run.
 Fingerprint getFingerprint(Operation *op, StringRef ignored = {});
 
 } // namespace weir

@@ -27,7 +27,8 @@ int64_t Index::getLanes() const {
 }
 
 // A quotient and a remainder share their dividend, so the paths through nested
-// divisions double at each level. What follows them visits each atom once.
+// divisions double at each level. Functions that walk those paths therefore
+// visit each atom only once.
 
 /// Whether `sought` is in a dividend of `atom`, at any depth.
 static bool isDividedIn(const Atom *sought, const Atom *atom,
@@ -164,7 +165,7 @@ const Atom *IndexPool::add(Atom atom) {
 }
 
 size_t IndexPool::getDivision(const Index &dividend, int64_t divisor) {
-  // An equal division is younger than every atom of its dividend.
+  // An equal division, if there is one, was added after its dividend's atoms.
   size_t id = dividend.getTerms().back().first->id;
   for (; id < atoms.size(); ++id)
     if (atoms[id].divisor == divisor && atoms[id].dividend == dividend)

@@ -1,8 +1,10 @@
 //===- Index.h - Symbolic positions in tensors ----------------------------===//
 // Fusion asks whether two ops touch the same element, and a kernel asks whether
 // the lanes of a vector are next to each other in memory. Both questions have
-// to see through reshapes, so positions are kept as linear forms over atoms of
-// known range, in which divisions and remainders cancel wherever they can.
+// to see through reshapes, so a position is a quasi-affine expression, as in
+// XLA's indexing maps: a linear form over atoms of known range. An atom is a
+// variable, the lane number, or a quotient or remainder, and those cancel
+// wherever they can.
 
 #pragma once
 
@@ -34,8 +36,8 @@ public:
   /// How many lanes hold a value of their own: 1 if all lanes agree.
   int64_t getLanes() const;
 
-  /// How far this moves when `variable`, a lone atom, grows by one. Nothing if
-  /// that is not the same everywhere.
+  /// How much the index grows when `variable`, a single atom, grows by one.
+  /// Nothing if that differs from place to place.
   std::optional<int64_t> getStride(const Index &variable) const;
 
   /// The quotient, rounded down, and the remainder, which is not negative.
@@ -43,8 +45,8 @@ public:
   Index operator/(int64_t divisor) const { return divide(divisor).first; }
   Index operator%(int64_t divisor) const { return divide(divisor).second; }
 
-  /// This with `values` for `variables`, which are lone atoms or constants and
-  /// include all that it has.
+  /// Replaces `variables` by `values`. Each variable is a single atom or a
+  /// constant, and every variable of the index must be listed.
   Index substitute(ArrayRef<Index> variables, ArrayRef<Index> values) const;
 
   Index operator*(int64_t factor) const;
@@ -71,9 +73,9 @@ struct Atom {
   Kind kind;
   int64_t min, max;
   int64_t lanes = 1;
-  /// What holds a variable in a kernel: an i64, or a vector of integers.
+  /// A variable's SSA value in a kernel: an integer, or a vector of them.
   Value value;
-  /// Of a quotient or a remainder.
+  /// The operands of a quotient or a remainder.
   Index dividend;
   int64_t divisor = 0;
 

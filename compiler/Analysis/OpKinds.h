@@ -18,8 +18,8 @@ inline bool isElementwise(Operation *op) {
   return op->hasTrait<OpTrait::Elementwise>();
 }
 
-/// Whether `op` is a core op that ends up in a dispatch, as control flow,
-/// transfers and tensors that lie in memory from the start do not.
+/// Whether `op` is a core op that ends up in a dispatch. Control flow,
+/// transfers, weights and constants that are not splats do not.
 bool isComputation(Operation *op);
 
 /// Whether each element of the result is one of the only operand's, at a place

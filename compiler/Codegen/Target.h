@@ -1,7 +1,7 @@
 //===- Target.h - One target's copy of the program, and its passes --------===//
 // A target's passes may add, split and rewrite dispatches inside partitions and
 // globals, and add globals or give them layouts. They leave the rest as it is:
-// the partitions and their results, transfers and control flow.
+// the ops that have a `stream.id`, and their results.
 
 #pragma once
 
@@ -15,8 +15,8 @@
 
 namespace weir::codegen {
 
-/// A kernel is bound to its dispatch's operands, and then to its results. It
-/// needs each aligned only to its element type, but runs best at 64 bytes.
+/// A kernel's arguments are its dispatch's operands, and then its results. They
+/// need only the alignment of their elements, but 64 bytes is fastest.
 struct Kernel {
   /// Its symbol in the executable, which also names it in traces.
   std::string name;
@@ -45,7 +45,7 @@ struct Target {
   std::vector<std::string> requirements;
 };
 
-// `Pipeline.cpp` says what these passes do, and in which order.
+// `Pipeline.cpp` gives the order of these passes.
 
 namespace cpu {
 LogicalResult fuseAttention(Target &target);
@@ -58,7 +58,6 @@ LogicalResult lowerKernels(Target &target);
 namespace gpu {
 LogicalResult configure(Target &target);
 LogicalResult splitLaunches(Target &target);
-LogicalResult emitKernels(Target &target);
 } // namespace gpu
 
 namespace spirv {

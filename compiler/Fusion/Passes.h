@@ -1,5 +1,4 @@
 //===- Passes.h - From core ops to dispatches -----------------------------===//
-// `Pipeline.cpp` says what these passes do, and in which order.
 
 #pragma once
 

@@ -13,17 +13,19 @@ struct Access {
   Point point;
 };
 
-/// Where a dynamic slice starts, given the index op and how many starts fit.
+/// Gives the start of a dynamic slice, from the scalar that holds the start and
+/// the number of starts that are in bounds.
 using GetStart = function_ref<Index(Value, int64_t)>;
 
 /// Follows the element at `point` of `value` back through views, dynamic slices
 /// and one conversion. Gives nothing if any other op makes it.
 std::optional<Access> traceAccess(Value value, Point point, GetStart getStart);
 
-/// The same, where any start is possible.
+/// The same, with a new variable for the start of each dynamic slice.
 std::optional<Access> traceAccess(Value value, Point point, IndexPool &pool);
 
-/// Where a dynamic slice, or update, of `sizes` has `point` in `whole`.
+/// Maps `point` of a dynamic slice or update of shape `sizes` to the point of
+/// the tensor of shape `whole`.
 Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
                  ArrayRef<int64_t> whole, GetStart getStart);
 

@@ -66,8 +66,8 @@ Expr roundUpperHalf(const Expr &x) {
   return select(isNan(x), x.bits(), addRoundingBias(x.bits(), 16));
 }
 
-// Rounding twice to nearest can differ from rounding once. It cannot if the
-// first step, to f32, truncates and sets the last bit when it loses anything.
+// Double rounding can differ from rounding once. It cannot if the first step,
+// to f32, rounds to odd: truncates, and sets the last bit if inexact.
 
 Expr roundF64ToOdd(const Expr &x) {
   Expr nearest = x.to<arith::TruncFOp>(x.builder().getF32Type());
@@ -77,7 +77,7 @@ Expr roundF64ToOdd(const Expr &x) {
   return (truncated | isInexact.resize(32)).asFloat();
 }
 
-/// Gives an integer that f32 holds exactly.
+/// Rounds `n` to odd, at the 24 bits that f32 holds exactly.
 Expr roundIntegerToOdd(const Expr &n, Type type) {
   Expr zeros = emit<math::CountLeadingZerosOp>(isUnsigned(type) ? n : abs(n));
   Expr dropped = atLeast(n.width() - (kF32MantissaBits + 1) - zeros, 0);
@@ -126,14 +126,14 @@ Expr floatToInteger(const Expr &x, Type to) {
 
 } // namespace
 
-/// A type that has no NaN saturates.
+/// A value that is too large saturates if `type` has no NaN.
 Expr encodeOnIntegers(const Expr &x, Type type) {
   FloatFormat format(type);
   Expr a = abs(x);
   int dropped = kF32MantissaBits - format.mantissaBits;
   Expr normal = (addRoundingBias(a.bits(), dropped) >> dropped) -
                 ((kF32Bias - format.bias) << format.mantissaBits);
-  // A sum with this has the last place of the narrow type's subnormals.
+  // Adding `shifter` rounds to the spacing of the narrow type's subnormals.
   Expr shifter = a.like(std::ldexp(format.minNormal, dropped));
   Expr subnormal = (a + shifter).bits() - shifter.bits();
   // After the largest number comes infinity, or NaN in a type that has none.

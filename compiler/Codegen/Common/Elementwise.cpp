@@ -74,7 +74,8 @@ Expr integerRemainder(const Expr &x, const Expr &y, Type type) {
                                  : emit<arith::RemSIOp>(x, divisor));
 }
 
-/// By repeated squaring. A negative power truncates to 0, unless of 1 or -1.
+/// By repeated squaring. A negative exponent gives 0, unless the base is 1 or
+/// -1.
 Expr integerPower(const Expr &x, const Expr &y, Type type) {
   ImplicitLocOpBuilder &b = x.builder();
   Expr steps(b, arith::ConstantIntOp::create(b, x.width(), 32));
@@ -136,7 +137,8 @@ Expr emitOnIntegers(Operation *op, const Expr &x, const Expr &y, Type type) {
 Expr floatSign(const Expr &x) { return select(abs(x) > 0, copysign(1, x), x); }
 
 Expr emitOnFloats(Operation *op, const Expr &x, const Expr &y, Type type) {
-  // An op that jumps would turn excess precision into a different answer.
+  // A discontinuous op, such as floor, would turn excess precision into a
+  // different answer.
   auto rounded = [&] { return roundTo(x, type); };
   return llvm::TypeSwitch<Operation *, Expr>(op)
       .Case([&](AbsOp) { return abs(x); })

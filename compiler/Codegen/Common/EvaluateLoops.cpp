@@ -1,6 +1,6 @@
 //===- EvaluateLoops.cpp - Elements that each take a loop to compute ------===//
-// Reductions and windows are always computed this way. Convolutions are only
-// where they have too few channels to be matrix products, as depthwise ones do.
+// Reductions and windows are always computed this way. A convolution is, only
+// if it has too few channels for a GEMM, as a depthwise one has.
 
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Evaluator.h"
@@ -14,33 +14,32 @@ using namespace stablehlo;
 namespace {
 
 /// Windows up to this size are unrolled, so that their edge tests are shared.
-constexpr int64_t kLargestUnrolledWindow = 9;
+constexpr int64_t kMaxUnrolledWindow = 9;
 
 Values foldWindow(KernelBuilder &b, ArrayRef<int64_t> shape, Values values,
                   function_ref<Values(Point, ValueRange)> step) {
-  if (product(shape) > kLargestUnrolledWindow)
+  if (product(shape) > kMaxUnrolledWindow)
     return b.foldPoints(shape, values, step);
   for (int64_t position : llvm::seq(product(shape)))
     values = step(delinearize(position, shape), values);
   return values;
 }
 
-/// Adds `addTerm` for every point of `shape` to `zero`. A long sum is done in
-/// levels, so that its rounding error does not grow with its length.
-Value sumInLevels(KernelBuilder &b, ArrayRef<int64_t> shape, Value zero,
+/// Adds `addTerm` for every point of `shape` to `zero`. A long sum is blocked,
+/// so that its rounding error does not grow with its length.
+Value sumInBlocks(KernelBuilder &b, ArrayRef<int64_t> shape, Value zero,
                   function_ref<Values(Point, ValueRange)> addTerm) {
-  constexpr int64_t kLongestLevel = 1024;
-  if (product(shape) <= kLongestLevel ||
+  constexpr int64_t kMaxBlock = 1024;
+  if (product(shape) <= kMaxBlock ||
       !isa<FloatType>(getElementTypeOrSelf(zero)))
     return foldWindow(b, shape, {zero}, addTerm).front();
-  int64_t block =
-      std::max<int64_t>(kLongestLevel / product(shape.drop_front()), 1);
+  int64_t block = std::max<int64_t>(kMaxBlock / product(shape.drop_front()), 1);
   auto addBlock = [&](const Index &first, int64_t count, Value sum) {
     // A block of one drops the dimension, so that the next one is cut in turn.
     SmallVector<int64_t> inner(shape.drop_front());
     if (count > 1)
       inner.insert(inner.begin(), count);
-    Value part = sumInLevels(b, inner, zero, [&](Point point, ValueRange sums) {
+    Value part = sumInBlocks(b, inner, zero, [&](Point point, ValueRange sums) {
       if (count == 1)
         point.insert(point.begin(), 0);
       point.front() = point.front() + first;
@@ -57,7 +56,7 @@ Value sumInLevels(KernelBuilder &b, ArrayRef<int64_t> shape, Value zero,
 
 } // namespace
 
-Type getSumType(Type resultElement) {
+Type getAccumulatorType(Type resultElement) {
   if (resultElement.getIntOrFloatBitWidth() >= 32)
     return resultElement;
   Builder builder(resultElement.getContext());
@@ -65,10 +64,10 @@ Type getSumType(Type resultElement) {
                                        : builder.getI32Type();
 }
 
-Value finishSum(KernelBuilder &b, Value sum, Type resultElement) {
+Value convertAccumulator(KernelBuilder &b, Value sum, Type resultElement) {
   if (isa<FloatType>(resultElement))
     return sum;
-  return emitConvert(b, sum, getSumType(resultElement), resultElement);
+  return emitConvert(b, sum, getAccumulatorType(resultElement), resultElement);
 }
 
 Value multiplyAdd(KernelBuilder &b, Value left, Value right, Value sum) {
@@ -196,7 +195,7 @@ Value Evaluator::evaluate(ConvolutionOp op, ArrayRef<Index> point) {
   llvm::append_range(summedDims, dims.getKernelSpatialDimensions());
 
   Type from = typeOf(op.getLhs()).getElementType();
-  Type to = op.getType().getElementType(), type = getSumType(to);
+  Type to = op.getType().getElementType(), type = getAccumulatorType(to);
 
   auto addProduct = [&](const Point &summed, ValueRange sums) {
     Point kernel(point.size());
@@ -210,8 +209,8 @@ Value Evaluator::evaluate(ConvolutionOp op, ArrayRef<Index> point) {
                               emitConvert(b, right, from, type), sums[0])};
   };
   Value zero = b.splat(b.zero(getComputeType(type)), weir::getLanes(point));
-  return finishSum(
-      b, sumInLevels(b, pick(kernelShape, summedDims), zero, addProduct), to);
+  return convertAccumulator(
+      b, sumInBlocks(b, pick(kernelShape, summedDims), zero, addProduct), to);
 }
 
 } // namespace weir::codegen

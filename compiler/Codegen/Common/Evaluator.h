@@ -1,6 +1,7 @@
 //===- Evaluator.h - Any fused op's elements at a point -------------------===//
-// A target writes only the loops around a dispatch's dominant op. For all else
-// it asks the evaluator, which follows a value back to the dispatch's inputs.
+// A target writes only the loops around a dispatch's dominant op. For the
+// prologue and the epilogue it asks the evaluator, which follows a value back
+// to the dispatch's inputs, as XLA's elemental emitter does.
 
 #pragma once
 
@@ -9,8 +10,8 @@
 
 namespace weir::codegen {
 
-/// Every element here is in its compute type (see `Elementwise.h`). It is a
-/// vector if the point has lanes, unless all lanes would be equal.
+/// Every element here is in its compute type (see `Elementwise.h`). A point
+/// that has lanes gives a vector, or a scalar if all lanes would be equal.
 class Evaluator {
 public:
   /// `pointers` has the address of each input, and then of each result.
@@ -27,11 +28,12 @@ public:
   /// `get`, or `filler` where the point lies outside the tensor.
   Value getOr(Value value, ArrayRef<Index> point, Value filler);
 
-  /// From now on `source` gives the elements of `value`.
+  /// Makes `get` call `source` for the elements of `value`. This is how an
+  /// epilogue reads a contraction's accumulators.
   void define(Value value, std::function<Value(ArrayRef<Index>)> source);
 
-  /// Stores every result with as many elements as `shape`, at the position of
-  /// `point` in that shape. All are computed before any is stored.
+  /// Runs the epilogue at `point` of `shape`, and stores each result that has
+  /// as many elements as `shape`. All loads come before the first store.
   void storeResults(ArrayRef<Index> point, ArrayRef<int64_t> shape);
   Value loadResult(unsigned index, ArrayRef<Index> point);
   void storeResult(unsigned index, ArrayRef<Index> point, Value element);
@@ -41,20 +43,21 @@ public:
   /// Applies the scalar body of an op such as a reduction.
   Values apply(Region &body, ValueRange arguments);
   Values combine(Region &body, ValueRange left, ValueRange right);
-  /// Combines the lanes of vectors, whose length is a power of two. It keeps
-  /// their order unless the body is known to commute.
+  /// A horizontal reduction of vectors whose length is a power of two. Lanes
+  /// meet in order, unless `body` is known to commute.
   Values combineLanes(Region &body, Values values);
 
   /// The integer at `point` of `value`, clamped to [0, count).
   Index getIndex(Value value, ArrayRef<Index> point, int64_t count);
 
-  /// Where the window starts that holds this point of a scatter's updates, and
-  /// whether it fits as a whole. As in XLA, one that does not is dropped.
+  /// The start of the window that holds `packed`, a point of a scatter's
+  /// updates, and whether that window is in bounds. As in XLA, a window that is
+  /// not is dropped.
   std::pair<Point, Value> getWindowStart(const Indexing &indexing,
                                          ArrayRef<int64_t> shape,
                                          const Point &packed);
 
-  /// The buffer and the offset that `get` would load, if it does no more.
+  /// The buffer and the offset that `get` would load, if `get` would only load.
   std::optional<std::pair<Buffer, Index>> locate(Value value,
                                                  const Point &point);
   std::pair<Buffer, Index> locateResult(unsigned index, ArrayRef<Index> point);
@@ -89,11 +92,11 @@ private:
   bool speculating = false;
 };
 
-/// The element type in which a contraction with this result is summed.
-Type getSumType(Type resultElement);
+/// The type of the accumulators of a contraction with this result.
+Type getAccumulatorType(Type resultElement);
 
-/// Makes such a sum an element of the result. A narrow float stays wide.
-Value finishSum(KernelBuilder &b, Value sum, Type resultElement);
+/// Converts an accumulator to the result's compute type.
+Value convertAccumulator(KernelBuilder &b, Value sum, Type resultElement);
 
 /// `sum + left * right`, for floats or integers.
 Value multiplyAdd(KernelBuilder &b, Value left, Value right, Value sum);

@@ -121,7 +121,7 @@ inline constexpr StringLiteral kExactAttr = "weir.exact";
 Expr isNan(const Expr &x);
 Expr select(const Expr &condition, const Expr &ifTrue, const Expr &ifFalse);
 
-/// These keep a NaN in `x`, and are one instruction on x86.
+/// A maximum and a minimum that keep a NaN in `x`: one instruction on x86.
 Expr atLeast(const Expr &x, const Expr &limit);
 Expr atMost(const Expr &x, const Expr &limit);
 

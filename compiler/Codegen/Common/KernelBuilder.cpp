@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
 /// Up to this stride, a plain load and a shuffle beat a gather.
-constexpr int64_t kLongestDenseStride = 4;
+constexpr int64_t kMaxDenseStride = 4;
 
 Type withLanes(Type type, int64_t lanes) {
   return lanes == 1 ? type : VectorType::get({lanes}, type);
@@ -37,7 +37,7 @@ Value resize(KernelBuilder &b, Value value, Type element, bool isUnsigned) {
   return arith::ExtSIOp::create(b, type, value);
 }
 
-/// Splits an index into what all lanes share and the rest.
+/// Splits an index into its uniform part and the part that varies by lane.
 std::pair<Index, Index> splitByLanes(const Index &index) {
   Index varying;
   for (auto [atom, factor] : index.getTerms())
@@ -53,8 +53,8 @@ bool fitsIn(const Index &index, int64_t size) {
 Value emitIndex(KernelBuilder &b, const Index &index,
                 DenseMap<const Atom *, Value> &divisions);
 
-/// `divisions` has those that were emitted so far. Nested divisions would be
-/// reached along exponentially many paths.
+/// `divisions` caches the quotients and remainders emitted so far, since nested
+/// divisions are reached along exponentially many paths.
 Value emitAtom(KernelBuilder &b, const Atom *atom,
                DenseMap<const Atom *, Value> &divisions) {
   if (atom->kind == Atom::Variable)
@@ -249,7 +249,7 @@ Value KernelBuilder::load(const Buffer &buffer, const Index &offset,
   if (lanes == 1 || buffer.size == 1)
     return loadRun(buffer, buffer.size == 1 ? 0 : offset, 1, guarded);
   std::optional<int64_t> stride = offset.getStride(lane(lanes));
-  if (stride && std::abs(*stride) <= kLongestDenseStride) {
+  if (stride && std::abs(*stride) <= kMaxDenseStride) {
     int64_t back = *stride < 0 ? -*stride * (lanes - 1) : 0;
     Value run =
         loadRun(buffer, splitByLanes(offset).first - back,
@@ -280,9 +280,9 @@ void KernelBuilder::store(const Buffer &buffer, const Index &offset,
 
 void KernelBuilder::prefetch(const Buffer &buffer, const Index &offset,
                              bool forWriting) {
-  constexpr uint32_t kSecondLevel = 2, kData = 1;
+  constexpr uint32_t kL2 = 2, kData = 1;
   LLVM::Prefetch::create(*this, getAddresses(buffer, offset, false), forWriting,
-                         kSecondLevel, kData);
+                         kL2, kData);
 }
 
 } // namespace weir::codegen

@@ -1,6 +1,7 @@
 //===- KernelBuilder.h - Loops, indices and memory for kernels ------------===//
-// Kernels are written with symbolic indices. An index that holds a lane stands
-// for a vector, and the builder picks the cheapest access that reaches it.
+// Kernels are written with symbolic indices. An index that depends on the lane
+// number stands for a vector, and the builder picks the cheapest access for it:
+// contiguous, strided, or a gather.
 
 #pragma once
 
@@ -16,11 +17,12 @@ struct Buffer {
   Value pointer;
   Type type;
   int64_t size;
-  /// Nothing writes it while the kernel runs.
+  /// Whether nothing writes the buffer while the kernel runs.
   bool isConstant = false;
 };
 
-/// A stretch of a dimension whose length is one of a few known at compile time.
+/// A range of a dimension. Its length is one of a few that are known at compile
+/// time, such as that of a whole tile and that of the last, partial one.
 struct Span {
   Span(int64_t length) : lengths({length}) {}
   Span(Index begin, Value length, ArrayRef<int64_t> lengths)
@@ -29,7 +31,7 @@ struct Span {
   int64_t getMaxLength() const { return *llvm::max_element(lengths); }
 
   Index begin;
-  /// Null if there is only one length that it can have.
+  /// The length at run time. Null if `lengths` has only one entry.
   Value length;
   SmallVector<int64_t, 3> lengths;
 };
@@ -56,8 +58,8 @@ public:
   /// The integers `value`, clamped to [0, size).
   Index clamp(Value value, bool isUnsigned, int64_t size);
   /// Under a pad or a concatenation a point may lie outside `shape`, and the
-  /// strides of views multiply the excess. This clamps each index that is on
-  /// its way to overflow. A point that is inside stays the same.
+  /// strides of views multiply the excess. Clamps each index that could
+  /// otherwise overflow. A point that is inside stays the same.
   Point limitOvershoot(Point point, ArrayRef<int64_t> shape);
   /// Whether `index` is in [0, size), for each lane. Null if it always is.
   Value isInside(const Index &index, int64_t size);
@@ -76,11 +78,11 @@ public:
 
   // Memory.
 
-  /// Private to the workgroup.
+  /// Scratch memory that is private to the workgroup.
   Buffer allocate(Type type, int64_t size);
   int64_t getScratchBytes() const { return scratchBytes; }
-  /// A guarded load may be given any offset. Lanes outside are then
-  /// unspecified.
+  /// A guarded (masked) load may be given any offset. Lanes that are out of
+  /// bounds then have unspecified values.
   virtual Value load(const Buffer &buffer, const Index &offset,
                      bool guarded = false);
   virtual void store(const Buffer &buffer, const Index &offset, Value value);
@@ -91,9 +93,9 @@ public:
   // Control flow.
 
   using Step = function_ref<Values(Index, ValueRange)>;
-  /// Runs `step` for each index of `span`, on the values that it last gave.
+  /// A `for` loop over `span`. `step` takes and gives the loop-carried values.
   Values fold(const Span &span, ValueRange inits, Step step);
-  /// The same for every point of `shape`.
+  /// A nest of such loops, over every point of `shape`.
   Values foldPoints(ArrayRef<int64_t> shape, ValueRange inits,
                     function_ref<Values(Point, ValueRange)> step);
   void forEach(const Span &span, function_ref<void(Index)> body);
@@ -101,20 +103,21 @@ public:
   /// a chunk's first index and its length.
   void forEachChunk(const Span &span, int64_t width,
                     function_ref<void(Index, int64_t)> body);
-  /// Piece `number` of `span`, when that is cut every `size`.
+  /// Tile `number` of `span`, for tiles of length `size`.
   Span cut(const Span &span, int64_t size, const Index &number);
   void forEachPiece(const Span &span, int64_t size,
                     function_ref<void(Span)> body);
-  /// Runs while `test` gives true for the values that `step` last gave.
+  /// A `while` loop. `test` and `step` take the loop-carried values.
   Values repeatWhile(ValueRange inits, function_ref<Value(ValueRange)> test,
                      function_ref<Values(ValueRange)> step);
 
-  /// A null condition is true.
+  /// An `if`, and an `if` with an `else`. A null condition is true.
   void when(Value condition, function_ref<void()> body);
   Values choose(Value condition, function_ref<Values()> onTrue,
                 function_ref<Values()> onFalse);
 
-  /// What is emitted in a scope can be used for as long as that is open.
+  /// Each region being emitted is a scope, whose values dominate the insertion
+  /// point for as long as the scope is open.
   unsigned getScope() const { return scopes.back(); }
   bool isOpen(unsigned scope) const {
     return llvm::is_contained(scopes, scope);
@@ -122,7 +125,8 @@ public:
 
   // Choosing between ways to emit the same thing.
 
-  /// Roughly the cycles that the code of `emit` takes. None of it is kept.
+  /// Runs `emit`, estimates the cycles that its code takes, and discards the
+  /// code.
   double estimate(function_ref<void()> emit);
 
   template <typename Options, typename Emit>

@@ -174,7 +174,8 @@ double KernelBuilder::estimate(function_ref<void()> emit) {
       return weight * (isa<LLVM::LoadOp, LLVM::StoreOp>(op) ? 0.5 : 0.25);
     return weight * 0.5 * llvm::divideCeilSigned(4 * lanes, vectorBytes);
   };
-  // An op runs as often as what it uses changes, since it will be hoisted.
+  // Loop-invariant ops will be hoisted, so an op runs only as often as its
+  // operands change.
   DenseMap<Value, double> changes;
   double cycles = 0;
   std::function<void(Block &, double)> visit = [&](Block &block, double runs) {
@@ -188,7 +189,7 @@ double KernelBuilder::estimate(function_ref<void()> emit) {
         changes[result] = count;
       if (op.getNumOperands() != 0)
         cycles += count * getCycles(&op);
-      // A branch in a loop takes turns with the others, or handles a tail.
+      // Both sides of a branch count in full.
       for (Region &region : op.getRegions())
         visit(region.front(), isa<scf::ForOp>(op) ? runs * trips[&op] : runs);
     }

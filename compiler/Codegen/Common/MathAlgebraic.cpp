@@ -96,7 +96,7 @@ Expr fmod(const Expr &x, const Expr &y) {
 }
 
 Expr round(const Expr &x) {
-  // A whole half would carry the number just below one half up to 1.
+  // Adding 0.5 itself would round the largest float below 0.5 up to 1.
   double almostHalf = 0.5 - std::ldexp(0.25, -x.format().mantissaBits);
   return emit<math::TruncOp>(x + copysign(almostHalf, x));
 }

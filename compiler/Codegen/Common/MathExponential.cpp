@@ -14,7 +14,7 @@ namespace {
 
 using std::numbers::ln2;
 
-/// A number in twice the precision, as a sum that is never carried out.
+/// Double-word arithmetic: a number as the unevaluated sum of two floats.
 struct Wide {
   Expr high, low;
 };
@@ -24,7 +24,7 @@ Wide exactProduct(const Expr &x, const Expr &y) {
   return {high, exactFma(x, y, -high)};
 }
 
-/// `larger` is zero, or has at least the magnitude of `smaller`.
+/// Fast2Sum. `larger` is zero, or has at least the magnitude of `smaller`.
 Wide exactSum(const Expr &larger, const Expr &smaller) {
   Expr high = larger + smaller;
   return {high, (larger - high) + smaller};
@@ -58,7 +58,7 @@ PowerOfTwo nearestPowerOfTwo(const Expr &x, const Expr &factor,
   return {shifted - shifter, (shifted.bits() << format.mantissaBits).asFloat()};
 }
 
-/// Below minus this, exp gives zero.
+/// exp(x) underflows to zero where -x is above this limit.
 double underflowLimit(const Expr &x) { return x.format().bias * ln2; }
 
 /// exp(x) is `scale` times exp(`rest`).
@@ -66,8 +66,9 @@ struct ReducedExp {
   Expr scale, rest;
 };
 
-/// The rest is within ln(2) / 2 of zero, except at the largest scale: there it
-/// grows to ln(2), and beyond that any polynomial overflows as it should.
+/// Range reduction. `rest` is within ln(2) / 2 of zero, except at the largest
+/// scale: there it grows to ln(2), and beyond that any polynomial overflows as
+/// it should.
 ReducedExp reduceExp(const Expr &x) {
   Expr clamped = atLeast(x, -underflowLimit(x));
   auto [n, scale] = nearestPowerOfTwo(clamped, 1 / ln2, /*mayOverflow=*/true);
@@ -105,7 +106,7 @@ ReducedLog reduceLog(const Expr &x) {
           f / (f + 2)};
 }
 
-/// log(`x`), given what it is for positive normal numbers.
+/// log(`x`), given `normal`, its value for positive normal numbers.
 Expr withLogSpecialCases(const Expr &x, const Expr &normal) {
   Expr special = select(x < 0, kNan, x.like(-kInfinity));
   return select(x < x.format().minNormal, special,
@@ -123,7 +124,7 @@ Expr logPlus(const Expr &x, const Expr &tail) {
   return withLogSpecialCases(x, fma(exponent, parts[0], f + small));
 }
 
-/// Has a dozen bits to spare, since pow magnifies its error by up to the
+/// log(`x`) with 12 extra bits, since pow magnifies its error by up to the
 /// largest exponent. The low part of a special case means nothing.
 Wide preciseLog(const Expr &x) {
   auto [exponent, f, quotient] = reduceLog(x);

@@ -96,7 +96,7 @@ struct ReducedAngle {
   Expr quadrant, rest;
 };
 
-/// For `a` of at least zero. The rest of infinity is NaN.
+/// Range reduction, for `a` of at least zero. Infinity gives a `rest` of NaN.
 ReducedAngle reduceAngle(const Expr &a) {
   // Adding this rounds to a whole number, and leaves it in the low bits.
   double shifter = std::ldexp(1.5, a.format().mantissaBits);

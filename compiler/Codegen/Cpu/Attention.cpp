@@ -173,7 +173,7 @@ static Matrix emitProbabilities(KernelContext &context,
   softmax.prologue = [&, score = scores.result](const Index &m) {
     evaluator.define(score, [=, &b](ArrayRef<Index> point) {
       Value sum = matrix.load(b, m, linearize(point, shapeOf(score)) % keys);
-      return finishSum(b, sum, typeOf(score).getElementType());
+      return convertAccumulator(b, sum, typeOf(score).getElementType());
     });
   };
   CpuConfigAttr softmaxConfig = context.config.getSoftmax();

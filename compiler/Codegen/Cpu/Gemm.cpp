@@ -21,7 +21,7 @@ KRun findKRun(int64_t k, int64_t limit, IndexPool &pool,
 
 Gemm::Gemm(Operation *op, const Machine &machine, bool swap)
     : Contraction(op, /*featuresLast=*/true),
-      sumType(getSumType(typeOf(result).getElementType())),
+      sumType(getAccumulatorType(typeOf(result).getElementType())),
       lanes(machine.vectorBytes / getElementBytes(sumType)) {
   if (swap)
     transpose();

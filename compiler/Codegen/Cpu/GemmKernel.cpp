@@ -56,7 +56,8 @@ void Epilogue::prefetch(const Span &rows, int64_t tileN) const {
 
 void Epilogue::apply(Value sum, const Index &m, const Index &n) const {
   // Fusion lets the epilogue use no element of the GEMM but this one.
-  Value element = finishSum(b, sum, typeOf(gemm.result).getElementType());
+  Value element =
+      convertAccumulator(b, sum, typeOf(gemm.result).getElementType());
   evaluator.define(gemm.result, [=](ArrayRef<Index>) { return element; });
   evaluator.storeResults(gemm.locateResult(batch, m, n), shapeOf(gemm.result));
 }

@@ -13,8 +13,8 @@ using llvm::divideCeilSigned;
 Gemm::Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile)
     : b(b), evaluator(evaluator),
       whole(unwrapPhase(evaluator.getDispatch().getDominantOp())),
-      sumType(getSumType(elementTypeOf(whole.result))), sizeK(whole.getK()),
-      rangeK(sizeK) {
+      sumType(getAccumulatorType(elementTypeOf(whole.result))),
+      sizeK(whole.getK()), rangeK(sizeK) {
   if (auto phase = dyn_cast<SplitKOp>(evaluator.getDispatch().getDominantOp()))
     rangeK = phase.getRange();
   if (b.config.getTransposed())
@@ -93,7 +93,7 @@ void Gemm::emitEpilogue(const Index &m, const Index &n, Value sums) {
     if (result != whole.result)
       point.insert(point.begin(), split);
     // Fusion lets an epilogue use no element of the result but this one.
-    Value elements = finishSum(b, some, elementTypeOf(result));
+    Value elements = convertAccumulator(b, some, elementTypeOf(result));
     evaluator.define(result, [=](ArrayRef<Index>) { return elements; });
     evaluator.storeResults(point, shapeOf(result));
   };

@@ -3,10 +3,7 @@
 
 include "compiler/Dialects/Codegen/CodegenBase.td"
 
-def Codegen_Phase : NativeOpTrait<"Phase"> { let cppNamespace = "::weir::fusion"; }
-
-class Codegen_PhaseOp<string mnemonic>
-    : Op<Codegen_Dialect, mnemonic, [Codegen_Phase]> {
+class Codegen_PhaseOp<string mnemonic> : Op<Codegen_Dialect, mnemonic> {
   let results = (outs Variadic<AnyStaticShapeTensor>:$results);
   let regions = (region SizedRegion<1>:$body);
   let hasRegionVerifier = 1;

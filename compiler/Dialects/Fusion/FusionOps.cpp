@@ -61,7 +61,8 @@ Kind getKind(Operation *op) {
       .Case([](chlo::TopKOp) { return Kind::TopK; })
       .Case([](ScatterOp) { return Kind::Scatter; })
       .Case([](DynamicUpdateSliceOp) { return Kind::Update; })
-      .Default(op->hasTrait<Phase>() ? Kind::Phase : Kind::Loop);
+      .Default(op->getName().getDialectNamespace() == "codegen" ? Kind::Phase
+                                                                : Kind::Loop);
 }
 
 void DispatchOp::build(OpBuilder &builder, OperationState &state, Kind kind,

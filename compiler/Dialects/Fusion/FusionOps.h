@@ -14,9 +14,6 @@
 
 namespace weir::fusion {
 
-template <typename Op>
-struct Phase : OpTrait::TraitBase<Op, Phase> {};
-
 /// The kind of dispatch that `op` dominates, or `Loop` if `op` dominates none.
 Kind getKind(Operation *op);
 

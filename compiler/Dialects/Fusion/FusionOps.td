@@ -25,16 +25,18 @@ def Fusion_LayoutAttr : AttrDef<Fusion_Dialect, "Layout"> {
   let description = [{
     Dimension `dim` is cut into blocks of `block` elements, the last one padded.
     Memory holds the dimensions in `order`, outermost first, with `dim` counting
-    blocks; then come the elements of one block. Only globals have layouts.
+    blocks; then come the elements of one block. A GEMM's packed panels have
+    such a layout. Only globals have layouts.
 
-    If `window` is not zero, the tensor holds a convolution's filters after
-    Winograd's transform, which gives that size to the second and third
-    dimensions in `order`. Five of each filter's own taps follow its transform.
-    Only a kernel that expects all this may read it.
+    With a `window`, the tensor holds a convolution's filters after Winograd's
+    transform, which gives that size to the second and third dimensions in
+    `order`. Five of each filter's own taps follow its transform. Only
+    Winograd's kernel may read such a tensor.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$order, "int64_t":$dim,
-                        "int64_t":$block, "int64_t":$window);
-  let assemblyFormat = "`<` `[` $order `]` `,` $dim `by` $block `,` $window `>`";
+      "int64_t":$block, DefaultValuedParameter<"int64_t", "0">:$window);
+  let assemblyFormat =
+      "`<` `order` `=` `[` $order `]` `,` struct($dim, $block, $window) `>`";
   let extraClassDeclaration = [{
     /// How many of each dimension are stored, where `dim` counts blocks.
     ::llvm::SmallVector<int64_t> getCounts(::llvm::ArrayRef<int64_t> shape) const;
@@ -57,9 +59,6 @@ def Fusion_Kind : I32EnumAttr<"Kind", "what sets the loops of a dispatch", [
   let cppNamespace = "::weir::fusion";
 }
 
-// An op of a target's own, which is one launch of an algorithm with several.
-def Fusion_Phase : NativeOpTrait<"Phase"> { let cppNamespace = "::weir::fusion"; }
-
 def Fusion_DispatchOp : Fusion_Op<"dispatch", [Pure, IsolatedFromAbove]> {
   let summary = "Ops that run as one kernel";
   let description = [{
@@ -78,7 +77,7 @@ def Fusion_DispatchOp : Fusion_Op<"dispatch", [Pure, IsolatedFromAbove]> {
     | `sort`, `top_k`, `scatter` | One op of that name                         |
     | `update`      | One `dynamic_update_slice`                               |
     | `repack`      | None: the result is the operand in another layout        |
-    | `phase`       | One op that a target made when it split launches         |
+    | `phase`       | One op of the `codegen` dialect, from `split-launches`   |
 
     `config` says how the kernel computes it. A target's `configure` pass sets
     that, to an attribute of the `codegen` dialect.

@@ -7,7 +7,7 @@
 // The second reader wants the transposed layout, and packs in each call instead.
 // CHECK-LABEL: fusion.global @w
 // CHECK:         fusion.dispatch repack({{.*}} config(#codegen.cpu<repack, tile = [8],
-// CHECK-SAME:      -> tensor<64x64xf32, [[PANELS:#fusion.layout<\[1, 0\], 1 by 32, 0>]]>
+// CHECK-SAME:      -> tensor<64x64xf32, [[PANELS:#fusion.layout<order = \[1, 0\], dim = 1, block = 32>]]>
 // CHECK-LABEL: @readers_share_the_first_layout(
 // CHECK-NEXT:    %[[W:.*]] = fusion.load @w : tensor<64x64xf32, [[PANELS]]>
 // CHECK-NEXT:    contraction(%arg0, %[[W]]) {{.*}} tile = [2, 32], {{.*}} rhs = streamed, prepack = true>
@@ -60,10 +60,10 @@ func.func @a_returned_weight_stays_row_major(%x: !m) -> (!m, !m) {
 !w = tensor<3x3x32x32xf32>
 
 // CHECK-LABEL: fusion.global @filters
-// CHECK:         config(#codegen.cpu<winograd_filters, {{.*}} 3 by 16, 6>>
+// CHECK:         config(#codegen.cpu<winograd_filters, {{.*}} dim = 3, block = 16, window = 6>>
 // CHECK:       fusion.global @[[SECOND:filters_[0-9]+]]
 // CHECK-NEXT:    weir.weight "filters"
-// CHECK-NEXT:    config(#codegen.cpu<winograd_filters, {{.*}} 3 by 16, 4>>
+// CHECK-NEXT:    config(#codegen.cpu<winograd_filters, {{.*}} dim = 3, block = 16, window = 4>>
 // CHECK-LABEL: @each_window_gets_a_global(
 // CHECK-DAG:     %[[SIX:.*]] = fusion.load @filters :
 // CHECK-DAG:     %[[FOUR:.*]] = fusion.load @[[SECOND]] :
