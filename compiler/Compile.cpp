@@ -15,7 +15,6 @@
 #include "runtime/io/File.h"
 #include "runtime/tools/common/Overwrites.h"
 #include "runtime/tools/common/Progress.h"
-#include "llvm/Support/Error.h"
 
 #include <cstdlib>
 
@@ -44,8 +43,7 @@ public:
   }
 
   LogicalResult run() {
-    if (failed(checkOverwrites()) || failed(completeOptions()) ||
-        failed(createTargets()))
+    if (failed(checkOverwrites()) || failed(createTargets()))
       return failure();
     if (options.emit == kImportStage)
       options.emit = kBindWeightsStage;
@@ -98,7 +96,7 @@ private:
     return check(files.addOutput("--output", options.output));
   }
 
-  LogicalResult completeOptions() {
+  LogicalResult createTargets() {
     if (!options.topology.empty()) {
       auto loaded = topology::Topology::load(options.topology);
       if (!loaded.ok())
@@ -109,14 +107,6 @@ private:
     }
     if (options.targets.empty())
       options.targets = {"cpu"};
-    if (options.cpu.empty())
-      options.cpu = "native";
-    if (options.cudaArch.empty())
-      options.cudaArch = "sm_80";
-    return success();
-  }
-
-  LogicalResult createTargets() {
     llvm::SmallDenseSet<StringRef> seen;
     for (const std::string &name : options.targets) {
       if (!seen.insert(name).second)

@@ -22,7 +22,8 @@ struct CompileOptions {
   std::string output = "-";
   /// The file that `weir-topology` saved, if any.
   std::string topology;
-  /// These three are empty until they are chosen.
+  /// Each of these three is empty for the default, or for the topology's
+  /// choice.
   std::vector<std::string> targets;
   std::string cpu, cudaArch;
   /// Each device's share of the weights, or empty to keep the program whole.

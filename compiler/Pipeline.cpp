@@ -9,7 +9,6 @@
 #include "compiler/Commands/Passes.h"
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"
-#include "compiler/Dialects/Fusion/FusionOps.h"
 #include "compiler/Dialects/Sdy/SdyDialect.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"

@@ -6,7 +6,6 @@
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Fusion/FusionOps.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
-#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 
 namespace weir {
 

@@ -10,8 +10,6 @@
 #include "mlir/IR/BuiltinOps.h"
 
 #include <array>
-#include <string>
-#include <vector>
 
 namespace weir::codegen {
 

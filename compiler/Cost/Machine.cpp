@@ -118,9 +118,9 @@ llvm::Expected<Machine> findCuda(StringRef arch) {
 llvm::Expected<Machine> Machine::find(StringRef target, StringRef cpu,
                                       StringRef cudaArch) {
   if (target == kTargetNames[Cpu])
-    return findCpu(cpu);
+    return findCpu(cpu.empty() ? "native" : cpu);
   if (target == kTargetNames[Cuda])
-    return findCuda(cudaArch);
+    return findCuda(cudaArch.empty() ? "sm_80" : cudaArch);
   // Vulkan promises only 16 KiB of shared memory, but desktop GPUs have 32.
   if (target == kTargetNames[Vulkan])
     return Machine{.target = Vulkan, .sharedMemoryBytes = 32 << 10};

@@ -21,8 +21,8 @@ namespace weir {
 struct Machine {
   enum Target : uint8_t { Cpu, Vulkan, Cuda };
 
-  /// `target` is as in `--target`. `cpu` is `native`, or a name that LLVM knows
-  /// for x86-64 or AArch64. `cudaArch` is the oldest GPU to run on, as `sm_80`.
+  /// `target` is as in `--target`. `cpu` and `cudaArch` are as in their flags,
+  /// or empty for the defaults: this host's CPU, and `sm_80`.
   static llvm::Expected<Machine>
   find(llvm::StringRef target, llvm::StringRef cpu, llvm::StringRef cudaArch);
 

@@ -4,8 +4,6 @@
 
 #include "compiler/Analysis/OpKinds.h"
 
-#include <deque>
-
 namespace weir::fusion {
 
 /// Whether kernels of this kind visit each element of their result once, so

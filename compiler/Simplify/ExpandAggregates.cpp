@@ -10,7 +10,6 @@
 #include "compiler/Dialects/Stablehlo/Expr.h"
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Simplify/Passes.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Iterators.h"
 
 namespace weir::simplifier {

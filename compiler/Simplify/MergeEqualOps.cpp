@@ -4,7 +4,6 @@
 
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Simplify/Passes.h"
-#include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "llvm/ADT/ScopedHashTable.h"
 
 namespace weir::simplifier {

@@ -7,7 +7,6 @@
 // single user has excess precision, and no such value reaches a fusion barrier.
 
 #include "compiler/Analysis/OpKinds.h"
-#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Simplify/Passes.h"
 
 namespace weir::simplifier {

@@ -8,7 +8,6 @@
 // Expects: core ops, whose initial values may be applied any number of times.
 // Ensures: no level is longer than the limits below allow.
 
-#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Simplify/Passes.h"
 #include "compiler/Simplify/Rewrites.h"
 #include "mlir/IR/TypeUtilities.h"

@@ -5,7 +5,6 @@
 
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
-#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Spmd/Resharding.h"
 
 namespace weir::spmd {

@@ -8,7 +8,6 @@
 #include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Spmd/Passes.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <fnmatch.h>

@@ -5,9 +5,6 @@
 #include "compiler/Codegen/Target.h"
 #include "mlir/IR/Threading.h"
 
-#include <string>
-#include <vector>
-
 namespace weir::codegen {
 
 /// Dispatches that differ only in their devices and in the tensors they use.

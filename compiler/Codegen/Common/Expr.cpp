@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 
 namespace weir::codegen {
 namespace {
@@ -58,6 +59,15 @@ Expr Expr::like(const Expr &other) const {
   if (auto vector = dyn_cast<VectorType>(emitted.getType()))
     constant = DenseElementsAttr::get(vector, constant);
   return {*b, arith::ConstantOp::create(*b, constant)};
+}
+
+std::optional<APFloat> Expr::getConstant() const {
+  auto broadcast = emitted.getDefiningOp<vector::BroadcastOp>();
+  APFloat constant(0.0);
+  if (matchPattern(broadcast ? broadcast.getSource() : emitted,
+                   m_ConstantFloat(&constant)))
+    return constant;
+  return std::nullopt;
 }
 
 Expr Expr::bits() const {

@@ -50,6 +50,9 @@ public:
     return width() == 32 ? table.f32 : table.f64;
   }
 
+  /// The float in every lane, if the value is such a constant.
+  std::optional<APFloat> getConstant() const;
+
   /// `other` as a value, in this one's type if it is a literal.
   Expr like(const Expr &other) const;
 

@@ -2,8 +2,6 @@
 
 #include "compiler/Codegen/Common/Math.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/Matchers.h"
 
 namespace weir::codegen {
 namespace {
@@ -32,24 +30,13 @@ Expr reduceRemainder(const Expr &rest, const Expr &divisor, int quotientBits) {
                 select(isSmall, left * (1 / magnifier), left));
 }
 
-/// The value in every lane of `x`, if it is a constant other than NaN.
-std::optional<APFloat> getConstantBound(const Expr &x) {
-  Value value = x.value();
-  if (auto broadcast = value.getDefiningOp<vector::BroadcastOp>())
-    value = broadcast.getSource();
-  APFloat constant(0.0);
-  if (!matchPattern(value, m_ConstantFloat(&constant)) || constant.isNaN())
-    return std::nullopt;
-  return constant;
-}
-
 /// arith.maximumf takes twice as many instructions on x86. There a compare and
 /// select is one instruction, which gives its second operand on a tie or NaN.
 Expr extremum(const Expr &x, const Expr &y, bool isMaximum) {
   auto bound = isMaximum ? atLeast : atMost;
   for (auto [value, limit] : {std::pair(x, y), std::pair(y, x)}) {
-    std::optional<APFloat> constant = getConstantBound(limit);
-    if (!constant)
+    std::optional<APFloat> constant = limit.getConstant();
+    if (!constant || constant->isNaN())
       continue;
     bool winsTies = constant->isZero() && constant->isNegative() != isMaximum;
     if (!winsTies)

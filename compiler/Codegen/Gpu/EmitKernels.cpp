@@ -95,30 +95,6 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
   llvm_unreachable("unknown emitter");
 }
 
-function_ref<Emitter> getEmitter(GpuEmitter emitter,
-                                 function_ref<Emitter> emitTensorCores) {
-  switch (emitter) {
-  case GpuEmitter::Loop:
-    return emitLoop;
-  case GpuEmitter::Rows:
-    return emitRows;
-  case GpuEmitter::Columns:
-    return emitColumns;
-  case GpuEmitter::Gemv:
-    return emitGemv;
-  case GpuEmitter::Gemm:
-    return emitGemm;
-  case GpuEmitter::TensorCores:
-    return emitTensorCores;
-  case GpuEmitter::Sort:
-    return emitSort;
-  case GpuEmitter::Merge:
-    return emitMerge;
-  default:
-    return emitScatter;
-  }
-}
-
 void emitKernel(DispatchOp dispatch, Kernel &kernel,
                 function_ref<Emitter> emitTensorCores) {
   auto config = cast<GpuConfigAttr>(dispatch.getConfigAttr());
@@ -141,7 +117,12 @@ void emitKernel(DispatchOp dispatch, Kernel &kernel,
 
   GpuBuilder b(function, getOffsetType(dispatch), config);
   Evaluator evaluator(b, dispatch, bindings);
-  getEmitter(config.getEmitter(), emitTensorCores)(b, evaluator);
+  // In the order of `GpuEmitter`. One function emits all forms of a scatter.
+  const std::array<function_ref<Emitter>, getMaxEnumValForGpuEmitter() + 1>
+      emitters = {emitLoop,    emitRows,        emitColumns, emitGemv,
+                  emitGemm,    emitTensorCores, emitSort,    emitMerge,
+                  emitScatter, emitScatter,     emitScatter, emitScatter};
+  emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
   LLVM::ReturnOp::create(b, ValueRange());
   kernel.grid[0] = b.getWorkgroupCount();
 

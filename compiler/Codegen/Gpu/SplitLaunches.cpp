@@ -12,7 +12,6 @@
 // launch, has a configuration, and reads all of its operands.
 
 #include "compiler/Codegen/Gpu/Configure.h"
-#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
 #include "mlir/IR/IRMapping.h"
 

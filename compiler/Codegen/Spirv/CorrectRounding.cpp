@@ -7,8 +7,6 @@
 
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "mlir/IR/Matchers.h"
 
 namespace weir::codegen::spirv {
 namespace {
@@ -80,18 +78,6 @@ Expr assemble(const Expr &ulps, const Expr &exponent,
       .asFloat();
 }
 
-/// The reciprocal of `x`, if `x` is a constant power of two.
-std::optional<double> getExactReciprocal(const Expr &x) {
-  Value value = x.value();
-  if (auto broadcast = value.getDefiningOp<vector::BroadcastOp>())
-    value = broadcast.getSource();
-  APFloat constant(0.0);
-  if (!matchPattern(value, m_ConstantFloat(&constant)) ||
-      !constant.getExactInverse(nullptr))
-    return std::nullopt;
-  return 1 / constant.convertToDouble();
-}
-
 /// The ratio of two floats in [1, 2), doubled if `x` is the lesser, in ULP.
 Expr divideSignificands(const Expr &x, const Expr &y, const Expr &isLess) {
   Expr dividend = select(isLess, x + x, x), reciprocal = 1 / y;
@@ -125,8 +111,9 @@ Expr sqrtOfSignificand(const Expr &x, const Expr &isDoubled) {
 } // namespace
 
 Expr divideCorrectly(const Expr &x, const Expr &y) {
-  if (std::optional<double> reciprocal = getExactReciprocal(y))
-    return x * *reciprocal;
+  if (auto divisor = y.getConstant();
+      divisor && divisor->getExactInverse(nullptr))
+    return x * (1 / divisor->convertToDouble()); // A power of two.
 
   FloatFormat format = x.format();
   Parts dividend = split(x), divisor = split(y);

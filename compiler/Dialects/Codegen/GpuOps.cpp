@@ -3,7 +3,6 @@
 #include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Rule.h"
-#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 
 namespace weir::codegen {
 

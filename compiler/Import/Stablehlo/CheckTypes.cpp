@@ -4,7 +4,6 @@
 // Expects: any module that parses. Ensures: values are static tensors of known
 // types and bounded sizes, or tuples of them, and constants have their data.
 
-#include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Weir/Locations.h"
 #include "compiler/Dialects/Weir/Signature.h"

@@ -5,7 +5,6 @@
 #include "compiler/Import/Stablehlo/ReadProgram.h"
 #include "compiler/Dialects/Weir/Locations.h"
 #include "mlir/Parser/Parser.h"
-#include "runtime/io/File.h"
 #include "runtime/io/Format.h"
 #include "llvm/ADT/StringExtras.h"
 

@@ -5,7 +5,6 @@
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
-#include "compiler/Dialects/Stablehlo/Shapes.h"
 #include "compiler/Dialects/Weir/Locations.h"
 #include "compiler/Import/Stablehlo/Passes.h"
 #include "llvm/ADT/StringSet.h"
