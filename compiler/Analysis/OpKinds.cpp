@@ -47,6 +47,25 @@ Point getOperandPoint(Operation *op, ArrayRef<Index> point) {
   return source;
 }
 
+std::pair<Value, std::optional<int64_t>> traceViews(Value value) {
+  // To follow each value of a long chain to its start would take quadratic
+  // time.
+  constexpr int kMaxViews = 64;
+  IndexPool pool;
+  Point point = pool.getPoint(shapeOf(value));
+  Index position = linearize(point, shapeOf(value));
+  Operation *op = value.getDefiningOp();
+  for (int views = 0; op && isView(op) && views < kMaxViews; ++views) {
+    point = getOperandPoint(op, point);
+    value = op->getOperand(0);
+    op = value.getDefiningOp();
+  }
+  Index offset = (linearize(point, shapeOf(value)) - position) *
+                 getElementBytes(typeOf(value).getElementType());
+  return {value, offset.isConstant() ? std::optional(offset.getConstant())
+                                     : std::nullopt};
+}
+
 TypedAttr getSplatElement(Value value) {
   auto constant = value.getDefiningOp<ConstantOp>();
   auto splat =

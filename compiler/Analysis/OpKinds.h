@@ -28,6 +28,10 @@ bool isView(Operation *op);
 /// Where view `op` finds the element at `point` of its result.
 Point getOperandPoint(Operation *op, ArrayRef<Index> point);
 
+/// The tensor from which a chain of views makes `value`, and if `value` is one
+/// range of that tensor's bytes, the offset of the range.
+std::pair<Value, std::optional<int64_t>> traceViews(Value value);
+
 /// Whether `op` is a constant whose elements are all equal, or which has none.
 bool isSplat(Operation *op);
 

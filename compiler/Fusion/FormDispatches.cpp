@@ -16,32 +16,17 @@
 namespace weir::fusion {
 namespace {
 
-/// Each value of a chain of views may be needed in memory. To follow them all
-/// back to its start would take quadratic time.
-constexpr int kMaxViews = 64;
-
 /// A `fusion.view` equal to `value`, if that is a range of another's bytes.
 /// A global owns all of its bytes, so for one the range must be the whole.
 Value createView(Value value, bool isGlobal) {
-  IndexPool pool;
-  Point point = pool.getPoint(shapeOf(value));
-  Index position = linearize(point, shapeOf(value));
-  Value source = value;
-  Operation *op = nullptr;
-  for (int views = 0;
-       (op = source.getDefiningOp()) && isView(op) && views < kMaxViews;
-       ++views) {
-    point = getOperandPoint(op, point);
-    source = op->getOperand(0);
-  }
-  Index offset = linearize(point, shapeOf(source)) - position;
-  if (source == value || !offset.isConstant() || (op && isFree(op)) ||
+  auto [source, offsetBytes] = traceViews(value);
+  Operation *op = source.getDefiningOp();
+  if (source == value || !offsetBytes || (op && isFree(op)) ||
       (isGlobal && countElements(value) != countElements(source)))
     return nullptr;
   OpBuilder builder(value.getDefiningOp());
-  auto view = ViewOp::create(
-      builder, value.getLoc(), value.getType(), source,
-      offset.getConstant() * getElementBytes(typeOf(value).getElementType()));
+  auto view = ViewOp::create(builder, value.getLoc(), value.getType(), source,
+                             *offsetBytes);
   setDevice(view, getDevice(value));
   return view;
 }

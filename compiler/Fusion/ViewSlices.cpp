@@ -12,19 +12,6 @@
 namespace weir::fusion {
 namespace {
 
-/// Where the result of `slice` starts in its operand, if it is one range.
-std::optional<int64_t> getOffsetBytes(stablehlo::SliceOp slice) {
-  IndexPool pool;
-  Point point = pool.getPoint(shapeOf(slice));
-  Index offset =
-      linearize(getOperandPoint(slice, point), shapeOf(slice.getOperand())) -
-      linearize(point, shapeOf(slice));
-  if (!offset.isConstant())
-    return std::nullopt;
-  return offset.getConstant() *
-         getElementBytes(slice.getType().getElementType());
-}
-
 void viewSlice(DispatchOp dispatch, OpOperand &operand) {
   BlockArgument input =
       dispatch.getBody().getArgument(operand.getOperandNumber());
@@ -36,7 +23,7 @@ void viewSlice(DispatchOp dispatch, OpOperand &operand) {
       operand.get().getDefiningOp<LoadOp>() ||
       llvm::any_of(slice->getUsers(), llvm::IsaPred<YieldOp>))
     return;
-  std::optional<int64_t> offset = getOffsetBytes(slice);
+  std::optional<int64_t> offset = traceViews(slice).second;
   if (!offset || *offset % schema::kAlignment != 0)
     return;
   OpBuilder builder(dispatch);

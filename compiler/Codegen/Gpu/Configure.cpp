@@ -95,7 +95,7 @@ Config configureLoop(const Machine &machine, DispatchOp dispatch) {
 std::pair<int64_t, int64_t> chooseGroups(const Machine &machine, int64_t sums,
                                          int64_t vectors, bool isContiguous) {
   // With fewer vectors than this each, threads spend longer on combining.
-  constexpr int64_t kFewestVectors = 4, kLargestSubgroup = 128;
+  constexpr int64_t kMinVectors = 4, kLargestSubgroup = 128;
   // Enough neighbouring threads must read neighbours to use whole sectors.
   int64_t most = kWorkgroupThreads, least = 1;
   if (isContiguous)
@@ -104,9 +104,8 @@ std::pair<int64_t, int64_t> chooseGroups(const Machine &machine, int64_t sums,
     most /= std::min<int64_t>(llvm::PowerOf2Ceil(sums), kSectorElements);
   int64_t wanted =
       std::max(2 * getBusyThreads(machine) / sums, vectors / kWorkgroupThreads);
-  int64_t size =
-      std::clamp(floorToPowerOfTwo(std::min(vectors / kFewestVectors, wanted)),
-                 least, most);
+  int64_t size = std::clamp(
+      floorToPowerOfTwo(std::min(vectors / kMinVectors, wanted)), least, most);
   size = prefer(machine, size, most);
   bool isFew = sums * size <= kLargestSubgroup;
   return {(isFew ? kLargestSubgroup : kWorkgroupThreads) / size, size};
@@ -155,11 +154,11 @@ int64_t chooseSplitK(const Machine &machine, int64_t sizeK, int64_t threads,
                      int64_t sharers = 1) {
   // A longer sum would pile up rounding errors and loop for too long, and a
   // shorter one would spend its time on storing partial sums.
-  constexpr int64_t kLongestSum = 8192, kShortestSum = 256;
+  constexpr int64_t kMaxSum = 8192, kMinSum = 256;
   int64_t splits =
-      std::max({int64_t{1}, divideCeilSigned(sizeK, kLongestSum * sharers),
+      std::max({int64_t{1}, divideCeilSigned(sizeK, kMaxSum * sharers),
                 std::min(getBusyThreads(machine) / 4 / (threads * sharers),
-                         sizeK / (kShortestSum * sharers))});
+                         sizeK / (kMinSum * sharers))});
   return divideCeilSigned(
       sizeK, getSplitKRange(sizeK, prefer(machine, splits, splits + 2)));
 }
@@ -175,13 +174,13 @@ Config configureTiles(const Machine &machine, const Contraction &gemm,
 }
 
 Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
-  constexpr int64_t kMostAccumulatorBytes = 256, kStages = 2;
+  constexpr int64_t kMaxAccumulatorBytes = 256, kStages = 2;
   int64_t bytes =
       std::max<int64_t>(getElementBytes(elementTypeOf(gemm.result)), 4);
   // The multiply-adds with their padding, the loads from shared and global
   // memory that each takes, and a little for leaving much of the GPU idle.
   auto getCost = [&](const Tile &tile) {
-    if (tile.partM * tile.partN * bytes > kMostAccumulatorBytes ||
+    if (tile.partM * tile.partN * bytes > kMaxAccumulatorBytes ||
         kStages * kSimtTileK * (tile.m + tile.n + 2 * kLanes) * bytes >
             machine.sharedMemoryBytes)
       return HUGE_VAL;
@@ -259,7 +258,7 @@ Config configureContraction(const Machine &machine, DispatchOp dispatch) {
 
 /// The tile is the records that a workgroup sorts. A longer line is split.
 Config configureSort(const Machine &machine, DispatchOp dispatch) {
-  constexpr int64_t kFewestRecords = 32, kMostRecords = 1024;
+  constexpr int64_t kMinRecords = 32, kMaxRecords = 1024;
   SortSpace sort(dispatch.getDominantOp());
   int64_t recordBytes = getElementBytes(getOffsetType(dispatch));
   for (unsigned key : sort.keys)
@@ -268,17 +267,17 @@ Config configureSort(const Machine &machine, DispatchOp dispatch) {
   // Each record is held twice, and two workgroups should fit.
   int64_t most = std::clamp(
       floorToPowerOfTwo(machine.sharedMemoryBytes / (4 * recordBytes)),
-      kFewestRecords, kMostRecords);
-  int64_t run = std::min(sort.run, prefer(machine, most, kFewestRecords));
+      kMinRecords, kMaxRecords);
+  int64_t run = std::min(sort.run, prefer(machine, most, kMinRecords));
   int64_t threads = std::clamp<int64_t>(
-      llvm::PowerOf2Ceil(sort.lines * run), kFewestRecords,
+      llvm::PowerOf2Ceil(sort.lines * run), kMinRecords,
       std::min(run < sort.run ? run : most, kWorkgroupThreads));
   int64_t records = std::max(run, threads);
   return {GpuEmitter::Sort, {records}, {records / threads}};
 }
 
 Config configureScatter(const Machine &machine, Operation *op) {
-  constexpr int64_t kMostSerialRows = 32, kShortestChunk = 256;
+  constexpr int64_t kMaxSerialRows = 32, kMinChunk = 256;
   ScatterSpace space(op);
   auto forRows = [&](GpuEmitter emitter, int64_t rows) {
     return configureThreads(machine, emitter, rows * space.columns,
@@ -288,12 +287,12 @@ Config configureScatter(const Machine &machine, Operation *op) {
     return forRows(GpuEmitter::CombineUpdates, shapeOf(op->getResult(0))[0]);
   if (op == space.scatter && !space.mayCollide())
     return forRows(GpuEmitter::Scatter, space.rows);
-  if (op == space.scatter && space.rows <= kMostSerialRows)
+  if (op == space.scatter && space.rows <= kMaxSerialRows)
     return forRows(GpuEmitter::SerialScatter, 1);
   // With chunks of the square root, no thread has much more than that to do.
   Config config = forRows(GpuEmitter::SortedScatter, space.rows);
   int64_t chunk =
-      std::max(kShortestChunk, int64_t{1} << llvm::Log2_64(space.rows) / 2);
+      std::max(kMinChunk, int64_t{1} << llvm::Log2_64(space.rows) / 2);
   config.chunk = chunk < space.rows && space.isAssociative() ? chunk : 0;
   return config;
 }

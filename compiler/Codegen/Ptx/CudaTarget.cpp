@@ -16,7 +16,7 @@ using gpu::kWarpThreads;
 
 constexpr StringLiteral kLastDirective = ".address_size 64\n";
 /// A kernel's parameters may take 4 KiB, or from PTX 8.1 on nearly 32 KiB.
-constexpr unsigned kMostOldBindings = 512, kMostBindings = 4095;
+constexpr unsigned kMaxOldBindings = 512, kMaxBindings = 4095;
 constexpr int kManyBindingsVersion = 81;
 
 /// Replaces `op` by NVVM's intrinsics, if it is of the `gpu` dialect.
@@ -115,11 +115,11 @@ LogicalResult lowerKernels(Target &target) {
   for (Kernel &kernel : target.kernels) {
     kernel.workgroupSize = gpu::getThreads(*kernel.ir);
     unsigned bindings = gpu::getFunction(*kernel.ir).getNumArguments();
-    if (bindings > kMostBindings)
+    if (bindings > kMaxBindings)
       return emitError(kernel.ir->getLoc())
              << "this op uses " << bindings
-             << " tensors at once, but target 'cuda' allows " << kMostBindings;
-    if (bindings > kMostOldBindings)
+             << " tensors at once, but target 'cuda' allows " << kMaxBindings;
+    if (bindings > kMaxOldBindings)
       version = std::max(version, kManyBindingsVersion);
   }
   auto texts = compileEach<std::string>(

@@ -13,7 +13,7 @@ namespace weir::codegen::spirv {
 namespace {
 
 /// A balanced concatenation of thousands of operands stays within this.
-constexpr int kMostNestedRegions = 16;
+constexpr int kMaxNestedRegions = 16;
 
 /// Runs `op` only where `predicate` holds. Elsewhere its results are zero.
 void guard(ImplicitLocOpBuilder &b, Operation *op, const Expr &predicate) {
@@ -57,13 +57,13 @@ void flattenBelow(Operation *parent, int depth) {
   for (Region &region : parent->getRegions())
     for (Operation &op : llvm::make_early_inc_range(region.getOps())) {
       auto branch = dyn_cast<scf::IfOp>(op);
-      if (!branch || depth < kMostNestedRegions) {
+      if (!branch || depth < kMaxNestedRegions) {
         flattenBelow(&op, depth + 1);
         continue;
       }
       // The branches in a loop are left to this walk, and not to `flatten`.
       branch.walk([](LoopLikeOpInterface loop) {
-        flattenBelow(loop, kMostNestedRegions);
+        flattenBelow(loop, kMaxNestedRegions);
       });
       ImplicitLocOpBuilder b(branch.getLoc(), branch);
       flatten(b, branch, Expr(b, branch.getCondition()).like(1));

@@ -18,13 +18,13 @@ struct Usage {
 
 uint64_t getTrips(Operation *loop) {
   // The math library's loops run at most once for each bit of an element.
-  constexpr uint64_t kMostMathTrips = 64;
+  constexpr uint64_t kMaxMathTrips = 64;
   APInt bound;
   if (auto counted = dyn_cast<scf::ForOp>(loop);
       counted && matchPattern(counted.getUpperBound(), m_ConstantInt(&bound)))
     return bound.getZExtValue();
   auto stated = loop->getAttrOfType<IntegerAttr>(gpu::kTripsAttr);
-  return stated ? stated.getInt() : kMostMathTrips;
+  return stated ? stated.getInt() : kMaxMathTrips;
 }
 
 void countWork(Region &region, uint64_t runs, Usage &usage) {
