@@ -125,9 +125,8 @@ private:
 
   /// If `--emit` names a pass over inputs, `program` gets each input's module.
   LogicalResult import(ModuleOp program) {
-    SmallVector<importer::Input> inputs;
-    for (const auto &[name, path] : options.inputs)
-      inputs.push_back({name.empty() ? "main" : name, path});
+    for (NamedPath &input : options.inputs)
+      input.name = input.name.empty() ? "main" : input.name;
     auto process = [&](ModuleOp input, StringRef name) {
       for (const ProgramPass &pass : getStablehloPasses()) {
         stage = pass.name.data();
@@ -140,7 +139,7 @@ private:
       }
       return importer::mergeInput(program, input, name);
     };
-    return importer::forEachInput(context, inputs, process);
+    return importer::forEachInput(context, options.inputs, process);
   }
 
   LogicalResult verifyAfter(StringRef stage, ModuleOp program) {
@@ -165,8 +164,8 @@ private:
           explain(target, llvm::errs());
       }
       if (options.emit == pass.name)
-        return emitPrograms(pass.name == kKernelIrStage ? getKernelIr()
-                                                        : versions);
+        return pass.name == kKernelIrStage ? emitKernels()
+                                           : emitPrograms(versions);
     }
 
     stage = kBufferizeStage;
@@ -199,12 +198,12 @@ private:
     return check(writeModule(module, options.output));
   }
 
-  std::vector<ModuleOp> getKernelIr() const {
-    std::vector<ModuleOp> modules;
-    for (const codegen::Target &target : targets)
-      for (const codegen::Kernel &kernel : target.kernels)
-        modules.push_back(*kernel.ir);
-    return modules;
+  LogicalResult emitKernels() {
+    return emitText([&](raw_ostream &stream) {
+      for (const codegen::Target &target : targets)
+        for (const codegen::Kernel &kernel : target.kernels)
+          stream << *kernel.ir << "\n";
+    });
   }
 
   LogicalResult emitPrograms(ArrayRef<ModuleOp> programs) {

@@ -5,7 +5,6 @@
 
 #include "runtime/io/NamedPath.h"
 
-#include <optional>
 #include <string>
 #include <vector>
 

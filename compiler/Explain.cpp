@@ -3,6 +3,7 @@
 #include "compiler/Explain.h"
 
 #include "compiler/Cost/CostModel.h"
+#include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Weir/Locations.h"
 #include "compiler/Fusion/Passes.h"
 #include "mlir/Support/DebugStringHelper.h"
@@ -28,8 +29,9 @@ void explain(const codegen::Target &target, raw_ostream &stream) {
     Cost cost = getCost(dispatch);
     stream << llvm::formatv(
         "{0}: {1} {2} on {3}: {4}; grid {5}; {6:F0} operations; {7:F0} bytes",
-        describePlace(dispatch.getLoc()), stringifyKind(dispatch.getKind()),
-        kernel.name, target.machine.getTargetName(),
+        describePlace(dispatch.getLoc()),
+        stringifyKind(codegen::getShownKind(dispatch)), kernel.name,
+        target.machine.getTargetName(),
         StringRef(config).split('<').second.drop_back(),
         llvm::product_of(kernel.grid), cost.operations, cost.memoryBytes);
     if (dispatch->getParentOfType<fusion::GlobalOp>())

@@ -126,6 +126,7 @@ void describeMachine(const Topology &topology, Machine &machine) {
   takeLeast(machine.target == Machine::Cpu ? "cores=" : "multiprocessors=",
             machine.cores);
   takeLeast("l2Bytes=", machine.l2Bytes);
+  takeLeast("maxComputeSharedMemorySize=", machine.sharedMemoryBytes);
 }
 
 Status checkFit(const Topology &topology, const schema::ModuleT &unpacked) {

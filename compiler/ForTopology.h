@@ -14,7 +14,7 @@ namespace weir {
 Status chooseOptions(const topology::Topology &topology,
                      CompileOptions &options);
 
-/// Gives `machine` the cores and the L2 cache of its target's smallest device.
+/// Gives `machine` the sizes that its target's devices list, the least of each.
 void describeMachine(const topology::Topology &topology, Machine &machine);
 
 /// Fails if the module would be refused when it is loaded on those devices, for

@@ -43,7 +43,7 @@ std::vector<ProgramPass> getStablehloPasses() {
       {"read-collectives", readCollectives},
       {"resolve-shapes", resolveShapes},
       {"resolve-scans", resolveScans},
-      // The rules of the new ops check the ops that they replaced.
+      // Checks the ops that the passes above made, and so their originals.
       {"verify-resolved-ops", verifyOps},
 
       // Inlining comes late, so that the passes above see each function once,
@@ -78,9 +78,9 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
          return spmd::shardArguments(module, options.mesh, options.shard);
        }},
       {"decompose", simplifier::decompose},
-      // Once only ops with regions carry tuples and complex tensors. A loop
-      // counter in a tuple is then visible, and a counted loop loses its
-      // condition, which may leave values dead.
+      // After `decompose`, only ops with regions carry tuples and complex
+      // tensors. A loop counter in a tuple is then visible, and a counted loop
+      // loses its condition, which may leave values dead.
       {"expand-aggregates", simplifier::expandAggregates},
       {"simplify-control-flow", simplifier::simplifyControlFlow},
       {"remove-dead-values", simplifier::removeDeadValues},
@@ -126,8 +126,7 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
        [&](ModuleOp module) {
          return stream::formPartitions(module, machine);
        }},
-      // A combiner is a dispatch that the host never submits, so it must come
-      // too late to be scheduled.
+      // After scheduling, since the host never submits a combiner's dispatch.
       {"add-combiners", stream::addCombiners},
       // Last, because each target then takes its copy of the program.
       {"assign-ids", commands::assignIds},
@@ -145,6 +144,7 @@ std::vector<TargetPass> getTargetPasses() {
       {"configure", {cpu::configure, gpu::configure, gpu::configure}},
       // A weight's panels are as wide as its reader's tile, and the number of
       // launches depends on the tile too, so both passes follow `configure`.
+      // They configure again the dispatches that they change.
       {"assign-layouts", {cpu::assignLayouts, nullptr, nullptr}},
       {"split-launches", {nullptr, gpu::splitLaunches, gpu::splitLaunches}},
       // Only now is it final which dispatches are equal, and share a kernel.

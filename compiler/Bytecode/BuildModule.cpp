@@ -2,6 +2,7 @@
 
 #include "compiler/Bytecode/Module.h"
 #include "compiler/Cost/CostModel.h"
+#include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Weir/Devices.h"
@@ -176,7 +177,7 @@ private:
 
   schema::WorkT getWork(fusion::DispatchOp dispatch) {
     schema::WorkT work;
-    work.kind = getLabelIndex(stringifyKind(dispatch.getKind()));
+    work.kind = getLabelIndex(stringifyKind(codegen::getShownKind(dispatch)));
     for (TypeRange types :
          {TypeRange(dispatch.getInputs()), TypeRange(dispatch.getResults())})
       for (Type type : types)

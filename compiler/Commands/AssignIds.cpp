@@ -45,7 +45,7 @@ FailureOr<Counterparts> matchSharedOps(ArrayRef<ModuleOp> programs) {
       auto id = op->getAttrOfType<IntegerAttr>(kIdAttr);
       if (!id)
         return fail(op, target) << "left " << op->getName() << " with no id";
-      // Ids in a partition follow its own, unless an op changed its place.
+      // Ids ascend through a partition, unless a target moved an op.
       bool isMoved = std::exchange(previous, id.getInt()) + 1 != id.getInt() &&
                      isa<stream::PartitionOp>(op->getParentOp());
       auto &copies = copiesById[id.getInt()];

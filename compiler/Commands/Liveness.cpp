@@ -151,7 +151,7 @@ private:
     } else if (plan.blocks[block].inLoop && (!after || (writes && !before))) {
       return limits; // The device may be in any other iteration.
     }
-    // What a transfer reads is live from its writer on anyway.
+    // A transfer's source is live from its writer on anyway.
     uint64_t start = !writes  ? partitionTimes[id].start()
                      : before ? partitionTimes[*before].end()
                               : limits.start();

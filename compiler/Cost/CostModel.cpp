@@ -22,6 +22,7 @@ double countOperations(Operation *op) {
   case fusion::Kind::Window:
     return results * product(cast<ReduceWindowOp>(op).getWindowDimensions());
   case fusion::Kind::Scatter:
+  case fusion::Kind::Phase:
     return countElements(op->getOperands().back());
   case fusion::Kind::Loop:
   case fusion::Kind::Update:
@@ -31,24 +32,6 @@ double countOperations(Operation *op) {
   }
 }
 
-/// How many elements of `value` its users read. A gather or a slice reads no
-/// more than it gives, and an update in place touches only what it changes.
-int64_t countElementsRead(Value value) {
-  int64_t count = 0;
-  for (OpOperand &use : value.getUses()) {
-    Operation *user = use.getOwner();
-    if (use.getOperandNumber() < getTiedOperands(user).size())
-      continue;
-    if (isView(user) || isa<ConvertOp>(user))
-      count += countElementsRead(user->getResult(0));
-    else if (isa<GatherOp, DynamicSliceOp>(user) && use.getOperandNumber() == 0)
-      count += countElements(user->getResult(0));
-    else
-      return countElements(value);
-  }
-  return std::min(count, countElements(value));
-}
-
 int64_t countBytes(Value tensor, int64_t elements) {
   return elements * getElementBytes(typeOf(tensor).getElementType());
 }
@@ -56,10 +39,25 @@ int64_t countBytes(Value tensor, int64_t elements) {
 Cost getDispatchCost(fusion::DispatchOp dispatch) {
   Cost cost{.launches = 1};
   Block &body = dispatch.getBody().front();
-  for (Operation &op : body)
-    cost.operations += countOperations(codegen::unwrapPhase(&op));
+  // How many elements of each value are needed. A gather or a slice needs no
+  // more than it gives, and an update in place touches only what it changes.
+  DenseMap<Value, int64_t> needed;
+  for (Operation &outer : llvm::reverse(body)) {
+    Operation *op = codegen::unwrapPhase(&outer);
+    for (Value operand : op == &outer ? ValueRange() : outer.getOperands())
+      needed[operand] = countElements(operand);
+    bool isLazy =
+        isElementwise(op) || isView(op) || isa<GatherOp, DynamicSliceOp>(op);
+    int64_t given = isLazy ? needed[op->getResult(0)] : INT64_MAX / 2;
+    for (Value operand :
+         op->getOperands().drop_front(getTiedOperands(op).size()))
+      needed[operand] =
+          std::min(needed.lookup(operand) + given, countElements(operand));
+    cost.operations +=
+        std::min<double>(countOperations(op), isLazy ? given : HUGE_VAL);
+  }
   for (Value input : body.getArguments())
-    cost.memoryBytes += countBytes(input, countElementsRead(input));
+    cost.memoryBytes += countBytes(input, needed[input]);
   for (Value result : body.back().getOperands()) {
     Value written = result;
     Operation *op = codegen::unwrapPhase(result.getDefiningOp());

@@ -1,6 +1,6 @@
 //===- CostModel.h - What work costs on a machine -------------------------===//
-// Tiling, sharding, stages and run order all estimate time in the same way:
-// they count the work, and divide by the rates in `Machine`.
+// Sharding, stages and run order count work, and divide by `Machine`'s rates.
+// Tiling scores candidates by their padding and loads, and `Machine`'s sizes.
 
 #pragma once
 
@@ -31,14 +31,15 @@ struct Cost {
 /// counted loop for every trip.
 Cost getCost(mlir::Operation *op);
 
-/// How many of `machine`'s cores idle, from 0 to 1, with so few workgroups.
+/// The share of `machine`'s cores that `workgroups` leave idle.
 double getIdleShare(const Machine &machine, int64_t workgroups);
 
 /// The first of `candidates` that costs least. An invalid one costs infinity.
+/// Under stress, calls with different `salt` choose independently.
 template <typename Range, typename GetCost>
 auto chooseCheapest(const Machine &machine, const Range &candidates,
-                    GetCost getCost) {
-  std::mt19937_64 random(machine.stressSeed.value_or(0));
+                    GetCost getCost, uint64_t salt = 0) {
+  std::mt19937_64 random(machine.stressSeed.value_or(0) * 1001 + salt);
   auto costs = llvm::map_to_vector(candidates, [&](const auto &candidate) {
     double cost = getCost(candidate);
     return machine.stressSeed && std::isfinite(cost) ? 1.0 * random() : cost;

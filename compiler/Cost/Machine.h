@@ -1,6 +1,6 @@
 //===- Machine.h - The device that decisions are made for -----------------===//
 // A module runs on any device that has its instructions. The sizes and rates
-// here only steer the compiler's choices: they start as those of a typical
+// here only steer the compiler's choices. The sizes start as those of a typical
 // device of the target, and `--topology` replaces those that it lists.
 
 #pragma once
@@ -48,7 +48,7 @@ struct Machine {
   /// The shared memory that one workgroup may use, and the threads of a warp.
   int64_t sharedMemoryBytes = 48 << 10, subgroupSize = 32;
 
-  /// Rates of the whole device. A multiply-add counts as two operations.
+  /// An A100's rates, for all targets, since those share one schedule.
   double operationsPerSecond = 19.2e12, memoryBytesPerSecond = 1.5e12;
   double linkBytesPerSecond = 150e9, launchSeconds = 2.7e-6;
 

@@ -65,7 +65,7 @@ private:
                  int64_t elements, const Group &group);
   bool readsTiedOperand(const Group &producer, const Group &consumer);
 
-  /// Whether `values`, looking through inlined ops, include a sought one.
+  /// Whether any of `values`, seen through inlined ops, passes `isSought`.
   bool reads(ValueRange values, function_ref<bool(Value)> isSought) const;
   bool reads(ValueRange values, const Group &group) const;
 

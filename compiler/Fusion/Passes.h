@@ -10,10 +10,9 @@ mlir::LogicalResult formDispatches(mlir::ModuleOp module);
 mlir::LogicalResult removeFusionBarriers(mlir::ModuleOp module);
 mlir::LogicalResult viewSlices(mlir::ModuleOp module);
 
-/// A dispatch that reads a producer which it could not fuse has a fused
-/// location whose metadata holds this key: the reason as a name, around the
-/// producer's location. As an attribute, it would keep dispatches from sharing
-/// a kernel.
+/// A key in a dispatch's `FusedLoc`: why a producer was not fused, as a
+/// `NameLoc` around the producer's location. An attribute would keep equal
+/// dispatches from sharing a kernel.
 inline constexpr llvm::StringLiteral kUnfusedKey = "weir.unfused";
 
 } // namespace weir::fusion

@@ -10,13 +10,13 @@
 namespace weir::importer {
 
 LogicalResult
-forEachInput(MLIRContext &context, ArrayRef<Input> inputs,
+forEachInput(MLIRContext &context, ArrayRef<io::NamedPath> inputs,
              function_ref<LogicalResult(ModuleOp, StringRef)> process) {
   // Ops and attributes of other dialects are parsed, to be refused or dropped.
   context.allowUnregisteredDialects();
   llvm::StringSet<> names;
   bool imported = true;
-  for (const Input &input : inputs) {
+  for (const io::NamedPath &input : inputs) {
     if (!names.insert(input.name).second) {
       emitError(UnknownLoc::get(&context))
           << "two inputs are named '" << input.name

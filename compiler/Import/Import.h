@@ -6,14 +6,9 @@
 
 #include "compiler/Dialects/Weir/WeirOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "runtime/io/NamedPath.h"
 
 namespace weir::importer {
-
-/// A file whose entry function becomes the program's function `name`.
-struct Input {
-  std::string name;
-  std::string path; ///< "-" is standard input.
-};
 
 /// A safetensors file that holds the arguments under `root`.
 struct WeightsFile {
@@ -25,7 +20,7 @@ struct WeightsFile {
 /// Parses each input, and calls `process` with the unverified module and the
 /// input's name. Goes on after a failure, to report the errors of all inputs.
 LogicalResult
-forEachInput(MLIRContext &context, ArrayRef<Input> inputs,
+forEachInput(MLIRContext &context, ArrayRef<io::NamedPath> inputs,
              function_ref<LogicalResult(ModuleOp, StringRef)> process);
 
 /// Moves the only function of `input` into `program`, as `name`.

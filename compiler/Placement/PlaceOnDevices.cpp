@@ -40,9 +40,7 @@ int64_t getInputDevice(BlockArgument input) {
   return device.value_or(0);
 }
 
-//===----------------------------------------------------------------------===//
 // Forward: where values are
-//===----------------------------------------------------------------------===//
 
 struct Placement {
   /// Absent while nothing ties the value to a device.
@@ -126,9 +124,7 @@ private:
   DenseMap<Value, Placement> placements;
 };
 
-//===----------------------------------------------------------------------===//
 // Backward: where values are needed
-//===----------------------------------------------------------------------===//
 
 using ValueOnDevice = std::pair<Value, int64_t>;
 
@@ -197,9 +193,7 @@ private:
   DenseMap<Operation *, ValueOnDevice> conditions;
 };
 
-//===----------------------------------------------------------------------===//
 // Writing the placed function
-//===----------------------------------------------------------------------===//
 
 class FunctionWriter {
 public:

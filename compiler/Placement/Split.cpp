@@ -33,9 +33,7 @@ size_t countWeightReaders(ArrayRef<OpInfo> ops) {
   return llvm::count_if(ops, [](auto &op) { return !op.weights.empty(); });
 }
 
-//===----------------------------------------------------------------------===//
 // Choosing stages
-//===----------------------------------------------------------------------===//
 
 /// The bytes of the distinct weights of the first 0, 1, 2... ops.
 template <typename Range>
@@ -148,9 +146,7 @@ Stages chooseStages(const LayerOrder &order, ArrayRef<double> shares,
   return stages;
 }
 
-//===----------------------------------------------------------------------===//
 // Adding transfers
-//===----------------------------------------------------------------------===//
 
 /// State that is donated or updated in place stays on its first device, even if
 /// later stages use it, as when all layers share one stacked cache. An op
@@ -229,9 +225,7 @@ private:
   DenseMap<Value, Value> donatedTransfers;
 };
 
-//===----------------------------------------------------------------------===//
 // Programs that cannot be split
-//===----------------------------------------------------------------------===//
 
 InFlightDiagnostic refuse(Location location, size_t deviceCount) {
   return emitError(location)

@@ -59,9 +59,7 @@ Value ShardBuilder::fillPadding(const Shard &shard, int64_t dim, Value filler) {
                 Expr(*this, filler).broadcast(x.shape()));
 }
 
-//===----------------------------------------------------------------------===//
 // Resharding
-//===----------------------------------------------------------------------===//
 
 /// For each dimension, the axes that `fine` has beyond those of `coarse`.
 static Sharding getExtraAxes(const Sharding &coarse, const Sharding &fine) {
@@ -188,9 +186,7 @@ Shard ShardBuilder::reduce(Shard partial, Axes axes, Reduction reduction,
   return partial;
 }
 
-//===----------------------------------------------------------------------===//
 // Halo exchange
-//===----------------------------------------------------------------------===//
 
 /// Shard `i` takes `length` elements from `starts[i]` on, padded if need be.
 Expr ShardBuilder::takeWindows(Expr x, int64_t dim, ArrayRef<Axis> axes,

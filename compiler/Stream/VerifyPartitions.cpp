@@ -42,9 +42,7 @@ InFlightDiagnostic violates(Operation *op, StringRef rule) {
   return emitError(op->getLoc()) << "the schedule breaks " << rule << ": ";
 }
 
-//===----------------------------------------------------------------------===//
 // P1 to P4, which concern one partition at a time
-//===----------------------------------------------------------------------===//
 
 LogicalResult verifyDispatch(Operation *dispatch, int64_t device) {
   if (getDevice(dispatch) != device)
@@ -114,9 +112,7 @@ LogicalResult verifyContents(PartitionOp partition) {
   return success();
 }
 
-//===----------------------------------------------------------------------===//
 // P5 and P6, which concern a whole block
-//===----------------------------------------------------------------------===//
 
 /// The device that holds every value of a loop or a branch, if there is one.
 std::optional<int64_t> getOnlyDevice(Operation *controlFlow) {

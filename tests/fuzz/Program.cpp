@@ -15,6 +15,6 @@ void weir::fuzz::tryInput(std::string_view input) {
         return failure();
     return success();
   };
-  (void)importer::forEachInput(
-      context, importer::Input{"main", saveInput(input)}, runPasses);
+  (void)importer::forEachInput(context, io::NamedPath{"main", saveInput(input)},
+                               runPasses);
 }

@@ -33,6 +33,14 @@ Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
   return point;
 }
 
+ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch) {
+  Operation *op = dispatch.getDominantOp();
+  if (auto update = dyn_cast_or_null<stablehlo::DynamicUpdateSliceOp>(op))
+    return shapeOf(update.getUpdate());
+  // A reduction or a window is simplest to index in its own shape.
+  return shapeOf(op ? op->getResult(0) : dispatch.getResult(0));
+}
+
 static Point getBatchPoint(const Indexing &indexing, ArrayRef<Index> packed) {
   Point point =
       pick(packed, getOtherDims(std::ssize(packed), indexing.packedWindowDims));

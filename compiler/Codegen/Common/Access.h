@@ -29,6 +29,9 @@ std::optional<Access> traceAccess(Value value, Point point, IndexPool &pool);
 Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
                  ArrayRef<int64_t> whole, GetStart getStart);
 
+/// The shape whose points the `loop` emitter visits.
+ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch);
+
 /// For the element at `packed` of a gather's result or a scatter's updates: the
 /// point of `indices` that has its window's start along `startDims[component]`.
 Point getIndexPoint(const Indexing &indexing, ArrayRef<Index> packed,

@@ -200,7 +200,11 @@ Value emitElementwise(ImplicitLocOpBuilder &b, Operation *op,
           .Case([&](CompareOp compare) {
             return emitCompare(compare, x, y, type);
           })
-          .Case([&](ConvertOp) { return convert(x, type, resultType); })
+          .Case([&](ConvertOp) {
+            return op->hasAttr(kKeepsPrecisionAttr)
+                       ? x
+                       : convert(x, type, resultType);
+          })
           .Case([&](MulOp) { return x * y; })
           .Case([&](NegOp) { return -x; })
           .Case([&](SelectOp) { return select(x, {b, operands[1]}, y); })

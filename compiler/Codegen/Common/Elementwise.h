@@ -13,6 +13,10 @@
 
 namespace weir::codegen {
 
+/// On a conversion from f32 to a narrower float: the value is rounded only when
+/// it is stored, like the accumulators of an unsplit contraction.
+inline constexpr StringLiteral kKeepsPrecisionAttr = "weir.keeps_precision";
+
 /// The type of a tensor's element in memory: f32, f64, or a signless integer
 /// of 8 to 64 bits that holds the bits of anything else.
 Type getStorageType(Type elementType);

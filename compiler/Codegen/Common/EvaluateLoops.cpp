@@ -99,7 +99,7 @@ Values Evaluator::combineLanes(Region &body, Values values) {
 }
 
 /// Each lane reduces a share of the elements, and then the lanes are combined.
-/// A body that may not commute, as that of argmax with NaN, must meet elements
+/// A body that may not commute, as that of argmax with NaN, must take elements
 /// in order, so then the lanes of each chunk are combined, neighbours first.
 /// The lanes run along the last `innerDims` of `dims`.
 Values Evaluator::reduceAcrossLanes(ReduceOp op, const Point &source,

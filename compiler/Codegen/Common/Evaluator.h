@@ -44,7 +44,7 @@ public:
   Values apply(Region &body, ValueRange arguments);
   Values combine(Region &body, ValueRange left, ValueRange right);
   /// A horizontal reduction of vectors whose length is a power of two. Lanes
-  /// meet in order, unless `body` is known to commute.
+  /// are combined in order, unless `body` is known to commute.
   Values combineLanes(Region &body, Values values);
 
   /// The integer at `point` of `value`, clamped to [0, count).

@@ -9,7 +9,6 @@
 namespace weir::codegen {
 namespace {
 
-constexpr int64_t kCacheLineBytes = 64;
 /// Up to this stride, a plain load and a shuffle beat a gather.
 constexpr int64_t kMaxDenseStride = 4;
 
@@ -138,7 +137,7 @@ Index KernelBuilder::clamp(Value value, bool isUnsigned, int64_t size) {
 }
 
 Point KernelBuilder::limitOvershoot(Point point, ArrayRef<int64_t> shape) {
-  // With this much room, an offset still fits in a GPU's 32 bits.
+  // With this margin, an offset still fits in a GPU's 32-bit index.
   int64_t room = std::max(int64_t{1} << 29, product(shape));
   for (auto [index, size] : llvm::reverse(llvm::zip_equal(point, shape))) {
     if (std::max(-index.getMin(), index.getMax() + 1 - size) > room)

@@ -10,6 +10,8 @@
 
 namespace weir::codegen {
 
+inline constexpr int64_t kCacheLineBytes = 64;
+
 using Values = SmallVector<Value, 2>;
 
 /// Elements of one scalar type in memory.

@@ -74,8 +74,10 @@ void assignLayout(GlobalOp global, ArrayRef<OpOperand *> uses,
   // one is repacked last, as the others are cloned from it.
   for (auto &[layout, readers] : llvm::reverse(copies)) {
     GlobalOp copy = global;
-    if (layout != copies.front().first)
+    if (layout != copies.front().first) {
       symbols.insert(copy = global.clone(), std::next(global->getIterator()));
+      outdated.insert_range(llvm::make_pointer_range(copy.getBody().front()));
+    }
     if (!layout && llvm::all_of(readers, acceptsLayout))
       layout = shared;
     if (layout)

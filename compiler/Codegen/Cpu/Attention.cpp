@@ -178,7 +178,7 @@ static Matrix emitProbabilities(KernelContext &context,
   };
   CpuConfigAttr softmaxConfig = context.config.getSoftmax();
   softmax.emit(evaluator, softmaxConfig, rows, [&](const Index &m) {
-    sweep(b, keys, [&](const Point &key) {
+    vectorLoop(b, keys, [&](const Point &key) {
       matrix.store(b, m, key[0],
                    output.read(evaluator, output.lhs, batch, key[0], m));
     });

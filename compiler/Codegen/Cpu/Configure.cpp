@@ -1,6 +1,6 @@
 //===- Configure.cpp - Choose each dispatch's emitter and tiles -----------===//
-// Every tunable decision for the CPU is made here, from a dispatch's kind, its
-// shapes and the machine. CpuConfig.td says what the parameters mean.
+// Every emitter, tile and block for the CPU is chosen here, from a dispatch's
+// kind, its shapes and the machine. CpuConfig.td says what the parameters mean.
 // Expects: dispatches. Ensures: each has a `#codegen.cpu`, new or its own.
 
 #include "compiler/Codegen/Common/Dispatches.h"
@@ -24,7 +24,7 @@ constexpr int64_t kMinWorkgroupCycles = 6000, kMinWorkgroupFmas = 1 << 17;
 constexpr int64_t kMaxWorkgroupsPerCore = 32;
 /// About how many rows of a GEMM, or tiles of Winograd's, share a panel.
 constexpr int64_t kBlockM = 200, kWinogradBlockM = 30;
-/// Longer running sums than this round too much.
+/// A longer block of K would pile up rounding error.
 constexpr int64_t kMaxKBlock = 1024;
 
 /// The parameters of `CpuConfigAttr`, while they are being chosen.
@@ -70,11 +70,9 @@ private:
   /// `chooseCheapest`, with a new stress seed for each decision.
   template <typename Range, typename GetCost>
   auto choose(const Range &candidates, GetCost getCost) {
-    if (machine.stressSeed)
-      *machine.stressSeed = *machine.stressSeed * 1001 + salt + 1;
-    return chooseCheapest(machine, candidates, getCost);
+    return chooseCheapest(machine, candidates, getCost, salt = salt * 31 + 1);
   }
-  /// For a rule of thumb: its choice comes first, and the others are valid too.
+  /// For a heuristic: takes the first candidate, or under stress any of them.
   template <typename T>
   T chooseFirst(std::initializer_list<T> candidates) {
     return choose(candidates, [](T) { return 0.0; });
@@ -205,7 +203,7 @@ Config Configurer::configureLoop() {
                    [&](const Point &point) { emitLoopBody(evaluator, point); });
     });
   };
-  // A reduction down columns touches a page for each row, so it reads more.
+  // A column reduction touches a page for each row, so wider vectors pay.
   int64_t wideLanes = dispatch.getKind() == Kind::Columns ? 64 : 0;
   Vectorization vectors =
       choose(listVectorizations(shape, f32Lanes, wideLanes), getCycles);
@@ -427,7 +425,7 @@ Config Configurer::configureAttention() {
   config.prepack = choosePrepack(output.getPanelLayout(config.tile[1]));
   chooseAccess(config, output);
   // A block's scores should fit in L2. But each block packs the keys and the
-  // values, which takes 48 queries to pay.
+  // values, which pays only from 48 queries on.
   int64_t queries = machine.l2Bytes / (4 * output.getK());
   chooseBlocks(config, output, config.tile[0],
                std::clamp<int64_t>(queries, 48, kBlockM));

@@ -48,7 +48,7 @@ DispatchOp merge(ArrayRef<Operation *> chain) {
       if (!llvm::is_contained(chain, operand.getDefiningOp()))
         inputs.insert(operand);
   Operation *last = chain.back();
-  ImplicitLocOpBuilder b(last->getLoc(), last);
+  ImplicitLocOpBuilder b(chain.front()->getLoc(), last);
   auto merged = DispatchOp::create(
       b, fusion::Kind::Attention, last->getResultTypes(), inputs.getArrayRef());
   merged->setDiscardableAttrs(last->getDiscardableAttrDictionary());

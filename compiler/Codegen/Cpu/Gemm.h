@@ -8,8 +8,6 @@
 
 namespace weir::codegen::cpu {
 
-inline constexpr int64_t kCacheLineBytes = 64;
-
 /// `length` consecutive positions along K that are `stride` apart in memory.
 struct KRun {
   int64_t length, stride;
@@ -94,7 +92,7 @@ public:
   static std::unique_ptr<Attention> find(DispatchOp dispatch,
                                          const Machine &machine);
 
-  /// Where a value that depends on the scores lies, for one probability.
+  /// The point of a value between the two dots, for one query and key.
   Point locate(Value value, const Index &batch, const Index &query,
                const Index &key) const;
   bool dependsOnScores(Value value) const { return dependent.contains(value); }
@@ -117,7 +115,7 @@ private:
   DenseMap<Value, Point> points;
 };
 
-/// Gets a tile's rows, and a function that emits all of their accumulation.
+/// Wraps a tile's K loop: takes the rows, and a function that emits the loop.
 using TileWrapper = function_ref<void(Span, function_ref<void()>)>;
 
 /// Emits the microkernel's loops, which multiply `rows` of `lhs` by one panel.

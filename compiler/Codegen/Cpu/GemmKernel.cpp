@@ -55,7 +55,7 @@ void Epilogue::prefetch(const Span &rows, int64_t tileN) const {
 }
 
 void Epilogue::apply(Value sum, const Index &m, const Index &n) const {
-  // Fusion lets the epilogue use no element of the GEMM but this one.
+  // Grouping ensures that the epilogue reads only this element.
   Value element =
       convertAccumulator(b, sum, typeOf(gemm.result).getElementType());
   evaluator.define(gemm.result, [=](ArrayRef<Index>) { return element; });

@@ -120,11 +120,10 @@ SmallVector<Vectorization> listVectorizations(ArrayRef<int64_t> shape,
                                               int64_t wideLanes = 0);
 
 /// Emits an inner loop over `shape`, vectorised as suits the strides of `body`.
-void sweep(KernelBuilder &b, ArrayRef<int64_t> shape,
-           function_ref<void(Point)> body);
+void vectorLoop(KernelBuilder &b, ArrayRef<int64_t> shape,
+                function_ref<void(Point)> body);
 
-/// The shape that the `loop` emitter iterates over, and its work at a point.
-ArrayRef<int64_t> getLoopShape(DispatchOp dispatch);
+/// The work of the `loop` emitter at a point of `getLoopShape`.
 void emitLoopBody(Evaluator &evaluator, const Point &point);
 
 /// The dimension of the result that is contiguous in the operand, if the

@@ -64,14 +64,6 @@ void emitTranspose(KernelContext &context) {
   });
 }
 
-ArrayRef<int64_t> getLoopShape(DispatchOp dispatch) {
-  Operation *op = dispatch.getDominantOp();
-  if (auto update = dyn_cast_or_null<DynamicUpdateSliceOp>(op))
-    return shapeOf(update.getUpdate());
-  // A reduction or a window is simplest to index in its own shape.
-  return shapeOf(op ? op->getResult(0) : dispatch->getResult(0));
-}
-
 void emitLoopBody(Evaluator &evaluator, const Point &point) {
   DispatchOp dispatch = evaluator.getDispatch();
   if (dispatch.getKind() != fusion::Kind::Update)
@@ -136,7 +128,7 @@ void emitScatter(KernelContext &context) {
         evaluator.getWindowStart(indexing, shapeOf(op.getResult(0)), packed);
     ArrayRef<int64_t> windowDims = indexing.packedWindowDims;
     b.when(fits, [&] {
-      sweep(b, pick(updateShape, windowDims), [&](const Point &window) {
+      vectorLoop(b, pick(updateShape, windowDims), [&](const Point &window) {
         place(packed, windowDims, window);
         update(packed, start);
       });

@@ -58,7 +58,7 @@ void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
         if (prologue)
           prologue(row);
         for (const auto &[value, matrix] : stored) {
-          // Fusion lets a row use no reduction but its own.
+          // Grouping ensures that a row reads only its own reductions.
           Value total = kept.contains(value) ? nullptr : matrix.load(b, row, 0);
           evaluator.define(value, [=, &b](ArrayRef<Index> point) {
             Index column = linearize(point, shapeOf(value)) % rowSize;
@@ -79,7 +79,7 @@ void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
                          Matrix::allocate(b, type, tile, product(shape)));
       });
       makePass([&](const Index &row) {
-        sweep(b, shape, [&](const Point &inner) {
+        vectorLoop(b, shape, [&](const Point &inner) {
           for (auto &[value, matrix] : matrices)
             matrix.store(b, row, linearize(inner, shape),
                          evaluator.get(value, locate(value, row, inner)));
@@ -120,7 +120,7 @@ void emitRows(KernelContext &context) {
   program.emit(evaluator, context.config, rows, [&](const Index &row) {
     evaluator.storeResults(join(row, {}), outerShape);
     if (product(rowShape) > 1)
-      sweep(context.b, rowShape, [&](const Point &inner) {
+      vectorLoop(context.b, rowShape, [&](const Point &inner) {
         evaluator.storeResults(join(row, inner), shape);
       });
   });

@@ -69,7 +69,7 @@ Value WinogradFilters::isUnsafe(const Index &panel, const Index &column) const {
   Expr peak = foldMagnitudes(zero.bits(), [](const Expr &most, const Expr &w) {
                 return atLeast(most, w.bits());
               }).asFloat();
-  // The small weights outvote the others if the median is small.
+  // The median is small if most of the nonzero weights are.
   Expr excessOfSmall =
       foldMagnitudes(zero.bits(), [&](const Expr &excess, const Expr &w) {
         Expr vote = select(w * kMaxPeakToMedian < peak, 1, excess.like(-1));

@@ -18,16 +18,16 @@ using llvm::divideCeilSigned;
 
 constexpr int64_t kWorkgroupThreads = 256;
 
-/// The fields of `#codegen.gpu`. `part` is a thread's tile, or a warp's.
+/// The fields of `#codegen.gpu`. `subTile` is a thread's tile, or a warp's.
 struct Config {
   GpuEmitter emitter;
-  Shape tile, part;
+  Shape tile, subTile;
   int64_t stages = 0, splitK = 1, chunk = 0;
-  bool transposed = false;
+  bool swap = false;
   std::optional<int64_t> transposedDim = {};
 
   int64_t getThreads() const {
-    return product(tile) / product(part) *
+    return product(tile) / product(subTile) *
            (emitter == GpuEmitter::TensorCores ? kWarpThreads : 1);
   }
 };
@@ -43,8 +43,9 @@ int64_t floorToPowerOfTwo(int64_t value) {
 
 /// `best`, unless a stress test asks for any valid choice.
 int64_t prefer(const Machine &machine, int64_t best, int64_t other) {
-  return chooseCheapest(machine, std::array{best, other},
-                        [&](int64_t choice) { return choice != best; });
+  return chooseCheapest(
+      machine, std::array{best, other},
+      [&](int64_t choice) { return choice != best; }, 31 * best + other);
 }
 
 /// A thread for each vector of `lanes` among `elements`.
@@ -90,13 +91,13 @@ Config configureLoop(const Machine &machine, DispatchOp dispatch) {
 
 // Reductions.
 
-/// For `sums` reductions of `vectors` each: how many of them a workgroup takes,
-/// and how many threads share one.
+/// For `sums` reductions of `vectors` vectors each: the reductions per
+/// workgroup, and the threads per reduction.
 std::pair<int64_t, int64_t> chooseGroups(const Machine &machine, int64_t sums,
                                          int64_t vectors, bool isContiguous) {
   // With fewer vectors than this each, threads spend longer on combining.
   constexpr int64_t kMinVectors = 4, kLargestSubgroup = 128;
-  // Enough neighbouring threads must read neighbours to use whole sectors.
+  // Coalescing: enough adjacent threads must read adjacent elements.
   int64_t most = kWorkgroupThreads, least = 1;
   if (isContiguous)
     least = std::min(floorToPowerOfTwo(vectors / 2), kSectorElements);
@@ -118,20 +119,20 @@ Config configureReduction(const Machine &machine, stablehlo::ReduceOp op) {
     lanes = getDividingLanes(length);
   else if (op.getNumResults() <= 2) // More vectors overflow shared memory.
     lanes = getDividingLanes(shapeOf(op.getOperand(0)).back());
-  Shape part = isContiguous ? Shape{1, lanes} : Shape{lanes, 1};
+  Shape subTile = isContiguous ? Shape{1, lanes} : Shape{lanes, 1};
   auto [groups, size] =
-      chooseGroups(machine, countElements(op.getResult(0)) / part[0],
-                   length / part[1], isContiguous);
+      chooseGroups(machine, countElements(op.getResult(0)) / subTile[0],
+                   length / subTile[1], isContiguous);
   return {isRows ? GpuEmitter::Rows : GpuEmitter::Columns,
-          {groups * part[0], size * part[1]},
-          part};
+          {groups * subTile[0], size * subTile[1]},
+          subTile};
 }
 
 // Contractions.
 
 /// M x N for a workgroup, and for each of its threads or warps.
 struct Tile {
-  int64_t m, n, partM, partN;
+  int64_t m, n, subM, subN;
 };
 constexpr int64_t kSimtTileK = 8, kTensorCoreTileK = 32;
 constexpr Tile kSimtTiles[] = {
@@ -149,27 +150,32 @@ int64_t countTiles(const Contraction &gemm, int64_t m, int64_t n) {
 }
 
 /// K is split where it is too long, or where `threads` would leave the GPU
-/// idle. `sharers` threads already share each sum.
+/// idle. `threadsPerSum` threads already share each sum.
 int64_t chooseSplitK(const Machine &machine, int64_t sizeK, int64_t threads,
-                     int64_t sharers = 1) {
+                     int64_t threadsPerSum = 1) {
   // A longer sum would pile up rounding errors and loop for too long, and a
   // shorter one would spend its time on storing partial sums.
   constexpr int64_t kMaxSum = 8192, kMinSum = 256;
-  int64_t splits =
-      std::max({int64_t{1}, divideCeilSigned(sizeK, kMaxSum * sharers),
-                std::min(getBusyThreads(machine) / 4 / (threads * sharers),
-                         sizeK / (kMinSum * sharers))});
+  int64_t splits = std::max(
+      {int64_t{1}, divideCeilSigned(sizeK, kMaxSum * threadsPerSum),
+       std::min(getBusyThreads(machine) / 4 / (threads * threadsPerSum),
+                sizeK / (kMinSum * threadsPerSum))});
   return divideCeilSigned(
       sizeK, getSplitKRange(sizeK, prefer(machine, splits, splits + 2)));
 }
 
 Config configureTiles(const Machine &machine, const Contraction &gemm,
                       GpuEmitter emitter, Tile tile, int64_t k, int stages) {
-  Config config{emitter, {tile.m, tile.n, k}, {tile.partM, tile.partN, k}};
+  Config config{emitter, {tile.m, tile.n, k}, {tile.subM, tile.subN, k}};
   config.stages = stages;
-  config.splitK =
-      chooseSplitK(machine, gemm.getK(),
-                   countTiles(gemm, tile.m, tile.n) * config.getThreads());
+  // With a long K, partial sums are small beside the operands, so tensor cores
+  // split it until each multiprocessor has about two workgroups.
+  bool isLong = gemm.getK() >= 16 * std::min(gemm.lhs.size, gemm.rhs.size);
+  int64_t threads = emitter == GpuEmitter::TensorCores && isLong
+                        ? kWarpThreads
+                        : config.getThreads();
+  config.splitK = chooseSplitK(machine, gemm.getK(),
+                               countTiles(gemm, tile.m, tile.n) * threads);
   return config;
 }
 
@@ -180,14 +186,14 @@ Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
   // The multiply-adds with their padding, the loads from shared and global
   // memory that each takes, and a little for leaving much of the GPU idle.
   auto getCost = [&](const Tile &tile) {
-    if (tile.partM * tile.partN * bytes > kMaxAccumulatorBytes ||
+    if (tile.subM * tile.subN * bytes > kMaxAccumulatorBytes ||
         kStages * kSimtTileK * (tile.m + tile.n + 2 * kLanes) * bytes >
             machine.sharedMemoryBytes)
       return HUGE_VAL;
     int64_t workgroups = countTiles(gemm, tile.m, tile.n);
-    int64_t threads = tile.m / tile.partM * (tile.n / tile.partN);
+    int64_t threads = tile.m / tile.subM * (tile.n / tile.subN);
     double loads =
-        4.0 / tile.partM + 4.0 / tile.partN + 12.0 / tile.m + 12.0 / tile.n;
+        4.0 / tile.subM + 4.0 / tile.subN + 12.0 / tile.m + 12.0 / tile.n;
     return workgroups * tile.m * tile.n * (1 + loads) *
            (1 + getIdleShare(machine, workgroups) * threads / 1024);
   };
@@ -239,18 +245,17 @@ Config configureContraction(const Machine &machine, DispatchOp dispatch) {
 
   // N should be contiguous in the result, but a GEMV's vector is on the left.
   bool isGemv = std::min(m, n) <= kGemvRows || m * n <= 256 || k <= 4;
-  bool transposed =
-      linearize(gemm.locateResult(0, 1, 0), shapeOf(gemm.result)) == 1;
+  bool swap = linearize(gemm.locateResult(0, 1, 0), shapeOf(gemm.result)) == 1;
   if (std::min(m, n) <= kGemvRows && m != n)
-    transposed = n < m;
-  transposed = prefer(machine, transposed, !transposed);
-  if (transposed)
+    swap = n < m;
+  swap = prefer(machine, swap, !swap);
+  if (swap)
     gemm.transpose();
   Config config = isGemv ? configureGemv(machine, gemm)
                   : fitsTensorCores(gemm, machine.computeCapability)
                       ? configureTensorCores(machine, gemm)
                       : configureSimtGemm(machine, gemm);
-  config.transposed = transposed;
+  config.swap = swap;
   return config;
 }
 
@@ -289,7 +294,7 @@ Config configureScatter(const Machine &machine, Operation *op) {
     return forRows(GpuEmitter::Scatter, space.rows);
   if (op == space.scatter && space.rows <= kMaxSerialRows)
     return forRows(GpuEmitter::SerialScatter, 1);
-  // With chunks of the square root, no thread has much more than that to do.
+  // Chunks of sqrt(rows) bound each thread's work by about sqrt(rows).
   Config config = forRows(GpuEmitter::SortedScatter, space.rows);
   int64_t chunk =
       std::max(kMinChunk, int64_t{1} << llvm::Log2_64(space.rows) / 2);
@@ -327,12 +332,13 @@ Config configureDispatch(const Machine &machine, DispatchOp dispatch) {
 GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {
   Config config = configureDispatch(machine, dispatch);
   Builder b(dispatch);
-  DenseI64ArrayAttr threadTile = b.getDenseI64ArrayAttr(config.part), warpTile;
+  DenseI64ArrayAttr threadTile = b.getDenseI64ArrayAttr(config.subTile),
+                    warpTile;
   if (config.emitter == GpuEmitter::TensorCores)
     std::swap(threadTile, warpTile);
   return b.getAttr<GpuConfigAttr>(
       config.emitter, b.getDenseI64ArrayAttr(config.tile), threadTile, warpTile,
-      config.getThreads(), config.stages, config.splitK, config.transposed,
+      config.getThreads(), config.stages, config.splitK, config.swap,
       config.transposedDim, config.chunk);
 }
 

@@ -17,7 +17,7 @@ Gemm::Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile)
       sizeK(whole.getK()), rangeK(sizeK) {
   if (auto phase = dyn_cast<SplitKOp>(evaluator.getDispatch().getDominantOp()))
     rangeK = phase.getRange();
-  if (b.config.getTransposed())
+  if (b.config.getSwap())
     whole.transpose();
   lhs = {whole.lhs, isKMajor(whole.lhs), tile[0]};
   rhs = {whole.rhs, isKMajor(whole.rhs), tile[1]};
@@ -92,7 +92,7 @@ void Gemm::emitEpilogue(const Index &m, const Index &n, Value sums) {
   auto store = [&](Point point, Value some) {
     if (result != whole.result)
       point.insert(point.begin(), split);
-    // Fusion lets an epilogue use no element of the result but this one.
+    // Grouping ensures that the epilogue reads only this element.
     Value elements = convertAccumulator(b, some, elementTypeOf(result));
     evaluator.define(result, [=](ArrayRef<Index>) { return elements; });
     evaluator.storeResults(point, shapeOf(result));

@@ -42,8 +42,8 @@ public:
   Value getFactor(const Operand &operand, const Index &k, const Index &mn);
 
   /// The pipelined loop over K: `multiply` adds one stage to the accumulators
-  /// while later tiles are copied to the other stages. With asynchronous
-  /// copies, `commit` ends a group, and `await` leaves so many groups pending.
+  /// while later tiles are copied to the other stages. With `cp.async`,
+  /// `commit` and `await` are its commit_group and wait_group.
   Values emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
                       ValueRange accumulators, KernelBuilder::Step multiply,
                       function_ref<void()> commit,

@@ -33,7 +33,7 @@ public:
 
   // Indices.
 
-  /// `index` where it is in [0, size), and elsewhere another index that is.
+  /// `index` if it is in [0, size), and otherwise some index in that range.
   Index limit(const Index &index, int64_t size);
   /// Runs `body` if `index`, which has no lanes, is in [0, size).
   void whenInside(const Index &index, int64_t size,

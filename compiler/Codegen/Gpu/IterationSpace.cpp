@@ -22,14 +22,6 @@ IntegerType getOffsetType(fusion::DispatchOp dispatch) {
   return IntegerType::get(dispatch.getContext(), isWide ? 64 : 32);
 }
 
-ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch) {
-  Operation *op = dispatch.getDominantOp();
-  if (auto update = dyn_cast_or_null<DynamicUpdateSliceOp>(op))
-    return shapeOf(update.getUpdate());
-  // A window is simplest to index in its own shape.
-  return shapeOf(op ? op->getResult(0) : dispatch.getResult(0));
-}
-
 int64_t getReducedSize(ReduceOp op) {
   return product(pick(shapeOf(op.getOperand(0)), op.getDimensions()));
 }

@@ -22,15 +22,12 @@ int64_t getDividingLanes(int64_t count);
 /// i32, unless an op in `dispatch` has an operand too large for such indices.
 IntegerType getOffsetType(fusion::DispatchOp dispatch);
 
-/// The shape whose points the `loop` emitter visits.
-ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch);
-
 /// How many elements `op` folds into each result.
 int64_t getReducedSize(stablehlo::ReduceOp op);
-/// Whether neighbours in memory go into the same result.
+/// Whether `op` reduces the contiguous dimension.
 bool reducesLastDim(stablehlo::ReduceOp op);
 
-/// Whether `operand`'s neighbours in memory lie along K, and not along M or N.
+/// Whether `operand` is contiguous along K, and not along M or N.
 bool isKMajor(const Contraction::Operand &operand);
 bool fitsTensorCores(const Contraction &gemm, int computeCapability);
 /// The length of each of `splits` ranges that cover `sizeK`.

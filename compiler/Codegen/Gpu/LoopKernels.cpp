@@ -20,7 +20,7 @@ void emitLoop(GpuBuilder &b, Evaluator &evaluator) {
       store(delinearize(thread * lanes + b.lane(lanes), shape));
     });
 
-  // Neighbouring threads take squares, so that both sides use whole sectors.
+  // Threads take square tiles, so that loads and stores both coalesce.
   Shape threads(shape);
   threads[*dim] = llvm::divideCeilSigned(shape[*dim], kSectorElements);
   threads.back() /= lanes;

@@ -42,13 +42,13 @@ void reduce(GpuBuilder &b, Evaluator &evaluator, ReductionGroup &group,
     return combine(partials, elements);
   };
 
-  // A body with no known identity may not commute, so it must meet the elements
+  // A body with no known identity may not commute, so it must take the elements
   // in order. Every thread starts from the initial values.
   Values inits =
       evaluator.getEach(op.getInitValues(), {}, weir::getLanes(point));
   bool inOrder = !getIdentity(op.getBody());
   Values totals = group.combine(group.fold(inits, addVector, inOrder), combine);
-  // Fusion lets an epilogue use no other element of a result.
+  // Grouping ensures that the epilogue reads only this element.
   for (auto [result, total] : llvm::zip_equal(op.getResults(), totals))
     evaluator.define(result,
                      [total = total](ArrayRef<Index>) { return total; });

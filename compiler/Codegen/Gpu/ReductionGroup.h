@@ -7,8 +7,8 @@
 namespace weir::codegen::gpu {
 
 /// A part of a workgroup, like CUDA's `thread_block_tile`: the threads along
-/// the last dimension of the tile. The order in which values meet depends only
-/// on the configuration and the subgroup size, so results repeat exactly.
+/// the last dimension of the tile. The order of the reduction depends only on
+/// the configuration and the subgroup size, so results repeat exactly.
 class ReductionGroup {
 public:
   using Combiner = function_ref<Values(ValueRange, ValueRange)>;

@@ -26,7 +26,7 @@ private:
                          function_ref<Values(Values)> apply);
   void applyRow(const Index &row, const Index &column);
 
-  // For sorted rows.
+  // The methods below need rows that are sorted by destination.
   template <typename Op>
   void readOperands(Op op) {
     destinations = op.getDestinations();

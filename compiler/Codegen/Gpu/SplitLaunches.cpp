@@ -11,6 +11,7 @@
 // out to a new dispatch. Expects: configurations. Ensures: each dispatch is one
 // launch, has a configuration, and reads all of its operands.
 
+#include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Gpu/Configure.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
 #include "mlir/IR/IRMapping.h"
@@ -38,6 +39,17 @@ void eraseUnused(DispatchOp dispatch) {
   dispatch.setReusable(reusable);
   dispatch->eraseOperands(unused);
   body.eraseArguments(unused);
+}
+
+/// NumPy's `take_along_axis`.
+Value takeAlong(ImplicitLocOpBuilder &b, Value input, Value positions,
+                int64_t dim) {
+  int64_t rank = rankOf(input);
+  Shape others = getOtherDims(rank, dim);
+  auto dims = GatherDimensionNumbersAttr::get(b.getContext(), {}, dim, others,
+                                              others, dim, rank);
+  return GatherOp::create(b, input.getType(), input, positions, dims,
+                          Shape(rank, 1), /*indices_are_sorted=*/false);
 }
 
 class Splitter {
@@ -81,6 +93,8 @@ SmallVector<Value> Splitter::extractLaunch(Operation *step, GpuConfigAttr own) {
   for (Operation &before : llvm::make_range(body.begin(), step->getIterator()))
     outside.clone(before, copies);
   fusion::YieldOp::create(outside, outside.clone(*step, copies)->getResults());
+  // Only the first launch says which producer was not fused.
+  dispatch->setLoc(op->getLoc());
   step->erase();
   eraseUnused(launch);
 
@@ -133,6 +147,8 @@ void Splitter::splitK() {
   wrapIn(partials);
   Expr total = Expr(b, extractLaunch(partials, config)[0]).sum({0});
   Value sums = total.convert(element);
+  if (isNarrowFloat(sums))
+    sums.getDefiningOp()->setAttr(kKeepsPrecisionAttr, b.getUnitAttr());
   for (OpOperand *use : uses)
     use->set(sums);
   dispatch.setKind(fusion::getKind(total.get().getDefiningOp()));
@@ -141,10 +157,27 @@ void Splitter::splitK() {
 
 void Splitter::splitSort() {
   SortSpace sort(op);
+  // Positions go through the launches in place of payloads that are any wider.
+  // The last launch then gathers those.
   SmallVector<Value> runs(sort.inputs);
-  if (!sort.comparator)
+  llvm::BitVector payloads(2 * runs.size()); // As the comparator's arguments.
+  int64_t payloadBytes = 0;
+  for (auto [i, input] : llvm::enumerate(runs))
+    if (!llvm::is_contained(sort.keys, i)) {
+      payloads.set(2 * i, 2 * i + 2);
+      payloadBytes += getElementBytes(elementTypeOf(input));
+    }
+  Type position = sort.comparator ? getOffsetType(dispatch) : b.getI32Type();
+  bool gathers = payloadBytes > getElementBytes(position);
+  if (gathers) {
+    runs = llvm::map_to_vector(sort.keys, [&](unsigned i) { return runs[i]; });
+    sort.comparator->front().eraseArguments(payloads);
+    for (Type type : SmallVector<Type>(2, getScalarType(position)))
+      sort.comparator->addArgument(type, b.getLoc());
+  }
+  if (gathers || !sort.comparator)
     runs.push_back(
-        Expr::iota(b, typeOf(runs[0]).clone(b.getI32Type()), sort.dim));
+        Expr::iota(b, typeOf(sort.inputs[0]).clone(position), sort.dim));
   // Each launch makes a run of every `width` elements. A top-k cuts the runs
   // off at k, and so halves its work from one launch to the next.
   for (int64_t width = config.getTile()[0], run = 0;; width = 2 * run) {
@@ -162,7 +195,14 @@ void Splitter::splitSort() {
     else
       addComparator(body, runs, ComparisonDirection::GT);
     if (length <= width) {
-      op->replaceAllUsesWith(step);
+      for (size_t next = 0; OpResult result : op->getResults()) {
+        unsigned i = result.getResultNumber();
+        result.replaceAllUsesWith(gathers && payloads[2 * i]
+                                      ? takeAlong(b, sort.inputs[i],
+                                                  step->getResults().back(),
+                                                  sort.dim)
+                                      : step->getResult(next++));
+      }
       break;
     }
     runs = extractLaunch(step, run ? nullptr : config);

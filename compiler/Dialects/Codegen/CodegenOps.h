@@ -17,6 +17,9 @@ namespace weir::codegen {
 /// Any other op, or null, is given back.
 Operation *unwrapPhase(Operation *op);
 
+/// The kind that users see: for a `phase`, that of the dispatch it came from.
+fusion::Kind getShownKind(fusion::DispatchOp dispatch);
+
 /// A range of split-K is a multiple of this.
 inline constexpr int64_t kSplitKUnit = 64;
 

@@ -60,7 +60,7 @@ class Codegen_SortedUpdatesOp<string mnemonic> : Codegen_PhaseOp<mnemonic> {
 }
 
 def Codegen_CombineUpdatesOp : Codegen_SortedUpdatesOp<"combine_updates"> {
-  let summary = "What each chunk of updates carries into the chunks before it";
+  let summary = "Partial results (carries) of each chunk of sorted updates";
   let description = [{
     The inputs are updates. Row `i` of the results, a carry, combines by the
     body those rows of chunk `i` that have the destination of its first row.

@@ -33,7 +33,7 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
 
     - `stages`: how many tiles of each operand a GEMM has in shared memory.
     - `split_k`: how many ranges of K are summed apart.
-    - `transposed`: the contraction's operands change places, as do M and N.
+    - `swap`: the contraction's operands change places, as do M and N.
     - `transposed_dim`: a loop's threads take squares of this dimension and
       the last one.
     - `chunk`: a sorted scatter first combines its updates in chunks this long.
@@ -56,12 +56,12 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
       OptionalParameter<"::mlir::DenseI64ArrayAttr">:$warp_tile,
       "int64_t":$threads, DefaultValuedParameter<"int64_t", "0">:$stages,
       DefaultValuedParameter<"int64_t", "1">:$split_k,
-      DefaultValuedParameter<"bool", "false">:$transposed,
+      DefaultValuedParameter<"bool", "false">:$swap,
       OptionalParameter<"std::optional<int64_t>">:$transposed_dim,
       DefaultValuedParameter<"int64_t", "0">:$chunk);
   let assemblyFormat = [{
     `<` $emitter `,` struct($tile, $thread_tile, $warp_tile, $threads, $stages,
-        $split_k, $transposed, $transposed_dim, $chunk) `>`
+        $split_k, $swap, $transposed_dim, $chunk) `>`
   }];
   let genVerifyDecl = 1;
 }

@@ -58,6 +58,16 @@ Operation *unwrapPhase(Operation *op) {
              : op;
 }
 
+fusion::Kind getShownKind(fusion::DispatchOp dispatch) {
+  using enum fusion::Kind;
+  if (dispatch.getKind() != Phase)
+    return dispatch.getKind();
+  Operation *op = dispatch.getDominantOp();
+  return isa<SplitKOp>(op)                  ? Contraction
+         : isa<SortRunsOp, MergeRunsOp>(op) ? Sort
+                                            : Scatter;
+}
+
 /// Whether `body` is one of `Ops`, and yields its results.
 template <typename... Ops>
 static bool wraps(Block &body) {

@@ -132,9 +132,7 @@ void printRanges(OpAsmPrinter &printer, Operation *, ArrayRef<int64_t> starts,
   printer << ']';
 }
 
-//===----------------------------------------------------------------------===//
 // dot_general
-//===----------------------------------------------------------------------===//
 
 static ParseResult parsePrecision(OpAsmParser &parser) {
   while (succeeded(parser.parseOptionalComma())) {
@@ -179,9 +177,7 @@ void printDotDimensions(OpAsmPrinter &printer, Operation *,
             dims.getRhsContractingDimensions());
 }
 
-//===----------------------------------------------------------------------===//
 // convolution
-//===----------------------------------------------------------------------===//
 
 namespace {
 

@@ -127,9 +127,7 @@ void ComplexOp::print(OpAsmPrinter &printer) {
   printer << getType();
 }
 
-//===----------------------------------------------------------------------===//
 // reduce
-//===----------------------------------------------------------------------===//
 
 /// Reads `(%input init: %init), ...` into inputs, then initial values.
 static ParseResult parseReduceOperands(OpAsmParser &parser,
@@ -246,9 +244,7 @@ void ReduceOp::print(OpAsmPrinter &printer) {
   printer.printRegion(getBody(), /*printEntryBlockArgs=*/false);
 }
 
-//===----------------------------------------------------------------------===//
 // while
-//===----------------------------------------------------------------------===//
 
 ParseResult WhileOp::parse(OpAsmParser &parser, OperationState &state) {
   SmallVector<OpAsmParser::Argument> carried;

@@ -26,9 +26,7 @@ def Stablehlo_Dialect : Dialect {
   }];
 }
 
-//===----------------------------------------------------------------------===//
 // Attributes
-//===----------------------------------------------------------------------===//
 
 class Stablehlo_Enum<string name, list<string> cases>
     : I32EnumAttr<name, name, !foreach(i, !range(cases),
@@ -111,9 +109,7 @@ def ConvDimensionNumbersAttr
   let hasCustomAssemblyFormat = 1;
 }
 
-//===----------------------------------------------------------------------===//
 // Kinds of ops
-//===----------------------------------------------------------------------===//
 
 class Stablehlo_Op<string mnemonic, list<Trait> traits = []>
     : TensorOp<Stablehlo_Dialect, mnemonic, traits>;

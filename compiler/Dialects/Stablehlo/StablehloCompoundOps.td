@@ -6,9 +6,7 @@ include "compiler/Dialects/Stablehlo/StablehloBase.td"
 
 def IntVector : 1DTensorOf<[WideInteger]>;
 
-//===----------------------------------------------------------------------===//
 // Calls, branches and tuples
-//===----------------------------------------------------------------------===//
 
 def CompositeOp : Stablehlo_Op<"composite"> {
   let arguments = (ins Variadic<TensorOrTuple>:$inputs, StrAttr:$name,
@@ -57,9 +55,7 @@ def GetTupleElementOp : Stablehlo_CheckedOp<"get_tuple_element"> {
   let assemblyFormat = Typed<"$operand `` `[` $index `]`">.format;
 }
 
-//===----------------------------------------------------------------------===//
 // Elementwise ops
-//===----------------------------------------------------------------------===//
 
 def ClampOp : Stablehlo_PlainOp<"clamp", [SameOperandsAndResultElementType,
     AllTypesMatch<["operand", "result"]>]> {
@@ -95,9 +91,7 @@ def MapOp : Stablehlo_Op<"map", [SameOperandsAndResultShape]> {
   let hasRegionVerifier = 1;
 }
 
-//===----------------------------------------------------------------------===//
 // Shapes
-//===----------------------------------------------------------------------===//
 // `resolve-shapes` rewrites the ops up to real_dynamic_slice to a core op,
 // whose rules then apply. Results are static, so shape operands are redundant.
 
@@ -170,9 +164,7 @@ class Stablehlo_IdOp<string mnemonic> : Stablehlo_PlainOp<mnemonic> {
 def PartitionIdOp : Stablehlo_IdOp<"partition_id">;
 def ReplicaIdOp : Stablehlo_IdOp<"replica_id">;
 
-//===----------------------------------------------------------------------===//
 // Algorithms
-//===----------------------------------------------------------------------===//
 
 def SelectAndScatterOp : Stablehlo_ScalarBodyOp<"select_and_scatter",
     [AllElementTypesMatch<["operand", "source", "init_value"]>,

@@ -20,9 +20,7 @@ def IotaOp : Stablehlo_CheckedOp<"iota"> {
   let assemblyFormat = "`dim` `=` $iota_dimension attr-dict `:` type($result)";
 }
 
-//===----------------------------------------------------------------------===//
 // Elementwise ops
-//===----------------------------------------------------------------------===//
 
 def CbrtOp : Stablehlo_UnaryOp<"cbrt", InexactTensor>;
 def CeilOp : Stablehlo_UnaryOp<"ceil", FloatTensor>;
@@ -136,9 +134,7 @@ def SelectOp : Stablehlo_CheckedOp<"select",
   let hasCustomAssemblyFormat = 1;
 }
 
-//===----------------------------------------------------------------------===//
 // Data movement
-//===----------------------------------------------------------------------===//
 
 class Stablehlo_MoveOp<string mnemonic, string format, list<Trait> traits = []>
     : Stablehlo_CheckedOp<mnemonic, traits> {
@@ -290,9 +286,7 @@ def ScatterOp : Stablehlo_ScalarBodyOp<"scatter", [SameVariadicOperandSize]> {
   let regions = (region SizedRegion<1>:$update_computation);
 }
 
-//===----------------------------------------------------------------------===//
 // Reductions and contractions
-//===----------------------------------------------------------------------===//
 
 def ReduceOp : Stablehlo_ScalarBodyOp<"reduce", [SameVariadicOperandSize]> {
   let description = [{
@@ -395,9 +389,7 @@ def ConvolutionOp : Stablehlo_CheckedOp<"convolution"> {
   let extraClassDeclaration = WindowAccessors;
 }
 
-//===----------------------------------------------------------------------===//
 // Control flow
-//===----------------------------------------------------------------------===//
 
 def WhileOp : Stablehlo_Op<"while", [AllTypesMatch<["inits", "results"]>]> {
   let description = [{

@@ -117,9 +117,7 @@ LogicalResult DynamicUpdateSliceOp::verify() {
                                      shapeOf(getOperand())));
 }
 
-//===----------------------------------------------------------------------===//
 // gather and scatter
-//===----------------------------------------------------------------------===//
 
 /// Rules V1 to V3.
 static bool isWellFormed(Operation *op, const Indexing &indexing) {

@@ -5,7 +5,6 @@
 #include "mlir/IR/BuiltinAttributes.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 
@@ -51,10 +50,6 @@ Location chooseLocation(Location callee, Location caller) {
 }
 
 std::string describeScope(Location location) {
-  // Parts that JAX adds for calls, transforms, einsum and control flow.
-  static const llvm::Regex kNotUsers(
-      R"(jit\(|\(\)|->|^(while|body|cond|branch_[0-9]+_fun|checkpoint|)"
-      "rematted_computation|shard_map)$");
   auto stack = location->findInstanceOf<NameLoc>();
   // An argument's name, such as `params['a/b']`, is no name stack.
   if (!stack || stack.getName().empty() ||
@@ -62,8 +57,15 @@ std::string describeScope(Location location) {
     return "";
   SmallVector<StringRef> parts(llvm::split(stack.getName().strref(), '/'));
   parts.pop_back(); // The primitive's name.
-  llvm::erase_if(parts,
-                 [](StringRef p) { return p.empty() || kNotUsers.match(p); });
+  // Drops what JAX adds for calls, transforms, einsum and control flow.
+  llvm::erase_if(parts, [](StringRef part) {
+    return part.contains("jit(") || part.contains("()") ||
+           part.contains("->") ||
+           (part.starts_with("branch_") && part.ends_with("_fun")) ||
+           llvm::is_contained({"", "while", "body", "cond", "checkpoint",
+                               "rematted_computation", "shard_map"},
+                              part);
+  });
   return llvm::join(parts, "/");
 }
 

@@ -67,10 +67,11 @@ func.func @a_large_gemm_takes_the_largest_tile(%x: !big) -> !big {
   return %r : !big
 }
 
-// 8,192 threads are wanted: 4 tiles of 64 threads by 32, or 16 of 128 by 4.
+// SIMT wants 8,192 threads: 4 tiles of 64 threads, by 32. With so long a K,
+// tensor cores want 256 workgroups: 16 tiles, by 16.
 // CHECK-LABEL: @split_k_is_sized_for_the_tile(
 // VULKAN: #codegen.gpu<gemm, tile = [64, 64, 8], thread_tile = [8, 8, 8], threads = 64, stages = 2, split_k = 32>
-// CUDA: #codegen.gpu<tensor_cores, tile = [16, 64, 32], warp_tile = [16, 16, 32], threads = 128, stages = 3, split_k = 4>
+// CUDA: #codegen.gpu<tensor_cores, tile = [16, 64, 32], warp_tile = [16, 16, 32], threads = 128, stages = 3, split_k = 16>
 !long = tensor<128x8192xf16>
 !square = tensor<128x128xf16>
 func.func @split_k_is_sized_for_the_tile(%x: !long) -> !square {
@@ -83,7 +84,7 @@ func.func @split_k_is_sized_for_the_tile(%x: !long) -> !square {
 }
 
 // CHECK-LABEL: @a_gemv_has_its_vector_on_the_left(
-// CHECK: #codegen.gpu<gemv, tile = [1, 32, 128], thread_tile = [1, 4, 4], threads = 256, transposed = true>
+// CHECK: #codegen.gpu<gemv, tile = [1, 32, 128], thread_tile = [1, 4, 4], threads = 256, swap = true>
 func.func @a_gemv_has_its_vector_on_the_left(%x: !x, %v: tensor<512xf32>) -> tensor<256xf32> {
   %r = fusion.dispatch contraction(%x, %v) : (!x, tensor<512xf32>) -> tensor<256xf32> {
   ^bb0(%a: !x, %b: tensor<512xf32>):

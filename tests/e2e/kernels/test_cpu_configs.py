@@ -106,3 +106,15 @@ def test_a_tied_embedding_is_stored_once_for_all_its_readers(weir, rng):
     assert module.report["weight_bytes"] == [params["table"].nbytes]
     for name, ids in tokens.items():
         assert_close(module.run(ids, function=name), model(params, ids), rtol=1e-5, atol=1e-5)
+
+
+def test_copied_filters_follow_the_layout_of_the_global_that_makes_them(weir, rng):
+    def model(params, small, large, x):
+        shared = params["a"] @ params["b"]
+        filters = jnp.tanh((params["c"] @ shared).reshape(3, 3, 32, 32)) / 16
+        return x @ shared.T, convolve(small, filters, (1, 1)), convolve(large, filters, (1, 1))
+
+    params = {"a": rng.matrix(32, 8), "b": rng.matrix(8, 1152), "c": rng.matrix(8, 32)}
+    inputs = rng.normal(1, 10, 10, 32), rng.normal(1, 28, 28, 32), rng.matrix(40, 1152)
+    module = weir.compile(export(model, params, *inputs), "--cpu=x86-64-v3", weights=params)
+    assert_close(module.run(*inputs), model(params, *inputs), rtol=1e-5, atol=1e-5)

@@ -96,7 +96,7 @@ def test_winograd_convolution(weir, rng, shape, features, padding, window):
 
     w = rng.normal(3, 3, shape[-1], features, scale=(9 * shape[-1]) ** -0.5)
     text = check(weir, Case(layer, (rng.normal(*shape),), {"w": w, "b": rng.normal(features)}))
-    assert f", {window}>>" in text
+    assert f"window = {window}>>" in text
 
 
 def test_filters_that_have_another_use_are_also_kept_untransformed(weir, rng):

@@ -11,8 +11,9 @@ from jax import lax
 from tests.e2e.cases.case import Case, Random, export
 from tests.e2e.cases.kernels import each, whole
 from tests.e2e.cases.tensor_cores import product
+from tests.e2e.support.tools import assert_close
 
-SEEDS = range(1, 5)
+SEEDS = range(14, 18)  # With and without split-K, each with and without swapped operands.
 
 
 @cache
@@ -42,7 +43,7 @@ def test_seeds_reach_different_configurations(weir, monkeypatch):
         module = weir.compile(exported().text, "--target=cuda", "--emit=configure")
         texts.add(module.path.read_text())
     assert len(texts) == len(SEEDS)
-    for choice in ["split_k = ", "transposed = true"]:
+    for choice in ["split_k = ", "swap = true"]:
         assert any(choice in text for text in texts)
 
 
@@ -53,3 +54,22 @@ def test_split_k_costs_what_the_whole_product_does(weir, rng):
     assert "split_k_2x7x130" in weir.call("weir-inspect", module.path, "--disassemble")
     partial_sums = 2 * m * n
     assert module.report["functions"][0]["totals"]["operations"] == 2 * m * k * n + partial_sums
+
+
+@pytest.mark.parametrize("k", [400, 2000])
+def test_split_k_does_not_round_a_narrow_product_before_its_epilogue(each_target, k):
+    x, y = np.full((8, k), 200, np.float16), np.ones((k, 8), np.float16)
+    module = each_target.compile(export(lambda x, y: x @ y / 64, x, y))
+    assert_close(module.run(x, y), [np.full((8, 8), 200 * k / 64, np.float16)])
+
+
+@pytest.mark.parametrize("target", ["vulkan", "cuda"])
+def test_a_long_sort_moves_positions_in_place_of_wide_payloads(weir, cuda_double, rng, target):
+    def function(first, key, *others):
+        key, first, *others = lax.sort((key, first, *others), dimension=0)
+        return first, key, others[-1]
+
+    arrays = tuple(whole(rng, 2100, 2) for _ in range(6))
+    module = replace(weir, target=target).check(Case(function, arrays))
+    # The keys and the positions, as one merge reads them and writes them.
+    assert module.plan()["temporary_bytes"][0] <= 4.1 * arrays[0].nbytes

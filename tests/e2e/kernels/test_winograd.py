@@ -38,7 +38,7 @@ def convolve(weir, images, w, cpu):
     text = export(layer, {"w": w}, images)
     window = 4 if images.shape[1] == 7 else 6
     kernels = weir.compile(text, "--emit", "kernels", weights={"w": w}).path.read_text()
-    assert f", {window}>>" in kernels
+    assert f"window = {window}>>" in kernels
     return weir.compile(text, "--cpu", cpu, weights={"w": w}).run(images)[0]
 
 

@@ -90,6 +90,22 @@ def test_attention_is_one_dispatch_on_the_cpu(weir, rng):
     kinds = [(line["target"], line["kind"]) for line in explain(weir, text, "--target=cpu,cuda")]
     on_gpu = [("cuda", kind) for kind in ("contraction", "rows", "contraction")]
     assert kinds == [("cpu", "attention"), *on_gpu]
+    assert explain(weir, text)[0]["reason"] is None
+
+
+def test_a_gather_counts_only_the_rows_that_it_reads(weir, rng):
+    def embed(table, ids):
+        return (table * 2).at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    (line,) = explain(weir, export(embed, rng.matrix(2000, 64), rng.integers(4, high=2000)))
+    assert (int(line["operations"]), int(line["bytes"])) == (4 * 64, 4 * (2 * 4 * 64 + 4))
+
+
+def test_a_launch_of_split_k_is_still_a_contraction(weir, rng):
+    text = export(jnp.matmul, rng.matrix(48, 1024), rng.matrix(1024, 128))
+    lines = explain(weir, text, "--target", "cuda")
+    assert [line["kind"] for line in lines] == ["contraction", "columns"]
+    assert "split_k = 4" in lines[0]["rest"]
 
 
 def test_a_topology_describes_the_machine(weir, rng):
@@ -103,6 +119,18 @@ def test_a_topology_describes_the_machine(weir, rng):
     assert many >= 128
     text = export(jnp.tanh, rng.matrix(4096, 4096))
     assert [count_workgroups("cpu", [*AVX2, f"cores={n}"]) for n in (1, 4)] == [32, 128]
+
+
+def test_tiles_fit_the_shared_memory_of_a_topology(weir, rng):
+    def shared_bytes(module):
+        (limit,) = [word for word in module.requirements()["vulkan"] if "SharedMemory" in word]
+        return int(limit.split(">=")[1])
+
+    text = export(jnp.matmul, *[rng.matrix(2048, 2048)] * 2)
+    usual = weir.compile(text, "--target=vulkan")
+    has = [word.replace(">=", "=") for word in usual.requirements()["vulkan"]]
+    topology = save(weir, [device("vulkan", ["maxComputeSharedMemorySize=16384", *has])])
+    assert shared_bytes(weir.compile(text, "--topology", topology)) <= 16384 < shared_bytes(usual)
 
 
 def test_control_characters_in_a_file_name_stay_text(weir):

@@ -1,4 +1,4 @@
-//===- Sweep.cpp - Cover a shape or a matrix with vectors -----------------===//
+//===- VectorLoops.cpp - Cover a shape or a matrix with vectors -----------===//
 
 #include "compiler/Codegen/Cpu/Kernels.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -46,8 +46,8 @@ void Vectorization::emit(KernelBuilder &b, ArrayRef<int64_t> shape,
   forEachVector(b, rows, columns, lanes, visit);
 }
 
-void sweep(KernelBuilder &b, ArrayRef<int64_t> shape,
-           function_ref<void(Point)> body) {
+void vectorLoop(KernelBuilder &b, ArrayRef<int64_t> shape,
+                function_ref<void(Point)> body) {
   auto emit = [&](Vectorization vectors) {
     auto [rows, columns] = vectors.collapse(shape);
     vectors.emit(b, shape, rows, columns, body);
