@@ -10,12 +10,12 @@
 #include <nccl.h>
 
 // These functions have had the same signatures since NCCL 2.10, which added
-// bf16. clang-format off
+// bf16.
+// clang-format off
 #define WEIR_NCCL_FUNCTIONS(X)                                                 \
-  X(GetVersion)                                                                \
-  X(GetErrorString) X(GetUniqueId) X(CommInitRank) X(CommAbort)                \
-      X(CommGetAsyncError) X(GroupStart) X(GroupEnd) X(AllReduce)              \
-          X(ReduceScatter) X(AllGather) X(Send) X(Recv)
+  X(GetVersion) X(GetErrorString) X(GetUniqueId) X(CommInitRank) X(CommAbort)  \
+  X(CommGetAsyncError) X(GroupStart) X(GroupEnd) X(AllReduce)                  \
+  X(ReduceScatter) X(AllGather) X(Send) X(Recv)
 // clang-format on
 
 #define WEIR_NCCL(name, ...) checkNccl(nccl->name(__VA_ARGS__), "nccl" #name)

@@ -22,16 +22,16 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
     return error() << "V1: expected a tile and a "
                    << (hasWarps ? "warp" : "thread") << "_tile of rank "
                    << rank;
-  double parts = hasWarps ? 32 : 1;
+  uint64_t parts = hasWarps ? 32 : 1;
   for (int64_t i : llvm::seq(rank)) {
     if (part[i] < 1 || tile[i] % part[i] ||
         !llvm::isPowerOf2_64(tile[i] / part[i]))
       return error() << "V2: " << tile[i] << " is not " << part[i]
                      << " times a power of two";
-    parts *= tile[i] / part[i];
+    parts = llvm::SaturatingMultiply<uint64_t>(parts, tile[i] / part[i]);
   }
   int64_t fewest = isReduction || emitter == Gemv ? 128 : 1;
-  if (threads != parts || threads < fewest || threads > 1024)
+  if (std::cmp_not_equal(threads, parts) || threads < fewest || threads > 1024)
     return error() << "V3: expected as many threads as the tiles give, from "
                    << fewest << " to 1024";
   // Neither the rows of a GEMV nor the records of a sort form vectors.
