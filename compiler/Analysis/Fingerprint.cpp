@@ -6,7 +6,7 @@ namespace weir {
 
 Fingerprint getFingerprint(Operation *op, StringRef ignored) {
   Fingerprint print;
-  DenseMap<Value, uintptr_t> numbers;
+  llvm::SmallDenseMap<Value, uintptr_t, 64> numbers;
   auto addUniqued = [&](auto handle) {
     print.push_back(reinterpret_cast<uintptr_t>(handle.getAsOpaquePointer()));
   };
@@ -19,9 +19,12 @@ Fingerprint getFingerprint(Operation *op, StringRef ignored) {
   };
   op->walk<WalkOrder::PreOrder>([&](Operation *nested) {
     addUniqued(nested->getName());
-    NamedAttrList attributes = nested->getAttrDictionary();
-    attributes.erase(ignored);
-    addUniqued(attributes.getDictionary(op->getContext()));
+    NamedAttrList attributes = nested->getRawDictionaryAttrs();
+    nested->getName().populateInherentAttrs(nested, attributes);
+    for (NamedAttribute attribute : attributes)
+      if (StringAttr name = attribute.getName(); name != ignored)
+        for (Attribute part : {Attribute(name), attribute.getValue()})
+          addUniqued(part);
     // Whether the outer op's operands repeat makes no difference inside it.
     if (nested == op)
       llvm::for_each(op->getOperandTypes(), addUniqued);

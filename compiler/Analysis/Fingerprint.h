@@ -4,11 +4,9 @@
 
 #include "compiler/Dialects/Weir/WeirOps.h"
 
-#include <vector>
-
 namespace weir {
 
-using Fingerprint = std::vector<uintptr_t>;
+using Fingerprint = SmallVector<uintptr_t, 64>;
 
 /// Equal for two ops exactly when they, and the ops inside them, differ only in
 /// their locations, in which outside values they use, and in the attribute
