@@ -32,7 +32,9 @@ public:
 #endif
   }
 
-  NativeQueue *nativeQueue() override { return &compute; }
+  NativeQueue *nativeQueue(QueueKind kind) override {
+    return kind == QueueKind::Compute ? &compute : nullptr;
+  }
   CliqueMaker *cliqueMaker() override { return nccl.get(); }
 
 private:

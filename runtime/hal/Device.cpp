@@ -81,7 +81,7 @@ int64_t nowNs() {
 }
 
 Buffer::~Buffer() {
-  if (owner && !lender)
+  if (isCounted)
     owner->currentBytes -= capacity;
 }
 
@@ -164,7 +164,7 @@ Status CommandBuffer::check(const Bindings &bindings) const {
   for (const Range &extent : extents) {
     WEIR_TRY(checkBound(bindings, extent));
     const Device &holder = bindings[extent.slot]->device();
-    if (&holder != &device())
+    if (&holder != &device() && !device().canRead(holder))
       return makeError(ErrorCode::InvalidArgument, "commands for device '",
                        device().info().name, "' have in slot ", extent.slot,
                        " a buffer of another device, '", holder.info().name,
@@ -204,6 +204,7 @@ Result<Ref<Buffer>> Device::allocate(uint64_t sizeBytes) {
     return buffer;
   }
   (*buffer)->owner = shared_from_this();
+  (*buffer)->isCounted = true;
   ++allocationCount;
   uint64_t peak = peakBytes;
   while (peak < used + sizeBytes &&
@@ -213,9 +214,19 @@ Result<Ref<Buffer>> Device::allocate(uint64_t sizeBytes) {
   return buffer;
 }
 
+Result<Ref<Buffer>> Device::allocateStaging(uint64_t sizeBytes) {
+  WEIR_ASSIGN(Ref<Buffer> buffer, makeStagingBuffer(sizeBytes));
+  buffer->owner = shared_from_this();
+  return buffer;
+}
+
+Result<Ref<Buffer>> Device::makeStagingBuffer(uint64_t) {
+  return makeError(ErrorCode::Unsupported, "device '", description.name,
+                   "' has no staging memory");
+}
+
 Ref<Buffer> Device::borrow(std::span<const std::byte> bytes,
                            Ref<const void> lender) {
-  assert(lender && "it is what marks a buffer as borrowed");
   Ref<Buffer> buffer = makeBorrowedBuffer(bytes);
   if (buffer) {
     buffer->owner = shared_from_this();

@@ -19,6 +19,9 @@ class CliqueMaker;
 class Device;
 class NativeQueue;
 
+/// A device's two queues, as in `Module.fbs`. They run side by side.
+enum class QueueKind : uint8_t { Compute, Transfer };
+
 /// A buffer, an executable or a command buffer. A resource keeps its device
 /// alive.
 class Resource {
@@ -81,6 +84,8 @@ private:
 
   uint64_t size, capacity;
   std::byte *address;
+  /// Whether `capacity` counts against the device's limit.
+  bool isCounted = false;
   /// Null unless the bytes are borrowed.
   Ref<const void> lender;
   friend class Device;
@@ -162,7 +167,8 @@ int64_t nowNs();
 /// Ownership: a command buffer keeps its executable alive.
 class CommandBuffer : public Resource {
 public:
-  /// Fails unless each slot in use holds enough bytes of this device's memory.
+  /// Fails unless each slot in use holds enough bytes of this device's memory,
+  /// or of memory that the device `canRead`.
   Status check(const Bindings &bindings) const;
 
   /// Runs the commands, with bindings that have passed `check`, and returns
@@ -231,6 +237,10 @@ public:
   /// so keep buffers that will be needed again. `OutOfMemory` past either
   /// limit.
   Result<Ref<Buffer>> allocate(uint64_t sizeBytes);
+  /// As `allocate`, but in host memory that the device's native queues copy to
+  /// and from, so the buffer has a `hostAddress`. It does not count against the
+  /// limit, and no command buffer may bind it.
+  Result<Ref<Buffer>> allocateStaging(uint64_t sizeBytes);
   /// The host's `bytes` as a buffer that is only to be read, or null if the
   /// device cannot use them where they are. The buffer holds `lender`, which
   /// keeps the bytes valid, and does not count against the limit.
@@ -247,9 +257,12 @@ public:
   Result<Ref<const CommandBuffer>> record(Ref<const Executable> executable,
                                           std::span<const Command> commands);
 
-  /// The driver's own queue, which the device's `Queue` uses. Null if the
-  /// driver has none.
-  virtual NativeQueue *nativeQueue() { return nullptr; }
+  /// Whether this device's kernels can read the buffers of `other`, which is
+  /// another device, where they are.
+  virtual bool canRead(const Device &other) const { return false; }
+  /// The driver's own queue, which the device's `Queue` of that kind uses. Null
+  /// if the driver has none.
+  virtual NativeQueue *nativeQueue(QueueKind kind) { return nullptr; }
   /// What `formClique` uses. Null if the driver has no library of collectives,
   /// or that is turned off.
   virtual CliqueMaker *cliqueMaker() { return nullptr; }
@@ -259,6 +272,8 @@ protected:
 
 private:
   virtual Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) = 0;
+  /// Needed only by a driver with native queues.
+  virtual Result<Ref<Buffer>> makeStagingBuffer(uint64_t sizeBytes);
   virtual Ref<Buffer> makeBorrowedBuffer(std::span<const std::byte> bytes) {
     return nullptr;
   }

@@ -146,7 +146,7 @@ public:
   State(Ref<Device> device, uint32_t id)
       : device(std::move(device)), id(id),
         random(this->device->info().stressSeed.value_or(0)) {
-    if (NativeQueue *native = this->device->nativeQueue())
+    if (NativeQueue *native = this->device->nativeQueue(QueueKind::Compute))
       inFlight.emplace(*native, *this->device, finishedSteps);
     startSettler();
   }
