@@ -2,6 +2,8 @@
 
 #include "hal_drivers/vulkan/Requirements.h"
 
+#include <algorithm>
+
 namespace weir::hal::vulkan {
 namespace {
 
@@ -24,45 +26,106 @@ Status checkBasics(const PhysicalDevice &device) {
   if (!device.features12.bufferDeviceAddress)
     return makeError(ErrorCode::Unsupported, "'", name,
                      "' lacks bufferDeviceAddress");
+  if (!device.features12.timelineSemaphore)
+    return makeError(ErrorCode::Unsupported, "'", name,
+                     "' lacks timelineSemaphore");
   if (!findFamily(device, VK_QUEUE_COMPUTE_BIT, 0))
     return makeError(ErrorCode::Unsupported, "'", name,
                      "' has no compute queue");
   return {};
 }
 
+/// The family of each queue that could be used. The first is for kernels, and
+/// the rest are in the order in which they suit copies.
+std::vector<uint32_t> listQueues(const PhysicalDevice &device) {
+  uint32_t compute = *findFamily(device, VK_QUEUE_COMPUTE_BIT, 0);
+  std::vector<uint32_t> queues = {compute};
+  auto addFamily = [&](uint32_t family) {
+    uint32_t taken = family == compute ? 1 : 0;
+    queues.insert(queues.end(), device.families[family].queueCount - taken,
+                  family);
+  };
+  // A family that only transfers is a DMA engine, which runs beside kernels.
+  if (auto dma = findFamily(device, VK_QUEUE_TRANSFER_BIT,
+                            VK_QUEUE_COMPUTE_BIT | VK_QUEUE_GRAPHICS_BIT))
+    addFamily(*dma);
+  for (uint32_t family = compute; family < device.families.size(); ++family)
+    if ((device.families[family].queueFlags & VK_QUEUE_COMPUTE_BIT) != 0)
+      addFamily(family);
+  return queues;
+}
+
 } // namespace
 
-Result<std::unique_ptr<Context>> Context::open(const PhysicalDevice &physical) {
+Result<Ref<Context>> Context::open(const PhysicalDevice &physical) {
   WEIR_TRY(checkBasics(physical));
-  uint32_t compute = *findFamily(physical, VK_QUEUE_COMPUTE_BIT, 0);
-  // A family that only transfers is a DMA engine, which runs beside kernels.
-  uint32_t transfer = findFamily(physical, VK_QUEUE_TRANSFER_BIT,
-                                 VK_QUEUE_COMPUTE_BIT | VK_QUEUE_GRAPHICS_BIT)
-                          .value_or(compute);
+  Ref<Context> self(new Context(physical));
+  std::vector<uint32_t> chosen = listQueues(physical);
+  chosen.resize(std::min(chosen.size(), self->queues.size()));
 
-  static constexpr std::array kPriorities = {1.0F, 1.0F};
-  std::vector<VkDeviceQueueCreateInfo> requests = {
-      {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-       .queueFamilyIndex = compute,
-       .queueCount = 1,
-       .pQueuePriorities = kPriorities.data()}};
-  if (transfer != compute) {
-    requests.push_back(requests[0]);
-    requests[1].queueFamilyIndex = transfer;
-  } else if (physical.families[compute].queueCount > 1) {
-    requests[0].queueCount = 2;
-  }
-
-  std::unique_ptr<Context> self(new Context(physical));
-  WEIR_ASSIGN(self->device, createWithFeatures(physical, requests));
-  DeviceQueue *queue = self->queues.data();
-  for (const VkDeviceQueueCreateInfo &request : requests)
-    for (uint32_t i = 0; i < request.queueCount; ++i, ++queue) {
-      queue->family = request.queueFamilyIndex;
-      self->api.vkGetDeviceQueue(self->device, queue->family, i,
-                                 &queue->handle);
+  static constexpr std::array kPriorities = {1.0F, 1.0F, 1.0F};
+  std::vector<VkDeviceQueueCreateInfo> requests;
+  for (uint32_t family = 0; family < physical.families.size(); ++family)
+    if (uint32_t count = std::ranges::count(chosen, family)) {
+      requests.push_back({.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                          .queueFamilyIndex = family,
+                          .queueCount = count,
+                          .pQueuePriorities = kPriorities.data()});
+      self->usedFamilies.push_back(family);
     }
+  WEIR_ASSIGN(self->device, createWithFeatures(physical, requests));
+
+  for (uint32_t family : chosen) {
+    uint32_t index =
+        std::ranges::count(std::span(chosen).first(self->queueCount), family);
+    DeviceQueue &queue = self->queues[self->queueCount++];
+    queue.family = family;
+    self->api.vkGetDeviceQueue(self->device, family, index, &queue.handle);
+    WEIR_ASSIGN(queue.timeline, self->createTimeline());
+  }
   return self;
+}
+
+Context::~Context() {
+  for (DeviceQueue &queue : queues)
+    queue.timeline = {};
+  api.vkDestroyDevice(device, nullptr);
+}
+
+Status Context::wait(const DeviceQueue &queue, uint64_t value) const {
+  // A driver may notice that the device is lost only as a wait starts or ends.
+  constexpr uint64_t kSliceNs = 250'000'000;
+  VkSemaphore timeline = queue.timeline.get();
+  VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                           .semaphoreCount = 1,
+                           .pSemaphores = &timeline,
+                           .pValues = &value};
+  VkResult result = value == 0 ? VK_SUCCESS : VK_TIMEOUT;
+  while (result == VK_TIMEOUT)
+    result = api.vkWaitSemaphores(device, &info, kSliceNs);
+  return check(result, "finish the submitted work");
+}
+
+void Context::drain() const {
+  for (const DeviceQueue &queue : queues)
+    (void)wait(queue, queue.submitted); // A lost device runs nothing more.
+}
+
+Result<uint64_t> Context::countFinished(const DeviceQueue &queue) const {
+  uint64_t value = 0;
+  WEIR_TRY(check(
+      api.vkGetSemaphoreCounterValue(device, queue.timeline.get(), &value),
+      "submit work"));
+  return value;
+}
+
+Result<Owned<VkSemaphore>> Context::createTimeline() const {
+  VkSemaphoreTypeCreateInfo type{
+      .sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+      .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+  return create(api.vkCreateSemaphore, api.vkDestroySemaphore,
+                {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type},
+                "make a semaphore");
 }
 
 Result<Owned<VkCommandPool>>
@@ -87,7 +150,9 @@ Result<VkCommandBuffer> Context::allocateCommands(VkCommandPool pool) const {
 }
 
 Status Context::begin(VkCommandBuffer commands) const {
-  VkCommandBufferBeginInfo info{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  VkCommandBufferBeginInfo info{
+      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+      .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
   return check(api.vkBeginCommandBuffer(commands, &info), "record commands");
 }
 
@@ -104,46 +169,25 @@ void Context::recordBarrier(VkCommandBuffer commands, Access before,
                            0, nullptr, 0, nullptr);
 }
 
-Result<Submitter> Submitter::create(Context &context, DeviceQueue &queue) {
-  Submitter self(context, queue);
-  for (Owned<VkFence> &fence : self.fences) {
-    WEIR_ASSIGN(fence, context.create(context.api.vkCreateFence,
-                                      context.api.vkDestroyFence,
-                                      {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO},
-                                      "make a fence"));
+Status Context::recordCopies(VkCommandBuffer commands,
+                             std::span<const Copy> copies) const {
+  constexpr Access kAnything{
+      VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT,
+      VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT |
+          VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT};
+  constexpr Access kCopying{VK_PIPELINE_STAGE_TRANSFER_BIT,
+                            VK_ACCESS_TRANSFER_READ_BIT |
+                                VK_ACCESS_TRANSFER_WRITE_BIT};
+  WEIR_TRY(begin(commands));
+  // Kernels may come next, and must also see what the host wrote behind a gate.
+  recordBarrier(commands, kAnything, kAnything);
+  for (const Copy &copy : copies) {
+    api.vkCmdCopyBuffer(commands, copy.source, copy.destination, 1,
+                        &copy.region);
+    recordBarrier(commands, kCopying,
+                  &copy == &copies.back() ? kAnything : kCopying);
   }
-  return self;
-}
-
-Status Submitter::await(size_t slot) {
-  if (!std::exchange(isInFlight[slot], false))
-    return {};
-  VkFence fence = fences[slot].get();
-  return check(context->api.vkWaitForFences(context->device, 1, &fence, VK_TRUE,
-                                            UINT64_MAX),
-               "finish the submitted work");
-}
-
-Status Submitter::submit(size_t slot, VkCommandBuffer commands) {
-  VkFence fence = fences[slot].get();
-  WEIR_TRY(check(context->api.vkResetFences(context->device, 1, &fence),
-                 "submit work"));
-  VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                    .commandBufferCount = 1,
-                    .pCommandBuffers = &commands};
-  std::scoped_lock lock(queue->mutex);
-  WEIR_TRY(check(context->api.vkQueueSubmit(queue->handle, 1, &info, fence),
-                 "submit work"));
-  isInFlight[slot] = true;
-  return {};
-}
-
-Status Submitter::finish(const Status &outcome) {
-  Status first = outcome;
-  for (size_t slot = 0; slot < kSlotCount; ++slot)
-    if (Status status = await(slot); first.ok())
-      first = status;
-  return first;
+  return end(commands);
 }
 
 } // namespace weir::hal::vulkan

@@ -1,21 +1,23 @@
 #include "hal_drivers/vulkan/Heap.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace weir::hal::vulkan {
 namespace {
 
 /// The most that `nonCoherentAtomSize` may be, so no flush touches a neighbour.
 constexpr uint64_t kAlignment = 256;
-constexpr uint64_t kDeviceBlockBytes = uint64_t{64} << 20U;
-constexpr uint64_t kStagingBlockBytes = uint64_t{1} << 20U;
 
 uint64_t roundUp(uint64_t size) {
   return (size + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-bool isStaging(MemoryKind kind) {
-  return kind == MemoryKind::Upload || kind == MemoryKind::Download;
+uint64_t getUsualBlockBytes(MemoryKind kind) {
+  constexpr uint64_t kMebibyte = uint64_t{1} << 20U;
+  if (kind == MemoryKind::Upload || kind == MemoryKind::Download)
+    return kMebibyte;
+  return (kind == MemoryKind::Coherent ? 16 : 64) * kMebibyte;
 }
 
 /// The sets of memory properties that suit `kind`, the best first.
@@ -30,6 +32,8 @@ std::vector<VkMemoryPropertyFlags> getPreferredFlags(MemoryKind kind) {
     return {kLocal | kVisible | kCoherent | kCached};
   if (kind == MemoryKind::Download)
     return {kVisible | kCached, kVisible};
+  if (kind == MemoryKind::Coherent)
+    return {kVisible | kCoherent | kCached, kVisible | kCoherent};
   return {kVisible};
 }
 
@@ -99,7 +103,7 @@ Result<Allocation> Heap::allocate(uint64_t sizeBytes) {
 
   // A large allocation gets a block to itself, as does any allocation when
   // memory is short.
-  uint64_t usual = isStaging(kind) ? kStagingBlockBytes : kDeviceBlockBytes;
+  uint64_t usual = getUsualBlockBytes(kind);
   bool shares = sizeBytes <= usual / 4;
   Result<Block> block = makeBlock(shares ? usual : sizeBytes);
   if (!block.ok() && shares)
@@ -113,11 +117,15 @@ Result<Allocation> Heap::allocate(uint64_t sizeBytes) {
 Result<Block> Heap::makeBlock(uint64_t sizeBytes) {
   const Api &api = context.api;
   std::string action = concat("allocate ", sizeBytes, " bytes");
-  Block block{.heap = this, .sizeBytes = sizeBytes, .gaps = {{0, sizeBytes}}};
+  static std::atomic<uint64_t> blockCount = 0;
+  Block block{.heap = this,
+              .serial = ++blockCount,
+              .sizeBytes = sizeBytes,
+              .gaps = {{0, sizeBytes}}};
 
-  std::array families = {context.computeQueue().family,
-                         context.transferQueue().family};
-  bool isShared = families[0] != families[1];
+  // Concurrent sharing spares every use a transfer of ownership.
+  std::span<const uint32_t> families = context.families();
+  uint32_t sharers = families.size() > 1 ? families.size() : 0;
   WEIR_ASSIGN(
       block.buffer,
       context.create(api.vkCreateBuffer, api.vkDestroyBuffer,
@@ -127,9 +135,9 @@ Result<Block> Heap::makeBlock(uint64_t sizeBytes) {
                                VK_BUFFER_USAGE_TRANSFER_DST_BIT |
                                VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
                                VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT,
-                      .sharingMode = isShared ? VK_SHARING_MODE_CONCURRENT
-                                              : VK_SHARING_MODE_EXCLUSIVE,
-                      .queueFamilyIndexCount = isShared ? 2U : 0U,
+                      .sharingMode = sharers ? VK_SHARING_MODE_CONCURRENT
+                                             : VK_SHARING_MODE_EXCLUSIVE,
+                      .queueFamilyIndexCount = sharers,
                       .pQueueFamilyIndices = families.data()},
                      action));
 

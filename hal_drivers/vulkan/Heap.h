@@ -19,6 +19,8 @@ enum class MemoryKind : uint8_t {
   /// and only reads `Download`.
   Upload,
   Download,
+  /// Host memory that both sides use with no flush, and cached if possible.
+  Coherent,
 };
 
 /// The best memory type of that kind among `allowedTypes`, a bit for each.
@@ -34,6 +36,8 @@ class Heap;
 /// One allocation of Vulkan's, with a buffer over all of it.
 struct Block {
   Heap *heap = nullptr;
+  /// Unique in the process, while the buffer's handle may be used again.
+  uint64_t serial = 0;
   uint64_t sizeBytes = 0;
   Owned<VkDeviceMemory> memory;
   Owned<VkBuffer> buffer;
@@ -51,6 +55,7 @@ public:
       : block(&block, {offset, sizeBytes}) {}
 
   VkBuffer buffer() const { return block->buffer.get(); }
+  uint64_t bufferSerial() const { return block->serial; }
   uint64_t offset() const { return block.get_deleter().offset; }
   VkDeviceAddress deviceAddress() const {
     return block->deviceAddress + offset();

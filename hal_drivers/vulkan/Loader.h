@@ -28,19 +28,19 @@ namespace weir::hal::vulkan {
   X(vkCreateCommandPool)                                                       \
   X(vkCreateComputePipelines)                                                  \
   X(vkCreateDevice)                                                            \
-  X(vkCreateFence)                                                             \
   X(vkCreatePipelineCache)                                                     \
   X(vkCreatePipelineLayout)                                                    \
   X(vkCreateQueryPool)                                                         \
+  X(vkCreateSemaphore)                                                         \
   X(vkCreateShaderModule)                                                      \
   X(vkDestroyBuffer)                                                           \
   X(vkDestroyCommandPool)                                                      \
   X(vkDestroyDevice)                                                           \
-  X(vkDestroyFence)                                                            \
   X(vkDestroyPipeline)                                                         \
   X(vkDestroyPipelineCache)                                                    \
   X(vkDestroyPipelineLayout)                                                   \
   X(vkDestroyQueryPool)                                                        \
+  X(vkDestroySemaphore)                                                        \
   X(vkDestroyShaderModule)                                                     \
   X(vkEndCommandBuffer)                                                        \
   X(vkEnumeratePhysicalDevices)                                                \
@@ -56,11 +56,12 @@ namespace weir::hal::vulkan {
   X(vkGetPhysicalDeviceQueueFamilyProperties)                                  \
   X(vkGetPipelineCacheData)                                                    \
   X(vkGetQueryPoolResults)                                                     \
+  X(vkGetSemaphoreCounterValue)                                                \
   X(vkInvalidateMappedMemoryRanges)                                            \
   X(vkMapMemory)                                                               \
   X(vkQueueSubmit)                                                             \
-  X(vkResetFences)                                                             \
-  X(vkWaitForFences)
+  X(vkSignalSemaphore)                                                         \
+  X(vkWaitSemaphores)
 
 /// The functions that the driver calls.
 struct Api {

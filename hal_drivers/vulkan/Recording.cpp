@@ -37,11 +37,11 @@ std::array<uint32_t, 3> largestBox(const PhysicalDevice &device,
 } // namespace
 
 Result<Recording> Recording::create(Context &context, VkPipelineLayout layout,
-                                    const BindingTable &table,
+                                    BindingTable table,
                                     std::span<const Launch> launches,
                                     bool isTimed) {
   const Api &api = context.api;
-  Recording self(context, layout);
+  Recording self(context, layout, std::move(table));
   WEIR_ASSIGN(self.pool, context.createCommandPool(context.computeQueue(), 0));
   WEIR_TRY(self.startPart());
   if (isTimed && self.timestampBits() != 0) {
@@ -53,48 +53,33 @@ Result<Recording> Recording::create(Context &context, VkPipelineLayout layout,
                         .queryType = VK_QUERY_TYPE_TIMESTAMP,
                         .queryCount = count},
                        "make timestamps"));
-    api.vkCmdResetQueryPool(self.parts.back(), self.timestamps.get(), 0, count);
+    api.vkCmdResetQueryPool(self.current(), self.timestamps.get(), 0, count);
   }
-  if (table.staged)
-    self.recordTableCopy(table);
 
-  // What came before has been waited for, so the start needs no barrier.
+  // The table's upload has the barrier after what came before.
   self.recordTimestamp(0);
   for (uint32_t i = 0; i < launches.size(); ++i) {
     if (i > 0 && (isTimed || launches[i].followsBarrier))
-      context.recordBarrier(self.parts.back(), kKernelWrites, kKernelUses);
-    WEIR_TRY(self.recordLaunch(launches[i], table.onDevice.deviceAddress()));
+      context.recordBarrier(self.current(), kKernelWrites, kKernelUses);
+    WEIR_TRY(self.recordLaunch(launches[i], self.table().deviceAddress()));
     self.recordTimestamp(i + 1);
   }
-  if (!table.staged)
-    context.recordBarrier(self.parts.back(), kKernelWrites,
-                          {VK_PIPELINE_STAGE_HOST_BIT,
-                           VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT});
-  WEIR_TRY(context.end(self.parts.back()));
+  context.recordBarrier(self.current(), kKernelWrites,
+                        {VK_PIPELINE_STAGE_HOST_BIT,
+                         VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT});
+  WEIR_TRY(context.end(self.current()));
   return self;
 }
 
 /// Barriers reach across the submissions of a queue, so starting a new part
 /// needs no barrier.
 Status Recording::startPart() {
-  if (!parts.empty())
-    WEIR_TRY(context->end(parts.back()));
+  if (!recorded.empty())
+    WEIR_TRY(context->end(current()));
   WEIR_ASSIGN(VkCommandBuffer part, context->allocateCommands(pool.get()));
-  parts.push_back(part);
-  operationCount = 0;
+  recorded.push_back({part});
   bound = nullptr;
   return context->begin(part);
-}
-
-void Recording::recordTableCopy(const BindingTable &table) {
-  VkBufferCopy region{table.staged->offset(), table.onDevice.offset(),
-                      table.sizeBytes};
-  context->api.vkCmdCopyBuffer(parts.back(), table.staged->buffer(),
-                               table.onDevice.buffer(), 1, &region);
-  context->recordBarrier(
-      parts.back(),
-      {VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_WRITE_BIT},
-      {VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_READ_BIT});
 }
 
 Status Recording::recordLaunch(const Launch &launch, VkDeviceAddress table) {
@@ -116,26 +101,27 @@ Status Recording::recordBox(const Launch &launch, VkDeviceAddress table,
   double operations =
       static_cast<double>(launch.pipeline->operationsPerWorkgroup) * box[0] *
       box[1] * box[2];
-  if (operationCount > 0 &&
-      operationCount + operations > context->physical.operationsPerSubmission)
+  if (double before = recorded.back().operationCount;
+      before > 0 &&
+      before + operations > context->physical.operationsPerSubmission)
     WEIR_TRY(startPart());
-  operationCount += operations;
+  recorded.back().operationCount += operations;
 
   const Api &api = context->api;
   if (std::exchange(bound, launch.pipeline) != launch.pipeline)
-    api.vkCmdBindPipeline(parts.back(), VK_PIPELINE_BIND_POINT_COMPUTE,
+    api.vkCmdBindPipeline(current(), VK_PIPELINE_BIND_POINT_COMPUTE,
                           bound->handle.get());
   schema::VulkanPushConstants constants{
       table + launch.firstEntry * sizeof(VkDeviceAddress), first};
-  api.vkCmdPushConstants(parts.back(), layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+  api.vkCmdPushConstants(current(), layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                          sizeof(constants), &constants);
-  api.vkCmdDispatch(parts.back(), box[0], box[1], box[2]);
+  api.vkCmdDispatch(current(), box[0], box[1], box[2]);
   return {};
 }
 
 void Recording::recordTimestamp(uint32_t index) {
   if (timestamps.get())
-    context->api.vkCmdWriteTimestamp(parts.back(),
+    context->api.vkCmdWriteTimestamp(current(),
                                      VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
                                      timestamps.get(), index);
 }
@@ -143,16 +129,6 @@ void Recording::recordTimestamp(uint32_t index) {
 uint32_t Recording::timestampBits() const {
   return context->physical.families[context->computeQueue().family]
       .timestampValidBits;
-}
-
-Status Recording::run(Submitter &submitter) const {
-  Status status;
-  for (size_t i = 0; status.ok() && i < parts.size(); ++i) {
-    status = submitter.await(i % Submitter::kSlotCount);
-    if (status.ok())
-      status = submitter.submit(i % Submitter::kSlotCount, parts[i]);
-  }
-  return submitter.finish(status);
 }
 
 Status Recording::readTimings(std::span<const Launch> launches, int64_t beginNs,

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "hal_drivers/vulkan/Heap.h"
+#include "hal_drivers/vulkan/BindingTable.h"
 #include "hal_drivers/vulkan/Pipelines.h"
 
 namespace weir::hal::vulkan {
@@ -18,38 +18,38 @@ struct Launch {
   bool followsBarrier;
 };
 
-/// The device addresses of all launches' bindings, which change from run to run
-/// while the recording does not.
-struct BindingTable {
-  uint64_t sizeBytes = 0;
-  /// The table that kernels read.
-  Allocation onDevice;
-  /// The copy that the host writes, unless it can write `onDevice` directly.
-  std::optional<Allocation> staged;
-};
-
+/// Launches for one queue, on which their runs take turns.
 /// Threading: one thread at a time.
 class Recording {
 public:
+  /// A command buffer that is short enough for a watchdog.
+  struct Part {
+    VkCommandBuffer commands;
+    double operationCount = 0;
+  };
+
   /// A timed recording runs one launch at a time, between timestamps.
   static Result<Recording> create(Context &context, VkPipelineLayout layout,
-                                  const BindingTable &table,
+                                  BindingTable table,
                                   std::span<const Launch> launches,
                                   bool isTimed);
 
-  /// Returns when the work is done.
-  Status run(Submitter &submitter) const;
+  /// A run is an upload to the table, and then each part.
+  BindingTable &table() { return bindingTable; }
+  std::span<const Part> parts() const { return recorded; }
+
   /// After a timed run that lasted from `beginNs` to `endNs` on the host,
   /// appends a timing for each launch.
   Status readTimings(std::span<const Launch> launches, int64_t beginNs,
                      int64_t endNs, std::vector<Timing> &timings) const;
 
 private:
-  Recording(Context &context, VkPipelineLayout layout)
-      : context(&context), layout(layout) {}
+  Recording(Context &context, VkPipelineLayout layout, BindingTable table)
+      : context(&context), layout(layout), bindingTable(std::move(table)) {}
 
+  /// The part that is being recorded.
+  VkCommandBuffer current() const { return recorded.back().commands; }
   Status startPart();
-  void recordTableCopy(const BindingTable &table);
   Status recordLaunch(const Launch &launch, VkDeviceAddress table);
   Status recordBox(const Launch &launch, VkDeviceAddress table,
                    std::array<uint32_t, 3> first, std::array<uint32_t, 3> box);
@@ -58,13 +58,11 @@ private:
 
   Context *context;
   VkPipelineLayout layout;
+  BindingTable bindingTable;
   Owned<VkQueryPool> timestamps;
   Owned<VkCommandPool> pool;
-  /// Each part is one submission, short enough for a watchdog.
-  std::vector<VkCommandBuffer> parts;
-  /// The operations so far, and the bound pipeline, of the part that is being
-  /// recorded.
-  double operationCount = 0;
+  std::vector<Part> recorded;
+  /// The pipeline that is bound in the current part.
   const Pipeline *bound = nullptr;
 };
 

@@ -94,6 +94,7 @@ createWithFeatures(const PhysicalDevice &device,
       .shaderFloat16 = has.shaderFloat16,
       .shaderInt8 = has.shaderInt8,
       .shaderSubgroupExtendedTypes = has.shaderSubgroupExtendedTypes,
+      .timelineSemaphore = VK_TRUE,
       .bufferDeviceAddress = VK_TRUE};
   VkPhysicalDeviceVulkan11Features features11{
       .sType = device.features11.sType,

@@ -19,86 +19,78 @@ std::span<Byte> pieceOf(std::span<Byte> bytes, size_t index) {
 
 } // namespace
 
-Status Staging::prepare(Direction &direction) {
-  if (direction.submitter)
-    return {};
-  DeviceQueue &queue = context.transferQueue();
-  WEIR_ASSIGN(direction.pool,
-              context.createCommandPool(
-                  queue, VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT));
-  for (size_t slot = 0; slot < Submitter::kSlotCount; ++slot) {
-    WEIR_ASSIGN(direction.commands[slot],
-                context.allocateCommands(direction.pool.get()));
-    WEIR_ASSIGN(direction.pieces[slot], direction.heap.allocate(kPieceBytes));
+Status Staging::Direction::prepare() {
+  while (pieces.size() < kSlotCount) {
+    WEIR_ASSIGN(Allocation piece, heap.allocate(kPieceBytes));
+    pieces.push_back(std::move(piece));
   }
-  WEIR_ASSIGN(direction.submitter, Submitter::create(context, queue));
   return {};
 }
 
-// Other uses of the same bytes were waited for on the host, and a submission
-// sees all that was done before it. Only the host's own reads need a barrier.
-Status Staging::startCopy(Direction &direction, size_t slot, VkBuffer from,
-                          VkBuffer to, const VkBufferCopy &region) {
-  VkCommandBuffer commands = direction.commands[slot];
-  WEIR_TRY(context.begin(commands));
-  context.api.vkCmdCopyBuffer(commands, from, to, 1, &region);
-  if (&direction == &down)
-    context.recordBarrier(
-        commands,
-        {VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_WRITE_BIT},
-        {VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT});
-  WEIR_TRY(context.end(commands));
-  return direction.submitter->submit(slot, commands);
+Status Staging::Direction::submit(size_t slot) {
+  WEIR_ASSIGN(fences[slot], stream.submit());
+  return {};
+}
+
+Status Staging::Direction::await(size_t slot) {
+  Ref<const Fence> fence = std::move(fences[slot]);
+  return fence ? fence->wait() : Status();
+}
+
+Status Staging::Direction::finish(const Status &outcome) {
+  Status first = outcome;
+  for (size_t slot = 0; slot < kSlotCount; ++slot)
+    if (Status status = await(slot); first.ok())
+      first = status;
+  return first;
 }
 
 Status Staging::upload(const Allocation &target, uint64_t offset,
                        std::span<const std::byte> source) {
   auto send = [&](size_t index) -> Status {
-    size_t slot = index % Submitter::kSlotCount;
+    size_t slot = index % kSlotCount;
     const Allocation &staged = up.pieces[slot];
     std::span bytes = pieceOf(source, index);
-    WEIR_TRY(up.submitter->await(slot));
+    WEIR_TRY(up.await(slot));
     std::memcpy(staged.hostAddress(), bytes.data(), bytes.size());
     WEIR_TRY(staged.flush(bytes.size()));
-    return startCopy(up, slot, staged.buffer(), target.buffer(),
-                     {staged.offset(),
-                      target.offset() + offset + index * kPieceBytes,
-                      bytes.size()});
+    up.stream.copy(staged, 0, target, offset + index * kPieceBytes,
+                   bytes.size());
+    return up.submit(slot);
   };
   std::scoped_lock lock(up.mutex);
-  WEIR_TRY(prepare(up));
+  WEIR_TRY(up.prepare());
   Status status;
   for (size_t i = 0; status.ok() && i < countPieces(source.size()); ++i)
     status = send(i);
-  return up.submitter->finish(status);
+  return up.finish(status);
 }
 
 Status Staging::download(const Allocation &source, uint64_t offset,
                          std::span<std::byte> target) {
   size_t count = countPieces(target.size());
   auto request = [&](size_t index) -> Status {
-    size_t slot = index % Submitter::kSlotCount;
-    const Allocation &staged = down.pieces[slot];
-    return startCopy(down, slot, source.buffer(), staged.buffer(),
-                     {source.offset() + offset + index * kPieceBytes,
-                      staged.offset(), pieceOf(target, index).size()});
+    size_t slot = index % kSlotCount;
+    down.stream.copy(source, offset + index * kPieceBytes, down.pieces[slot], 0,
+                     pieceOf(target, index).size());
+    return down.submit(slot);
   };
   auto receive = [&](size_t index) -> Status {
     if (index + 1 < count)
       WEIR_TRY(request(index + 1));
-    size_t slot = index % Submitter::kSlotCount;
+    size_t slot = index % kSlotCount;
     std::span bytes = pieceOf(target, index);
-    WEIR_TRY(down.submitter->await(slot));
+    WEIR_TRY(down.await(slot));
     WEIR_TRY(down.pieces[slot].invalidate(bytes.size()));
     std::memcpy(bytes.data(), down.pieces[slot].hostAddress(), bytes.size());
     return {};
   };
   std::scoped_lock lock(down.mutex);
-  WEIR_TRY(prepare(down));
+  WEIR_TRY(down.prepare());
   Status status = request(0);
   for (size_t i = 0; status.ok() && i < count; ++i)
     status = receive(i);
-  return down.submitter->finish(status);
+  return down.finish(status);
 }
 
 } // namespace weir::hal::vulkan

@@ -2,19 +2,18 @@
 
 #pragma once
 
-#include "hal_drivers/vulkan/Heap.h"
+#include "hal_drivers/vulkan/Stream.h"
 
 namespace weir::hal::vulkan {
 
-/// Passes bytes through staging memory on the transfer queue, in pieces, so
+/// Passes bytes through staging memory on the host's queue, in pieces, so
 /// that the host fills or empties one piece while the device copies another.
 /// Threading: any thread may call any method. An upload and a download can run
 /// at once; two of a kind take turns.
 class Staging {
 public:
   explicit Staging(Context &context)
-      : context(context), up(context, MemoryKind::Upload),
-        down(context, MemoryKind::Download) {}
+      : up(context, MemoryKind::Upload), down(context, MemoryKind::Download) {}
 
   /// Both methods return when the bytes have arrived.
   Status upload(const Allocation &target, uint64_t offset,
@@ -23,23 +22,29 @@ public:
                   std::span<std::byte> target);
 
 private:
-  /// What one direction needs. All but the heap is made on first use.
+  static constexpr size_t kSlotCount = 2;
+
   struct Direction {
-    Direction(Context &context, MemoryKind kind) : heap(context, kind) {}
+    Direction(Context &context, MemoryKind kind)
+        : heap(context, kind), stream(context, context.hostQueue()) {}
+
+    /// Allocates the pieces, on first use.
+    Status prepare();
+    /// Submits what the stream has collected, which uses the slot's piece.
+    Status submit(size_t slot);
+    /// Waits until the device is done with the slot's piece.
+    Status await(size_t slot);
+    /// Waits for both slots. Returns `outcome` if that is an error. Failed work
+    /// calls this too, so that the device has stopped using its memory.
+    Status finish(const Status &outcome);
 
     std::mutex mutex;
     Heap heap;
-    Owned<VkCommandPool> pool;
-    std::array<VkCommandBuffer, Submitter::kSlotCount> commands{};
-    std::array<Allocation, Submitter::kSlotCount> pieces;
-    std::optional<Submitter> submitter;
+    std::vector<Allocation> pieces;
+    Stream stream;
+    std::array<Ref<const Fence>, kSlotCount> fences;
   };
 
-  Status prepare(Direction &direction);
-  Status startCopy(Direction &direction, size_t slot, VkBuffer from,
-                   VkBuffer to, const VkBufferCopy &region);
-
-  Context &context;
   Direction up, down;
 };
 

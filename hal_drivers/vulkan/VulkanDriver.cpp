@@ -1,6 +1,6 @@
 #include "hal_drivers/vulkan/VulkanDriver.h"
 
-#include "hal_drivers/vulkan/Recording.h"
+#include "hal_drivers/vulkan/Gates.h"
 #include "hal_drivers/vulkan/Requirements.h"
 #include "hal_drivers/vulkan/Staging.h"
 #include "runtime/hal/Requirements.h"
@@ -16,17 +16,19 @@ constexpr std::array<std::string_view, 3> kOptionKeys = {"cache", "discrete",
 
 /// What a device shares with the things that it makes.
 struct DeviceState {
-  DeviceState(std::unique_ptr<Context> opened, MemoryKind kind)
+  DeviceState(Ref<Context> opened, MemoryKind kind)
       : context(std::move(opened)), heap(*context, kind),
-        stagedTables(*context, MemoryKind::Upload), staging(*context) {}
+        stagedTables(*context, MemoryKind::Upload),
+        stagingBuffers(*context, MemoryKind::Coherent), staging(*context),
+        runStream(*context, context->computeQueue()) {}
 
-  std::unique_ptr<Context> context;
-  Heap heap, stagedTables;
+  Ref<Context> context;
+  Heap heap, stagedTables, stagingBuffers;
   Staging staging;
   std::unique_ptr<Pipelines> pipelines;
-  /// Held during a run, which uses `submitter`.
+  /// Held during a `CommandBuffer::run`, which uses `runStream`.
   std::mutex runMutex;
-  std::optional<Submitter> submitter;
+  Stream runStream;
 };
 
 class VulkanBuffer final : public Buffer {
@@ -35,7 +37,9 @@ public:
       : Buffer(sizeBytes, memory.hostAddress()), memory(std::move(memory)),
         staging(staging) {}
 
-  VkDeviceAddress deviceAddress() const { return memory.deviceAddress(); }
+  static const Allocation &memoryOf(const Buffer &buffer) {
+    return static_cast<const VulkanBuffer &>(buffer).memory;
+  }
 
 private:
   Status write(uint64_t offset, std::span<const std::byte> source) override {
@@ -66,6 +70,8 @@ public:
 
   Status record(const VulkanExecutable *kernels,
                 std::span<const Command> commands);
+  /// Adds a run to a stream whose queue is of the kernels' family.
+  Status start(Stream &stream, const Bindings &bindings) const;
   Status run(const Bindings &bindings,
              std::vector<Timing> *timings) const override;
   /// Any submission takes tens of microseconds, and may wait behind a transfer.
@@ -80,17 +86,17 @@ private:
 
   Result<Launch> planLaunch(const VulkanExecutable *kernels,
                             const Command &command);
-  Result<Recording> makeRecording(bool isTimed) const {
-    return Recording::create(*state.context, state.pipelines->layout(), table,
-                             launches, isTimed);
-  }
-  Status fillTable(const Bindings &bindings) const;
+  Result<Recording> makeRecording(bool isTimed) const;
+  std::vector<uint64_t> fillTable(const Bindings &bindings) const;
 
   DeviceState &state;
   std::vector<Launch> launches;
   std::vector<Entry> entries;
-  BindingTable table;
-  std::optional<Recording> plain;
+  /// For the compute queue.
+  mutable std::optional<Recording> plain;
+  /// For a second queue, whose runs need a table of their own. Made on first
+  /// use, by the one thread that gives that queue work.
+  mutable std::optional<Recording> beside;
   /// Made on first use, under the run mutex.
   mutable std::optional<Recording> timed;
 };
@@ -130,25 +136,40 @@ Status VulkanCommandBuffer::record(const VulkanExecutable *kernels,
   }
   if (launches.empty())
     return {};
-
-  table.sizeBytes = std::max<size_t>(entries.size(), 1) * sizeof(uint64_t);
-  WEIR_ASSIGN(table.onDevice, state.heap.allocate(table.sizeBytes));
-  if (!table.onDevice.hostAddress()) {
-    WEIR_ASSIGN(table.staged, state.stagedTables.allocate(table.sizeBytes));
-  }
   WEIR_ASSIGN(plain, makeRecording(/*isTimed=*/false));
   return {};
 }
 
-Status VulkanCommandBuffer::fillTable(const Bindings &bindings) const {
-  auto *next = reinterpret_cast<uint64_t *>(
-      (table.staged ? *table.staged : table.onDevice).hostAddress());
+Result<Recording> VulkanCommandBuffer::makeRecording(bool isTimed) const {
+  WEIR_ASSIGN(BindingTable table,
+              BindingTable::create(*state.context, state.heap,
+                                   state.stagedTables, entries.size()));
+  return Recording::create(*state.context, state.pipelines->layout(),
+                           std::move(table), launches, isTimed);
+}
+
+std::vector<uint64_t>
+VulkanCommandBuffer::fillTable(const Bindings &bindings) const {
+  std::vector<uint64_t> table;
+  table.reserve(entries.size());
   for (auto [slot, offset] : entries)
-    *next++ = slot ? static_cast<const VulkanBuffer &>(*bindings[*slot])
-                             .deviceAddress() +
-                         offset
-                   : offset;
-  return table.staged ? table.staged->flush(table.sizeBytes) : Status();
+    table.push_back(
+        slot ? VulkanBuffer::memoryOf(*bindings[*slot]).deviceAddress() + offset
+             : offset);
+  return table;
+}
+
+Status VulkanCommandBuffer::start(Stream &stream,
+                                  const Bindings &bindings) const {
+  if (launches.empty())
+    return {};
+  std::optional<Recording> &recording =
+      &stream.queue == &state.context->computeQueue() ? plain : beside;
+  if (!recording) {
+    WEIR_ASSIGN(recording, makeRecording(/*isTimed=*/false));
+  }
+  stream.start(*recording, fillTable(bindings));
+  return {};
 }
 
 Status VulkanCommandBuffer::run(const Bindings &bindings,
@@ -156,29 +177,100 @@ Status VulkanCommandBuffer::run(const Bindings &bindings,
   if (launches.empty())
     return {};
   std::scoped_lock lock(state.runMutex);
-  WEIR_TRY(fillTable(bindings));
-  if (!timings)
-    return plain->run(*state.submitter);
-  if (!timed) {
+  if (timings && !timed) {
     WEIR_ASSIGN(timed, makeRecording(/*isTimed=*/true));
   }
   int64_t beginNs = nowNs();
-  WEIR_TRY(timed->run(*state.submitter));
-  return timed->readTimings(launches, beginNs, nowNs(), *timings);
+  state.runStream.start(timings ? *timed : *plain, fillTable(bindings));
+  WEIR_ASSIGN(Ref<const Fence> fence, state.runStream.submit());
+  WEIR_TRY(fence->wait());
+  return timings ? timed->readTimings(launches, beginNs, nowNs(), *timings)
+                 : Status();
 }
+
+/// A stream, in the HAL's terms.
+class VulkanQueue final : public NativeQueue {
+public:
+  VulkanQueue(const Device &device, Context &context, DeviceQueue &queue)
+      : device(device), stream(context, queue),
+        gates(std::make_shared<Gates>(context.shared_from_this())) {}
+
+  /// Lets all work end, whoever still holds a gate.
+  void openGates() { gates->openAll(); }
+
+  bool canAwait(const Fence &fence) const override {
+    return stream.canAwait(fence);
+  }
+  bool canCopy(const Buffer &source, const Buffer &destination) override {
+    return &source.device() == &device && &destination.device() == &device;
+  }
+  bool canDispatch() const override {
+    return stream.queue.family == stream.context.computeQueue().family;
+  }
+  bool hasGates() const override { return true; }
+
+  Status await(const Fence &fence) override { return stream.await(fence); }
+  Result<std::unique_ptr<Gate>> addGate() override {
+    WEIR_ASSIGN(Gates::Closed closed, gates->close());
+    stream.await(closed.semaphore, closed.value);
+    return std::move(closed.gate);
+  }
+  Status start(const CommandBuffer &commands,
+               const Bindings &bindings) override {
+    return static_cast<const VulkanCommandBuffer &>(commands).start(stream,
+                                                                    bindings);
+  }
+  Status copy(const Buffer &source, uint64_t sourceOffset, Buffer &destination,
+              uint64_t destinationOffset, uint64_t sizeBytes) override {
+    stream.copy(VulkanBuffer::memoryOf(source), sourceOffset,
+                VulkanBuffer::memoryOf(destination), destinationOffset,
+                sizeBytes);
+    return {};
+  }
+  Result<Ref<const Fence>> makeFence() override { return stream.submit(); }
+
+private:
+  const Device &device;
+  Stream stream;
+  Ref<Gates> gates;
+};
 
 class VulkanDevice final : public Device {
 public:
-  VulkanDevice(DeviceInfo info, std::unique_ptr<DeviceState> state)
-      : Device(std::move(info)), state(std::move(state)) {}
+  VulkanDevice(DeviceInfo info, std::unique_ptr<DeviceState> opened)
+      : Device(std::move(info)), state(std::move(opened)),
+        compute(*this, *state->context, state->context->computeQueue()),
+        transfer(*this, *state->context, state->context->transferQueue()) {}
+  ~VulkanDevice() override {
+    compute.openGates();
+    transfer.openGates();
+    state->context->drain();
+  }
+
+  NativeQueue *nativeQueue(QueueKind kind) override {
+    return kind == QueueKind::Compute ? &compute : &transfer;
+  }
 
 private:
-  Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) override {
-    Result<Allocation> memory = state->heap.allocate(sizeBytes);
+  Result<Ref<Buffer>> makeBufferIn(Heap &heap, uint64_t sizeBytes) {
+    Result<Allocation> memory = heap.allocate(sizeBytes);
     if (!memory.ok())
       return memory.status().withContext(concat("device '", info().name, "'"));
     return std::make_shared<VulkanBuffer>(*std::move(memory), sizeBytes,
                                           state->staging);
+  }
+
+  Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) override {
+    return makeBufferIn(state->heap, sizeBytes);
+  }
+
+  Result<Ref<Buffer>> makeStagingBuffer(uint64_t sizeBytes) override {
+    if (uint64_t limit = findMaxBufferBytes(state->context->physical);
+        sizeBytes > limit)
+      return makeError(ErrorCode::OutOfMemory, "device '", info().name,
+                       "' cannot stage ", sizeBytes,
+                       " bytes: its limit for one buffer is ", limit);
+    return makeBufferIn(state->stagingBuffers, sizeBytes);
   }
 
   Result<Ref<Executable>>
@@ -204,6 +296,7 @@ private:
   }
 
   std::unique_ptr<DeviceState> state;
+  VulkanQueue compute, transfer;
 };
 
 Result<uint32_t> countDevices() {
@@ -241,7 +334,7 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
       WEIR_ASSIGN(isForcedDiscrete, option.asInteger(0, 1));
     }
   }
-  WEIR_ASSIGN(std::unique_ptr<Context> opened, Context::open(physical));
+  WEIR_ASSIGN(Ref<Context> opened, Context::open(physical));
 
   bool isUnified =
       !isForcedDiscrete && findMemoryType(physical, MemoryKind::Unified) &&
@@ -250,8 +343,6 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
   auto state = std::make_unique<DeviceState>(std::move(opened), kind);
   Context &context = *state->context;
   WEIR_ASSIGN(state->pipelines, Pipelines::create(context, cacheFolder));
-  WEIR_ASSIGN(state->submitter,
-              Submitter::create(context, context.computeQueue()));
 
   // Vulkan promises that there is local memory.
   const VkMemoryType &type =

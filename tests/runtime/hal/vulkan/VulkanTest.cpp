@@ -1,14 +1,10 @@
 // The HAL's suite on Vulkan, and what the suite cannot show on a software
-// device. For that, the driver is given an altered copy of the device: other
-// limits, and functions that watch, or play a part that the device lacks.
+// device.
 
-#include "hal_drivers/vulkan/Loader.h"
+#include "tests/runtime/hal/vulkan/VulkanTest.h"
+
 #include "hal_drivers/vulkan/Requirements.h"
-#include "hal_drivers/vulkan/VulkanDriver.h"
 #include "runtime/hal/Requirements.h"
-#include "runtime/schema/VulkanKernel.h"
-#include "tests/runtime/hal/HalTest.h"
-#include "tests/runtime/io/Folder.h"
 
 #include <cstring>
 #include <fstream>
@@ -18,71 +14,11 @@ namespace weir::hal {
 namespace {
 
 using enum ErrorCode;
-using vulkan::PhysicalDevice;
 using Bytes = std::vector<uint8_t>;
-
-constexpr uint64_t kOperationsPerWorkgroup = 1000;
-
-std::string makeImage(std::span<const std::byte> module, size_t kernelCount) {
-  std::vector<schema::VulkanImageEntry> entries(
-      kernelCount, {kernelCount * sizeof(schema::VulkanImageEntry),
-                    module.size(), kOperationsPerWorkgroup});
-  std::string image;
-  for (std::span part : {std::as_bytes(std::span(entries)), module})
-    image.append(reinterpret_cast<const char *>(part.data()), part.size());
-  return image;
-}
-
-DriverUnderTest named(const char *deviceName) {
-  return {deviceName, WEIR_VULKAN_TEST_KERNELS, makeImage};
-}
 
 INSTANTIATE_TEST_SUITE_P(
     Vulkan, HalTest,
     ::testing::Values(named("vulkan"), named("vulkan:discrete=1:stress=1")));
-
-const vulkan::Api &real() { return must(vulkan::physicalDevices())[0].api; }
-
-/// Counts calls of one function, and has them fail from some call on.
-template <auto Member>
-struct Spy {
-  static inline size_t calls, firstFailure;
-  static inline VkResult failure;
-
-  static void watch(PhysicalDevice &device) {
-    calls = 0;
-    firstFailure = SIZE_MAX;
-    device.api.*Member = [](auto... arguments) {
-      using Returned = decltype((real().*Member)(arguments...));
-      if (calls++ >= firstFailure)
-        return static_cast<Returned>(failure);
-      return (real().*Member)(arguments...);
-    };
-  }
-  static void failAfter(size_t further, VkResult result) {
-    firstFailure = calls + further;
-    failure = result;
-  }
-};
-using Allocations = Spy<&vulkan::Api::vkAllocateMemory>;
-using Barriers = Spy<&vulkan::Api::vkCmdPipelineBarrier>;
-using Recordings = Spy<&vulkan::Api::vkBeginCommandBuffer>;
-using Submissions = Spy<&vulkan::Api::vkQueueSubmit>;
-
-class VulkanTest : public io::Folder, public Bench {
-protected:
-  VulkanTest() : Bench(named("vulkan")) {}
-
-  Result<Ref<Device>> openAltered(std::vector<DeviceOption> options = {}) {
-    return vulkan::openDevice(physical, {"vulkan", "altered"}, options);
-  }
-  void useAltered(std::vector<DeviceOption> options = {}) {
-    device = must(openAltered(std::move(options)));
-    queue = must(Queue::create(device));
-  }
-
-  PhysicalDevice physical = must(vulkan::physicalDevices())[0];
-};
 
 TEST_F(VulkanTest, ValidationLayerSeesAHazard) {
   if (!std::getenv("VK_LAYER_ENABLES"))
@@ -203,9 +139,8 @@ TEST_F(VulkanTest, PutsBarriersOnlyBetweenWork) {
           second = dispatch(0, {words(1, 1)});
   record({barrier(), first, second, barrier(), barrier(), first, barrier()},
          {{"increment", {1, 1, 1}, 1}});
-  // The second barrier is for the host: after all work, or else after the
-  // table's copy.
-  EXPECT_EQ(Barriers::calls, 2U);
+  // Two more are around the table's upload, and the last is for the host.
+  EXPECT_EQ(Barriers::calls, 4U);
 }
 
 TEST_F(VulkanTest, WarmRunRecordsAndAllocatesNothing) {
@@ -294,6 +229,8 @@ TEST_F(VulkanTest, KnowsEveryRequirementThatACompilerMayName) {
 }
 
 TEST_F(VulkanTest, RefusesDevicesThatAreTooOld) {
+  physical.features12.timelineSemaphore = VK_FALSE;
+  EXPECT_THAT(openAltered(), FailsWith(Unsupported, "timelineSemaphore"));
   physical.features12.bufferDeviceAddress = VK_FALSE;
   EXPECT_THAT(openAltered(), FailsWith(Unsupported, "bufferDeviceAddress"));
   physical.properties.apiVersion = VK_API_VERSION_1_1;
@@ -368,39 +305,6 @@ TEST_F(VulkanTest, StagingMemoryNeedNotBeCoherent) {
   run(recordIncrement(1), {buffer});
   ++values[0];
   EXPECT_TRUE(download(buffer) == values);
-}
-
-TEST_F(VulkanTest, StagesOnTheTransferQueueAndSharesBuffersWithIt) {
-  // Family 1 is made up, and played by the first real queue.
-  static std::vector<uint32_t> poolFamilies;
-  physical.families.resize(1);
-  physical.families.push_back({VK_QUEUE_TRANSFER_BIT, 1});
-  physical.api.vkCreateDevice = [](auto handle, auto info, auto... rest) {
-    EXPECT_EQ(info->queueCreateInfoCount, 2U);
-    VkDeviceCreateInfo first = *info;
-    first.queueCreateInfoCount = 1;
-    return real().vkCreateDevice(handle, &first, rest...);
-  };
-  physical.api.vkGetDeviceQueue = [](VkDevice device, auto, auto... rest) {
-    real().vkGetDeviceQueue(device, 0, rest...);
-  };
-  physical.api.vkCreateCommandPool = [](auto device, auto info, auto... rest) {
-    VkCommandPoolCreateInfo first = *info;
-    poolFamilies.push_back(std::exchange(first.queueFamilyIndex, 0));
-    return real().vkCreateCommandPool(device, &first, rest...);
-  };
-  physical.api.vkCreateBuffer = [](auto device, auto info, auto... rest) {
-    VkBufferCreateInfo first = *info;
-    EXPECT_EQ(std::exchange(first.sharingMode, VK_SHARING_MODE_EXCLUSIVE),
-              VK_SHARING_MODE_CONCURRENT);
-    return real().vkCreateBuffer(device, &first, rest...);
-  };
-  poolFamilies.clear();
-  useAltered({{"discrete", "1"}});
-  Ref<Buffer> count = upload({1});
-  run(recordIncrement(1), {count});
-  EXPECT_THAT(download(count), ElementsAre(2));
-  EXPECT_THAT(poolFamilies, ElementsAre(1, 0, 1));
 }
 
 } // namespace
