@@ -27,6 +27,7 @@
   X(CtxPushCurrent, _v2, 4000)                                                 \
   X(CtxPopCurrent, _v2, 4000)                                                  \
   X(CtxEnablePeerAccess, , 4000)                                               \
+  X(CtxGetStreamPriorityRange, , 5050)                                         \
   X(MemAlloc, _v2, 3020)                                                       \
   X(MemFree, _v2, 3020)                                                        \
   X(MemHostAlloc, , 2020)                                                      \
@@ -35,7 +36,7 @@
   X(MemcpyDtoHAsync, _v2, 3020)                                                \
   X(MemcpyDtoDAsync, _v2, 3020)                                                \
   X(MemcpyPeerAsync, , 4000)                                                   \
-  X(StreamCreate, , 2000)                                                      \
+  X(StreamCreateWithPriority, , 5050)                                          \
   X(StreamDestroy, _v2, 4000)                                                  \
   X(StreamWaitEvent, , 3020)                                                   \
   X(EventCreate, , 2000)                                                       \

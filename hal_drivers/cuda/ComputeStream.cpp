@@ -2,6 +2,7 @@
 
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "hal_drivers/cuda/CudaCommandBuffer.h"
+#include "hal_drivers/cuda/StagingBuffer.h"
 
 namespace weir::hal::cuda {
 
@@ -38,12 +39,23 @@ public:
   }
 
   Status wait() const override {
-    return pool->context->with([&] { return waitFor(event); });
+    WEIR_TRY(pool->context->with([&] { return waitFor(event); }));
+    for (const Ref<const Fence> &fence : relayed)
+      WEIR_TRY(fence->wait());
+    return {};
   }
 
   Ref<EventPool> pool;
   Event event;
+  std::vector<Ref<const Fence>> relayed;
 };
+
+Result<Ref<ComputeStream>>
+ComputeStream::create(const Ref<const Context> &context, bool isUrgent) {
+  WEIR_ASSIGN(Stream stream,
+              context->with([&] { return makeStream(context, isUrgent); }));
+  return std::make_shared<ComputeStream>(context, std::move(stream));
+}
 
 ComputeStream::ComputeStream(Ref<const Context> context, Stream stream)
     : owner(std::move(context)), stream(std::move(stream)),
@@ -58,10 +70,11 @@ bool ComputeStream::canAwait(const Fence &fence) const {
 bool ComputeStream::canCopy(const Buffer &source, const Buffer &destination) {
   const CudaBuffer *from = CudaBuffer::from(source);
   const CudaBuffer *to = CudaBuffer::from(destination);
-  return from && to &&
-         (owner->handle() == from->context().handle() ||
-          owner->handle() == to->context().handle()) &&
-         from->context().isLinkedTo(to->context());
+  auto isHere = [&](const CudaBuffer *buffer) {
+    return buffer && buffer->context().handle() == owner->handle();
+  };
+  return (isHere(from) && (to || StagingBuffer::isOne(destination))) ||
+         (isHere(to) && (from || StagingBuffer::isOne(source)));
 }
 
 Status ComputeStream::await(const Fence &fence) {
@@ -74,28 +87,123 @@ Status ComputeStream::await(const Fence &fence) {
 
 Status ComputeStream::start(const CommandBuffer &commands,
                             const Bindings &bindings) {
-  return static_cast<const CudaCommandBuffer &>(commands).start(bindings);
+  return static_cast<const CudaCommandBuffer &>(commands).start(bindings,
+                                                                handle());
 }
 
 Status ComputeStream::copy(const Buffer &source, uint64_t sourceOffset,
                            Buffer &destination, uint64_t destinationOffset,
                            uint64_t sizeBytes) {
-  const auto &from = static_cast<const CudaBuffer &>(source);
-  const auto &to = static_cast<const CudaBuffer &>(destination);
+  if (sizeBytes == 0)
+    return {};
+  const CudaBuffer *from = CudaBuffer::from(source);
+  const CudaBuffer *to = CudaBuffer::from(destination);
+  if (from && to && !from->context().isLinkedTo(to->context()))
+    return relay(*from, sourceOffset, *to, destinationOffset, sizeBytes);
   return owner->with([&] {
-    return queueCopy(from.context(), from.address() + sourceOffset,
-                     to.context(), to.address() + destinationOffset, sizeBytes,
-                     handle());
+    if (!from)
+      return WEIR_CU(MemcpyHtoDAsync, to->address() + destinationOffset,
+                     source.hostAddress() + sourceOffset, sizeBytes, handle());
+    if (!to)
+      return WEIR_CU(MemcpyDtoHAsync,
+                     destination.hostAddress() + destinationOffset,
+                     from->address() + sourceOffset, sizeBytes, handle());
+    return queueCopy(from->context(), from->address() + sourceOffset,
+                     to->context(), to->address() + destinationOffset,
+                     sizeBytes, handle());
   });
 }
 
-Result<Ref<const Fence>> ComputeStream::makeFence() {
-  return owner->with([&]() -> Result<Ref<const Fence>> {
+Status ComputeStream::follow(ComputeStream &other) {
+  WEIR_ASSIGN(Ref<const Fence> fence, other.mark());
+  return await(*fence);
+}
+
+Result<Ref<ComputeStream>>
+ComputeStream::lendTo(const ComputeStream &borrower) {
+  std::scoped_lock lock(mutex);
+  std::erase_if(lent, [](const auto &loan) { return loan.first.expired(); });
+  for (auto &[pool, helper] : lent)
+    if (pool.lock() == borrower.events)
+      return helper;
+  WEIR_ASSIGN(Ref<ComputeStream> helper, create(owner));
+  lent.emplace_back(borrower.events, helper);
+  return helper;
+}
+
+Status ComputeStream::queuePieces(ComputeStream &sender, CUdeviceptr from,
+                                  ComputeStream &receiver, CUdeviceptr to,
+                                  uint64_t sizeBytes) {
+  std::array<Ref<const Fence>, 2> emptied;
+  for (uint64_t done = 0; done < sizeBytes; done += kPieceBytes) {
+    size_t index = done / kPieceBytes % 2;
+    void *piece = static_cast<std::byte *>(pieces.get()) + index * kPieceBytes;
+    uint64_t size = std::min(kPieceBytes, sizeBytes - done);
+    if (emptied[index])
+      WEIR_TRY(sender.await(*emptied[index]));
+    WEIR_TRY(sender.owner->with([&] {
+      return WEIR_CU(MemcpyDtoHAsync, piece, from + done, size,
+                     sender.handle());
+    }));
+    WEIR_TRY(receiver.follow(sender));
+    WEIR_TRY(receiver.owner->with([&] {
+      return WEIR_CU(MemcpyHtoDAsync, to + done, piece, size,
+                     receiver.handle());
+    }));
+    if (sizeBytes - done > 2 * kPieceBytes) {
+      WEIR_ASSIGN(emptied[index], receiver.mark());
+    }
+  }
+  return {};
+}
+
+/// A stream of the other GPU does that GPU's half. Its work starts after all
+/// that this stream has been given, and ends before all that comes next.
+Status ComputeStream::relay(const CudaBuffer &source, uint64_t sourceOffset,
+                            const CudaBuffer &destination,
+                            uint64_t destinationOffset, uint64_t sizeBytes) {
+  bool sends = source.context().handle() == owner->handle();
+  NativeQueue *other =
+      (sends ? destination : source).device().nativeQueue(QueueKind::Compute);
+  WEIR_ASSIGN(Ref<ComputeStream> helper,
+              static_cast<ComputeStream *>(other)->lendTo(*this));
+  if (!pieces) {
+    WEIR_ASSIGN(pieces, owner->with([&] {
+      return allocatePinned(owner, 2 * kPieceBytes);
+    }));
+  }
+  auto queueAll = [&] {
+    if (!sends)
+      WEIR_TRY(helper->follow(*this));
+    WEIR_TRY(queuePieces(sends ? *this : *helper,
+                         source.address() + sourceOffset,
+                         sends ? *helper : *this,
+                         destination.address() + destinationOffset, sizeBytes));
+    WEIR_ASSIGN(Ref<const Fence> end, helper->mark());
+    relayed.push_back(end);
+    return sends ? await(*end) : Status();
+  };
+  Status status = queueAll();
+  if (!status.ok())
+    if (Result<Ref<const Fence>> end = helper->makeFence(); end.ok())
+      relayed.push_back(*end);
+  return status;
+}
+
+Result<Ref<ComputeStream::EventFence>> ComputeStream::mark() {
+  return owner->with([&]() -> Result<Ref<EventFence>> {
     WEIR_ASSIGN(Event event, events->take());
     auto fence = std::make_shared<EventFence>(events, std::move(event));
     WEIR_TRY(WEIR_CU(EventRecord, fence->event.get(), handle()));
     return fence;
   });
+}
+
+Result<Ref<const Fence>> ComputeStream::makeFence() {
+  WEIR_ASSIGN(Ref<EventFence> fence, mark());
+  if (!relayed.empty())
+    fence->relayed.swap(relayed);
+  return fence;
 }
 
 Status ComputeStream::finish(const Status &status) {

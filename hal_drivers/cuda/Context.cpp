@@ -67,10 +67,21 @@ bool Context::isLinkedTo(const Context &other) const {
   return link->second;
 }
 
-Result<Stream> makeStream(const Ref<const Context> &context) {
+Result<Stream> makeStream(const Ref<const Context> &context, bool isUrgent) {
+  int priority = 0;
+  if (isUrgent)
+    WEIR_TRY(WEIR_CU(CtxGetStreamPriorityRange, nullptr, &priority));
   CUstream stream = nullptr;
-  WEIR_TRY(WEIR_CU(StreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+  WEIR_TRY(WEIR_CU(StreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING,
+                   priority));
   return Stream(context, stream);
+}
+
+Result<PinnedMemory> allocatePinned(const Ref<const Context> &context,
+                                    uint64_t sizeBytes) {
+  void *memory = nullptr;
+  WEIR_TRY(WEIR_CU(MemHostAlloc, &memory, sizeBytes, CU_MEMHOSTALLOC_PORTABLE));
+  return PinnedMemory(context, memory);
 }
 
 Result<Event> makeEvent(const Ref<const Context> &context, bool isTimed) {

@@ -87,11 +87,17 @@ private:
 
 using Stream = Owned<CUstream, &Api::StreamDestroy>;
 using Event = Owned<CUevent, &Api::EventDestroy>;
+using PinnedMemory = Owned<void *, &Api::MemFreeHost>;
 
-// The next three functions need the context to be current.
+// The functions below need the context to be current.
 
-/// The stream does not synchronise with the application's default stream.
-Result<Stream> makeStream(const Ref<const Context> &context);
+/// The stream does not synchronise with the application's default stream. An
+/// urgent stream's blocks are the first to get a multiprocessor that is free.
+Result<Stream> makeStream(const Ref<const Context> &context,
+                          bool isUrgent = false);
+/// The memory is portable: it counts as pinned in every context.
+Result<PinnedMemory> allocatePinned(const Ref<const Context> &context,
+                                    uint64_t sizeBytes);
 Result<Event> makeEvent(const Ref<const Context> &context,
                         bool isTimed = false);
 /// Spins briefly, and then sleeps.

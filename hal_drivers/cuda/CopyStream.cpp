@@ -5,10 +5,6 @@
 
 namespace weir::hal::cuda {
 
-/// A piece is large enough to hide a copy's fixed cost, and small enough for a
-/// cache.
-static constexpr uint64_t kPieceBytes = uint64_t{2} << 20U;
-
 static uint64_t sizeAt(uint64_t offset, uint64_t sizeBytes) {
   return std::min(kPieceBytes, sizeBytes - offset);
 }
@@ -32,12 +28,7 @@ Status CopyStream::prepare() {
   if (stream)
     return {};
   for (Piece &piece : pieces) {
-    // The memory is portable, so that it counts as pinned for the receiver of a
-    // relay too.
-    void *memory = nullptr;
-    WEIR_TRY(
-        WEIR_CU(MemHostAlloc, &memory, kPieceBytes, CU_MEMHOSTALLOC_PORTABLE));
-    piece.memory = {context, memory};
+    WEIR_ASSIGN(piece.memory, allocatePinned(context, kPieceBytes));
     WEIR_ASSIGN(piece.copied, makeEvent(context));
   }
   WEIR_ASSIGN(stream, makeStream(context));

@@ -11,6 +11,10 @@
 
 namespace weir::hal::cuda {
 
+/// A piece is large enough to hide a copy's fixed cost, and small enough for a
+/// cache.
+inline constexpr uint64_t kPieceBytes = uint64_t{2} << 20U;
+
 /// Queues a copy between contexts that are linked, or within one. The stream's
 /// context must be current.
 Status queueCopy(const Context &fromContext, CUdeviceptr from,
@@ -32,7 +36,7 @@ public:
 
 private:
   struct Piece {
-    Owned<void *, &Api::MemFreeHost> memory;
+    PinnedMemory memory;
     /// The end of this stream's last copy for the piece.
     Event copied;
   };

@@ -49,14 +49,14 @@ CUDA_MEMCPY3D CudaCommandBuffer::Node::describeCopy() const {
           .Depth = 1};
 }
 
-Status CudaCommandBuffer::launch(const Node &node) const {
+Status CudaCommandBuffer::launch(const Node &node, CUstream target) const {
   const CUDA_KERNEL_NODE_PARAMS_v1 &it = node.launch;
   if (!it.func)
     return WEIR_CU(MemcpyDtoDAsync, node.addresses[1], node.addresses[0],
-                   node.ranges[0].size, stream.handle());
+                   node.ranges[0].size, target);
   return WEIR_CU(LaunchKernel, it.func, it.gridDimX, it.gridDimY, it.gridDimZ,
                  it.blockDimX, it.blockDimY, it.blockDimZ, it.sharedMemBytes,
-                 stream.handle(), it.kernelParams, nullptr);
+                 target, it.kernelParams, nullptr);
 }
 
 Status CudaCommandBuffer::buildGraph() const {
@@ -116,7 +116,8 @@ Status CudaCommandBuffer::patchGraph() const {
   return {};
 }
 
-Status CudaCommandBuffer::start(const Bindings &bindings) const {
+Status CudaCommandBuffer::start(const Bindings &bindings,
+                                CUstream target) const {
   if (nodes.empty())
     return {};
   std::scoped_lock lock(mutex);
@@ -124,9 +125,9 @@ Status CudaCommandBuffer::start(const Bindings &bindings) const {
     node.bind(bindings);
   return stream.context()->with([&] {
     if (nodes.size() == 1)
-      return launch(nodes[0]);
+      return launch(nodes[0], target);
     WEIR_TRY(instance ? patchGraph() : buildGraph());
-    return WEIR_CU(GraphLaunch, instance.get(), stream.handle());
+    return WEIR_CU(GraphLaunch, instance.get(), target);
   });
 }
 
@@ -142,7 +143,7 @@ Status CudaCommandBuffer::runTimed(const Bindings &bindings,
   WEIR_TRY(WEIR_CU(EventRecord, events[0].get(), stream.handle()));
   for (size_t i = 0; i < nodes.size(); ++i) {
     nodes[i].bind(bindings);
-    WEIR_TRY(launch(nodes[i]));
+    WEIR_TRY(launch(nodes[i], stream.handle()));
     WEIR_TRY(WEIR_CU(EventRecord, events[i + 1].get(), stream.handle()));
   }
   WEIR_TRY(waitFor(events.back()));
@@ -160,7 +161,7 @@ Status CudaCommandBuffer::runTimed(const Bindings &bindings,
 Status CudaCommandBuffer::run(const Bindings &bindings,
                               std::vector<Timing> *timings) const {
   if (!timings)
-    return stream.finish(start(bindings));
+    return stream.finish(start(bindings, stream.handle()));
   std::scoped_lock lock(mutex);
   return stream.finish(
       stream.context()->with([&] { return runTimed(bindings, *timings); }));

@@ -14,8 +14,8 @@ public:
   CudaCommandBuffer(ComputeStream &stream, const CudaExecutable *executable,
                     std::span<const Command> commands);
 
-  /// Queues the commands on the device's stream, without waiting for them.
-  Status start(const Bindings &bindings) const;
+  /// Queues the commands on a stream of the device, without waiting for them.
+  Status start(const Bindings &bindings, CUstream target) const;
 
   Status run(const Bindings &bindings,
              std::vector<Timing> *timings) const override;
@@ -40,11 +40,12 @@ private:
     CUDA_MEMCPY3D describeCopy() const;
   };
 
-  Status launch(const Node &node) const;
+  Status launch(const Node &node, CUstream target) const;
   Status buildGraph() const;
   Status patchGraph() const;
   Status runTimed(const Bindings &bindings, std::vector<Timing> &timings) const;
 
+  /// The stream that `run` uses.
   ComputeStream &stream;
   /// Guards the fields below, which are a cache of the last bindings.
   mutable std::mutex mutex;

@@ -3,6 +3,7 @@
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "hal_drivers/cuda/CudaCommandBuffer.h"
 #include "hal_drivers/cuda/Nccl.h"
+#include "hal_drivers/cuda/StagingBuffer.h"
 #include "runtime/hal/Requirements.h"
 
 #include <algorithm>
@@ -15,17 +16,25 @@ constexpr std::array<std::string_view, 2> kOptionKeys = {"peer", "nccl"};
 /// these bytes. Buffers that calls will need again are kept above the driver.
 constexpr uint64_t kIdleShare = 32, kMaxIdleBytes = uint64_t{64} << 20U;
 
+struct Streams {
+  /// The transfer queue's stream is urgent, so that a collective's kernel does
+  /// not wait, with its peers, for all blocks of a long kernel beside it.
+  Ref<ComputeStream> compute, transfer;
+  /// For `CommandBuffer::run`, which must not wait behind either queue's work.
+  Ref<ComputeStream> synchronous;
+};
+
 class CudaDevice final : public Device {
 public:
   CudaDevice(DeviceInfo description, const Ref<const Context> &context,
-             Stream stream, [[maybe_unused]] bool allowNccl)
+             Streams streams, [[maybe_unused]] bool allowNccl)
       : Device(std::move(description)),
         memory{
             context,
             MemoryPool(context, std::min(info().memoryLimitBytes / kIdleShare,
                                          kMaxIdleBytes)),
             CopyStream(context)},
-        compute(context, std::move(stream)) {
+        streams(std::move(streams)) {
 #ifdef WEIR_HAS_NCCL
     if (allowNccl)
       nccl = makeNcclMaker(context);
@@ -33,7 +42,12 @@ public:
   }
 
   NativeQueue *nativeQueue(QueueKind kind) override {
-    return kind == QueueKind::Compute ? &compute : nullptr;
+    return (kind == QueueKind::Compute ? streams.compute : streams.transfer)
+        .get();
+  }
+  bool canRead(const Device &other) const override {
+    const auto *peer = dynamic_cast<const CudaDevice *>(&other);
+    return peer && memory.context->isLinkedTo(*peer->memory.context);
   }
   CliqueMaker *cliqueMaker() override { return nccl.get(); }
 
@@ -44,6 +58,17 @@ private:
       return taken.status().withContext(concat(
           "device '", info().name, "' cannot allocate ", sizeBytes, " bytes"));
     return std::make_shared<CudaBuffer>(memory, *std::move(taken), sizeBytes);
+  }
+
+  Result<Ref<Buffer>> makeStagingBuffer(uint64_t sizeBytes) override {
+    // An empty buffer needs an address too.
+    Result<PinnedMemory> pinned = memory.context->with([&] {
+      return allocatePinned(memory.context, std::max<uint64_t>(sizeBytes, 1));
+    });
+    if (!pinned.ok())
+      return pinned.status().withContext(concat(
+          "device '", info().name, "' cannot pin ", sizeBytes, " bytes"));
+    return std::make_shared<StagingBuffer>(*std::move(pinned), sizeBytes);
   }
 
   Result<Ref<Executable>>
@@ -63,11 +88,12 @@ private:
   makeCommandBuffer(const Executable *executable,
                     std::span<const Command> commands) override {
     return std::make_shared<CudaCommandBuffer>(
-        compute, static_cast<const CudaExecutable *>(executable), commands);
+        *streams.synchronous, static_cast<const CudaExecutable *>(executable),
+        commands);
   }
 
   Memory memory;
-  ComputeStream compute;
+  Streams streams;
   std::unique_ptr<CliqueMaker> nccl;
 };
 
@@ -134,10 +160,13 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
   WEIR_TRY(WEIR_CU(DeviceGet, &gpu, static_cast<int>(ordinal)));
   WEIR_ASSIGN(Ref<const Context> context, Context::open(gpu, allowPeers));
   WEIR_TRY(describe(*context, allowPeers, info));
-  WEIR_ASSIGN(Stream stream,
-              context->with([&] { return makeStream(context); }));
+  Streams streams;
+  WEIR_ASSIGN(streams.compute, ComputeStream::create(context));
+  WEIR_ASSIGN(streams.transfer,
+              ComputeStream::create(context, /*isUrgent=*/true));
+  WEIR_ASSIGN(streams.synchronous, ComputeStream::create(context));
   return std::make_shared<CudaDevice>(std::move(info), context,
-                                      std::move(stream), allowNccl);
+                                      std::move(streams), allowNccl);
 }
 
 } // namespace

@@ -1,7 +1,6 @@
 // How the CUDA driver uses CUDA, and what it does when CUDA fails.
 
-#include "tests/cuda/libcuda/Control.h"
-#include "tests/runtime/hal/HalTest.h"
+#include "tests/cuda/driver/DoubleTest.h"
 
 #include <cuda.h>
 
@@ -9,22 +8,6 @@ namespace weir::hal {
 namespace {
 
 using enum ErrorCode;
-
-Bench benchOn(const char *name) { return Bench({name, WEIR_CUDA_HAL_KERNELS}); }
-
-/// How often the double has seen something since this was made.
-struct Counter {
-  const char *name;
-  uint64_t before = weirDoubleCount(name);
-
-  uint64_t count() const { return weirDoubleCount(name) - before; }
-  bool reaches(uint64_t wanted) const {
-    auto deadline = std::chrono::steady_clock::now() + kTestTimeout;
-    while (count() < wanted && std::chrono::steady_clock::now() < deadline)
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    return count() == wanted;
-  }
-};
 
 class CudaTest : public ::testing::Test, public Bench {
 protected:
@@ -189,8 +172,8 @@ TEST_F(CudaTest, AnyCallMayFailWithoutAHangALeakOrAWrongAnswer) {
     EXPECT_THAT(download(there), ElementsAre(2));
   };
   for (const char *function :
-       {"cuDevicePrimaryCtxRetain", "cuStreamCreate", "cuEventCreate",
-        "cuMemAlloc", "cuMemHostAlloc", "cuMemcpyHtoDAsync",
+       {"cuDevicePrimaryCtxRetain", "cuStreamCreateWithPriority",
+        "cuEventCreate", "cuMemAlloc", "cuMemHostAlloc", "cuMemcpyHtoDAsync",
         "cuMemcpyDtoHAsync", "cuEventRecord", "cuStreamWaitEvent",
         "cuModuleLoadDataEx", "cuModuleGetFunction", "cuGraphAddKernelNode",
         "cuGraphInstantiateWithFlags", "cuGraphLaunch"}) {
@@ -199,10 +182,19 @@ TEST_F(CudaTest, AnyCallMayFailWithoutAHangALeakOrAWrongAnswer) {
     attempt();
     for (uint64_t after = 0, count = calls.count(); after < count; ++after) {
       weirDoubleConfigure(concat("fail=", function, ",after=", after).c_str());
-      EXPECT_THAT(
-          attempt,
-          ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr(
-              concat(function, " gave CUDA_ERROR_LAUNCH_FAILED"))));
+      Counter made{function};
+      std::string error;
+      try {
+        attempt();
+      } catch (const std::runtime_error &thrown) {
+        error = thrown.what();
+      }
+      // A run that finds an event idle makes one call fewer.
+      if (made.count() > after)
+        EXPECT_THAT(error, ::testing::HasSubstr(concat(
+                               function, " gave CUDA_ERROR_LAUNCH_FAILED")));
+      else
+        EXPECT_EQ(error, "");
     }
   }
 }

@@ -11,5 +11,13 @@ extern "C" {
 void weirDoubleConfigure(const char *settings);
 /// How often a function has been called, or for `kernel` how many have started.
 uint64_t weirDoubleCount(const char *name);
+
+/// Tells the simulated clock what one launch of the kernel does.
+void weirDoubleSetWork(const char *kernel, double operations, double sizeBytes,
+                       bool usesTensorCores);
+/// The simulated clock's time for `now`. For `computing`, `communicating` and
+/// `overlapped`, which is both at once, the time spent so, summed over the
+/// GPUs.
+double weirDoubleSeconds(const char *name);
 }
 #pragma GCC visibility pop

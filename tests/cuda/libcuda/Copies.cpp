@@ -30,7 +30,20 @@ void checkPinned(const Call &call, const void *address, size_t sizeBytes) {
                "the host memory is not pinned");
 }
 
+/// Tells the clock of a copy, and says whether its bytes should move.
+bool startCopy(int fromDevice, int toDevice, uint64_t sizeBytes) {
+  std::scoped_lock lock(state().mutex);
+  simulated::addCopy(fromDevice, toDevice, sizeBytes);
+  return !state().settings.dry;
+}
+
 } // namespace
+
+void weir::emulator::runCopy(int fromDevice, uint64_t from, int toDevice,
+                             uint64_t to, uint64_t sizeBytes) {
+  if (startCopy(fromDevice, toDevice, sizeBytes))
+    copyGlobal(fromDevice, from, toDevice, to, sizeBytes);
+}
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t sizeBytes) {
   WEIR_ENTER(SoundContext);
@@ -38,7 +51,8 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t sizeBytes) {
   uint64_t limit = state().settings.megabytes << 20;
   if (sizeBytes > limit || call.context->allocatedBytes > limit - sizeBytes)
     return CUDA_ERROR_OUT_OF_MEMORY;
-  *address = allocateGlobal(call.context->device, sizeBytes);
+  *address =
+      allocateGlobal(call.context->device, sizeBytes, !state().settings.dry);
   call.context->allocatedBytes += *address ? sizeBytes : 0;
   return *address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -72,7 +86,8 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size,
   WEIR_ENTER(SoundContext);
   checkPinned(call, from, size);
   return call.enqueue(stream, [=, device = call.context->device] {
-    std::memcpy(locateGlobal(device, to, size), from, size);
+    if (startCopy(simulated::kHost, device, size))
+      std::memcpy(locateGlobal(device, to, size), from, size);
   });
 }
 
@@ -81,16 +96,16 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size,
   WEIR_ENTER(SoundContext);
   checkPinned(call, to, size);
   return call.enqueue(stream, [=, device = call.context->device] {
-    std::memcpy(to, locateGlobal(device, from, size), size);
+    if (startCopy(device, simulated::kHost, size))
+      std::memcpy(to, locateGlobal(device, from, size), size);
   });
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
                            CUstream stream) {
   WEIR_ENTER(SoundContext);
-  return call.enqueue(stream, [=, device = call.context->device] {
-    copyGlobal(device, from, device, to, size);
-  });
+  int source = call.holderOf(from), target = call.holderOf(to);
+  return call.enqueue(stream, [=] { runCopy(source, from, target, to, size); });
 }
 
 /// CUDA would fall back to a slow path without peer access. Here it is needed.
@@ -102,6 +117,5 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext toContext,
   uint32_t both = 1U << source | 1U << target;
   call.require((call.context->reachable & both) == both,
                "peer access is not enabled");
-  return call.enqueue(stream,
-                      [=] { copyGlobal(source, from, target, to, size); });
+  return call.enqueue(stream, [=] { runCopy(source, from, target, to, size); });
 }

@@ -36,14 +36,27 @@ struct CUgraph_st {
 struct CUgraphExec_st {
   CUgraph graph;
   std::vector<CUgraphNode_st> nodes;
-  /// Two launches must not overlap, which one stream makes sure of.
+  /// The last launch, which CUDA puts the next one behind.
   CUstream stream = nullptr;
+  std::shared_ptr<Mark> end;
 };
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
 
 constexpr uint32_t kDefaultSharedBytes = 48 << 10;
+
+/// The share of a launch's parameters that are addresses in other GPUs.
+double findRemoteShare(const Call &call, const Launch &launch) {
+  double remote = 0;
+  for (auto [offset, sizeBytes] : launch.kernel->parameters) {
+    uint64_t address = 0;
+    if (sizeBytes == sizeof(address))
+      std::memcpy(&address, &launch.parameters[offset], sizeBytes);
+    remote += call.holderOf(address) != call.context->device;
+  }
+  return remote > 0 ? remote / launch.kernel->parameters.size() : 0;
+}
 
 /// Takes a copy of the parameters, as CUDA does.
 Work prepareLaunch(const Call &call, const CUDA_KERNEL_NODE_PARAMS_v1 &it) {
@@ -64,12 +77,13 @@ Work prepareLaunch(const Call &call, const CUDA_KERNEL_NODE_PARAMS_v1 &it) {
   for (size_t i = 0; i < kernel.parameters.size(); ++i)
     std::memcpy(&launch.parameters[kernel.parameters[i].first],
                 it.kernelParams[i], kernel.parameters[i].second);
-  return [launch, kept = it.func->kernel, context = call.context]() mutable {
+  return [launch, kept = it.func->kernel, context = call.context,
+          remoteShare = findRemoteShare(call, launch)]() mutable {
     std::unique_lock lock(state().mutex);
-    state().reconfigured.wait(lock, [] { return !state().settings.hold; });
-    if (!context->fault)
-      context->fault = state().note("kernel", context);
-    if (context->fault)
+    if (!startKernel(lock, "kernel", context))
+      return;
+    simulated::addKernel(kept->name, remoteShare);
+    if (state().settings.dry)
       return;
     launch.reachableDevices = context->reachable;
     bool backwards = state().random() % 2;
@@ -85,13 +99,42 @@ Work prepareCopy(const Call &call, const CUDA_MEMCPY3D &copy,
                    copy.srcMemoryType == CU_MEMORYTYPE_DEVICE &&
                    copy.dstMemoryType == CU_MEMORYTYPE_DEVICE,
                "expected a flat copy within the current context");
-  int device = context->device;
   CUdeviceptr from = copy.srcDevice + copy.srcXInBytes;
   CUdeviceptr to = copy.dstDevice + copy.dstXInBytes;
   size_t size = copy.WidthInBytes;
-  for (CUdeviceptr address : {from, to})
-    locateGlobal(device, address, size);
-  return [=] { copyGlobal(device, from, device, to, size); };
+  int source = call.holderOf(from), target = call.holderOf(to);
+  locateGlobal(source, from, size);
+  locateGlobal(target, to, size);
+  return [=] { runCopy(source, from, target, to, size); };
+}
+
+/// Runs the nodes in a random order that their edges allow. On the simulated
+/// clock, each node starts when its own dependencies have ended.
+void runNodes(std::span<const CUgraphNode_st> nodes) {
+  std::unique_lock lock(state().mutex);
+  // Each node gets a random time that is later than its dependencies' times.
+  std::vector<uint64_t> times;
+  std::multimap<uint64_t, const CUgraphNode_st *> order;
+  for (const CUgraphNode_st &node : nodes) {
+    uint64_t time = 0;
+    for (size_t dependency : node.dependencies)
+      time = std::max(time, times[dependency]);
+    times.push_back(time + 1 + state().random() % 1000);
+    order.emplace(times.back(), &node);
+  }
+  simulated::addGraphLaunch();
+  simulated::Point start = simulated::cursor().last;
+  std::vector<simulated::Point> ends(nodes.size());
+  for (auto [time, node] : order) {
+    simulated::cursor().last = start;
+    for (size_t dependency : node->dependencies)
+      simulated::join({&ends[dependency], 1});
+    lock.unlock();
+    node->work();
+    lock.lock();
+    ends[node->index] = simulated::cursor().last;
+  }
+  simulated::join(ends);
 }
 
 CUresult addNode(const Call &call, CUgraphNode *out, CUgraph graph,
@@ -260,19 +303,9 @@ CUresult cuGraphExecDestroy(CUgraphExec instance) {
 CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
   WEIR_ENTER(SoundContext);
   CUstream last = std::exchange(call.own(instance).stream, stream);
-  call.require(!last || last == stream, "the graph has run on another stream");
-  // Each node gets a random time that is later than its dependencies' times.
-  std::vector<uint64_t> times;
-  std::multimap<uint64_t, Work> order;
-  for (const CUgraphNode_st &node : instance->nodes) {
-    uint64_t time = 0;
-    for (size_t dependency : node.dependencies)
-      time = std::max(time, times[dependency]);
-    times.push_back(time + 1 + state().random() % 1000);
-    order.emplace(times.back(), node.work);
-  }
-  return call.enqueue(stream, [order = std::move(order)] {
-    for (const auto &[time, work] : order)
-      work();
-  });
+  if (last && last != stream)
+    call.await(stream, instance->end);
+  call.enqueue(stream, [nodes = instance->nodes] { runNodes(nodes); });
+  instance->end = call.record(stream);
+  return CUDA_SUCCESS;
 }

@@ -26,7 +26,7 @@ struct ncclComm {
   /// How many ranks of the clique its thread drives.
   size_t siblings = 1;
   /// How many messages have gone to each peer, and come from each.
-  std::map<int, uint64_t> sent, received;
+  std::map<int, uint64_t> sent, received, announced, awaited;
   std::atomic<bool> isAborted = false;
   std::atomic<int> running = 0;
   ncclResult_t lateError = ncclSuccess;
@@ -48,6 +48,9 @@ struct Work {
   CUstream stream = nullptr;
   std::vector<Message> sends, receives;
   size_t collectives = 0;
+  /// For the clock: the hops of a ring, and the bytes that leave this rank.
+  int hops = 0;
+  double sizeBytes = 0;
 };
 
 thread_local int groupDepth = 0;
@@ -83,7 +86,26 @@ std::optional<std::string> collect(ncclComm &comm, int peer) {
   return text.str();
 }
 
+/// Tells the clock of the kernel, and says whether its bytes should move.
+bool startExchange(ncclComm &comm, const Work &work) {
+  std::unique_lock lock(state().mutex);
+  while (state().settings.hold && !comm.isAborted)
+    state().reconfigured.wait_for(lock, std::chrono::milliseconds(1));
+  std::vector<std::string> announces, awaits;
+  for (const Message &send : work.sends)
+    announces.push_back(
+        pathOf(comm, comm.rank, send.peer, comm.announced[send.peer]++));
+  for (const Message &receive : work.receives)
+    awaits.push_back(
+        pathOf(comm, receive.peer, comm.rank, comm.awaited[receive.peer]++));
+  simulated::addCollective(announces, awaits, std::max(work.hops, 1),
+                           work.sizeBytes);
+  return !state().settings.dry;
+}
+
 void exchange(ncclComm &comm, const Work &work) {
+  if (!startExchange(comm, work))
+    return;
   auto locate = [&](const Message &message) {
     return locateGlobal(comm.context->device, message.address,
                         message.sizeBytes);
@@ -258,6 +280,10 @@ ncclResult_t addCollective(const char *function, const void *from, void *to,
     if ((toAddress(from) | toAddress(to)) % sizeOf(1, type) != 0)
       violation(function, ": an address is misaligned");
     ++work.collectives;
+    bool isAllReduce = op && !scatters;
+    int hops = (isAllReduce ? 2 : 1) * (comm->count - 1);
+    work.hops += hops;
+    work.sizeBytes += 1.0 * hops * size / (isAllReduce ? comm->count : 1);
     for (int peer = 0; peer < comm->count; ++peer) {
       work.sends.push_back({peer, call.str(),
                             toAddress(from) + (scatters ? peer * size : 0),
@@ -368,6 +394,7 @@ ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type,
                       int peer, ncclComm_t comm, cudaStream_t stream) {
   return add(__func__, comm, stream, [&](Work &work) {
     work.sends.push_back(describeMessage(from, count, type, peer));
+    work.sizeBytes += peer == comm->rank ? 0 : work.sends.back().sizeBytes;
   });
 }
 

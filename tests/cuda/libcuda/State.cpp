@@ -12,6 +12,9 @@ static Settings parseSettings(const char *text) {
       {"ptx", &settings.ptx},
       {"peers", &settings.peers},
       {"hold", &settings.hold},
+      {"clock", &settings.clock},
+      {"dry", &settings.dry},
+      {"patience", &settings.patience},
       {"megabytes", &settings.megabytes},
       {"after", &settings.after},
       {"error", &settings.error},
@@ -56,6 +59,14 @@ CUresult State::note(std::string_view name, CUcontext context) {
              : CUDA_SUCCESS;
 }
 
+bool startKernel(std::unique_lock<std::mutex> &lock, std::string_view name,
+                 CUcontext context) {
+  state().reconfigured.wait(lock, [] { return !state().settings.hold; });
+  if (!context->fault)
+    context->fault = state().note(name, context);
+  return !context->fault;
+}
+
 Call::Call(std::string_view function, Needs needs)
     : lock(state().mutex), name(function.substr(0, function.find('_'))),
       context(contextStack().empty() ? nullptr : contextStack().back()) {
@@ -63,6 +74,7 @@ Call::Call(std::string_view function, Needs needs)
           "cuInit has not been called");
   require(needs < Needs::Context || (context && context->retainCount > 0),
           "no context is current");
+  simulated::charge(name);
   error = state().note(name, context);
   if (needs == Needs::SoundContext && context->fault)
     error = context->fault;
@@ -72,6 +84,12 @@ CUcontext Call::ownerOf(const void *handle) const {
   auto found = state().handles.find(handle);
   require(found != state().handles.end(), "a handle is null or destroyed");
   return found->second;
+}
+
+int Call::holderOf(uint64_t address) const {
+  int holder = findHolder(address);
+  return holder >= 0 && context->reachable >> holder & 1U ? holder
+                                                          : context->device;
 }
 
 } // namespace weir::emulator

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "tests/cuda/libcuda/Clock.h"
 #include "tests/cuda/ptx/Ptx.h"
 
 #include <chrono>
@@ -21,6 +22,25 @@
 /// Marks what `cuda.h` no longer declares, and what only the double has.
 #define WEIR_EXPORT extern "C" __attribute__((visibility("default")))
 
+namespace weir::emulator {
+
+inline constexpr int kMaxDevices = 32;
+/// For each GPU, how many of its NCCL kernels some work is ordered after.
+using Followed = std::array<uint64_t, kMaxDevices>;
+
+/// One recording of an event.
+struct Mark final : simulated::Signal {
+  void notify() override { changed.notify_all(); }
+
+  /// The simulated time of the host's call.
+  double recordedAt = 0;
+  Followed followed{};
+  std::optional<std::chrono::steady_clock::time_point> reached;
+  std::condition_variable changed;
+};
+
+} // namespace weir::emulator
+
 // NOLINTBEGIN(readability-identifier-naming): cuda.h names these.
 struct CUctx_st {
   int device = 0;
@@ -34,6 +54,8 @@ struct CUctx_st {
 
 struct CUstream_st {
   CUcontext context;
+  bool isUrgent = false;
+  weir::emulator::Followed followed{};
   /// Each task runs without the mutex.
   std::deque<std::function<void()>> work;
   std::condition_variable changed;
@@ -44,12 +66,10 @@ struct CUstream_st {
 
 namespace weir::emulator {
 
-inline constexpr int kMaxDevices = 32;
-
 /// `docs/cuda.md` says what each setting means.
 struct Settings {
   int64_t devices = 8, arch = 90, ptx = 90, peers = 1, megabytes = 4096;
-  int64_t hold = 0, nccl = 22800;
+  int64_t hold = 0, nccl = 22800, clock = 0, dry = 0, patience = 120;
   /// The ordinals of a GPU that is integrated, and of one that is sm_61.
   int64_t integrated = -1, old = -1;
   std::string fail;
@@ -75,6 +95,14 @@ State &state();
 /// The calling thread's stack of contexts.
 std::vector<CUcontext> &contextStack();
 
+/// Waits while kernels are held, and says whether one should run: not after a
+/// fault, which this may inject. `name` is what is counted.
+bool startKernel(std::unique_lock<std::mutex> &lock, std::string_view name,
+                 CUcontext context);
+/// For a stream's thread: copies between two devices, or within one.
+void runCopy(int fromDevice, uint64_t from, int toDevice, uint64_t to,
+             uint64_t sizeBytes);
+
 enum class Needs : uint8_t { Nothing, Init, Context, SoundContext };
 
 /// One call of the API, which holds the mutex.
@@ -89,6 +117,9 @@ struct Call {
 
   /// The context of a handle, which must be live.
   CUcontext ownerOf(const void *handle) const;
+  /// The device whose memory `address` is in, if the current context can reach
+  /// that memory. Otherwise the current context's device.
+  int holderOf(uint64_t address) const;
   /// The handle, which must belong to the current context.
   template <typename T>
   T &own(T *handle) const {
@@ -111,6 +142,10 @@ struct Call {
   /// skipped, unless `always`.
   CUresult enqueue(CUstream stream, std::function<void()> work,
                    bool always = false) const;
+  /// Marks the end of what the stream has been given.
+  std::shared_ptr<Mark> record(CUstream stream) const;
+  /// Holds up the stream's later work until `mark` is reached.
+  CUresult await(CUstream stream, const std::shared_ptr<Mark> &mark) const;
 
   std::unique_lock<std::mutex> lock;
   std::string_view name;

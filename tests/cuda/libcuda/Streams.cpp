@@ -7,17 +7,15 @@ using Clock = std::chrono::steady_clock;
 
 namespace {
 
-/// One recording of an event.
-struct Mark {
-  std::optional<Clock::time_point> reached;
-  std::condition_variable changed;
+constexpr int kGreatestPriority = -5;
 
-  void wait(std::unique_lock<std::mutex> &lock) {
-    changed.wait(lock, [&] { return reached.has_value(); });
-  }
-};
+/// Whether the host can see that the mark has been reached.
+bool isReached(const std::shared_ptr<Mark> &mark) {
+  return simulated::poll(mark, mark->reached.has_value());
+}
 
 void serve(CUstream_st &stream) {
+  simulated::cursor() = {stream.context->device, stream.isUrgent};
   std::unique_lock lock(state().mutex);
   while (true) {
     stream.changed.wait(
@@ -27,7 +25,8 @@ void serve(CUstream_st &stream) {
     std::function<void()> work = std::move(stream.work.front());
     stream.work.pop_front();
     // Random delays expose a missing wait.
-    bool isDelayed = state().random() % 8 == 0;
+    bool isDelayed = !state().settings.clock && !state().settings.dry &&
+                     state().random() % 8 == 0;
     lock.unlock();
     if (isDelayed)
       std::this_thread::sleep_for(std::chrono::microseconds(100));
@@ -47,7 +46,10 @@ struct CUevent_st {
 
 CUresult Call::enqueue(CUstream stream, std::function<void()> work,
                        bool always) const {
-  own(stream).work.emplace_back([=, owner = context, work = std::move(work)] {
+  own(stream).work.emplace_back([=, owner = context,
+                                 queuedAt = simulated::hostTime(),
+                                 work = std::move(work)] {
+    simulated::cursor().queuedAt = queuedAt;
     std::unique_lock lock(state().mutex);
     if (owner->fault && !always)
       return;
@@ -58,13 +60,58 @@ CUresult Call::enqueue(CUstream stream, std::function<void()> work,
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamCreate(CUstream *out, unsigned flags) {
-  WEIR_ENTER(SoundContext);
+std::shared_ptr<Mark> Call::record(CUstream stream) const {
+  auto mark = std::make_shared<Mark>();
+  mark->recordedAt = simulated::hostTime();
+  mark->followed = own(stream).followed;
+  auto reach = [mark] {
+    std::scoped_lock lock(state().mutex);
+    mark->reached = Clock::now();
+    mark->point = simulated::addRecord();
+    mark->notify();
+  };
+  enqueue(stream, reach, /*always=*/true);
+  return mark;
+}
+
+CUresult Call::await(CUstream stream, const std::shared_ptr<Mark> &mark) const {
+  Followed &followed = own(stream).followed;
+  for (size_t gpu = 0; gpu < followed.size(); ++gpu)
+    followed[gpu] = std::max(followed[gpu], mark->followed[gpu]);
+  return enqueue(stream, [mark] {
+    std::unique_lock lock(state().mutex);
+    mark->changed.wait(lock, [&] { return mark->reached.has_value(); });
+    simulated::addWait(mark->point);
+  });
+}
+
+static CUresult createStream(const Call &call, CUstream *out, unsigned flags,
+                             int priority) {
   call.require(flags == CU_STREAM_NON_BLOCKING,
                "the stream would synchronise with the default one");
-  auto *stream = new CUstream_st{call.context};
+  auto *stream = new CUstream_st{call.context, priority < 0};
   stream->thread = std::thread(serve, std::ref(*stream));
   return call.create(out, stream);
+}
+
+CUresult cuStreamCreate(CUstream *out, unsigned flags) {
+  WEIR_ENTER(SoundContext);
+  return createStream(call, out, flags, 0);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags,
+                                    int priority) {
+  WEIR_ENTER(SoundContext);
+  return createStream(call, out, flags, priority);
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+  WEIR_ENTER(SoundContext);
+  if (least)
+    *least = 0;
+  if (greatest)
+    *greatest = kGreatestPriority;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
@@ -82,10 +129,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   call.ownerOf(event);
   call.require(flags == 0 && event->mark,
                "the event was never recorded, so this waits for nothing");
-  return call.enqueue(stream, [mark = event->mark] {
-    std::unique_lock lock(state().mutex);
-    mark->wait(lock);
-  });
+  simulated::catchUp(event->mark->recordedAt);
+  return call.await(stream, event->mark);
 }
 
 CUresult cuEventCreate(CUevent *out, unsigned flags) {
@@ -100,24 +145,20 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   WEIR_ENTER(SoundContext);
-  auto reach = [mark = call.own(event).mark = std::make_shared<Mark>()] {
-    std::scoped_lock lock(state().mutex);
-    mark->reached = Clock::now();
-    mark->changed.notify_all();
-  };
-  return call.enqueue(stream, reach, /*always=*/true);
+  call.own(event).mark = call.record(stream);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event) {
   WEIR_ENTER(SoundContext);
-  return !call.own(event).mark || event->mark->reached ? CUDA_SUCCESS
-                                                       : CUDA_ERROR_NOT_READY;
+  return !call.own(event).mark || isReached(event->mark) ? CUDA_SUCCESS
+                                                         : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event) {
   WEIR_ENTER(SoundContext);
   if (std::shared_ptr<Mark> mark = call.own(event).mark)
-    mark->wait(call.lock);
+    mark->changed.wait(call.lock, [&] { return isReached(mark); });
   return call.context->fault;
 }
 

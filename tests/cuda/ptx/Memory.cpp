@@ -330,19 +330,25 @@ void decodeAsyncCopy(Decoder &d) {
 
 } // namespace
 
-uint64_t allocateGlobal(int device, uint64_t sizeBytes) {
+uint64_t allocateGlobal(int device, uint64_t sizeBytes, bool isPoisoned) {
   auto *bytes = sizeBytes < (uint64_t{1} << kRegionShift) - kFirstOffset
                     ? static_cast<std::byte *>(std::malloc(sizeBytes))
                     : nullptr;
   if (!bytes)
     return 0;
-  std::memset(bytes, kPoison, sizeBytes);
+  if (isPoisoned)
+    std::memset(bytes, kPoison, sizeBytes);
   std::scoped_lock lock(regionMutex);
   do
     lastRegion = std::max((lastRegion + 1) % kRegionCount, kLocalRegion + 1);
   while (regions[lastRegion].bytes);
   regions[lastRegion] = {bytes, sizeBytes, device};
   return lastRegion << kRegionShift | kFirstOffset;
+}
+
+int findHolder(uint64_t address) {
+  std::scoped_lock lock(regionMutex);
+  return tryToLocate(address, 1, kAllLanes) ? regionOf(address).device : -1;
 }
 
 uint64_t freeGlobal(int device, uint64_t address) {

@@ -29,8 +29,11 @@ template <typename... Parts>
 
 inline constexpr int kPoison = 0xFF;
 
-/// Poisoned, and aligned to 256 bytes and no more. Zero if there is no room.
-uint64_t allocateGlobal(int device, uint64_t sizeBytes);
+/// Aligned to 256 bytes and no more. Zero if there is no room. Memory that is
+/// not poisoned takes no room until it is used.
+uint64_t allocateGlobal(int device, uint64_t sizeBytes, bool isPoisoned = true);
+/// The device whose memory `address` is in, or -1.
+int findHolder(uint64_t address);
 /// Frees an allocation, and returns its size.
 uint64_t freeGlobal(int device, uint64_t address);
 /// The bytes at `address`, which must lie in one allocation of `device`.
