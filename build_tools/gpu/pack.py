@@ -28,7 +28,10 @@ from tests.e2e.cases.case import Case, ExportedCase, configure_jax
 from tests.e2e.support.tools import ROOT, Weir
 
 PROGRAMS = ["bin/weir-run", "bin/weir-topology", "tests/weir-cuda-test", "tests/weir-vulkan-test"]
-TEST_KERNELS = ["tests/cuda/device/*.ptx", "tests/runtime/hal/vulkan/Kernels.spv"]
+TEST_KERNELS = [
+    "tests/cuda/device/*.ptx",
+    *(f"tests/runtime/hal/vulkan/{name}.spv" for name in ("Kernels", "Subgroups")),
+]
 LIBRARIES = [
     "build_tools/gpu/archive.py",
     "build_tools/gpu/peers.py",

@@ -16,7 +16,7 @@ constexpr const char *kLibrary = "libvulkan.so.1";
 Result<VkInstance> createInstance(PFN_vkGetInstanceProcAddr find) {
   VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                 .pEngineName = "Weir",
-                                .apiVersion = VK_API_VERSION_1_2};
+                                .apiVersion = VK_API_VERSION_1_3};
   VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                             .pApplicationInfo = &application};
   VkInstance instance = nullptr;
@@ -40,6 +40,35 @@ Result<Api> findFunctions(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
     return makeError(ErrorCode::Unavailable, kLibrary, " lacks ", missing,
                      ", so it is older than Vulkan 1.2");
   return api;
+}
+
+bool hasExtension(const PhysicalDevice &device, std::string_view name) {
+  uint32_t count = 0;
+  auto list = [&](VkExtensionProperties *extensions) {
+    return device.api.vkEnumerateDeviceExtensionProperties(
+               device.handle, nullptr, &count, extensions) >= 0;
+  };
+  std::vector<VkExtensionProperties> extensions(list(nullptr) ? count : 0);
+  return list(extensions.data()) &&
+         std::ranges::any_of(extensions, [&](const auto &extension) {
+           return extension.extensionName == name;
+         });
+}
+
+void describeSubgroupControl(PhysicalDevice &device) {
+  if (device.properties.apiVersion < VK_API_VERSION_1_3 &&
+      !hasExtension(device, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME))
+    return;
+  device.subgroupSizes.sType =
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES;
+  VkPhysicalDeviceProperties2 properties{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &device.subgroupSizes};
+  device.api.vkGetPhysicalDeviceProperties2(device.handle, &properties);
+  device.subgroupControl.sType =
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES;
+  VkPhysicalDeviceFeatures2 features{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &device.subgroupControl};
+  device.api.vkGetPhysicalDeviceFeatures2(device.handle, &features);
 }
 
 PhysicalDevice describe(const Api &api, VkPhysicalDevice handle) {
@@ -74,6 +103,7 @@ PhysicalDevice describe(const Api &api, VkPhysicalDevice handle) {
   api.vkGetPhysicalDeviceFeatures2(handle, &features);
   device.features = features.features;
   device.features11.pNext = nullptr;
+  describeSubgroupControl(device);
 
   api.vkGetPhysicalDeviceMemoryProperties(handle, &device.memory);
   uint32_t count = 0;

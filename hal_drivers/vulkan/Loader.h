@@ -43,6 +43,7 @@ namespace weir::hal::vulkan {
   X(vkDestroySemaphore)                                                        \
   X(vkDestroyShaderModule)                                                     \
   X(vkEndCommandBuffer)                                                        \
+  X(vkEnumerateDeviceExtensionProperties)                                      \
   X(vkEnumeratePhysicalDevices)                                                \
   X(vkFlushMappedMemoryRanges)                                                 \
   X(vkFreeMemory)                                                              \
@@ -84,6 +85,9 @@ struct PhysicalDevice {
   VkPhysicalDeviceFeatures features{};
   VkPhysicalDeviceVulkan11Features features11{};
   VkPhysicalDeviceVulkan12Features features12{};
+  /// Zero unless the device has Vulkan 1.3, or else the extension.
+  VkPhysicalDeviceSubgroupSizeControlProperties subgroupSizes{};
+  VkPhysicalDeviceSubgroupSizeControlFeatures subgroupControl{};
   VkPhysicalDeviceMemoryProperties memory{};
   std::vector<VkQueueFamilyProperties> families;
   /// How many operations the device does in a small part of a watchdog's two

@@ -15,24 +15,60 @@ constexpr uint32_t kCopyCode[] = {
 #include "hal_drivers/vulkan/Copy.inc"
 };
 
-/// Whether the SPIR-V has an entry point `name`. Vulkan does not check that,
-/// and a driver may crash without one.
-bool hasEntryPoint(std::span<const uint32_t> code, const std::string &name) {
-  constexpr uint32_t kMagic = 0x07230203, kOpEntryPoint = 15;
+struct EntryPoint {
+  /// The workgroup's size along x, if the module states it as a literal.
+  uint32_t width = 0;
+  bool usesSubgroups = false;
+};
+
+/// Vulkan does not check that the SPIR-V has an entry point `name`, and a
+/// driver may crash without one.
+std::optional<EntryPoint> findEntryPoint(std::span<const uint32_t> code,
+                                         const std::string &name) {
+  constexpr uint32_t kMagic = 0x07230203, kOpEntryPoint = 15,
+                     kOpExecutionMode = 16, kOpCapability = 17, kLocalSize = 17,
+                     kGroupNonUniform = 61;
   constexpr size_t kHeaderWords = 5, kWordsBeforeName = 3;
   if (code.size() < kHeaderWords || code[0] != kMagic)
-    return false;
+    return std::nullopt;
+  EntryPoint entry;
+  std::optional<uint32_t> id;
   for (code = code.subspan(kHeaderWords); !code.empty();) {
-    size_t length = code[0] >> 16U;
+    uint32_t length = code[0] >> 16U, op = code[0] & 0xFFFFU;
     if (length == 0 || length > code.size())
-      return false;
-    if ((code[0] & 0xFFFFU) == kOpEntryPoint &&
+      return std::nullopt;
+    if (op == kOpCapability && length > 1 && code[1] == kGroupNonUniform)
+      entry.usesSubgroups = true;
+    if (op == kOpEntryPoint &&
         length > kWordsBeforeName + name.size() / sizeof(uint32_t) &&
         !std::memcmp(&code[kWordsBeforeName], name.c_str(), name.size() + 1))
-      return true;
+      id = code[2];
+    if (op == kOpExecutionMode && length > 3 && code[1] == id &&
+        code[2] == kLocalSize)
+      entry.width = code[3];
     code = code.subspan(length);
   }
-  return false;
+  return id ? std::optional(entry) : std::nullopt;
+}
+
+/// Unless full subgroups are required, Intel's GPUs run narrower ones than they
+/// report, and a kernel that finds this out does without subgroups. Letting the
+/// size vary leaves the choice to the device's compiler, since the reported
+/// size is the one with the fewest registers for each thread.
+VkPipelineShaderStageCreateFlags
+chooseSubgroupFlags(const PhysicalDevice &device, const EntryPoint &entry) {
+  auto isMultipleOf = [&](uint32_t size) {
+    return entry.width != 0 && size != 0 && entry.width % size == 0;
+  };
+  if (!entry.usesSubgroups || !device.subgroupControl.computeFullSubgroups)
+    return 0;
+  if (device.subgroupControl.subgroupSizeControl &&
+      isMultipleOf(device.subgroupSizes.maxSubgroupSize))
+    return VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT |
+           VK_PIPELINE_SHADER_STAGE_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT;
+  return isMultipleOf(device.properties11.subgroupSize)
+             ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+             : 0;
 }
 
 // A cache file is a hash and then Vulkan's data. A driver checks that the data
@@ -95,8 +131,9 @@ Pipelines::create(Context &context, const std::filesystem::path &cacheFolder) {
   return self;
 }
 
-Result<Owned<VkPipeline>> Pipelines::compile(std::span<const uint32_t> code,
-                                             const std::string &name) const {
+Result<Owned<VkPipeline>>
+Pipelines::compile(std::span<const uint32_t> code, const std::string &name,
+                   VkPipelineShaderStageCreateFlags flags) const {
   const Api &api = context.api;
   std::string action = concat("compile kernel '", name, "'");
   WEIR_ASSIGN(
@@ -109,6 +146,7 @@ Result<Owned<VkPipeline>> Pipelines::compile(std::span<const uint32_t> code,
   VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .flags = flags,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = module.get(),
                 .pName = name.c_str()},
@@ -133,11 +171,14 @@ Result<Pipeline> Pipelines::loadOne(std::span<const std::byte> image,
     std::memcpy(code.data(), &image[entry.offset],
                 std::span(code).size_bytes());
   }
-  if (!hasEntryPoint(code, name))
+  std::optional<EntryPoint> found = findEntryPoint(code, name);
+  if (!found)
     return makeError(ErrorCode::Damaged,
                      "cannot load the Vulkan image: it has no kernel '", name,
                      "' at index ", index);
-  WEIR_ASSIGN(Owned<VkPipeline> handle, compile(code, name));
+  WEIR_ASSIGN(
+      Owned<VkPipeline> handle,
+      compile(code, name, chooseSubgroupFlags(context.physical, *found)));
   return Pipeline{std::move(handle), entry.operationsPerWorkgroup};
 }
 

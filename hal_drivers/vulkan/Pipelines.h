@@ -40,8 +40,9 @@ public:
 private:
   explicit Pipelines(Context &context) : context(context) {}
 
-  Result<Owned<VkPipeline>> compile(std::span<const uint32_t> code,
-                                    const std::string &name) const;
+  Result<Owned<VkPipeline>>
+  compile(std::span<const uint32_t> code, const std::string &name,
+          VkPipelineShaderStageCreateFlags flags = 0) const;
   Result<Pipeline> loadOne(std::span<const std::byte> image, size_t index,
                            const std::string &name) const;
   Status saveCache();

@@ -110,6 +110,14 @@ createWithFeatures(const PhysicalDevice &device,
                               static_cast<uint32_t>(queues.size()),
                           .pQueueCreateInfos = queues.data(),
                           .pEnabledFeatures = &features};
+  VkPhysicalDeviceSubgroupSizeControlFeatures control = device.subgroupControl;
+  const char *extension = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
+  if (control.computeFullSubgroups) {
+    features12.pNext = &control;
+    info.enabledExtensionCount =
+        device.properties.apiVersion < VK_API_VERSION_1_3 ? 1 : 0;
+    info.ppEnabledExtensionNames = &extension;
+  }
   VkDevice handle = nullptr;
   WEIR_TRY(
       check(device.api.vkCreateDevice(device.handle, &info, nullptr, &handle),

@@ -22,9 +22,6 @@ from tests.e2e.support.tools import ToolError, assert_close
 @pytest.fixture
 def weir(weir, monkeypatch):
     monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
-    monkeypatch.setenv(
-        "VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
-    )
     return replace(weir, target="vulkan")
 
 

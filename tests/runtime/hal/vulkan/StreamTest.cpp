@@ -31,6 +31,7 @@ protected:
     must(must(queue.makeFence())->wait());
   }
 };
+/// A suite of its own, which runs without synchronization validation.
 using VulkanGateTest = VulkanStreamTest;
 
 TEST_F(VulkanStreamTest, SubmitsAllThatWasCollectedAtOnce) {

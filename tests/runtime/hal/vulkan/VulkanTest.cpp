@@ -22,7 +22,7 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST_F(VulkanTest, ValidationLayerSeesAHazard) {
   if (!std::getenv("VK_LAYER_ENABLES"))
-    GTEST_SKIP() << "ctest turns the layer on";
+    GTEST_SKIP() << "ctest turns the layer on, in weir-vulkan-hazard-test";
   physical.api.vkCmdCopyBuffer = [](auto... arguments) {
     real().vkCmdCopyBuffer(arguments...);
     real().vkCmdCopyBuffer(arguments...);
@@ -235,6 +235,46 @@ TEST_F(VulkanTest, RefusesDevicesThatAreTooOld) {
   EXPECT_THAT(openAltered(), FailsWith(Unsupported, "bufferDeviceAddress"));
   physical.properties.apiVersion = VK_API_VERSION_1_1;
   EXPECT_THAT(openAltered(), FailsWith(Unsupported, "found Vulkan 1.1"));
+}
+
+TEST_F(VulkanTest, RequiresFullSubgroupsWhereTheRulesAllow) {
+  static VkFlags flags;
+  physical.api.vkCreateComputePipelines = [](auto device, auto cache,
+                                             auto count, auto info,
+                                             auto... rest) {
+    flags = info->stage.flags;
+    return real().vkCreateComputePipelines(device, cache, count, info, rest...);
+  };
+  auto runAndGetFlags = [&] {
+    useAltered();
+    Ref<Buffer> lanes = upload({0});
+    run(record({dispatch(0, {words(0, 1)})}, {{"countLanes", {1, 1, 1}, 1}}),
+        {lanes});
+    if (flags != 0)
+      EXPECT_THAT(download(lanes), ElementsAre(128));
+    return flags;
+  };
+  constexpr VkFlags
+      kFull = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT,
+      kVarying =
+          VK_PIPELINE_SHADER_STAGE_CREATE_ALLOW_VARYING_SUBGROUP_SIZE_BIT;
+  if (!physical.subgroupControl.computeFullSubgroups)
+    GTEST_SKIP() << "the device has no control over its subgroups";
+  useAltered();
+  load({{"increment"}}); // It uses no subgroups.
+  EXPECT_EQ(flags, 0U);
+  image =
+      must(io::MappedFile::open(locateTestFile(WEIR_VULKAN_SUBGROUP_KERNEL)));
+  EXPECT_EQ(runAndGetFlags(), kFull | kVarying);
+  physical.properties.apiVersion = VK_API_VERSION_1_2; // With the extension.
+  EXPECT_EQ(runAndGetFlags(), kFull | kVarying);
+  physical.subgroupSizes.maxSubgroupSize = 256;
+  EXPECT_EQ(runAndGetFlags(), kFull);
+  physical.properties11.subgroupSize = 256;
+  EXPECT_EQ(runAndGetFlags(), 0U);
+  physical.properties11.subgroupSize = 8;
+  physical.subgroupControl = {};
+  EXPECT_EQ(runAndGetFlags(), 0U);
 }
 
 TEST_F(VulkanTest, KeepsThePipelineCacheUnlessItIsDamaged) {
