@@ -9,3 +9,12 @@ target_include_directories(weir_vulkan_double SYSTEM PRIVATE
 target_link_libraries(weir_vulkan_double PRIVATE weir_cpu_driver ${CMAKE_DL_LIBS})
 target_compile_definitions(weir_vulkan_double PRIVATE
   WEIR_VULKAN_LOADER="${WEIR_VULKAN_LOADER}")
+
+# Another, which counts calls and can hold kernels back.
+add_library(weir_vulkan_counter SHARED CountingLoader.cpp)
+set_target_properties(weir_vulkan_counter PROPERTIES OUTPUT_NAME vulkan SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/counting)
+target_include_directories(weir_vulkan_counter SYSTEM PRIVATE ${WEIR_VULKAN_INCLUDE_DIR})
+target_link_libraries(weir_vulkan_counter PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(weir_vulkan_counter PRIVATE
+  WEIR_VULKAN_LOADER="${WEIR_VULKAN_LOADER}")
