@@ -178,6 +178,10 @@ private:
            " bytes of scratch",
            kernel->workgroup_size() > 0
                ? concat(", workgroups of ", kernel->workgroup_size())
+               : "",
+           kernel->work()
+               ? concat("; ", kernel->work()->operations(), " operations on ",
+                        kernel->work()->bytes(), " bytes")
                : "");
     for (uint32_t index = 0; index < module.globals()->size(); ++index)
       printGlobal(target, index);
