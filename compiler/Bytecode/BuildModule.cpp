@@ -347,6 +347,7 @@ private:
     collective.devices = getListIndex(op.getDevices());
     collective.group_size = op.getGroupSize();
     collective.pieces = op.getPieces();
+    collective.combines_all = spmd::combinesAll(op);
     collective.location = getLocationIndex(command.location);
     collective.reason = op.getReason();
     if (!command.dispatch)
@@ -356,6 +357,8 @@ private:
       std::vector<uint32_t> &combiners = owner->functions.back()->combiners;
       collective.combiner = combiners.size();
       combiners.push_back(target.kernelOf.at(commands[0].dispatch));
+      if (auto &work = owner->kernels[combiners.back()]->work; !work)
+        work = box(getWork(commands[0].dispatch));
     }
     return collective;
   }

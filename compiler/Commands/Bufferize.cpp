@@ -207,8 +207,10 @@ private:
     if (isNew) {
       bool scatters = op.getKind() == spmd::CollectiveKind::ReduceScatter;
       int64_t piece = source.sizeBytes / static_cast<int64_t>(op.getPieces());
-      entry->second = addTemporary(
-          {result.buffer, 0, piece + (scatters ? source.sizeBytes : 0)});
+      int64_t sizeBytes = spmd::combinesAll(op)
+                              ? piece * static_cast<int64_t>(op.getGroupSize())
+                              : piece + (scatters ? source.sizeBytes : 0);
+      entry->second = addTemporary({result.buffer, 0, sizeBytes});
     }
     command.writes.push_back(entry->second);
     return command;

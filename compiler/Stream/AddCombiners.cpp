@@ -1,6 +1,7 @@
 //===- AddCombiners.cpp - A kernel for each collective that reduces -------===//
-// The runtime reduces by copying pieces and combining two at a time. With a
-// dispatch as the combiner, every target has every reduction for every type.
+// The runtime reduces by combining pieces: two at a time, or one from every
+// member if they are small. With a dispatch as the combiner, every target has
+// every reduction for every type.
 // Expects: partitions. Ensures: a combiner just before each such collective.
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
@@ -18,8 +19,10 @@ static void addCombiner(spmd::CollectiveOp op) {
       {source.getNumElements() / static_cast<int64_t>(op.getPieces())});
   ImplicitLocOpBuilder b(op.getLoc(), op);
   auto combiner = CombinerOp::create(b);
-  ValueRange pieces = b.createBlock(&combiner->getRegion(0), {}, {piece, piece},
-                                    {op.getLoc(), op.getLoc()})
+  size_t count = spmd::combinesAll(op) ? op.getGroupSize() : 2;
+  ValueRange pieces = b.createBlock(&combiner->getRegion(0), {},
+                                    SmallVector<Type>(count, piece),
+                                    SmallVector<Location>(count, op.getLoc()))
                           ->getArguments();
   auto dispatch =
       fusion::DispatchOp::create(b, fusion::Kind::Loop, piece, pieces);
@@ -29,8 +32,10 @@ static void addCombiner(spmd::CollectiveOp op) {
   setDevice(dispatch, getDevice(op.getResult()));
   b.setInsertionPointToEnd(&dispatch.getBody().front());
   pieces = dispatch.getBody().getArguments();
-  fusion::YieldOp::create(
-      b, spmd::createReduction(b, op.getReduction(), pieces[0], pieces[1]));
+  Value total = pieces.front();
+  for (Value term : pieces.drop_front())
+    total = spmd::createReduction(b, op.getReduction(), total, term);
+  fusion::YieldOp::create(b, total);
 }
 
 LogicalResult addCombiners(ModuleOp module) {

@@ -46,6 +46,10 @@ public:
       : Device(std::move(description)),
         executor(threadCount, coreCount, info().stressSeed) {}
 
+  bool canRead(const Device &other) const override {
+    return dynamic_cast<const CpuDevice *>(&other);
+  }
+
 private:
   Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) override {
     WEIR_ASSIGN(Memory memory, allocateMemory(sizeBytes));

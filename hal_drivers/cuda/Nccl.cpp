@@ -1,9 +1,11 @@
 #include "hal_drivers/cuda/Nccl.h"
 
+#include "hal_drivers/cuda/ComputeStream.h"
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "runtime/base/System.h"
 
 #include <bit>
+#include <shared_mutex>
 #include <thread>
 
 #include <dlfcn.h>
@@ -79,8 +81,6 @@ constexpr std::array kReductions = {ncclSum, ncclProd, ncclMax, ncclMin};
 struct Rank {
   int number;
   Ref<const Context> context;
-  Stream stream;
-  Event done;
   ncclComm_t handle = nullptr;
 };
 
@@ -91,150 +91,143 @@ void *addressOf(const Range &range, const Bindings &bindings,
   return reinterpret_cast<void *>(buffer.address() + range.offset + skip);
 }
 
-Status queueMessages(const Rank &rank, const Collective &collective,
-                     const Bindings &bindings) {
-  const Collective::Member &own = collective.members[rank.number];
+Status queueMessages(const Rank &rank, int count, const Collective &collective,
+                     const Bindings &bindings, CUstream stream) {
   bool isAll = collective.kind == Kind::AllToAll;
-  int count = static_cast<int>(collective.members.size());
-  uint64_t size = own.source.size / (isAll ? count : 1);
+  uint64_t size = collective.source.size / (isAll ? count : 1);
   for (int peer = 0; peer < count; ++peer) {
     uint64_t skip = isAll ? peer * size : 0;
-    if (isAll || collective.members[peer].sender == rank.number)
-      WEIR_TRY(WEIR_NCCL(Send, addressOf(own.source, bindings, skip), size,
-                         ncclUint8, peer, rank.handle, rank.stream.get()));
-    if (isAll || own.sender == peer)
-      WEIR_TRY(WEIR_NCCL(Recv, addressOf(own.destination, bindings, skip), size,
-                         ncclUint8, peer, rank.handle, rank.stream.get()));
+    if (isAll || std::ranges::count(collective.receivers, peer))
+      WEIR_TRY(WEIR_NCCL(Send, addressOf(collective.source, bindings, skip),
+                         size, ncclUint8, peer, rank.handle, stream));
+    if (isAll || collective.sender == peer)
+      WEIR_TRY(WEIR_NCCL(Recv,
+                         addressOf(collective.destination, bindings, skip),
+                         size, ncclUint8, peer, rank.handle, stream));
   }
   return {};
 }
 
-Status queueCollective(const Rank &rank, const Collective &collective,
-                       const Bindings &bindings) {
-  const Collective::Member &own = collective.members[rank.number];
-  void *from = addressOf(own.source, bindings),
-       *to = addressOf(own.destination, bindings);
+Status queueCollective(const Rank &rank, int members,
+                       const Collective &collective, const Bindings &bindings,
+                       CUstream stream) {
+  void *from = addressOf(collective.source, bindings),
+       *to = addressOf(collective.destination, bindings);
   auto [type, elementBytes] =
       kElements[static_cast<size_t>(collective.element)];
   ncclRedOp_t reduction =
       kReductions[static_cast<size_t>(collective.reduction)];
-  size_t count = own.destination.size / elementBytes;
+  size_t count = collective.destination.size / elementBytes;
   switch (collective.kind) {
   case Kind::AllReduce:
     return WEIR_NCCL(AllReduce, from, to, count, type, reduction, rank.handle,
-                     rank.stream.get());
+                     stream);
   case Kind::ReduceScatter:
     return WEIR_NCCL(ReduceScatter, from, to, count, type, reduction,
-                     rank.handle, rank.stream.get());
+                     rank.handle, stream);
   case Kind::AllGather:
-    return WEIR_NCCL(AllGather, from, to, own.source.size, ncclUint8,
-                     rank.handle, rank.stream.get());
+    return WEIR_NCCL(AllGather, from, to, collective.source.size, ncclUint8,
+                     rank.handle, stream);
   default:
-    return queueMessages(rank, collective, bindings);
+    WEIR_TRY(checkNccl(nccl->GroupStart(), "ncclGroupStart"));
+    Status status = queueMessages(rank, members, collective, bindings, stream);
+    Status ended = checkNccl(nccl->GroupEnd(), "ncclGroupEnd");
+    return status.ok() ? ended : status;
   }
 }
 
 class NcclClique final : public Clique {
 public:
-  explicit NcclClique(Ref<Communicator> communicator)
-      : communicator(std::move(communicator)) {}
-  ~NcclClique() override { abort(); }
-
-  Status addRank(int number, const Ref<const Context> &context) {
-    return context->with([&] {
-      WEIR_ASSIGN(Stream stream, makeStream(context));
-      WEIR_ASSIGN(Event done, makeEvent(context));
-      ranks.push_back({number, context, std::move(stream), std::move(done)});
-      return Status();
-    });
+  NcclClique(Ref<Communicator> communicator, int count)
+      : communicator(std::move(communicator)), count(count) {}
+  ~NcclClique() override {
+    abort(makeError(ErrorCode::Cancelled, "the clique was closed"));
+    if (watcher.joinable())
+      watcher.join();
   }
 
-  Status connect(const ncclUniqueId &id, int count) {
-    return inGroup([&](Rank &rank) {
-      return WEIR_NCCL(CommInitRank, &rank.handle, count, id, rank.number);
-    });
+  void addRank(int number, const Ref<const Context> &context) {
+    ranks.push_back({number, context});
   }
 
-  Status run(const Collective &collective, const Bindings &bindings) override {
-    std::scoped_lock lock(mutex);
-    WEIR_TRY(failure);
-    failure = inGroup([&](Rank &rank) {
-      return queueCollective(rank, collective, bindings);
-    });
-    if (failure.ok())
-      failure = finish();
-    if (!failure.ok())
-      abort();
-    return failure;
-  }
-
-private:
   /// One thread may drive several ranks only within a group.
-  template <typename Body>
-  Status inGroup(Body body) {
+  Status connect(const ncclUniqueId &id) {
     // NCCL changes the current device, which this undoes.
-    return ranks.front().context->with([&] {
+    WEIR_TRY(ranks.front().context->with([&] {
       WEIR_TRY(checkNccl(nccl->GroupStart(), "ncclGroupStart"));
       Status status;
       for (Rank &rank : ranks)
         if (status.ok())
-          status = rank.context->with([&] { return body(rank); });
+          status = rank.context->with([&] {
+            return WEIR_NCCL(CommInitRank, &rank.handle, count, id,
+                             rank.number);
+          });
       Status ended = checkNccl(nccl->GroupEnd(), "ncclGroupEnd");
       return status.ok() ? ended : status;
+    }));
+    watcher = std::thread([this] { watch(); });
+    return {};
+  }
+
+  Status start(const Collective &collective, const Bindings &bindings,
+               NativeQueue &queue) override {
+    std::shared_lock lock(mutex);
+    WEIR_TRY(failure);
+    const Rank &rank =
+        *std::ranges::find(ranks, collective.rank, &Rank::number);
+    return rank.context->with([&] {
+      return queueCollective(rank, count, collective, bindings,
+                             static_cast<ComputeStream &>(queue).handle());
     });
   }
 
-  /// Sets `isDone` if all ranks have finished. Fails on an error in CUDA, in
-  /// NCCL or in another process.
-  Status poll(bool &isDone) const {
-    isDone = true;
+  void abort(const Status &cause) override {
+    std::unique_lock lock(mutex);
+    if (failure.ok())
+      failure = cause;
+    // A rank's abort waits for its kernels, which may wait for another rank's.
+    std::vector<std::jthread> aborts;
+    for (Rank &rank : ranks)
+      if (rank.handle)
+        aborts.emplace_back([&rank] {
+          (void)rank.context->with([&] {
+            return WEIR_NCCL(CommAbort, std::exchange(rank.handle, nullptr));
+          });
+        });
+  }
+
+  Status status() const override {
+    std::shared_lock lock(mutex);
+    return failure;
+  }
+
+private:
+  Status poll() const {
+    std::shared_lock lock(mutex);
+    WEIR_TRY(failure);
     for (const Rank &rank : ranks) {
-      WEIR_TRY(rank.context->with([&] {
-        CUresult result = api().EventQuery(rank.done.get());
-        isDone &= result == CUDA_SUCCESS;
-        return result == CUDA_ERROR_NOT_READY ? Status()
-                                              : check(result, "cuEventQuery");
-      }));
       ncclResult_t late = ncclSuccess;
       WEIR_TRY(WEIR_NCCL(CommGetAsyncError, rank.handle, &late));
       WEIR_TRY(checkNccl(late, "NCCL"));
     }
-    return communicator && !isDone ? communicator->status() : Status();
+    return communicator ? communicator->status() : Status();
   }
 
-  /// Waits for the collective by polling, since a kernel whose peer has failed
-  /// never ends by itself.
-  Status finish() const {
+  /// A kernel whose peer has failed never ends by itself.
+  void watch() {
     using namespace std::chrono_literals;
-    for (const Rank &rank : ranks)
-      WEIR_TRY(rank.context->with([&] {
-        return WEIR_CU(EventRecord, rank.done.get(), rank.stream.get());
-      }));
     Status status;
-    auto isOver = [&] {
-      bool isDone = false;
-      status = poll(isDone);
-      return isDone || !status.ok();
-    };
-    if (!spinUntil(isOver, 500us, /*holdFor=*/0ns))
-      while (!isOver())
-        std::this_thread::sleep_for(100us);
-    return status;
-  }
-
-  /// Unlike `ncclCommDestroy`, this waits for no other process.
-  void abort() {
-    for (Rank &rank : ranks)
-      if (rank.handle)
-        (void)rank.context->with([&] {
-          return WEIR_NCCL(CommAbort, std::exchange(rank.handle, nullptr));
-        });
+    while ((status = poll()).ok())
+      std::this_thread::sleep_for(5ms);
+    abort(status);
   }
 
   Ref<Communicator> communicator;
-  std::mutex mutex;
+  const int count;
+  mutable std::shared_mutex mutex;
   std::vector<Rank> ranks;
   Status failure;
+  std::thread watcher;
 };
 
 class NcclMaker final : public CliqueMaker {
@@ -263,15 +256,15 @@ public:
   Result<Ref<Clique>> join(std::string_view id,
                            std::span<const Ref<Device>> members,
                            Ref<Communicator> communicator) override {
-    auto clique = std::make_shared<NcclClique>(std::move(communicator));
     int count = static_cast<int>(members.size());
+    auto clique = std::make_shared<NcclClique>(std::move(communicator), count);
     for (int number = 0; number < count; ++number)
       if (auto *maker =
               static_cast<NcclMaker *>(members[number]->cliqueMaker()))
-        WEIR_TRY(clique->addRank(number, maker->context));
+        clique->addRank(number, maker->context);
     ncclUniqueId unique{};
     id.copy(unique.internal, sizeof(unique.internal));
-    WEIR_TRY(clique->connect(unique, count));
+    WEIR_TRY(clique->connect(unique));
     return clique;
   }
 

@@ -1,7 +1,8 @@
 //===- Rounds.h - A collective, as copies and calls of one kernel ---------===//
 // Every driver can copy and dispatch, so these rounds work on any mix of
-// devices, and across processes. Each element is reduced on one device only, in
-// a fixed order, and then copied: all members get the same bits, on every run.
+// devices, and across processes. Each element is reduced in a fixed order, on
+// one device or on several of one kind: all members get the same bits, on every
+// run.
 
 #pragma once
 
@@ -17,26 +18,40 @@ namespace weir::collectives {
 /// As in `all_reduce`.
 std::string_view getName(schema::CollectiveKind kind);
 
-/// A copy or a reduction step, which writes `destination` on the device that
-/// runs it.
-struct Action {
-  /// Without an `operand`, the action copies `source` from this device. With
-  /// one, it combines `operand` and `source`, and all three ranges are on the
-  /// device that runs it.
+/// Bytes of one device.
+struct Operand {
   uint32_t device = 0;
-  schema::Range source;
-  schema::Range destination;
-  std::optional<schema::Range> operand;
+  schema::Range range;
+  /// For a combiner's operand on another device: where it is copied to, unless
+  /// the kernel can read it in place.
+  schema::Range inbox;
 };
 
-/// The actions of each device, in order. A device reads from another only bytes
-/// that were written before the round and stay unchanged until the next.
-using Round = std::vector<std::vector<Action>>;
+/// Copies one operand, or combines several, into a range of `device`.
+struct Action {
+  uint32_t device = 0;
+  schema::Range destination;
+  std::vector<Operand> operands;
+};
 
-/// `devices` is the collective's list. Members that share an entry of
-/// `processOfDevice` reduce among themselves first.
+/// Each device runs its actions in order. A device reads from another only
+/// bytes that were written before the round and stay unchanged until the next.
+using Round = std::vector<Action>;
+
+/// Where the devices are, and what they are.
+struct Mesh {
+  /// Members that share an entry reduce among themselves first.
+  std::span<const uint32_t> processOfDevice;
+  uint32_t process = 0;
+  /// Whether all devices round alike, so that each may work out a sum itself.
+  bool isUniform = false;
+};
+
+/// The actions that involve a device of `mesh.process`, and so take time in
+/// proportion to the mesh for each of its devices. All processes get the same
+/// number of rounds, some of them empty. `devices` is the collective's list.
 std::vector<Round> planRounds(const schema::Collective &collective,
                               std::span<const int16_t> devices,
-                              std::span<const uint32_t> processOfDevice);
+                              const Mesh &mesh);
 
 } // namespace weir::collectives

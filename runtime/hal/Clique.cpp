@@ -1,55 +1,106 @@
 #include "runtime/hal/Clique.h"
 
-#include "runtime/base/System.h"
-
 #include <algorithm>
 
 namespace weir::hal {
+namespace {
 
-/// Gathers the `own` string of every process.
-static Result<std::vector<std::string>>
-gather(const Ref<Communicator> &communicator, const std::string &own) {
-  if (communicator)
-    return communicator->allGather(own);
-  return std::vector{own};
+/// Strings that each process knows some of. Every process reads them all, in
+/// the order in which they were added.
+class Exchange {
+public:
+  explicit Exchange(const Ref<Communicator> &communicator)
+      : communicator(communicator) {}
+
+  void add(std::string_view text) { own += concat(text.size(), ":", text); }
+
+  Status run() {
+    if (communicator) {
+      WEIR_ASSIGN(unread, communicator->allGather(own));
+    } else {
+      unread.push_back(own);
+    }
+    return {};
+  }
+
+  /// The next string from the process that has `device`.
+  std::string take(const Device &device) {
+    std::string &list = unread[device.info().remoteProcess.value_or(
+        communicator ? communicator->process() : 0)];
+    size_t start = list.find(':') + 1;
+    std::string text = list.substr(start, std::stoul(list));
+    list.erase(0, start + text.size());
+    return text;
+  }
+
+private:
+  const Ref<Communicator> &communicator;
+  std::string own;
+  std::vector<std::string> unread;
+};
+
+Result<bool>
+areDistinctHardware(std::span<const std::vector<Ref<Device>>> groups,
+                    const Ref<Communicator> &communicator) {
+  Exchange identities(communicator);
+  for (const std::vector<Ref<Device>> &members : groups)
+    for (const Ref<Device> &member : members) {
+      if (member->info().driver != members[0]->info().driver)
+        return false;
+      if (CliqueMaker *maker = member->cliqueMaker(); !member->isRemote())
+        identities.add(maker ? maker->identify() : "");
+    }
+  WEIR_TRY(identities.run());
+  for (const std::vector<Ref<Device>> &members : groups) {
+    std::vector<std::string> names = {""};
+    for (const Ref<Device> &member : members) {
+      std::string name = identities.take(*member);
+      auto place = std::ranges::lower_bound(names, name);
+      if (place != names.end() && *place == name)
+        return false;
+      names.insert(place, std::move(name));
+    }
+  }
+  return true;
 }
 
-Result<std::optional<Ref<Clique>>>
-formClique(std::span<const Ref<Device>> members,
-           const Ref<Communicator> &communicator) {
-  auto processOf = [&](size_t rank) {
-    return members[rank]->info().remoteProcess.value_or(
-        communicator ? communicator->process() : 0);
-  };
-  std::optional<Ref<Clique>> none;
-  CliqueMaker *maker = nullptr;
-  std::string own;
-  for (const Ref<Device> &member : members) {
-    if (member->info().driver != members[0]->info().driver)
-      return none;
-    CliqueMaker *offered = member->cliqueMaker();
-    maker = maker ? maker : offered;
-    own += concat(offered ? offered->identify() : "", "\n");
-  }
-  WEIR_ASSIGN(std::vector<std::string> lists, gather(communicator, own));
-  std::vector<std::string_view> names = {""};
-  for (size_t rank = 0; rank < members.size(); ++rank) {
-    std::string_view name = split(lists[processOf(rank)], '\n').at(rank);
-    if (std::ranges::find(names, name) != names.end())
-      return none;
-    names.push_back(name);
-  }
+} // namespace
 
-  std::string id;
-  if (!members[0]->isRemote()) {
-    WEIR_ASSIGN(id, maker->makeId());
+Status Quorum::vote(const Status &own) {
+  (void)previous.wait();
+  if (!own.ok()) {
+    refuse(own);
+    return own;
   }
-  WEIR_ASSIGN(std::vector<std::string> ids, gather(communicator, id));
-  if (!maker)
-    return Ref<Clique>();
-  WEIR_ASSIGN(Ref<Clique> clique,
-              maker->join(ids[processOf(0)], members, communicator));
-  return clique;
+  if (--undecided == 0)
+    decision.signal(1);
+  return decision.wait(1);
+}
+
+Result<std::vector<Ref<Clique>>>
+formCliques(std::span<const std::vector<Ref<Device>>> groups,
+            const Ref<Communicator> &communicator) {
+  std::vector<Ref<Clique>> cliques;
+  WEIR_ASSIGN(bool isPossible, areDistinctHardware(groups, communicator));
+  if (!isPossible)
+    return cliques;
+  Exchange ids(communicator);
+  for (const std::vector<Ref<Device>> &members : groups)
+    if (CliqueMaker *maker = members[0]->cliqueMaker()) {
+      WEIR_ASSIGN(std::string id, maker->makeId());
+      ids.add(id);
+    }
+  WEIR_TRY(ids.run());
+  for (const std::vector<Ref<Device>> &members : groups) {
+    std::string id = ids.take(*members[0]);
+    Ref<Clique> &clique = cliques.emplace_back();
+    auto local = std::ranges::find(members, false, &Device::isRemote);
+    if (local != members.end()) {
+      WEIR_ASSIGN(clique,
+                  (*local)->cliqueMaker()->join(id, members, communicator));
+    }
+  }
+  return cliques;
 }
 
 } // namespace weir::hal

@@ -12,10 +12,8 @@ namespace weir::hal {
 
 class Clique;
 
-/// One step that does a collective for all the members in this process. Those
-/// members must have finished their earlier work, and start no more until it
-/// ends. So the collective starts on all of them or on none, and no member is
-/// left waiting for another.
+/// A step that does one member's part of a collective. A submission with such
+/// steps needs a `Quorum`.
 struct Collective {
   /// The kinds are those of `Module.fbs`.
   enum class Kind : uint8_t {
@@ -39,30 +37,62 @@ struct Collective {
     F64
   };
 
-  struct Member {
-    Range source, destination;
-    /// For `Permute`, the member that sends to this one, or -1 for none.
-    int32_t sender = -1;
-  };
-
   Ref<Clique> clique;
   Kind kind = Kind::AllGather;
   Reduction reduction = Reduction::Add;
   Element element = Element::U8;
-  /// All of the clique's members, in rank order. No range is empty.
-  std::vector<Member> members;
+  uint32_t rank = 0;
+  /// Neither range is empty.
+  Range source, destination;
+  /// For `Permute`: the rank that sends to this one, or -1 for none, and the
+  /// ranks that this one sends to.
+  int32_t sender = -1;
+  std::vector<uint32_t> receivers;
 };
 
 /// This process's part of a group of devices.
-/// Threading: any thread may call `run`; calls take turns.
+/// Threading: any thread may call any method. The calls of `start` for one rank
+/// take turns, and each rank has a thread of its own.
 class Clique {
 public:
   virtual ~Clique() = default;
-  /// Returns when the collective is done. All processes must run the same
-  /// collectives, in the same order. After an error, every later call fails
-  /// too.
-  virtual Status run(const Collective &collective,
-                     const Bindings &bindings) = 0;
+  /// Queues a rank's part in one of its device's queues. All ranks must start
+  /// the same collectives, in the same order, unless the clique is aborted.
+  virtual Status start(const Collective &collective, const Bindings &bindings,
+                       NativeQueue &queue) = 0;
+  /// Ends the collectives that were started, with undefined results, and makes
+  /// every later `start` fail. A clique also aborts itself if its library or
+  /// another process fails.
+  virtual void abort(const Status &cause) = 0;
+  /// Success, or the cause of the first `abort`.
+  virtual Status status() const = 0;
+};
+
+/// The submissions with which this process's devices reach some collectives.
+/// A rank that started alone would wait for ever, so they all start or none
+/// does. They agree on the host, before any of them is launched, and so without
+/// waiting for a device.
+/// Threading: any thread may call any method.
+/// Ownership: a member drops the quorum once it has launched or been skipped.
+class Quorum {
+public:
+  /// `previous` is `launched` of the quorum before this one. That gives all
+  /// ranks one order of launches, whichever queues they use.
+  Quorum(size_t memberCount, TimePoint previous)
+      : previous(std::move(previous)), undecided(memberCount) {}
+  ~Quorum() { launched().settle({}); }
+
+  /// Says whether one member can start, and blocks to learn whether all can.
+  Status vote(const Status &own);
+  /// Votes against, for the members that will never be submitted.
+  void refuse(const Status &cause) { decision.fail(cause); }
+  TimePoint launched() const { return {end, 1}; }
+
+private:
+  const TimePoint previous;
+  const Ref<Timeline> end = std::make_shared<Timeline>();
+  std::atomic<size_t> undecided;
+  Timeline decision;
 };
 
 /// Creates cliques. A device has a maker if its driver has a library of
@@ -81,11 +111,12 @@ public:
                                    Ref<Communicator> communicator) = 0;
 };
 
-/// Returns nothing unless all members have a maker, and are distinct hardware
-/// of one driver. Returns null if so, but no member is in this process. With a
-/// communicator, all its processes must call this, and they all decide alike.
-Result<std::optional<Ref<Clique>>>
-formClique(std::span<const Ref<Device>> members,
-           const Ref<Communicator> &communicator);
+/// A clique for each group, which is null if no member is in this process.
+/// Returns none unless each group is distinct hardware of one driver, and all
+/// members have a maker. With a communicator, all its processes must call this,
+/// and they all decide alike.
+Result<std::vector<Ref<Clique>>>
+formCliques(std::span<const std::vector<Ref<Device>>> groups,
+            const Ref<Communicator> &communicator);
 
 } // namespace weir::hal

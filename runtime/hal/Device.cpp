@@ -164,7 +164,7 @@ Status CommandBuffer::check(const Bindings &bindings) const {
   for (const Range &extent : extents) {
     WEIR_TRY(checkBound(bindings, extent));
     const Device &holder = bindings[extent.slot]->device();
-    if (&holder != &device() && !device().canRead(holder))
+    if (&holder != &device() && !(readsPeers && device().canRead(holder)))
       return makeError(ErrorCode::InvalidArgument, "commands for device '",
                        device().info().name, "' have in slot ", extent.slot,
                        " a buffer of another device, '", holder.info().name,
@@ -264,6 +264,7 @@ Device::record(Ref<const Executable> executable,
   recorded->owner = shared_from_this();
   recorded->executable = std::move(executable);
   recorded->extents = findExtents(commands);
+  recorded->readsPeers = std::ranges::any_of(commands, &Command::readsPeers);
   return recorded;
 }
 

@@ -146,6 +146,8 @@ struct Command {
   uint32_t kernel = 0;
   /// A dispatch's bindings, or a copy's source and then its destination.
   std::vector<Range> ranges;
+  /// Whether a dispatch's operands may be on devices that its own `canRead`.
+  bool readsPeers = false;
 };
 
 /// When a command or a transfer ran, in nanoseconds of `steady_clock`.
@@ -168,7 +170,7 @@ int64_t nowNs();
 class CommandBuffer : public Resource {
 public:
   /// Fails unless each slot in use holds enough bytes of this device's memory,
-  /// or of memory that the device `canRead`.
+  /// or of a peer's if a command `readsPeers`.
   Status check(const Bindings &bindings) const;
 
   /// Runs the commands, with bindings that have passed `check`, and returns
@@ -183,6 +185,7 @@ private:
   Ref<const Executable> executable;
   /// For each slot in use, the bytes that it must have.
   std::vector<Range> extents;
+  bool readsPeers = false;
   friend class Device;
 };
 
@@ -222,7 +225,7 @@ struct MemoryUse {
   uint64_t allocationCount = 0;
 };
 
-/// A logical device, which shares no memory with any other.
+/// A logical device, with memory of its own.
 /// Threading: any thread may call any method.
 /// Ownership: no argument is kept by pointer. On error nothing is made.
 class Device : public std::enable_shared_from_this<Device> {

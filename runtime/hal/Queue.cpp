@@ -8,8 +8,7 @@
 #include "runtime/hal/Remote.h"
 
 #include <deque>
-
-#include <pthread.h>
+#include <thread>
 
 namespace weir::hal {
 namespace {
@@ -20,46 +19,6 @@ using namespace std::chrono_literals;
 constexpr std::chrono::nanoseconds kSpinTime = 100us;
 constexpr size_t kMaxTinySteps = 8;
 constexpr uint64_t kMaxTinyTransferBytes = uint64_t{64} << 10U;
-
-thread_local bool isQueueThread = false;
-
-std::span<const Step> stepsOf(const Submission &submission) {
-  return submission.steps ? *submission.steps : std::span<const Step>();
-}
-
-Status checkStep(const Step &step, const Bindings &bindings,
-                 const Device &device) {
-  if (const auto *copy = std::get_if<Transfer>(&step)) {
-    WEIR_TRY(checkBound(bindings, copy->source));
-    WEIR_TRY(checkBound(bindings, copy->destination));
-    return checkCopy(copy->source, copy->destination);
-  }
-  if (const auto *collective = std::get_if<Ref<const Collective>>(&step)) {
-    for (const Collective::Member &member : (*collective)->members) {
-      WEIR_TRY(checkBound(bindings, member.source));
-      WEIR_TRY(checkBound(bindings, member.destination));
-    }
-    return {};
-  }
-  const auto &commands = std::get<Ref<const CommandBuffer>>(step);
-  if (!commands || &commands->device() != &device)
-    return makeError(ErrorCode::InvalidArgument,
-                     "the commands were not recorded on this queue's device, '",
-                     device.info().name, "'");
-  return commands->check(bindings);
-}
-
-Status checkSubmission(const Submission &submission, const Device &device) {
-  std::span<const Step> steps = stepsOf(submission);
-  if (!steps.empty() && !submission.bindings)
-    return makeError(ErrorCode::InvalidArgument,
-                     "a submission has steps but no bindings");
-  for (const Step &step : steps)
-    if (Status status = checkStep(step, *submission.bindings, device);
-        !status.ok())
-      return status.withContext(concat("step ", &step - steps.data()));
-  return {};
-}
 
 bool isElsewhere(const Transfer &copy, const Bindings &bindings) {
   return bindings[copy.source.slot]->device().isRemote() &&
@@ -77,10 +36,10 @@ bool isTiny(const Step &step, const Bindings &bindings) {
 }
 
 bool isTiny(const Submission &submission) {
-  for (const Step &step : stepsOf(submission))
+  for (const Step &step : submission.allSteps())
     if (!isTiny(step, *submission.bindings))
       return false;
-  return stepsOf(submission).size() <= kMaxTinySteps;
+  return submission.allSteps().size() <= kMaxTinySteps;
 }
 
 /// Success if the submission can start, the cause if it must be skipped, or
@@ -101,56 +60,17 @@ std::optional<Status> pollStart(const Submission &submission,
   return isReady ? std::optional(Status()) : std::nullopt;
 }
 
-Status runTransfer(const Transfer &copy, const Bindings &bindings,
-                   uint32_t queueId) {
-  const Ref<Buffer> &from = bindings[copy.source.slot],
-                    &to = bindings[copy.destination.slot];
-  if (from->device().isRemote() || to->device().isRemote())
-    return transferRemotely(from, copy.source.offset, to,
-                            copy.destination.offset, copy.source.size,
-                            Communicator::FirstQueue + queueId);
-  return transfer(*from, copy.source.offset, *to, copy.destination.offset,
-                  copy.source.size);
-}
-
-Status runStep(const Step &step, const Bindings &bindings, uint32_t queueId,
-               std::vector<Timing> *timings) try {
-  if (const auto *commands = std::get_if<Ref<const CommandBuffer>>(&step))
-    return (*commands)->run(bindings, timings);
-  int64_t beginNs = timings ? nowNs() : 0;
-  if (const auto *collective = std::get_if<Ref<const Collective>>(&step))
-    WEIR_TRY((*collective)->clique->run(**collective, bindings));
-  else
-    WEIR_TRY(runTransfer(std::get<Transfer>(step), bindings, queueId));
-  if (timings)
-    timings->push_back({.beginNs = beginNs, .endNs = nowNs()});
-  return {};
-} catch (...) {
-  return currentException();
-}
-
 } // namespace
-
-Status locateFailure(const Status &status, const Device &device,
-                     const Submission &submission) {
-  if (status.ok())
-    return status;
-  return status.withContext(concat("device '", device.info().name,
-                                   submission.label.empty() ? "'" : "', ",
-                                   submission.label));
-}
 
 /// The queue's state, which its thread shares and may hold for longer.
 class Queue::State : public std::enable_shared_from_this<State> {
 public:
-  State(Ref<Device> device, uint32_t id)
-      : device(std::move(device)), id(id),
+  State(Ref<Device> device, uint32_t id, QueueKind kind)
+      : device(std::move(device)), channel(Communicator::FirstQueue + id),
         random(this->device->info().stressSeed.value_or(0)) {
-    if (NativeQueue *native = this->device->nativeQueue(QueueKind::Compute))
-      inFlight.emplace(*native, *this->device, finishedSteps);
-    startSettler();
+    if (NativeQueue *native = this->device->nativeQueue(kind))
+      inFlight.emplace(*native, *this->device, channel, finishedSteps);
   }
-  ~State() { stopSettler(); }
 
   /// Runs the submission now, if that is both allowed and quicker.
   bool tryToRunHere(const Submission &submission);
@@ -163,7 +83,9 @@ public:
   /// Set by `close`, and destroyed after the device.
   std::optional<ExitDelay> closing;
   const Ref<Device> device;
-  const uint32_t id;
+  const uint32_t channel;
+  /// Started under the mutex, by the first `enqueue`.
+  std::thread thread;
   std::atomic<uint64_t> finishedSteps = 0;
 
 private:
@@ -177,14 +99,12 @@ private:
   void wake();
   std::optional<Pending> takeNext();
   Status awaitStart(const Submission &submission, const InFlight *native);
+  Status runStep(const Submission &submission, uint32_t index);
   Status runSteps(const Submission &submission) noexcept;
   void delayAtRandom();
-  void startSettler();
-  void stopSettler();
 
-  /// Present if the driver has a native queue, with the thread that serves it.
+  /// Present if the driver has a native queue.
   std::optional<InFlight> inFlight;
-  std::thread settler;
 
   std::mutex mutex;
   std::condition_variable changed;
@@ -212,23 +132,36 @@ void Queue::State::delayAtRandom() {
     std::this_thread::sleep_for(random.below(kMaxDelayUs) * 1us);
 }
 
-Status Queue::State::runSteps(const Submission &submission) noexcept try {
-  std::span<const Step> steps = stepsOf(submission);
+Status Queue::State::runStep(const Submission &submission, uint32_t index) {
+  const Step &step = (*submission.steps)[index];
+  const Bindings &bindings = *submission.bindings;
   std::vector<Timing> *timings = submission.timings.get();
-  for (uint32_t index = 0; index < steps.size(); ++index) {
+  if (const auto *commands = std::get_if<Ref<const CommandBuffer>>(&step))
+    return (*commands)->run(bindings, timings);
+  int64_t beginNs = timings ? nowNs() : 0;
+  if (const auto *copy = std::get_if<Transfer>(&step))
+    WEIR_TRY(transferAnywhere(bindings[copy->source.slot], copy->source.offset,
+                              bindings[copy->destination.slot],
+                              copy->destination.offset, copy->source.size,
+                              channel));
+  else if (inFlight)
+    WEIR_TRY(inFlight->run(*std::get<Ref<const Collective>>(step), bindings));
+  if (timings)
+    timings->push_back({.beginNs = beginNs, .endNs = nowNs()});
+  return {};
+}
+
+Status Queue::State::runSteps(const Submission &submission) noexcept {
+  return submission.runSteps(*device, {}, [this, &submission](uint32_t index) {
     delayAtRandom();
+    std::vector<Timing> *timings = submission.timings.get();
     size_t timed = timings ? timings->size() : 0;
-    if (Status status =
-            runStep(steps[index], *submission.bindings, id, timings);
-        !status.ok())
-      return locateFailure(status, *device, submission);
+    WEIR_TRY(runStep(submission, index));
     for (; timings && timed < timings->size(); ++timed)
       (*timings)[timed].step = index;
     finishedSteps.fetch_add(1, std::memory_order_relaxed);
-  }
-  return {};
-} catch (...) {
-  return currentException();
+    return Status();
+  });
 }
 
 bool Queue::State::tryToRunHere(const Submission &submission) {
@@ -259,6 +192,9 @@ void Queue::State::enqueue(const Submission &submission) {
   entry.submission.waits = entry.waits;
   {
     std::scoped_lock lock(mutex);
+    if (!thread.joinable())
+      thread = startQueueThread("weir-queue",
+                                [self = shared_from_this()] { self->serve(); });
     pending.push_back(std::move(entry));
     ++unstarted;
   }
@@ -314,64 +250,52 @@ Status Queue::State::awaitStart(const Submission &submission,
 }
 
 void Queue::State::serve() {
-  isQueueThread = true;
-  ::pthread_setname_np(::pthread_self(), "weir-queue");
   while (std::optional<Pending> next = takeNext()) {
     ExitDelay delay; // Outlasts `next`, since callbacks may submit more.
-    bool isNative = inFlight && inFlight->accepts(next->submission);
-    Status outcome =
-        awaitStart(next->submission, isNative ? &*inFlight : nullptr);
+    Submission &submission = next->submission;
+    bool isNative = inFlight && inFlight->accepts(submission);
+    Status outcome = awaitStart(submission, isNative ? &*inFlight : nullptr);
+    if (submission.quorum)
+      outcome = submission.quorum->vote(outcome);
     --unstarted;
     if (isNative && outcome.ok()) {
       delayAtRandom();
-      outcome = inFlight->start(next->submission);
+      outcome = inFlight->start(submission);
     }
     if (!isNative || !outcome.ok()) {
       if (inFlight)
         inFlight->drain();
       if (outcome.ok())
-        outcome = runSteps(next->submission);
-      TimePoint signal = std::move(next->submission.signal);
+        outcome = runSteps(submission);
+      TimePoint signal = std::move(submission.signal);
       next.reset();
       signal.settle(outcome);
     }
     isBusy = false;
   }
-  stopSettler();
-}
-
-void Queue::State::startSettler() {
   if (inFlight)
-    settler = std::thread([this] {
-      isQueueThread = true;
-      ::pthread_setname_np(::pthread_self(), "weir-settler");
-      inFlight->serve();
-    });
+    inFlight->close();
 }
 
-void Queue::State::stopSettler() {
-  if (!settler.joinable())
-    return;
-  inFlight->close();
-  settler.join();
-}
+Queue::Queue(Ref<State> state) : state(std::move(state)) {}
 
-Queue::Queue(Ref<State> state)
-    : state(std::move(state)),
-      thread([state = this->state] { state->serve(); }) {}
-
-Result<Ref<Queue>> Queue::create(Ref<Device> device, uint32_t id) try {
-  return Ref<Queue>(new Queue(std::make_shared<State>(std::move(device), id)));
+Result<Ref<Queue>> Queue::create(Ref<Device> device, uint32_t id,
+                                 QueueKind kind) try {
+  return Ref<Queue>(
+      new Queue(std::make_shared<State>(std::move(device), id, kind)));
 } catch (...) {
   return currentException().withContext("cannot start a queue");
 }
 
 Queue::~Queue() {
+  bool endsAtOnce = state->close();
+  if (!state->thread.joinable())
+    return;
   // Joining from a callback could be a wait for this very thread.
-  if (state->close() && !isQueueThread)
-    thread.join();
+  if (endsAtOnce && !isQueueThread())
+    state->thread.join();
   else
-    thread.detach();
+    state->thread.detach();
 }
 
 Device &Queue::device() const { return *state->device; }
@@ -379,7 +303,7 @@ Device &Queue::device() const { return *state->device; }
 uint64_t Queue::progress() const { return state->finishedSteps; }
 
 Status Queue::submit(const Submission &submission) {
-  WEIR_TRY(checkSubmission(submission, device()));
+  WEIR_TRY(submission.check(device()));
   if (!state->tryToRunHere(submission))
     state->enqueue(submission);
   return {};

@@ -1,50 +1,13 @@
 //===- Queue.h - Runs submissions in order, above the drivers -------------===//
 // Work reaches a driver only when all that it waits for has finished, so no
 // driver waits for another, and any mix of devices works alike. The exception
-// is a wait that a driver's `NativeQueue` offers to do itself.
+// is a driver with a `NativeQueue`, which `InFlight` gives work ahead of time.
 
 #pragma once
 
-#include "runtime/hal/Device.h"
-#include "runtime/hal/Timeline.h"
-
-#include <thread>
-#include <variant>
+#include "runtime/hal/Submission.h"
 
 namespace weir::hal {
-
-/// A copy between slots, whose buffers may be on any devices.
-struct Transfer {
-  Range source;
-  Range destination;
-};
-
-struct Collective;
-
-using Step =
-    std::variant<Ref<const CommandBuffer>, Transfer, Ref<const Collective>>;
-
-/// A unit of queued work: waits, then steps one after another, then a signal.
-/// Whatever a submission shares by reference must not change until the queue
-/// has settled `signal`. By then the queue has released those references.
-struct Submission {
-  /// Read only during `submit`.
-  std::span<const TimePoint> waits;
-  /// `steps` and `bindings` may be null if there are no steps.
-  Ref<const std::vector<Step>> steps;
-  Ref<const Bindings> bindings;
-  /// Only one queue should signal a timeline, and with rising values.
-  TimePoint signal;
-  /// If given, receives a timing for each dispatch, copy and transfer.
-  Ref<std::vector<Timing>> timings;
-  /// The submission's name in errors, such as `partition 3 of 'main'`. Kept by
-  /// `steps`.
-  std::string_view label;
-};
-
-/// Prefixes a step's error with its device and the submission's label.
-Status locateFailure(const Status &status, const Device &device,
-                     const Submission &submission);
 
 /// Runs submissions on one device, in the order in which they were submitted. A
 /// submission that waits holds up those behind it, so there is no deadlock as
@@ -60,9 +23,11 @@ Status locateFailure(const Status &status, const Device &device,
 /// Ownership: work that is pending when the queue is destroyed still runs.
 class Queue {
 public:
-  /// Create one queue for each device, and share it among the device's users.
-  /// With several processes, `id` is the device's number among all of theirs.
-  static Result<Ref<Queue>> create(Ref<Device> device, uint32_t id = 0);
+  /// Create one queue of a kind for each device, and share it among the
+  /// device's users. With several processes, `id` is the queue's number among
+  /// all of theirs. The queue's threads start when they are first needed.
+  static Result<Ref<Queue>> create(Ref<Device> device, uint32_t id = 0,
+                                   QueueKind kind = QueueKind::Compute);
   ~Queue();
 
   Device &device() const;
@@ -80,7 +45,6 @@ private:
   explicit Queue(Ref<State> state);
 
   Ref<State> state;
-  std::thread thread;
 };
 
 } // namespace weir::hal

@@ -121,10 +121,13 @@ Ref<Device> makeRemoteDevice(DeviceInfo info, Ref<Communicator> communicator) {
                                         std::move(communicator));
 }
 
-Status transferRemotely(const Ref<Buffer> &source, uint64_t sourceOffset,
+Status transferAnywhere(const Ref<Buffer> &source, uint64_t sourceOffset,
                         const Ref<Buffer> &destination,
                         uint64_t destinationOffset, uint64_t sizeBytes,
                         uint32_t channel) {
+  if (!source->device().isRemote() && !destination->device().isRemote())
+    return transfer(*source, sourceOffset, *destination, destinationOffset,
+                    sizeBytes);
   if (!source->device().isRemote())
     return Endpoint(/*isSender=*/true, source, destination->device(), channel)
         .run(sourceOffset, sizeBytes);

@@ -16,11 +16,10 @@ namespace weir::hal {
 /// dropped, since the owning process makes the same uploads. Downloads fail.
 Ref<Device> makeRemoteDevice(DeviceInfo info, Ref<Communicator> communicator);
 
-/// Sends or receives for a validated transfer between a local and a remote
-/// buffer, and returns when that is done. Does nothing if both buffers are
-/// remote. The other end is the next such call on `channel` in the other
-/// process.
-Status transferRemotely(const Ref<Buffer> &source, uint64_t sourceOffset,
+/// Does this process's part of a validated transfer, and returns when that is
+/// done. If one buffer is remote, the other end is the next such call on
+/// `channel` in that buffer's process.
+Status transferAnywhere(const Ref<Buffer> &source, uint64_t sourceOffset,
                         const Ref<Buffer> &destination,
                         uint64_t destinationOffset, uint64_t sizeBytes,
                         uint32_t channel);

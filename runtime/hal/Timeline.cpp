@@ -101,7 +101,7 @@ void Timeline::whenSettled(uint64_t value, Callback callback) {
   listeners.insert(place, {value, std::move(callback)});
 }
 
-void Timeline::promise(uint64_t value, Ref<const Fence> fence) {
+void Timeline::promise(uint64_t value, Ref<const Fence> fence) noexcept try {
   std::unique_lock lock(mutex);
   if (poll(value))
     return;
@@ -113,6 +113,7 @@ void Timeline::promise(uint64_t value, Ref<const Fence> fence) {
   lock.unlock();
   for (const Listener &listener : woken)
     call(listener.callback, {});
+} catch (...) { // NOLINT(bugprone-empty-catch): waiters go on once it settles.
 }
 
 Ref<const Fence> Timeline::fenceFor(uint64_t value) const {

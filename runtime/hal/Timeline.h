@@ -50,7 +50,8 @@ public:
   void whenSettled(uint64_t value, Callback callback);
 
   /// Says that `value` will be signalled once `fence` is done, if all is well.
-  void promise(uint64_t value, Ref<const Fence> fence);
+  /// A promise is only a hint, and is dropped if memory runs out.
+  void promise(uint64_t value, Ref<const Fence> fence) noexcept;
   /// The first fence that was promised for `value` or more. Null if there is
   /// none, or if `value` is settled.
   Ref<const Fence> fenceFor(uint64_t value) const;

@@ -9,6 +9,7 @@
 #include "runtime/vm/Call.h"
 
 #include "runtime/base/Exit.h"
+#include "runtime/vm/Scheduler.h"
 
 #include <algorithm>
 
@@ -17,7 +18,7 @@ namespace {
 
 using schema::Opcode;
 
-/// A loop runs at most this many submissions ahead of a device.
+/// A loop runs at most this many submissions ahead of a queue.
 constexpr uint64_t kMaxBacklog = 64;
 
 /// Signals `result` when all of `points` are reached, or fails it with the
@@ -90,16 +91,21 @@ void Call::fail(const Status &cause) {
   for (const std::weak_ptr<hal::Timeline> &output : outputTimelines)
     if (Ref<hal::Timeline> timeline = output.lock())
       timeline->fail(cause);
-  for (size_t device = 0; device < latestOnDevice.size(); ++device)
-    timelines[device].fail(cause);
+  for (size_t queue = 0; queue < latestOnQueue.size(); ++queue)
+    timelines[queue].fail(cause);
+  if (quorum)
+    std::exchange(quorum, nullptr)->refuse(cause);
   frame = nullptr;
 }
 
 hal::Queue &Call::latestQueue() const {
-  return *frame->instance->devices()[latestDevice].queue;
+  return frame->instance->devices().queue(latestQueueNumber);
 }
 
 Result<Call::Pause> Call::interpret() {
+  if (Result<Pause> pause = findUnreached(turn); !pause.ok() || *pause)
+    return pause;
+  turn.clear();
   WEIR_TRY(submitCopies());
   while (true) {
     const schema::Instruction &instruction = *function.code()->Get(pc);
@@ -235,14 +241,13 @@ Result<Call::Pause> Call::jumpBack(uint32_t target) {
     abandonOutputs();
     return Pause();
   }
-  for (size_t device = 0; device < latestOnDevice.size(); ++device) {
-    uint64_t latest = latestOnDevice[device];
+  for (size_t queue = 0; queue < latestOnQueue.size(); ++queue) {
+    uint64_t latest = latestOnQueue[queue];
     if (latest <= kMaxBacklog)
       continue;
-    std::optional<Status> outcome =
-        timelines[device].poll(latest - kMaxBacklog);
+    std::optional<Status> outcome = timelines[queue].poll(latest - kMaxBacklog);
     if (!outcome) // Waiting for half the backlog saves a wake-up on each trip.
-      return pointOn(device, latest - kMaxBacklog / 2);
+      return pointOn(queue, latest - kMaxBacklog / 2);
     WEIR_TRY(*outcome);
   }
   pc = target;
@@ -271,70 +276,102 @@ Status Call::submitCopies() {
   for (auto &[input, steps] : copies) {
     waits = std::exchange(inputWaits[input], {});
     for (uint32_t replica : replicas) {
-      uint32_t device = program.inputs[input].device + replica;
-      WEIR_TRY(submit(device, std::make_shared<const std::vector<hal::Step>>(
-                                  std::move(steps[replica]))));
-      inputWaits[input].push_back(pointOn(device, latestOnDevice[device]));
+      uint32_t queue = 2 * (program.inputs[input].device + replica);
+      WEIR_TRY(submit(queue,
+                      {.steps = std::make_shared<const std::vector<hal::Step>>(
+                           std::move(steps[replica]))}));
+      inputWaits[input].push_back(pointOn(queue, latestOnQueue[queue]));
     }
   }
   copies.clear();
   return {};
 }
 
-Status Call::checkPeersConverged(uint32_t partition) const {
-  for (const Phase &phase : program.phases[partition])
-    for (uint32_t replica : replicas)
-      for (uint32_t peer : phase.parts[replica].peers)
-        if (!std::ranges::binary_search(replicas, peer))
-          return makeError(
-              ErrorCode::InvalidArgument, "device ", replica,
-              " reached a collective in ", program.labels[partition],
-              ", but device ", peer,
-              " took another path; the members of a group must take the same "
-              "branches, and repeat loops as often");
-  return {};
-}
-
-Status Call::submitPartition(uint32_t index) {
-  const schema::Partition &partition = *function.partitions()->Get(index);
-  if (replicas.size() < program.replicaCount)
-    WEIR_TRY(checkPeersConverged(index));
-  const std::vector<Phase> &phases = program.phases[index];
-  for (const Phase &phase : phases) {
-    bool isFirst = &phase == &phases.front();
-    if (!isFirst)
-      previousPhase = latestOnDevice;
-    for (uint32_t replica : replicas) {
-      uint32_t device = partition.device() + replica;
-      waits.clear();
-      if (isFirst) {
-        awaitPartitions(*partition.waits(), replica, device);
-        awaitPartitions(*partition.extra_waits(), replica, device);
-        for (uint32_t input : *partition.inputs())
-          awaitInput(input);
-      }
-      for (uint32_t peer : phase.parts[replica].peers)
-        waits.push_back(pointOn(peer, previousPhase[peer]));
-      WEIR_TRY(submit(device, {frame, &phase.parts[replica].steps},
-                      traceTimings({index, device, phase.step}),
-                      program.labels[index]));
-      latestOf(replica, index) = latestOnDevice[device];
+Status Call::checkGroupsConverged(uint32_t partition) const {
+  const schema::Module &module = frame->instance->module().metadata();
+  auto isActive = [&](uint32_t replica) {
+    return std::ranges::binary_search(replicas, replica);
+  };
+  for (const schema::Step *step :
+       *function.partitions()->Get(partition)->steps()) {
+    const schema::Collective *collective = step->collective();
+    if (!collective)
+      continue;
+    auto list = getDeviceList(module, collective->devices());
+    bool permutes = collective->kind() == schema::CollectiveKind::Permute;
+    for (uint32_t i = 0; i < list.size(); ++i) {
+      if (list[i] < 0)
+        continue;
+      uint32_t one = list[i],
+               other = permutes ? i : list[i - i % collective->group_size()];
+      if (isActive(one) != isActive(other))
+        return makeError(
+            ErrorCode::InvalidArgument, "device ", isActive(one) ? one : other,
+            " reached a collective in ", program.labels[partition],
+            ", but device ", isActive(one) ? other : one,
+            " took another path; the members of a group must take the same "
+            "branches, and repeat loops as often");
     }
   }
   return {};
 }
 
-Status Call::submit(uint32_t device, Ref<const std::vector<hal::Step>> steps,
-                    Ref<std::vector<hal::Timing>> timings,
-                    std::string_view label) {
-  latestDevice = device;
-  return latestQueue().submit(
-      {.waits = waits,
-       .steps = std::move(steps),
-       .bindings = {frame, &frame->bindings},
-       .signal = pointOn(device, ++latestOnDevice[device]),
-       .timings = std::move(timings),
-       .label = label});
+Status Call::submitPartition(uint32_t index) {
+  if (replicas.size() < program.replicaCount)
+    WEIR_TRY(checkGroupsConverged(index));
+  for (const Phase &phase : program.phases[index])
+    WEIR_TRY(submitPhase(index, phase));
+  return {};
+}
+
+Status Call::submitPhase(uint32_t index, const Phase &phase) {
+  const schema::Partition &partition = *function.partitions()->Get(index);
+  const DeviceSet &devices = frame->instance->devices();
+  bool isFirst = &phase == program.phases[index].data();
+  if (!isFirst)
+    previousPhase = latestOnQueue;
+  auto isMember = [&](uint32_t replica) {
+    return phase.usesCliques && !devices[replica].device->isRemote();
+  };
+  hal::TimePoint &latestQuorum = devices.scheduler().latestQuorum;
+  if (phase.usesCliques)
+    quorum = std::make_shared<hal::Quorum>(
+        std::ranges::count_if(replicas, isMember), latestQuorum);
+  for (uint32_t replica : replicas) {
+    const Phase::Part &part = phase.parts[replica];
+    uint32_t queue = program.queueOf(partition, replica);
+    waits.clear();
+    if (isFirst) {
+      awaitPartitions(*partition.waits(), replica, queue);
+      awaitPartitions(*partition.extra_waits(), replica, queue);
+      for (uint32_t input : *partition.inputs())
+        awaitInput(input);
+    }
+    for (uint32_t peer : part.peers) {
+      uint32_t other = program.queueOf(partition, peer);
+      waits.push_back(pointOn(other, previousPhase[other]));
+    }
+    WEIR_TRY(
+        submit(queue, {.steps = {frame, &part.steps},
+                       .timings = traceTimings(
+                           {index, partition.device() + replica, part.origins}),
+                       .label = program.labels[index],
+                       .quorum = isMember(replica) ? quorum : nullptr}));
+    latestOf(replica, index) = latestOnQueue[queue];
+    // Only a quorum in which a member votes waits for the one before.
+    if (isMember(replica))
+      latestQuorum = quorum->launched();
+  }
+  quorum = nullptr;
+  return {};
+}
+
+Status Call::submit(uint32_t queue, hal::Submission submission) {
+  latestQueueNumber = queue;
+  submission.waits = waits;
+  submission.bindings = {frame, &frame->bindings};
+  submission.signal = pointOn(queue, ++latestOnQueue[queue]);
+  return latestQueue().submit(submission);
 }
 
 Ref<std::vector<hal::Timing>> Call::traceTimings(Trace::Submission submission) {
@@ -367,12 +404,13 @@ void Call::publishOutputs(uint32_t reachedPc) {
 
 void Call::awaitPartitions(const flatbuffers::Vector<uint32_t> &partitions,
                            uint32_t replica,
-                           std::optional<uint32_t> exceptOnDevice) {
+                           std::optional<uint32_t> exceptOnQueue) {
   for (uint32_t index : partitions) {
-    uint32_t device = function.partitions()->Get(index)->device() + replica;
+    uint32_t queue =
+        program.queueOf(*function.partitions()->Get(index), replica);
     uint64_t value = latestOf(replica, index);
-    if (device != exceptOnDevice && !timelines[device].hasReached(value))
-      waits.push_back(pointOn(device, value));
+    if (queue != exceptOnQueue && !timelines[queue].hasReached(value))
+      waits.push_back(pointOn(queue, value));
   }
 }
 

@@ -94,11 +94,11 @@ private:
   bool rejoin();
   Result<Pause> jumpBack(uint32_t target);
   Status submitCopies();
-  Status checkPeersConverged(uint32_t partition) const;
+  Status checkGroupsConverged(uint32_t partition) const;
   Status submitPartition(uint32_t index);
-  Status submit(uint32_t device, Ref<const std::vector<hal::Step>> steps,
-                Ref<std::vector<hal::Timing>> timings = nullptr,
-                std::string_view label = {});
+  Status submitPhase(uint32_t index, const Phase &phase);
+  /// Fills in the submission's waits, bindings and signal.
+  Status submit(uint32_t queue, hal::Submission submission);
   Ref<std::vector<hal::Timing>> traceTimings(Trace::Submission submission);
   void publishOutputs(uint32_t reachedPc);
   bool hasInterestedHolder() const;
@@ -107,7 +107,7 @@ private:
   /// These two append to `waits` the points that have not been reached yet.
   void awaitPartitions(const flatbuffers::Vector<uint32_t> &partitions,
                        uint32_t replica,
-                       std::optional<uint32_t> exceptOnDevice = std::nullopt);
+                       std::optional<uint32_t> exceptOnQueue = std::nullopt);
   void awaitInput(uint32_t index);
 
   int64_t &registerOf(uint32_t replica, uint32_t index) {
@@ -127,7 +127,7 @@ private:
   /// Null once the call has ended. `program` is valid only while the frame
   /// lives.
   Ref<Frame> frame;
-  /// A timeline for each device, which counts the call's submissions to it, and
+  /// A timeline for each queue, which counts the call's submissions to it, and
   /// a last one for the frame's end. No other call shares them, so a failure
   /// stays within this call.
   Ref<hal::Timeline[]> timelines;
@@ -135,6 +135,8 @@ private:
   /// For each input, what must be reached before it is touched.
   std::vector<std::vector<hal::TimePoint>> inputWaits;
   std::vector<Copy> copies;
+  /// What `takeTurn` returned, until it has been reached.
+  std::vector<hal::TimePoint> turn;
   /// An output's timeline and interest expire when nothing could wait for the
   /// output any more.
   std::vector<std::weak_ptr<hal::Timeline>> outputTimelines;
@@ -148,15 +150,17 @@ private:
   std::vector<uint32_t> replicas;
   std::vector<ParkedReplica> parked;
   std::vector<int64_t> registers;
-  /// The value of its device's timeline that ends the latest submission, for
-  /// each device and for each replica's partitions. Zero if there has been
+  /// The value of its queue's timeline that ends the latest submission, for
+  /// each queue and for each replica's partitions. Zero if there has been
   /// none.
-  std::vector<uint64_t> latestOnDevice, latestOfPartition;
-  /// `latestOnDevice`, as it was before the phase that is being submitted.
+  std::vector<uint64_t> latestOnQueue, latestOfPartition;
+  /// `latestOnQueue`, as it was before the phase that is being submitted.
   std::vector<uint64_t> previousPhase;
+  /// Set while a phase that uses cliques is being submitted.
+  Ref<hal::Quorum> quorum;
   /// Set while a read waits for the scalars of other processes.
   std::optional<ScalarExchange> scalars;
-  uint32_t latestDevice = 0;
+  uint32_t latestQueueNumber = 0;
   std::vector<hal::TimePoint> waits;
 };
 

@@ -37,7 +37,7 @@ Call::Call(const Instance &instance, const Program &program, Ref<Trace> trace)
       trace(std::move(trace)), inputWaits(program.inputs.size()),
       outputTimelines(program.outputs.size()), replicas(program.replicaCount),
       registers(replicas.size() * function.register_count()),
-      latestOnDevice(program.arenas.size()),
+      latestOnQueue(2 * program.arenas.size()),
       latestOfPartition(replicas.size() * program.phases.size()) {
   std::iota(replicas.begin(), replicas.end(), 0);
 }
@@ -45,10 +45,10 @@ Call::Call(const Instance &instance, const Program &program, Ref<Trace> trace)
 Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
                       BufferPool::Pressure pressure) {
   const DeviceSet &devices = instance.devices();
-  size_t deviceCount = program.arenas.size();
-  timelines = std::make_unique<hal::Timeline[]>(deviceCount + 1);
+  size_t queueCount = latestOnQueue.size();
+  timelines = std::make_unique<hal::Timeline[]>(queueCount + 1);
   auto made = std::make_shared<Frame>(instance.shared_from_this(), program,
-                                      pointOn(deviceCount, 1));
+                                      pointOn(queueCount, 1));
   auto fill = [&](const Program::Allocation &allocation) -> Status {
     WEIR_ASSIGN(
         made->bindings[allocation.slot],
@@ -76,7 +76,7 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
                        {BufferPool::Use::Tensor, port.sizeBytes}}));
   }
   if (devices.communicator())
-    shareFailures(devices.communicator(), timelines, deviceCount);
+    shareFailures(devices.communicator(), timelines, queueCount);
   frame = std::move(made);
   return {};
 }
@@ -90,6 +90,8 @@ Call::bindTensors(std::span<Tensor *const> inputs) {
   for (uint32_t i = 0; i < outputs.size(); ++i)
     outputs[i] = makeOutput(inputs, i);
   trackInterest(inputs, outputs);
+  if (program.usesCliques)
+    turn = takeTurn(frame->instance->devices(), frame->finished);
   if (trace)
     trace->finished = frame->finished;
 

@@ -1,5 +1,7 @@
 #include "runtime/vm/Cliques.h"
 
+#include <numeric>
+
 namespace weir::vm {
 namespace {
 
@@ -34,7 +36,7 @@ std::optional<Element> convert(ElementType type) {
   }
 }
 
-/// Converts a collective, except for its clique and members. Returns nothing if
+/// Converts a collective, except for what differs by rank. Returns nothing if
 /// a library's results would differ from Weir's.
 std::optional<hal::Collective> convert(const schema::Collective &from) {
   if (from.source()->size() == 0)
@@ -60,46 +62,78 @@ static_assert(static_cast<int>(schema::Reduction::Minimum) - 1 ==
 
 } // namespace
 
-Result<std::optional<Ref<hal::Clique>>> Cliques::find(const Group &group) {
-  if (auto found = formed.find(group); found != formed.end())
-    return found->second;
-  std::vector<Ref<hal::Device>> members;
-  members.reserve(group.size());
-  for (uint32_t device : group)
-    members.push_back(devices[device].device);
-  WEIR_ASSIGN(auto clique, hal::formClique(members, devices.communicator()));
-  return formed[group] = clique;
+Result<const Cliques::Grouping *> Cliques::find(Grouping wanted) {
+  for (const Grouping &grouping : formed)
+    if (grouping.size == wanted.size && grouping.members == wanted.members)
+      return &grouping;
+  std::vector<std::vector<Ref<hal::Device>>> groups(wanted.members.size() /
+                                                    wanted.size);
+  for (size_t i = 0; i < wanted.members.size(); ++i)
+    groups[i / wanted.size].push_back(devices[wanted.members[i]].device);
+  WEIR_ASSIGN(wanted.cliques, hal::formCliques(groups, devices.communicator()));
+  return &formed.emplace_back(std::move(wanted));
 }
 
-Result<std::optional<std::vector<Cliques::Part>>>
+Result<std::vector<Ref<const hal::Collective>>>
 Cliques::plan(const schema::Collective &collective,
               std::span<const int16_t> list, const ToRange &toRange) {
   // All devices take part in a permutation, whose list has their senders.
   bool permutes = collective.kind() == schema::CollectiveKind::Permute;
-  size_t size = permutes ? list.size() : collective.group_size();
+  Grouping wanted{{list.begin(), list.end()},
+                  permutes ? list.size() : collective.group_size()};
+  if (permutes)
+    std::iota(wanted.members.begin(), wanted.members.end(), 0);
+  std::vector<Ref<const hal::Collective>> steps;
   std::optional<hal::Collective> common = convert(collective);
-  if (!common || size < 2)
-    return std::optional<std::vector<Part>>();
-  std::vector<Part> parts;
-  for (; !list.empty(); list = list.subspan(size)) {
-    auto made = std::make_shared<hal::Collective>(*common);
-    Group group, here;
-    for (uint32_t rank = 0; rank < size; ++rank) {
-      uint32_t replica = group.emplace_back(permutes ? rank : list[rank]);
-      made->members.push_back({toRange(*collective.source(), replica),
-                               toRange(*collective.destination(), replica),
-                               permutes ? list[rank] : -1});
-      if (!devices[replica].device->isRemote())
-        here.push_back(replica);
-    }
-    WEIR_ASSIGN(std::optional<Ref<hal::Clique>> clique, find(group));
-    if (!clique)
-      return std::optional<std::vector<Part>>();
-    made->clique = *clique;
-    if (made->clique)
-      parts.push_back({std::move(made), std::move(here)});
+  if (!common || wanted.size < 2)
+    return steps;
+  WEIR_ASSIGN(const Grouping *grouping, find(std::move(wanted)));
+  if (grouping->cliques.empty())
+    return steps;
+  steps.resize(list.size());
+  for (uint32_t i = 0; i < list.size(); ++i) {
+    int16_t replica = grouping->members[i];
+    if (devices[replica].device->isRemote())
+      continue;
+    auto step = std::make_shared<hal::Collective>(*common);
+    step->clique = grouping->cliques[i / grouping->size];
+    step->rank = i % grouping->size;
+    step->source = toRange(*collective.source(), replica);
+    step->destination = toRange(*collective.destination(), replica);
+    step->sender = permutes ? list[i] : -1;
+    for (uint32_t rank = 0; permutes && rank < list.size(); ++rank)
+      if (list[rank] == replica)
+        step->receivers.push_back(rank);
+    steps[replica] = std::move(step);
   }
-  return parts;
+  return steps;
+}
+
+std::vector<hal::TimePoint> takeTurn(const DeviceSet &devices,
+                                     const hal::TimePoint &finished) {
+  struct Turn {
+    /// Only compared.
+    const DeviceSet *devices;
+    /// A bit for each ordinal, modulo 64.
+    uint64_t gpus;
+    std::weak_ptr<hal::Timeline> timeline;
+    uint64_t value;
+  };
+  // Never destroyed, since a callback may make a call as the process exits.
+  static auto &turns = *new std::vector<Turn>;
+  Turn own{&devices, 0, finished.timeline, finished.value};
+  for (size_t i = 0; i < devices.size(); ++i)
+    if (const hal::Device &device = *devices[i].device; !device.isRemote())
+      own.gpus |= uint64_t{1} << device.info().ordinal % 64;
+  std::erase_if(turns, [](const Turn &turn) {
+    return hal::TimePoint{turn.timeline.lock(), turn.value}.poll().has_value();
+  });
+  std::vector<hal::TimePoint> earlier;
+  for (const Turn &turn : turns)
+    if (turn.devices != own.devices && (turn.gpus & own.gpus))
+      earlier.push_back({turn.timeline.lock(), turn.value});
+  turns.push_back(std::move(own));
+  return earlier;
 }
 
 } // namespace weir::vm

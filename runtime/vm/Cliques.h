@@ -5,8 +5,6 @@
 #include "runtime/hal/Clique.h"
 #include "runtime/vm/DeviceSet.h"
 
-#include <map>
-
 namespace weir::vm {
 
 /// Forms each group's clique when it is first needed. All processes must make
@@ -15,27 +13,36 @@ class Cliques {
 public:
   explicit Cliques(const DeviceSet &devices) : devices(devices) {}
 
-  /// A collective of one group, and the members that are in this process.
-  struct Part {
-    Ref<const hal::Collective> collective;
-    std::vector<uint32_t> replicas;
-  };
   using ToRange =
       std::function<hal::Range(const schema::Range &, uint32_t replica)>;
 
-  /// Returns nothing unless a driver's library can run the collective for every
-  /// group in `list`.
-  Result<std::optional<std::vector<Part>>>
+  /// Each replica's step, which is null for another process's. Returns none
+  /// unless a driver's library can run the collective for every group in
+  /// `list`.
+  Result<std::vector<Ref<const hal::Collective>>>
   plan(const schema::Collective &collective, std::span<const int16_t> list,
        const ToRange &toRange);
 
   const DeviceSet &devices;
 
 private:
-  using Group = std::vector<uint32_t>;
-  Result<std::optional<Ref<hal::Clique>>> find(const Group &group);
+  /// Groups of `size`, one after another, and their cliques if they have any.
+  struct Grouping {
+    std::vector<int16_t> members;
+    size_t size;
+    std::vector<Ref<hal::Clique>> cliques;
+  };
+  Result<const Grouping *> find(Grouping wanted);
 
-  std::map<Group, std::optional<Ref<hal::Clique>>> formed;
+  std::vector<Grouping> formed;
 };
+
+/// Two cliques on the same GPUs deadlock unless all ranks use them in one
+/// order. A `Quorum` sees to that within a set of devices. Among sets, a call
+/// with cliques first waits for the points that this returns: the ends of the
+/// other sets' earlier calls. `finished` is the end of this call.
+/// The caller must hold `Tensor::mutex()`, which puts all calls in one order.
+std::vector<hal::TimePoint> takeTurn(const DeviceSet &devices,
+                                     const hal::TimePoint &finished);
 
 } // namespace weir::vm

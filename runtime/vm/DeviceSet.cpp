@@ -119,9 +119,17 @@ DeviceSet::join(std::span<const Ref<hal::Device>> local,
       info.remoteProcess = process;
       device = hal::makeRemoteDevice(std::move(info), communicator);
     }
-    WEIR_ASSIGN(Ref<hal::Queue> queue, hal::Queue::create(device, id));
-    set->members.push_back(
-        {device, std::move(queue), std::make_shared<BufferPool>(device)});
+    WEIR_ASSIGN(Ref<hal::Queue> compute, hal::Queue::create(device, id));
+    // Where tags run out, one queue serves as both, which is always correct.
+    Ref<hal::Queue> transfer = compute;
+    if (uint32_t second = set->topology().deviceCount() + id;
+        hal::Communicator::FirstQueue + second <= hal::Transport::kMaxTag) {
+      WEIR_ASSIGN(transfer,
+                  hal::Queue::create(device, second, hal::QueueKind::Transfer));
+    }
+    set->members.push_back({device,
+                            {std::move(compute), std::move(transfer)},
+                            std::make_shared<BufferPool>(device)});
   }
   set->callScheduler = std::make_shared<Scheduler>(set->size());
   if (communicator)
@@ -140,8 +148,8 @@ uint64_t DeviceSet::countLocalProgress() const {
   uint64_t count = 0;
   for (const Member &member : members)
     if (!member.device->isRemote())
-      count +=
-          member.queue->progress() + member.device->memoryUse().allocationCount;
+      count += member.queues[0]->progress() + member.queues[1]->progress() +
+               member.device->memoryUse().allocationCount;
   return count;
 }
 

@@ -19,7 +19,8 @@ class DeviceSet {
 public:
   struct Member {
     Ref<hal::Device> device;
-    Ref<hal::Queue> queue;
+    /// By `hal::QueueKind`.
+    std::array<Ref<hal::Queue>, 2> queues;
     Ref<BufferPool> pool;
   };
 
@@ -45,6 +46,10 @@ public:
 
   size_t size() const { return members.size(); }
   const Member &operator[](size_t index) const { return members[index]; }
+  /// Device `i` has the compute queue `2 * i`, and the transfer queue after it.
+  hal::Queue &queue(size_t number) const {
+    return *members[number / 2].queues[number % 2];
+  }
   Scheduler &scheduler() const { return *callScheduler; }
   const topology::Topology &topology() const { return allDevices; }
   /// Null if this process is alone.

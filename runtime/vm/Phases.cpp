@@ -4,155 +4,272 @@
 #include "runtime/vm/Program.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace weir::vm {
 namespace {
 
+using collectives::Action;
+using collectives::Operand;
+
+/// The largest collective that goes through mailboxes.
+constexpr uint64_t kMaxMailedBytes = uint64_t{2} << 20U;
+/// In a larger group, recording a command for each peer costs too much memory.
+constexpr uint32_t kMaxInPlaceMembers = 16;
+
+bool isSame(const hal::Range &a, const hal::Range &b) {
+  return a.slot == b.slot && a.offset == b.offset && a.size == b.size;
+}
+
+/// A staging buffer in which a GPU leaves what others need in one round, if
+/// they cannot read its memory. The GPU then copies its bytes out once, and
+/// every device launches only its own work. Each queue has two mailboxes, so
+/// that one can be filled while the last round's is read.
+struct Mailbox {
+  /// Zero until the mailbox is used.
+  uint32_t slot = 0;
+  uint64_t capacityBytes = 0;
+};
+
 class PhaseBuilder {
 public:
-  PhaseBuilder(const Module &module, const Program &program,
-               std::span<const Kernels> kernels, Cliques &cliques)
-      : module(module), program(program), kernels(kernels), cliques(cliques),
-        readers(program.replicaCount) {
-    startPhase(0);
-  }
+  PhaseBuilder(const Module &module, Program &program,
+               std::span<const Kernels> kernels, Cliques &cliques);
 
-  Status addStep(const schema::Step &step, uint32_t device);
-  Status addCollective(const schema::Collective &collective, uint32_t step);
-
-  std::vector<Phase> phases;
+  Status addPartition(const schema::Partition &partition);
+  Status allocateMailboxes();
 
 private:
+  /// What happens to one replica's memory in the latest phase.
+  struct Exposure {
+    /// The other replicas that read the memory, or the mailbox.
+    std::vector<uint32_t> readers;
+    std::vector<hal::Transfer> mailed;
+  };
+
   const schema::FunctionCode &getCode(uint32_t device) const {
     return *kernels[device].target->functions()->Get(program.index);
   }
-  void startPhase(uint32_t step);
-  void addCliqueParts(std::span<const Cliques::Part> parts, uint32_t step);
-  Status addActions(std::span<const collectives::Action> actions,
-                    uint32_t replica, uint32_t combiner);
+  hal::Device &getDevice(uint32_t device) const {
+    return *cliques.devices[device].device;
+  }
+  void append(Phase &phase, uint32_t replica, hal::Step step) const {
+    phase.parts[replica].steps.push_back(std::move(step));
+    phase.parts[replica].origins.push_back(origin);
+  }
+  void startPhase();
+  Status addStep(const schema::Step &step);
+  Status addCollective(const schema::Collective &collective);
+  Status addAction(const Action &action, const schema::Collective &collective);
+  hal::Range expose(const Operand &operand, uint32_t reader, bool mayMail);
+  hal::Range mail(uint32_t replica, const hal::Range &range);
 
   const Module &module;
-  const Program &program;
+  Program &program;
   std::span<const Kernels> kernels;
   Cliques &cliques;
-  /// For each replica, the replicas that read its memory in the latest phase.
-  std::vector<std::vector<uint32_t>> readers;
+  collectives::Mesh mesh;
+  /// For each replica, two for each kind of queue.
+  std::vector<std::array<Mailbox, 4>> mailboxes;
+
+  const schema::Partition *partition = nullptr;
+  /// The index of the partition's current step.
+  uint32_t origin = 0;
+  std::vector<Phase> phases;
+  std::vector<Exposure> exposures;
+  /// Whether, in the latest phase, a replica reads another's own memory.
+  bool readsInPlace = false;
+  /// The latest call of a combiner, which a running sum repeats.
+  hal::Command combiner;
+  Ref<const hal::CommandBuffer> recordedCombiner;
 };
 
-void PhaseBuilder::startPhase(uint32_t step) {
-  phases.push_back({step});
-  for (std::vector<uint32_t> &replicas : readers)
-    phases.back().parts.push_back({{}, std::exchange(replicas, {})});
+PhaseBuilder::PhaseBuilder(const Module &module, Program &program,
+                           std::span<const Kernels> kernels, Cliques &cliques)
+    : module(module), program(program), kernels(kernels), cliques(cliques),
+      mesh{cliques.devices.topology().processOfDevices(),
+           cliques.devices.process(), /*isUniform=*/true},
+      mailboxes(program.replicaCount), exposures(program.replicaCount) {
+  const hal::DeviceInfo &first = getDevice(0).info();
+  for (uint32_t replica = 1; replica < program.replicaCount; ++replica) {
+    const hal::DeviceInfo &info = getDevice(replica).info();
+    mesh.isUniform &= info.driver == first.driver && info.model == first.model;
+  }
 }
 
-Status PhaseBuilder::addStep(const schema::Step &step, uint32_t device) {
+void PhaseBuilder::startPhase() {
+  std::vector<Phase::Part> &parts = phases.emplace_back().parts;
+  parts.resize(program.replicaCount);
+  for (uint32_t replica = 0; replica < parts.size(); ++replica)
+    parts[replica].peers = std::exchange(exposures[replica], {}).readers;
+  readsInPlace = false;
+}
+
+Status PhaseBuilder::addStep(const schema::Step &step) {
   for (uint32_t replica = 0; replica < program.replicaCount; ++replica) {
-    std::vector<hal::Step> &steps = phases.back().parts[replica].steps;
+    auto locate = [&](const schema::Range &range) {
+      return program.locate(range, replica);
+    };
+    uint32_t device = partition->device() + replica;
     if (const schema::Transfer *transfer = step.transfer()) {
-      steps.emplace_back(
-          hal::Transfer{program.locate(*transfer->source(), replica),
-                        program.locate(*transfer->destination(), replica)});
-      continue;
+      append(phases.back(), replica,
+             hal::Transfer{locate(*transfer->source()),
+                           locate(*transfer->destination())});
+    } else if (!getDevice(device).isRemote()) {
+      WEIR_ASSIGN(
+          auto commands,
+          kernels[device].record(
+              *getCode(device).segments()->Get(step.segment()), locate));
+      append(phases.back(), replica, std::move(commands));
     }
+  }
+  return {};
+}
+
+/// Copies `range` to the replica's mailbox at the end of the phase before.
+hal::Range PhaseBuilder::mail(uint32_t replica, const hal::Range &range) {
+  std::vector<hal::Transfer> &mailed = exposures[replica].mailed;
+  uint64_t offset = 0;
+  for (const auto &[source, destination] : mailed) {
+    if (isSame(source, range))
+      return destination;
+    offset += source.size;
+  }
+  Mailbox &mailbox =
+      mailboxes[replica][2 * static_cast<size_t>(partition->queue()) +
+                         phases.size() % 2];
+  if (mailbox.slot == 0) {
+    mailbox.slot = program.bindings.size();
+    program.bindings.emplace_back();
+  }
+  mailbox.capacityBytes = std::max(mailbox.capacityBytes, offset + range.size);
+  mailed.push_back({range, {mailbox.slot, offset, range.size}});
+  append(phases[phases.size() - 2], replica, mailed.back());
+  return mailed.back().destination;
+}
+
+/// Where `reader` finds an operand. Adds the waits that reading it takes.
+hal::Range PhaseBuilder::expose(const Operand &operand, uint32_t reader,
+                                bool mayMail) {
+  hal::Range range = program.locate(operand.range, operand.device);
+  if (operand.device == reader)
+    return range;
+  exposures[operand.device].readers.push_back(reader);
+  phases.back().parts[reader].peers.push_back(operand.device);
+  hal::Device &holder = getDevice(operand.device), &other = getDevice(reader);
+  if (mayMail && holder.nativeQueue(hal::QueueKind::Compute) &&
+      !other.isRemote() && !other.canRead(holder))
+    return mail(operand.device, range);
+  readsInPlace = true;
+  return range;
+}
+
+Status PhaseBuilder::addAction(const Action &action,
+                               const schema::Collective &collective) {
+  bool mayMail = std::max(collective.source()->size(),
+                          collective.destination()->size()) <= kMaxMailedBytes;
+  bool combines = action.operands.size() > 1;
+  bool mayReadInPlace =
+      combines && (collective.combines_all() ||
+                   collective.group_size() <= kMaxInPlaceMembers);
+  hal::Device &device = getDevice(action.device);
+  hal::Range destination = program.locate(action.destination, action.device);
+  hal::Command command{.kind = hal::Command::Kind::Dispatch};
+  for (const Operand &operand : action.operands) {
+    const hal::Device &holder = getDevice(operand.device);
+    if (device.isRemote() && holder.isRemote())
+      continue;
+    hal::Range range = expose(operand, action.device, mayMail);
+    if (mayReadInPlace && &holder != &device && device.canRead(holder)) {
+      command.readsPeers = true;
+    } else if (!combines || &holder != &device) {
+      hal::Range copy =
+          combines ? program.locate(operand.inbox, action.device) : destination;
+      append(phases.back(), action.device, hal::Transfer{range, copy});
+      range = copy;
+    }
+    command.ranges.push_back(range);
+  }
+  if (!combines || device.isRemote())
+    return {};
+  command.kernel =
+      getCode(action.device).combiners()->Get(collective.combiner());
+  command.ranges.push_back(destination);
+  if (command.kernel != combiner.kernel ||
+      !std::ranges::equal(command.ranges, combiner.ranges, isSame)) {
+    combiner = std::move(command);
     WEIR_ASSIGN(
-        auto commands,
-        kernels[device + replica].record(
-            *getCode(device + replica).segments()->Get(step.segment()),
-            [&](auto &range) { return program.locate(range, replica); }));
-    steps.emplace_back(std::move(commands));
+        recordedCombiner,
+        device.record(kernels[action.device].executable, {&combiner, 1}));
   }
+  append(phases.back(), action.device, recordedCombiner);
   return {};
 }
 
-Status PhaseBuilder::addActions(std::span<const collectives::Action> actions,
-                                uint32_t replica, uint32_t combiner) {
-  Phase::Part &part = phases.back().parts[replica];
-  // A running sum repeats one dispatch, which is recorded only once.
-  const collectives::Action *recorded = nullptr;
-  Ref<const hal::CommandBuffer> commands;
-  for (const collectives::Action &action : actions) {
-    hal::Range source = program.locate(action.source, action.device);
-    hal::Range destination = program.locate(action.destination, replica);
-    if (!action.operand) {
-      part.steps.emplace_back(hal::Transfer{source, destination});
-      if (action.device != replica &&
-          std::ranges::find(readers[action.device], replica) ==
-              readers[action.device].end()) {
-        readers[action.device].push_back(replica);
-        part.peers.push_back(action.device);
-      }
-      continue;
-    }
-    if (!recorded || std::memcmp(&*recorded->operand, &*action.operand,
-                                 sizeof(schema::Range)) != 0) {
-      hal::Command command{
-          hal::Command::Kind::Dispatch,
-          getCode(replica).combiners()->Get(combiner),
-          {program.locate(*action.operand, replica), source, destination}};
-      const Ref<const hal::Executable> &executable =
-          kernels[replica].executable;
-      WEIR_ASSIGN(commands,
-                  executable->device().record(executable, {&command, 1}));
-      recorded = &action;
-    }
-    part.steps.emplace_back(commands);
-  }
-  return {};
-}
-
-/// In each group, the first local replica runs the collective for all, and the
-/// others wait for that replica.
-void PhaseBuilder::addCliqueParts(std::span<const Cliques::Part> parts,
-                                  uint32_t step) {
-  startPhase(step);
-  for (const auto &[collective, replicas] : parts) {
-    Phase::Part &first = phases.back().parts[replicas.front()];
-    first.steps.emplace_back(collective);
-    for (uint32_t replica : std::span(replicas).subspan(1)) {
-      first.peers.push_back(replica);
-      readers[replica].push_back(replicas.front());
-    }
-  }
-}
-
-Status PhaseBuilder::addCollective(const schema::Collective &collective,
-                                   uint32_t step) {
+Status PhaseBuilder::addCollective(const schema::Collective &collective) {
   std::span<const int16_t> list =
       getDeviceList(module.metadata(), collective.devices());
-  WEIR_ASSIGN(auto parts,
+  WEIR_ASSIGN(auto steps,
               cliques.plan(collective, list,
                            std::bind_front(&Program::locate, &program)));
-  if (parts) {
-    addCliqueParts(*parts, step);
-    startPhase(step + 1);
+  for (uint32_t replica = 0; replica < steps.size(); ++replica)
+    if (steps[replica]) {
+      append(phases.back(), replica, std::move(steps[replica]));
+      program.usesCliques = phases.back().usesCliques = true;
+    }
+  if (!steps.empty())
     return {};
+  for (const collectives::Round &round :
+       collectives::planRounds(collective, list, mesh)) {
+    if (!round.empty())
+      startPhase();
+    for (const Action &action : round)
+      WEIR_TRY(addAction(action, collective));
   }
-  for (const collectives::Round &round : collectives::planRounds(
-           collective, list, cliques.devices.topology().processOfDevices())) {
-    startPhase(step);
-    for (uint32_t replica = 0; replica < program.replicaCount; ++replica)
-      WEIR_TRY(addActions(round[replica], replica, collective.combiner()));
+  return {};
+}
+
+Status PhaseBuilder::addPartition(const schema::Partition &added) {
+  partition = &added;
+  startPhase();
+  for (origin = 0; origin < added.steps()->size(); ++origin) {
+    const schema::Step &step = *added.steps()->Get(origin);
+    if (readsInPlace)
+      startPhase();
+    WEIR_TRY(step.collective() ? addCollective(*step.collective())
+                               : addStep(step));
   }
-  startPhase(step + 1);
+  if (std::ranges::any_of(exposures, [](const Exposure &exposure) {
+        return !exposure.readers.empty();
+      }))
+    startPhase();
+  for (Phase &phase : phases)
+    for (Phase::Part &part : phase.parts) {
+      std::ranges::sort(part.peers);
+      part.peers = {part.peers.begin(),
+                    std::ranges::unique(part.peers).begin()};
+    }
+  program.phases.push_back(std::exchange(phases, {}));
+  return {};
+}
+
+Status PhaseBuilder::allocateMailboxes() {
+  for (uint32_t replica = 0; replica < mailboxes.size(); ++replica)
+    for (auto [slot, capacityBytes] : mailboxes[replica])
+      if (slot != 0) {
+        WEIR_ASSIGN(program.bindings[slot],
+                    getDevice(replica).allocateStaging(capacityBytes));
+      }
   return {};
 }
 
 } // namespace
 
-Result<std::vector<Phase>> makePhases(const Module &module,
-                                      const Program &program,
-                                      const schema::Partition &partition,
-                                      std::span<const Kernels> kernels,
-                                      Cliques &cliques) {
+Status addPhases(const Module &module, Program &program,
+                 std::span<const Kernels> kernels, Cliques &cliques) {
   PhaseBuilder builder(module, program, kernels, cliques);
-  for (uint32_t index = 0; const schema::Step *step : *partition.steps()) {
-    WEIR_TRY(step->collective()
-                 ? builder.addCollective(*step->collective(), index)
-                 : builder.addStep(*step, partition.device()));
-    ++index;
-  }
-  return std::move(builder.phases);
+  for (const schema::Partition *partition : *program.function->partitions())
+    WEIR_TRY(builder.addPartition(*partition));
+  return builder.allocateMailboxes();
 }
 
 } // namespace weir::vm

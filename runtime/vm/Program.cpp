@@ -91,10 +91,13 @@ void addFreshOutputs(Program &program) {
            {BufferPool::Use::Tensor, port.sizeBytes}});
 }
 
-/// Clears `isLocal` on the inputs that another device's partition transfers. A
-/// collective does not count, since its device waits for all devices that read
-/// from it.
+/// Clears `isLocal` on the inputs that another queue's partition touches. The
+/// other members of a collective do not count, since its device waits for all
+/// devices that read from it.
 void findRemoteUses(Program &program, const schema::Partition &partition) {
+  for (uint32_t input : *partition.inputs())
+    program.inputs[input].isLocal &=
+        partition.queue() == schema::Queue::Compute;
   for (const schema::Step *step : *partition.steps()) {
     const schema::Transfer *transfer = step->transfer();
     if (!transfer)
@@ -178,12 +181,10 @@ Result<Program> Program::create(const Module &module, uint32_t index,
   for (const schema::Partition *partition : *program.function->partitions()) {
     findRemoteUses(program, *partition);
     program.labels.push_back(
-        concat("partition ", program.phases.size(), " of '",
+        concat("partition ", program.labels.size(), " of '",
                program.function->name()->string_view(), "'"));
-    WEIR_ASSIGN(auto phases,
-                makePhases(module, program, *partition, kernels, cliques));
-    program.phases.push_back(std::move(phases));
   }
+  WEIR_TRY(addPhases(module, program, kernels, cliques));
   return program;
 }
 

@@ -11,7 +11,7 @@ namespace weir::vm {
 
 /// All that the calls of one function share, worked out once. Immutable.
 /// A binding table holds the inputs, the outputs and the globals of one replica
-/// after another, and then the blocks of the arenas.
+/// after another, and then the blocks of the arenas, and any mailboxes.
 struct Program {
   struct Port {
     Ref<const io::TensorType> type;
@@ -25,7 +25,7 @@ struct Program {
     /// For a donated input, the index of its output, and the reverse. Otherwise
     /// -1.
     int32_t donation = -1;
-    /// For an input, whether only its own device's partitions touch it.
+    /// For an input, whether only its own device's compute queue touches it.
     bool isLocal = true;
   };
 
@@ -56,6 +56,12 @@ struct Program {
   uint32_t slotOf(const Port &port, uint32_t replica) const {
     return replica * slotsPerReplica + port.slot;
   }
+  /// The number of the queue on which a replica runs `partition`, as
+  /// `DeviceSet::queue` takes it.
+  uint32_t queueOf(const schema::Partition &partition, uint32_t replica) const {
+    return 2 * (partition.device() + replica) +
+           static_cast<uint32_t>(partition.queue());
+  }
   /// As in `input 2 ('x') of 'main'`.
   std::string describeInput(size_t index) const;
 
@@ -63,14 +69,14 @@ struct Program {
   /// The function's index in its module.
   uint32_t index = 0;
   uint32_t replicaCount = 1, slotsPerReplica = 0, firstGlobalSlot = 0;
-  bool hasLoop = false;
+  bool hasLoop = false, usesCliques = false;
   std::vector<Port> inputs, outputs;
   /// The arena of each logical device.
   std::vector<Arena> arenas;
   std::vector<Allocation> allocations;
-  /// A table with only the globals and the empty arenas filled in. It does not
-  /// own the globals, so copying it for a call changes no reference count of
-  /// theirs.
+  /// A table with only the globals, empty arenas and mailboxes filled in. It
+  /// does not own the globals, so copying it for a call changes no reference
+  /// count of theirs.
   hal::Bindings bindings;
   /// The phases of each partition.
   std::vector<std::vector<Phase>> phases;

@@ -54,6 +54,10 @@ public:
   /// longer than this for anything.
   void limitWaits(std::chrono::nanoseconds timeout);
 
+  /// `hal::Quorum::launched` of the latest quorum. Only the oldest call uses
+  /// it.
+  hal::TimePoint latestQuorum;
+
   /// A `Frame` calls `addFrame` as it is made, and `removeFrame` as it is
   /// destroyed.
   void addFrame() { ++frameCount; }

@@ -16,9 +16,9 @@ struct Trace {
 
   struct Submission {
     uint32_t partition = 0, device = 0;
-    /// The step of the partition at which the submission starts. A whole
-    /// collective is one step.
-    uint32_t firstStep = 0;
+    /// For each `hal::Timing::step`, the step of the partition that it serves.
+    /// Valid while the instance lives.
+    std::span<const uint32_t> origins;
     std::vector<hal::Timing> timings;
   };
 

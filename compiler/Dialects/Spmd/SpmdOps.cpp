@@ -67,13 +67,33 @@ Value createPerDevice(ImplicitLocOpBuilder &b, Type type,
                                 elements));
 }
 
+static int64_t countBytes(RankedTensorType type) {
+  return type.getNumElements() * getElementBytes(type.getElementType());
+}
+
+/// Whether a member may receive and combine a piece from all members at once.
+/// The bound is what a fast link moves in the time that a round takes to start.
+static bool fitsOneRound(int64_t pieceBytes, int64_t groupSize) {
+  constexpr int64_t kMaxMembers = 64, kMaxBytes = int64_t{512} << 10;
+  return groupSize > 1 && groupSize <= kMaxMembers &&
+         pieceBytes <= kMaxBytes / groupSize;
+}
+
+bool combinesAll(CollectiveOp op) {
+  return (op.getKind() == CollectiveKind::ReduceScatter ||
+          (op.getKind() == CollectiveKind::AllReduce && op.getPieces() == 1)) &&
+         fitsOneRound(countBytes(op.getType()),
+                      static_cast<int64_t>(op.getGroupSize()));
+}
+
 /// How many members of a group each reduce a piece of an all-reduce. A small
 /// tensor is not worth a message to every member.
 static int64_t countPieces(RankedTensorType type, int64_t groupSize) {
   constexpr int64_t kMinPieceBytes = 4096;
+  if (fitsOneRound(countBytes(type), groupSize))
+    return 1;
   int64_t count = type.getNumElements();
-  int64_t pieces =
-      count * getElementBytes(type.getElementType()) / kMinPieceBytes;
+  int64_t pieces = countBytes(type) / kMinPieceBytes;
   if (pieces >= groupSize)
     return groupSize;
   while (pieces > 1 && count % pieces != 0)

@@ -55,6 +55,10 @@ Value createCollective(ImplicitLocOpBuilder &b, CollectiveKind kind,
                        Value source, const Exchange &exchange,
                        Reduction reduction = Reduction::None);
 
+/// Whether a reduction is so small that one kernel should combine a piece from
+/// every member, which takes one round.
+bool combinesAll(CollectiveOp op);
+
 /// Cuts each dimension into `tiles`, which divide it, and stacks the tiles
 /// along a new leading dimension. `unstackTiles` is the inverse.
 Value stackTiles(ImplicitLocOpBuilder &b, Value whole, ArrayRef<int64_t> tiles);

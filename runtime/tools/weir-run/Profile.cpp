@@ -73,13 +73,12 @@ Profile::Command describe(const vm::Instance &instance, uint32_t function,
   auto location = [&](uint32_t index) {
     return instance.module().metadata().locations()->Get(index)->string_view();
   };
-  if (const auto *collective =
-          partition.steps()->Get(submission.firstStep)->collective())
+  const schema::Step &step =
+      *partition.steps()->Get(submission.origins[timing.step]);
+  if (const auto *collective = step.collective())
     return {"collective", std::string(collectives::getName(collective->kind())),
             location(collective->location()),
             collective->destination()->size()};
-  const schema::Step &step =
-      *partition.steps()->Get(submission.firstStep + timing.step);
   if (const schema::Transfer *transfer = step.transfer())
     return {"transfer",
             concat("transfer ", transfer->from(), " -> ", transfer->to()),

@@ -113,7 +113,8 @@ Status checkExchange(const schema::Module &module,
   }
   uint64_t pieces = collective.pieces();
   if (pieces == 0 || pieces > members || count % members != 0 ||
-      (pieces != members && kind != AllReduce))
+      (kind == AllReduce ? collective.combines_all() && pieces != 1
+                         : pieces != members))
     return invalid("found ", pieces, " pieces for groups of ", members);
   uint64_t from = collective.source()->size(),
            to = collective.destination()->size();
@@ -125,9 +126,10 @@ Status checkExchange(const schema::Module &module,
   WEIR_TRY(checkCount("bytes of destination", to,
                       kind == ReduceScatter ? piece : piece * pieces));
   return checkCount("bytes of scratch", collective.scratch()->size(),
-                    kind == AllReduce       ? piece
-                    : kind == ReduceScatter ? piece + from
-                                            : 0);
+                    kind > ReduceScatter        ? 0
+                    : collective.combines_all() ? piece * members
+                    : kind == AllReduce         ? piece
+                                                : piece + from);
 }
 
 Status inItem(const Status &status, std::string_view what, uint32_t index) {
@@ -356,8 +358,9 @@ Status TargetVerifier::checkCollective(const Collective &collective,
                       combiners ? combiners->size() : 0));
   uint32_t kernel = combiners->Get(collective.combiner());
   WEIR_TRY(checkIndex("kernel", kernel, target.kernels()->size()));
-  return checkCount("bindings of a combiner",
-                    target.kernels()->Get(kernel)->binding_count(), 3);
+  return checkCount(
+      "bindings of a combiner", target.kernels()->Get(kernel)->binding_count(),
+      (collective.combines_all() ? collective.group_size() : 2) + 1);
 }
 
 Status TargetVerifier::checkCommands(const CommandList &list,

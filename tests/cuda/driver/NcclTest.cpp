@@ -14,8 +14,8 @@ namespace {
 
 using enum ErrorCode;
 
-Result<std::optional<Ref<Clique>>> form(const char *names) {
-  return formClique(must(openDevices(builtInDrivers(), names)), nullptr);
+Result<std::vector<Ref<Clique>>> form(const char *names) {
+  return formCliques({{must(openDevices(builtInDrivers(), names))}}, nullptr);
 }
 
 class NcclTest : public ::testing::Test {
@@ -24,31 +24,44 @@ protected:
 
   /// Sums two integers over three GPUs, in place.
   Status allReduce() {
-    auto collective = std::make_shared<Collective>(
-        Collective{clique, Collective::Kind::AllReduce,
-                   Collective::Reduction::Add, Collective::Element::I32});
-    for (uint32_t slot = 0; slot < buffers.size(); ++slot)
-      collective->members.push_back({words(slot, 2), words(slot, 2)});
-    return submit(*queue, {collective}, buffers).wait(kTestTimeout);
+    auto quorum = std::make_shared<Quorum>(devices.size(), TimePoint());
+    std::vector<TimePoint> ends;
+    for (uint32_t rank = 0; rank < devices.size(); ++rank) {
+      Submission submission = makeSubmission(
+          {std::make_shared<Collective>(Collective{
+              clique, Collective::Kind::AllReduce, Collective::Reduction::Add,
+              Collective::Element::I32, rank, words(rank, 2), words(rank, 2)})},
+          buffers);
+      submission.quorum = quorum;
+      must(queues[rank]->submit(submission));
+      ends.push_back(submission.signal);
+    }
+    Status status;
+    for (const TimePoint &end : ends)
+      if (Status outcome = end.wait(kTestTimeout); status.ok())
+        status = outcome;
+    return status;
   }
 
   std::vector<Ref<Device>> devices =
       must(openDevices(builtInDrivers(), "cuda:2,cuda:0,cuda:7"));
-  Ref<Clique> clique = *must(formClique(devices, nullptr));
-  Ref<Queue> queue = must(Queue::create(devices[0]));
+  Ref<Clique> clique = must(formCliques({{devices}}, nullptr)).at(0);
+  std::vector<Ref<Queue>> queues = {must(Queue::create(devices[0])),
+                                    must(Queue::create(devices[1])),
+                                    must(Queue::create(devices[2]))};
   Bindings buffers = {upload(*devices[0], Integers{1, 2}),
                       upload(*devices[1], Integers{10, 20}),
                       upload(*devices[2], Integers{100, 200})};
 };
 
 TEST_F(NcclTest, TakesOnlyDistinctGpusThatAllowIt) {
-  EXPECT_TRUE(must(form("cuda:0,cuda:1")));
+  EXPECT_EQ(must(form("cuda:0,cuda:1")).size(), 1U);
   for (const char *names :
        {"cuda:0,cuda:1,cuda:0", "cuda:0,cuda:1:nccl=0", "cuda,cpu", "cpu,cpu"})
-    EXPECT_FALSE(must(form(names))) << names;
+    EXPECT_TRUE(must(form(names)).empty()) << names;
 }
 
-TEST_F(NcclTest, OneStepServesAllMembers) {
+TEST_F(NcclTest, EachRankQueuesItsOwnPart) {
   must(allReduce());
   for (const Ref<Buffer> &buffer : buffers)
     EXPECT_THAT(download(buffer), ElementsAre(111, 222));
@@ -93,7 +106,8 @@ TEST(NcclDeathTest, DoubleEnforcesTheRules) {
                   comms[rank], streams[rank]);
   };
   EXPECT_DEATH(connect({3, 3}), "two NCCL ranks are on one GPU");
-  EXPECT_DEATH((connect({0, 1}), sum(0, 1)), "all of them in one group");
+  EXPECT_DEATH((connect({0, 1}), sum(0, 1), sum(1, 1)),
+               "all of them in one group");
   EXPECT_DEATH((connect({0, 1}), ncclGroupStart(), sum(0, 1), sum(0, 2),
                 sum(1, 2), sum(1, 1), ncclGroupEnd(),
                 cuStreamDestroy(streams[1])),

@@ -59,8 +59,9 @@ TEST_F(StreamTest, KernelsReadTheMemoryOfLinkedGpusOnly) {
   Bench other = benchOn("cuda:1");
   ASSERT_TRUE(device->canRead(*other.device));
   Ref<Buffer> sum = upload({0});
-  run(record({dispatch(0, {words(0, 1), words(1, 1), words(2, 1)})},
-             {{"add", {1, 1, 1}, 3}}),
+  Command add = dispatch(0, {words(0, 1), words(1, 1), words(2, 1)});
+  add.readsPeers = true;
+  run(record({add}, {{"add", {1, 1, 1}, 3}}),
       {upload({1}), other.upload({20}), sum});
   EXPECT_THAT(download(sum), ElementsAre(21));
   EXPECT_FALSE(device->canRead(*open("cuda:1:peer=0")));

@@ -23,8 +23,6 @@ struct ncclComm {
   std::string prefix;
   int rank, count;
   CUcontext context;
-  /// How many ranks of the clique its thread drives.
-  size_t siblings = 1;
   /// How many messages have gone to each peer, and come from each.
   std::map<int, uint64_t> sent, received, announced, awaited;
   std::atomic<bool> isAborted = false;
@@ -54,6 +52,8 @@ struct Work {
 };
 
 thread_local int groupDepth = 0;
+/// The ranks that this thread has called for, by their clique.
+thread_local std::map<std::string, std::set<int>> driven;
 thread_local std::map<ncclComm_t, Work> grouped;
 thread_local std::vector<ncclComm_t> joining;
 thread_local ncclResult_t groupError = ncclSuccess;
@@ -133,7 +133,6 @@ void exchange(ncclComm &comm, const Work &work) {
 void finishJoining() {
   std::vector<ncclComm_t> comms = std::exchange(joining, {});
   for (ncclComm_t comm : comms) {
-    comm->siblings = std::ranges::count(comms, comm->prefix, &ncclComm::prefix);
     for (int peer = 0; peer < comm->count; ++peer)
       post(*comm, peer, std::to_string(comm->context->device));
   }
@@ -160,7 +159,9 @@ ncclResult_t endGroup() {
       return other.first->prefix == comm->prefix &&
              other.second.collectives == work.collectives;
     });
-    call.require(work.collectives == 0 || present == comm->siblings,
+    driven[comm->prefix].insert(comm->rank);
+    call.require(work.collectives == 0 ||
+                     present >= driven[comm->prefix].size(),
                  "a thread that drives several ranks must call for all of them "
                  "in one group");
     // An error that shows only when it is polled for leaves the peers waiting.

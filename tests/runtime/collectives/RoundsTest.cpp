@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 namespace weir::collectives {
@@ -17,23 +18,30 @@ using Bytes = std::vector<uint8_t>;
 
 constexpr uint64_t kPieceBytes = 3;
 
+enum class Small : uint8_t { No, OnLikeDevices, OnUnlikeDevices };
+
 class Simulation {
 public:
   /// One group of all devices, in reverse order.
-  Simulation(CollectiveKind kind, const std::vector<uint32_t> &processes)
+  Simulation(CollectiveKind kind, const std::vector<uint32_t> &processes,
+             Small small = Small::No)
       : count(processes.size()), size(count * kPieceBytes),
         memory(count, Bytes(4 * size, 0xFF)), sent(count) {
     schema::CollectiveT collective;
     collective.kind = kind;
-    collective.reduction = schema::Reduction::Add;
+    if (kind <= CollectiveKind::ReduceScatter)
+      collective.reduction = schema::Reduction::Add;
     collective.group_size = collective.pieces = count;
+    collective.combines_all = small != Small::No;
+    if (collective.combines_all && kind == CollectiveKind::AllReduce)
+      collective.pieces = 1;
     collective.reason = "test";
     auto range = [](uint64_t offset, uint64_t bytes) {
       return std::make_unique<Range>(Space::Arena, 0, offset, bytes);
     };
     collective.source = range(0, size);
     collective.destination =
-        range(size, kind == CollectiveKind::AllReduce ? size : kPieceBytes);
+        range(size, kind == CollectiveKind::ReduceScatter ? kPieceBytes : size);
     collective.scratch = range(2 * size, size + kPieceBytes);
     flatbuffers::FlatBufferBuilder builder;
     builder.Finish(schema::Collective::Pack(builder, &collective));
@@ -44,11 +52,15 @@ public:
     for (size_t device = 0; device < count; ++device)
       for (size_t i = 0; i < size; ++i)
         total[i] += memory[device][i] = device * device + 7 * i;
-    for (const Round &round :
-         planRounds(*flatbuffers::GetRoot<schema::Collective>(
-                        builder.GetBufferPointer()),
-                    group, processes))
-      run(round, processes);
+    std::vector<std::vector<Round>> plans;
+    for (uint32_t process = 0; process <= processes.back(); ++process)
+      plans.push_back(planRounds(
+          *flatbuffers::GetRoot<schema::Collective>(builder.GetBufferPointer()),
+          group, {processes, process, small == Small::OnLikeDevices}));
+    for (size_t round = 0; round < plans[0].size(); ++round) {
+      actionsOfFirstProcess += plans[0][round].size();
+      run(merge(plans, round, processes), processes);
+    }
   }
 
   Bytes result(size_t device, uint64_t bytes) const {
@@ -61,26 +73,52 @@ public:
   Bytes total;
   std::vector<uint64_t> sent;
   uint64_t sentBetweenProcesses = 0;
+  size_t roundCount = 0, kernelCount = 0, actionsOfFirstProcess = 0;
 
 private:
-  void run(const Round &round, const std::vector<uint32_t> &processes) {
-    std::vector<Bytes> before = memory;
-    for (size_t device = 0; device < count; ++device)
-      for (const Action &action : round[device]) {
-        const Bytes &source =
-            (action.device == device ? memory : before)[action.device];
-        for (uint64_t i = 0; i < kPieceBytes; ++i)
-          memory[device][action.destination.offset() + i] =
-              source[action.source.offset() + i] +
-              (action.operand ? source[action.operand->offset() + i] : 0);
-        sent[action.device] += action.device == device ? 0 : kPieceBytes;
-        if (processes[action.device] != processes[device])
-          sentBetweenProcesses += kPieceBytes;
+  /// Each device's actions, from its own process's plan. The other end of each
+  /// message must find it in its plan, and in the same order.
+  static Round merge(const std::vector<std::vector<Round>> &plans, size_t round,
+                     const std::vector<uint32_t> &processes) {
+    using Messages =
+        std::map<std::pair<uint32_t, uint32_t>, std::vector<uint64_t>>;
+    Round merged;
+    Messages sent, received;
+    for (uint32_t process = 0; process < plans.size(); ++process)
+      for (const Action &action : plans[process][round]) {
+        bool isOwn = processes[action.device] == process;
+        if (isOwn)
+          merged.push_back(action);
+        for (const Operand &operand : action.operands)
+          if (uint32_t from = processes[operand.device];
+              isOwn != (from == process))
+            (isOwn ? received : sent)[{from, action.device}].push_back(
+                operand.device << 16U | operand.range.offset());
       }
-    for (size_t device = 0; device < count; ++device)
-      for (const Action &action : round[device])
-        if (uint64_t at = action.source.offset(); action.device != device)
-          EXPECT_EQ(memory[action.device][at], before[action.device][at])
+    EXPECT_EQ(sent, received);
+    return merged;
+  }
+
+  void run(const Round &round, const std::vector<uint32_t> &processes) {
+    roundCount += !round.empty();
+    std::vector<Bytes> before = memory;
+    for (const auto &[device, destination, operands] : round) {
+      kernelCount += operands.size() > 1;
+      Bytes sum(destination.size());
+      for (const auto &[from, range, inbox] : operands) {
+        for (uint64_t i = 0; i < sum.size(); ++i)
+          sum[i] +=
+              (from == device ? memory : before)[from][range.offset() + i];
+        sent[from] += from == device ? 0 : range.size();
+        if (processes[from] != processes[device])
+          sentBetweenProcesses += range.size();
+      }
+      std::ranges::copy(sum, &memory[device][destination.offset()]);
+    }
+    for (const Action &action : round)
+      for (const auto &[from, range, inbox] : action.operands)
+        if (from != action.device)
+          EXPECT_EQ(memory[from][range.offset()], before[from][range.offset()])
               << "a device wrote what another was reading";
   }
 };
@@ -107,6 +145,42 @@ TEST_P(RoundsTest, OnlyOneSumOfEachProcessLeavesItAndComesBack) {
             2 * done.size * std::ranges::max(GetParam()));
 }
 
+TEST_P(RoundsTest, AllToAllGivesEachMemberItsPieceOfEveryOther) {
+  Simulation done(CollectiveKind::AllToAll, GetParam());
+  for (size_t to = 0; to < done.count; ++to)
+    for (size_t from = 0; from < done.count; ++from)
+      EXPECT_EQ(done.result(done.count - 1 - to, done.size)[from * kPieceBytes],
+                done.memory[done.count - 1 - from][to * kPieceBytes]);
+}
+
+TEST_P(RoundsTest, SmallAllReduceIsOneRoundWithOneKernelOnEachDevice) {
+  if (GetParam().size() == 1)
+    return;
+  Simulation done(CollectiveKind::AllReduce, GetParam(), Small::OnLikeDevices);
+  for (size_t device = 0; device < done.count; ++device)
+    EXPECT_EQ(done.result(device, done.size), done.total);
+  EXPECT_EQ(done.roundCount, 1U);
+  EXPECT_EQ(done.kernelCount, done.count);
+}
+
+TEST_P(RoundsTest, UnlikeDevicesCopyTheSumThatOneOfThemMakes) {
+  Simulation done(CollectiveKind::AllReduce, GetParam(),
+                  Small::OnUnlikeDevices);
+  for (size_t device = 0; device < done.count; ++device)
+    EXPECT_EQ(done.result(device, done.size), done.total);
+  EXPECT_LE(done.kernelCount, 1U);
+}
+
+TEST_P(RoundsTest, SmallReduceScatterIsOneRound) {
+  Simulation done(CollectiveKind::ReduceScatter, GetParam(),
+                  Small::OnUnlikeDevices);
+  for (size_t member = 0; member < done.count; ++member)
+    EXPECT_THAT(done.result(done.count - 1 - member, kPieceBytes),
+                testing::ElementsAreArray(&done.total[member * kPieceBytes],
+                                          kPieceBytes));
+  EXPECT_EQ(done.roundCount, 1U);
+}
+
 INSTANTIATE_TEST_SUITE_P(Processes, RoundsTest,
                          testing::ValuesIn(std::vector<std::vector<uint32_t>>{
                              {0},
@@ -121,6 +195,17 @@ TEST(AllReduceTest, EachDeviceSendsUnderTwiceItsDataHoweverManyThereAre) {
     Simulation done(CollectiveKind::AllReduce, std::vector<uint32_t>(count));
     EXPECT_THAT(done.sent, testing::Each(2 * (done.size - kPieceBytes)));
   }
+}
+
+TEST(ScaleTest, ProcessPlansOnlyItsOwnShare) {
+  std::vector<uint32_t> processes(128);
+  std::iota(processes.begin(), processes.end(), 0);
+  EXPECT_EQ(
+      Simulation(CollectiveKind::AllReduce, processes).actionsOfFirstProcess,
+      4 * 127U);
+  EXPECT_EQ(
+      Simulation(CollectiveKind::AllToAll, processes).actionsOfFirstProcess,
+      2 * 127U + 1);
 }
 
 } // namespace
