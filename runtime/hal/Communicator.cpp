@@ -24,6 +24,8 @@ constexpr int kSleepDivisor = 8;
 constexpr Clock::duration kLongestSleep = 2ms, kIdleSleep = 10ms;
 /// How long a failing process tries to tell the others.
 constexpr Clock::duration kFailureNoticeTime = 1s;
+/// How long one `noteWaitingFor` counts.
+constexpr Clock::duration kNotedWaitTime = 500ms;
 /// A longer timeout would overflow the clock.
 constexpr Clock::duration kLongestTimeout = 100 * 365 * 24h;
 
@@ -88,6 +90,8 @@ public:
   std::mutex mutex;
   /// Guarded by the mutex.
   std::function<uint64_t()> countProgress;
+  uint32_t notedProcess = Watchdog::kNobody;
+  Clock::time_point notedUntil;
 
 private:
   Status await(const TimePoint &point);
@@ -124,6 +128,8 @@ private:
   Transport::Request listening = nullptr;
   Clock::time_point lastTraffic, lastCount;
   uint64_t progressCount = 0;
+  /// The process that this one has been waiting for longest.
+  uint32_t awaited = Watchdog::kNobody;
 };
 
 thread_local Communicator::State *Communicator::State::current = nullptr;
@@ -288,13 +294,14 @@ Status Communicator::State::begin(Message &message) {
 }
 
 Status Communicator::State::poll(Clock::time_point now) {
-  bool wasWaiting = !active.empty(), hasFinishedAny = false;
+  bool wasWaiting = awaited != Watchdog::kNobody, hasFinishedAny = false;
   {
     std::scoped_lock lock(mutex);
     WEIR_TRY(failure);
     if (!posted.empty())
       lastTraffic = now;
     active.splice(active.end(), posted);
+    awaited = now < notedUntil ? notedProcess : Watchdog::kNobody;
     if (countProgress && now - lastCount >= kIdleSleep) {
       lastCount = now;
       if (uint64_t count = countProgress();
@@ -321,7 +328,9 @@ Status Communicator::State::poll(Clock::time_point now) {
     done.settle({});
     hasFinishedAny = true;
   }
-  if (hasFinishedAny || (!wasWaiting && !active.empty()))
+  if (!active.empty())
+    awaited = active.front().process;
+  if (hasFinishedAny || (!wasWaiting && awaited != Watchdog::kNobody))
     watchdog->noteTraffic(lastTraffic = Clock::now());
 
   WEIR_TRY(pollNotices());
@@ -331,9 +340,9 @@ Status Communicator::State::poll(Clock::time_point now) {
     WEIR_TRY(listen());
     return handle(notice, now);
   }
-  if (active.empty())
+  if (awaited == Watchdog::kNobody)
     return {};
-  WEIR_ASSIGN(bool mustAsk, watchdog->check(now, active.front().process));
+  WEIR_ASSIGN(bool mustAsk, watchdog->check(now, awaited));
   return mustAsk ? notifyOthers({.kind = Notice::Question}) : Status();
 }
 
@@ -358,11 +367,9 @@ Status Communicator::State::handle(const Notice &notice,
                                    Clock::time_point now) {
   lastTraffic = now; // More notices may follow this one.
   if (notice.kind == Notice::Question)
-    return notify(notice.sender,
-                  {.kind = Notice::Answer,
-                   .report = watchdog->makeReport(
-                       now, active.empty() ? Watchdog::kNobody
-                                           : active.front().process)});
+    return notify(
+        notice.sender,
+        {.kind = Notice::Answer, .report = watchdog->makeReport(now, awaited)});
   if (notice.kind == Notice::Answer)
     watchdog->noteReport(notice.sender, notice.report);
   else
@@ -469,6 +476,12 @@ Result<std::vector<std::string>> Communicator::allGather(std::string_view own) {
 void Communicator::watchProgress(std::function<uint64_t()> count) {
   std::scoped_lock lock(state->mutex);
   std::swap(state->countProgress, count);
+}
+
+void Communicator::noteWaitingFor(uint32_t process) {
+  std::scoped_lock lock(state->mutex);
+  state->notedProcess = process;
+  state->notedUntil = Clock::now() + kNotedWaitTime;
 }
 
 void Communicator::fail(const Status &cause) {

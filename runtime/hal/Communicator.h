@@ -55,6 +55,10 @@ public:
   /// process is doing useful work by itself.
   void watchProgress(std::function<uint64_t()> count);
 
+  /// Says that this process is waiting for `process` in some other way than for
+  /// a message, so that the timeout applies. Repeat it while that goes on.
+  void noteWaitingFor(uint32_t process);
+
   /// Ends the work of all processes, unless an earlier failure has. Never
   /// waits.
   void fail(const Status &cause);

@@ -180,6 +180,26 @@ TEST(CommunicatorTest, NamesTheSilentProcessAndNotThoseBehindIt) {
   EXPECT_THAT(launch(network, body, 2s), ElementsAre(named, named, succeeds()));
 }
 
+TEST(CommunicatorTest, TimesOutAWaitThatIsNotForAMessage) {
+  Ref<Network> network = networkOf(2);
+  network->deaf = 1;
+  std::latch otherFailed(1);
+  auto body = [&](const Ref<Communicator> &self) {
+    if (self->process() == 1) {
+      otherFailed.wait();
+      network->deaf = UINT32_MAX;
+      return Status();
+    }
+    for (; self->status().ok(); std::this_thread::sleep_for(1ms))
+      self->noteWaitingFor(1);
+    otherFailed.count_down();
+    return self->status();
+  };
+  EXPECT_THAT(launch(network, body, 2s),
+              ElementsAre(FailsWith(Unavailable, "process 1 does not answer"),
+                          succeeds()));
+}
+
 TEST(RemoteTest, TransfersAndDownloadsCrossProcesses) {
   Integers values =
       countingFrom(0, 3'500'001); // More pieces than are in flight.
