@@ -2,65 +2,16 @@
 
 #include "hal_drivers/cuda/ComputeStream.h"
 #include "hal_drivers/cuda/CudaBuffer.h"
-#include "runtime/base/System.h"
+#include "hal_drivers/cuda/NcclRanks.h"
 
+#include <algorithm>
 #include <bit>
-#include <shared_mutex>
 #include <thread>
-
-#include <dlfcn.h>
-#include <nccl.h>
-
-// These functions have had the same signatures since NCCL 2.10, which added
-// bf16.
-// clang-format off
-#define WEIR_NCCL_FUNCTIONS(X)                                                 \
-  X(GetVersion) X(GetErrorString) X(GetUniqueId) X(CommInitRank) X(CommAbort)  \
-  X(CommGetAsyncError) X(GroupStart) X(GroupEnd) X(AllReduce)                  \
-  X(ReduceScatter) X(AllGather) X(Send) X(Recv)
-// clang-format on
-
-#define WEIR_NCCL(name, ...) checkNccl(nccl->name(__VA_ARGS__), "nccl" #name)
 
 namespace weir::hal::cuda {
 namespace {
 
 using Kind = Collective::Kind;
-
-struct Nccl {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
-#define WEIR_NCCL_DECLARE(name) decltype(&nccl##name) name;
-  // NOLINTNEXTLINE(readability-identifier-naming): they keep NCCL's names.
-  WEIR_NCCL_FUNCTIONS(WEIR_NCCL_DECLARE)
-#undef WEIR_NCCL_DECLARE
-};
-
-/// Written once, by `loadNccl`.
-std::optional<Nccl> nccl;
-
-bool loadNccl() {
-  constexpr int kOldestVersion = 21000;
-  void *library = ::dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
-  Nccl found{};
-#define WEIR_NCCL_RESOLVE(name)                                                \
-  if (!library || !resolve(library, "nccl" #name, found.name))                 \
-    return false;
-  WEIR_NCCL_FUNCTIONS(WEIR_NCCL_RESOLVE)
-#undef WEIR_NCCL_RESOLVE
-  int version = 0;
-  if (found.GetVersion(&version) == ncclSuccess && version >= kOldestVersion)
-    nccl = found;
-  return nccl.has_value();
-}
-
-Status checkNccl(ncclResult_t result, const char *function) {
-  if (result == ncclSuccess)
-    return {};
-  return makeError(ErrorCode::System, function, " gave '",
-                   nccl->GetErrorString(result),
-                   "'; NCCL_DEBUG=WARN says more, and the device option nccl=0 "
-                   "does without NCCL");
-}
 
 /// NCCL's types, each with the size of an element, in the order of
 /// `Collective::Element`.
@@ -77,13 +28,6 @@ constexpr auto kElements =
                                                       {ncclFloat64, 8}});
 constexpr std::array kReductions = {ncclSum, ncclProd, ncclMax, ncclMin};
 
-/// A member that is in this process.
-struct Rank {
-  int number;
-  Ref<const Context> context;
-  ncclComm_t handle = nullptr;
-};
-
 void *addressOf(const Range &range, const Bindings &bindings,
                 uint64_t skip = 0) {
   const auto &buffer = static_cast<const CudaBuffer &>(*bindings[range.slot]);
@@ -91,7 +35,7 @@ void *addressOf(const Range &range, const Bindings &bindings,
   return reinterpret_cast<void *>(buffer.address() + range.offset + skip);
 }
 
-Status queueMessages(const Rank &rank, int count, const Collective &collective,
+Status queueMessages(ncclComm_t handle, int count, const Collective &collective,
                      const Bindings &bindings, CUstream stream) {
   bool isAll = collective.kind == Kind::AllToAll;
   uint64_t size = collective.source.size / (isAll ? count : 1);
@@ -99,16 +43,16 @@ Status queueMessages(const Rank &rank, int count, const Collective &collective,
     uint64_t skip = isAll ? peer * size : 0;
     if (isAll || std::ranges::count(collective.receivers, peer))
       WEIR_TRY(WEIR_NCCL(Send, addressOf(collective.source, bindings, skip),
-                         size, ncclUint8, peer, rank.handle, stream));
+                         size, ncclUint8, peer, handle, stream));
     if (isAll || collective.sender == peer)
       WEIR_TRY(WEIR_NCCL(Recv,
                          addressOf(collective.destination, bindings, skip),
-                         size, ncclUint8, peer, rank.handle, stream));
+                         size, ncclUint8, peer, handle, stream));
   }
   return {};
 }
 
-Status queueCollective(const Rank &rank, int members,
+Status queueCollective(ncclComm_t handle, int members,
                        const Collective &collective, const Bindings &bindings,
                        CUstream stream) {
   void *from = addressOf(collective.source, bindings),
@@ -120,113 +64,48 @@ Status queueCollective(const Rank &rank, int members,
   size_t count = collective.destination.size / elementBytes;
   switch (collective.kind) {
   case Kind::AllReduce:
-    return WEIR_NCCL(AllReduce, from, to, count, type, reduction, rank.handle,
+    return WEIR_NCCL(AllReduce, from, to, count, type, reduction, handle,
                      stream);
   case Kind::ReduceScatter:
-    return WEIR_NCCL(ReduceScatter, from, to, count, type, reduction,
-                     rank.handle, stream);
+    return WEIR_NCCL(ReduceScatter, from, to, count, type, reduction, handle,
+                     stream);
   case Kind::AllGather:
     return WEIR_NCCL(AllGather, from, to, collective.source.size, ncclUint8,
-                     rank.handle, stream);
+                     handle, stream);
   default:
-    WEIR_TRY(checkNccl(nccl->GroupStart(), "ncclGroupStart"));
-    Status status = queueMessages(rank, members, collective, bindings, stream);
-    Status ended = checkNccl(nccl->GroupEnd(), "ncclGroupEnd");
+    WEIR_TRY(WEIR_NCCL(GroupStart));
+    Status status =
+        queueMessages(handle, members, collective, bindings, stream);
+    Status ended = WEIR_NCCL(GroupEnd);
     return status.ok() ? ended : status;
   }
 }
 
 class NcclClique final : public Clique {
 public:
-  NcclClique(Ref<Communicator> communicator, int count)
-      : communicator(std::move(communicator)), count(count) {}
+  NcclClique(const Ref<NcclRanks> &ranks, int count)
+      : ranks(ranks), count(count), watcher([ranks] { ranks->watch(); }) {}
   ~NcclClique() override {
-    abort(makeError(ErrorCode::Cancelled, "the clique was closed"));
-    if (watcher.joinable())
+    if (ranks->close())
       watcher.join();
-  }
-
-  void addRank(int number, const Ref<const Context> &context) {
-    ranks.push_back({number, context});
-  }
-
-  /// One thread may drive several ranks only within a group.
-  Status connect(const ncclUniqueId &id) {
-    // NCCL changes the current device, which this undoes.
-    WEIR_TRY(ranks.front().context->with([&] {
-      WEIR_TRY(checkNccl(nccl->GroupStart(), "ncclGroupStart"));
-      Status status;
-      for (Rank &rank : ranks)
-        if (status.ok())
-          status = rank.context->with([&] {
-            return WEIR_NCCL(CommInitRank, &rank.handle, count, id,
-                             rank.number);
-          });
-      Status ended = checkNccl(nccl->GroupEnd(), "ncclGroupEnd");
-      return status.ok() ? ended : status;
-    }));
-    watcher = std::thread([this] { watch(); });
-    return {};
+    else
+      watcher.detach();
   }
 
   Status start(const Collective &collective, const Bindings &bindings,
                NativeQueue &queue) override {
-    std::shared_lock lock(mutex);
-    WEIR_TRY(failure);
-    const Rank &rank =
-        *std::ranges::find(ranks, collective.rank, &Rank::number);
-    return rank.context->with([&] {
-      return queueCollective(rank, count, collective, bindings,
-                             static_cast<ComputeStream &>(queue).handle());
-    });
+    CUstream stream = static_cast<ComputeStream &>(queue).handle();
+    auto call = [&](ncclComm_t handle) {
+      return queueCollective(handle, count, collective, bindings, stream);
+    };
+    return ranks->launch(collective.rank, stream, std::ref(call));
   }
-
-  void abort(const Status &cause) override {
-    std::unique_lock lock(mutex);
-    if (failure.ok())
-      failure = cause;
-    // A rank's abort waits for its kernels, which may wait for another rank's.
-    std::vector<std::jthread> aborts;
-    for (Rank &rank : ranks)
-      if (rank.handle)
-        aborts.emplace_back([&rank] {
-          (void)rank.context->with([&] {
-            return WEIR_NCCL(CommAbort, std::exchange(rank.handle, nullptr));
-          });
-        });
-  }
-
-  Status status() const override {
-    std::shared_lock lock(mutex);
-    return failure;
-  }
+  void abort(const Status &cause) override { ranks->fail(cause); }
+  Status status() const override { return ranks->status(); }
 
 private:
-  Status poll() const {
-    std::shared_lock lock(mutex);
-    WEIR_TRY(failure);
-    for (const Rank &rank : ranks) {
-      ncclResult_t late = ncclSuccess;
-      WEIR_TRY(WEIR_NCCL(CommGetAsyncError, rank.handle, &late));
-      WEIR_TRY(checkNccl(late, "NCCL"));
-    }
-    return communicator ? communicator->status() : Status();
-  }
-
-  /// A kernel whose peer has failed never ends by itself.
-  void watch() {
-    using namespace std::chrono_literals;
-    Status status;
-    while ((status = poll()).ok())
-      std::this_thread::sleep_for(5ms);
-    abort(status);
-  }
-
-  Ref<Communicator> communicator;
+  const Ref<NcclRanks> ranks;
   const int count;
-  mutable std::shared_mutex mutex;
-  std::vector<Rank> ranks;
-  Status failure;
   std::thread watcher;
 };
 
@@ -236,11 +115,10 @@ public:
       : context(std::move(context)) {}
 
   std::string identify() override {
-    static const bool isLoaded = loadNccl();
     // The GPU's UUID identifies it. An ordinal would not, since a launcher may
     // show each process one GPU, as 0.
     CUuuid uuid{};
-    if (!isLoaded ||
+    if (!loadNccl() ||
         api().DeviceGetUuid(&uuid, context->device()) != CUDA_SUCCESS)
       return "";
     auto [high, low] = std::bit_cast<std::array<uint64_t, 2>>(uuid);
@@ -256,15 +134,20 @@ public:
   Result<Ref<Clique>> join(std::string_view id,
                            std::span<const Ref<Device>> members,
                            Ref<Communicator> communicator) override {
+    auto remote = std::ranges::find(members, true, &Device::isRemote);
+    auto ranks = remote == members.end()
+                     ? std::make_shared<NcclRanks>()
+                     : std::make_shared<NcclRanks>(
+                           communicator, *(*remote)->info().remoteProcess);
     int count = static_cast<int>(members.size());
-    auto clique = std::make_shared<NcclClique>(std::move(communicator), count);
     for (int number = 0; number < count; ++number)
       if (auto *maker =
               static_cast<NcclMaker *>(members[number]->cliqueMaker()))
-        clique->addRank(number, maker->context);
+        WEIR_TRY(ranks->add(number, maker->context));
+    auto clique = std::make_shared<NcclClique>(ranks, count);
     ncclUniqueId unique{};
     id.copy(unique.internal, sizeof(unique.internal));
-    WEIR_TRY(clique->connect(unique));
+    WEIR_TRY(ranks->join(unique, count));
     return clique;
   }
 

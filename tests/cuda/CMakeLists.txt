@@ -15,7 +15,8 @@ if(WEIR_NCCL_INCLUDE_DIR)
   target_include_directories(weir_cuda_double SYSTEM PUBLIC ${WEIR_NCCL_INCLUDE_DIR})
   file(CREATE_LINK libcuda.so.1 ${CMAKE_CURRENT_BINARY_DIR}/libnccl.so.2 SYMBOLIC)
 else()
-  set_source_files_properties(libcuda/Nccl.cpp PROPERTIES HEADER_FILE_ONLY ON)
+  set_source_files_properties(libcuda/NcclCollectives.cpp libcuda/NcclCommunicators.cpp
+    PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 
 add_subdirectory(device)

@@ -54,9 +54,10 @@ CUresult State::note(std::string_view name, CUcontext context) {
   bool isChosen =
       name == settings.fail &&
       (settings.device < 0 || (context && context->device == settings.device));
-  return isChosen && settings.after-- == 0
-             ? static_cast<CUresult>(settings.error)
-             : CUDA_SUCCESS;
+  if (!isChosen || settings.after-- != 0)
+    return CUDA_SUCCESS;
+  ++failures;
+  return static_cast<CUresult>(settings.error);
 }
 
 bool startKernel(std::unique_lock<std::mutex> &lock, std::string_view name,

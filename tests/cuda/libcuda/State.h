@@ -85,6 +85,8 @@ struct State {
   /// Every live handle and pinned allocation, with its context.
   std::map<const void *, CUcontext> handles;
   std::map<std::string, uint64_t, std::less<>> counts;
+  /// How many errors have been injected.
+  uint64_t failures = 0;
   std::minstd_rand random{std::random_device()()};
 
   /// Counts an occurrence of `name`, and gives the error to inject, if any.

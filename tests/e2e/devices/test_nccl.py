@@ -19,8 +19,8 @@ CALLS = {
     "shard_map_psum_scatter": "ncclReduceScatter",
     "shard_map_all_to_all": "ncclSend",
     "shard_map_ppermute": "ncclRecv",
-    "matmul_2d_mesh": "ncclCommInitRank",
-    "permuted_device_order": "ncclCommInitRank",
+    "matmul_2d_mesh": "ncclCommInitRankConfig",
+    "permuted_device_order": "ncclCommInitRankConfig",
 }
 
 
@@ -48,7 +48,7 @@ def test_matches_xla_with_and_without_nccl(weir, cuda_double, name):
     with pytest.raises(ToolError, match=f"{CALLS[name]} gave"):
         run()
     run(":nccl=0")
-    cuda_double(fail=CALLS[name], error=2, nccl=20900)  # Too old to be used.
+    cuda_double(fail=CALLS[name], error=2, nccl=21304)  # Too old to be used.
     run()
 
 
@@ -75,4 +75,4 @@ def test_network_error_in_one_process_ends_both(weir, cuda_double):
     lists = [gpus([0]), gpus(range(1, module.report["devices"]))]
     with launch(weir, [command(module, devices, *case.inputs) for devices in lists]) as processes:
         for process in processes:
-            assert "NCCL gave 'a remote or network error'" in process.error()
+            assert "gave 'a remote or network error'" in process.error()

@@ -61,15 +61,18 @@ class Process:
 
     def wait_until_joined(self) -> None:
         """Queues start when the topologies have been exchanged."""
+        self.wait_for_thread("weir-queue")
+
+    def wait_for_thread(self, name: str) -> None:
         threads = Path(f"/proc/{self.read_number('pid')}/task")
 
-        def has_queue() -> bool:
+        def has_thread() -> bool:
             try:
-                return any(name.read_text() == "weir-queue\n" for name in threads.glob("*/comm"))
+                return any(file.read_text() == f"{name}\n" for file in threads.glob("*/comm"))
             except (FileNotFoundError, ProcessLookupError):  # A thread has just ended.
                 return False
 
-        self.wait_until(has_queue)
+        self.wait_until(has_thread)
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.read_number('pid')}/stat").read_text().split()
