@@ -223,12 +223,21 @@ private:
     const Step noWork{false, {CommandList()}};
     middle.push_back(noWork);
     fusion::DispatchOp combiner;
+    // The source of a one-round reduction stays live until the next collective,
+    // so that no member has to wait for the others to finish reading it.
+    std::optional<Slice> lingering;
     for (Operation &op : partition.getBody().front()) {
       if (auto holder = dyn_cast<stream::CombinerOp>(op))
         combiner = *holder.getBody().getOps<fusion::DispatchOp>().begin();
       if (auto collective = dyn_cast<spmd::CollectiveOp>(op)) {
         Command command =
             lowerCollective(collective, std::exchange(combiner, nullptr));
+        if (std::optional<Slice> source = std::exchange(lingering, {}))
+          command.reads.push_back(*source);
+        Value source = collective.getSource();
+        if (spmd::combinesAll(collective) && source.hasOneUse() &&
+            source.getDefiningOp<fusion::DispatchOp>())
+          lingering = command.reads[0];
         middle.push_back({false, {CommandList{command}}});
         middle.push_back(noWork);
       }

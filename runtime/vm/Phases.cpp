@@ -20,6 +20,17 @@ bool isSame(const hal::Range &a, const hal::Range &b) {
   return a.slot == b.slot && a.offset == b.offset && a.size == b.size;
 }
 
+bool isInSameBuffer(const schema::Range &a, const schema::Range &b) {
+  return a.space() == b.space() && a.index() == b.index();
+}
+
+/// The least range that covers two ranges of one buffer.
+schema::Range unite(const schema::Range &a, const schema::Range &b) {
+  uint64_t begin = std::min(a.offset(), b.offset());
+  uint64_t end = std::max(a.offset() + a.size(), b.offset() + b.size());
+  return {a.space(), a.index(), begin, end - begin};
+}
+
 /// A staging buffer in which a GPU leaves what others need in one round, if
 /// they cannot read its memory. The GPU then copies its bytes out once, and
 /// every device launches only its own work. Each queue has two mailboxes, so
@@ -57,6 +68,7 @@ private:
     phase.parts[replica].origins.push_back(origin);
   }
   void startPhase();
+  bool overwritesExposed(const schema::Step &step) const;
   Status addStep(const schema::Step &step);
   Status addCollective(const schema::Collective &collective);
   Status addAction(const Action &action, const schema::Collective &collective);
@@ -76,8 +88,8 @@ private:
   uint32_t origin = 0;
   std::vector<Phase> phases;
   std::vector<Exposure> exposures;
-  /// Whether, in the latest phase, a replica reads another's own memory.
-  bool readsInPlace = false;
+  /// Covers all that replicas read of one another's memory in the latest phase.
+  std::vector<schema::Range> exposed;
   /// The latest call of a combiner, which a running sum repeats.
   hal::Command combiner;
   Ref<const hal::CommandBuffer> recordedCombiner;
@@ -101,7 +113,36 @@ void PhaseBuilder::startPhase() {
   parts.resize(program.replicaCount);
   for (uint32_t replica = 0; replica < parts.size(); ++replica)
     parts[replica].peers = std::exchange(exposures[replica], {}).readers;
-  readsInPlace = false;
+  exposed.clear();
+}
+
+bool PhaseBuilder::overwritesExposed(const schema::Step &step) const {
+  auto isExposed = [&](const schema::Range *written) {
+    return std::ranges::any_of(exposed, [&](const schema::Range &range) {
+      return isInSameBuffer(range, *written) &&
+             unite(range, *written).size() < range.size() + written->size();
+    });
+  };
+  if (exposed.empty() || step.transfer())
+    return !exposed.empty();
+  if (step.collective())
+    return isExposed(step.collective()->destination());
+  for (const schema::Target *target : *module.metadata().targets()) {
+    const schema::FunctionCode &code = *target->functions()->Get(program.index);
+    for (const schema::Command *command :
+         *code.segments()->Get(step.segment())->commands()) {
+      if (command->kind() == schema::CommandKind::Barrier || !command->ranges())
+        continue;
+      uint32_t count =
+          command->kind() == schema::CommandKind::Copy
+              ? 1
+              : target->kernels()->Get(command->kernel())->result_count();
+      for (uint32_t i = 1; i <= count; ++i)
+        if (isExposed(command->ranges()->Get(command->ranges()->size() - i)))
+          return true;
+    }
+  }
+  return false;
 }
 
 Status PhaseBuilder::addStep(const schema::Step &step) {
@@ -159,7 +200,13 @@ hal::Range PhaseBuilder::expose(const Operand &operand, uint32_t reader,
   if (mayMail && holder.nativeQueue(hal::QueueKind::Compute) &&
       !other.isRemote() && !other.canRead(holder))
     return mail(operand.device, range);
-  readsInPlace = true;
+  auto known = std::ranges::find_if(exposed, [&](const schema::Range &other) {
+    return isInSameBuffer(other, operand.range);
+  });
+  if (known == exposed.end())
+    exposed.push_back(operand.range);
+  else
+    *known = unite(*known, operand.range);
   return range;
 }
 
@@ -233,7 +280,7 @@ Status PhaseBuilder::addPartition(const schema::Partition &added) {
   startPhase();
   for (origin = 0; origin < added.steps()->size(); ++origin) {
     const schema::Step &step = *added.steps()->Get(origin);
-    if (readsInPlace)
+    if (overwritesExposed(step))
       startPhase();
     WEIR_TRY(step.collective() ? addCollective(*step.collective())
                                : addStep(step));
