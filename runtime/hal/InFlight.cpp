@@ -127,11 +127,15 @@ Status InFlight::reserveStaging(Entry &entry) {
   if (!staging && (entry.copiesIn || entry.copiesOut)) {
     WEIR_ASSIGN(staging, device.allocateStaging(kRingBytes));
   }
-  if (uint64_t left = kRingBytes - stagingTaken % kRingBytes; size > left)
+  std::unique_lock lock(mutex);
+  // An empty ring starts over, so that a driver sees each call's copies again.
+  uint64_t left = kRingBytes - stagingTaken % kRingBytes;
+  if (stagingFreed == stagingTaken)
+    stagingFreed = stagingTaken += left;
+  else if (size > left)
     stagingTaken += left;
   entry.stagingOffset = stagingTaken % kRingBytes;
   entry.stagingEnd = stagingTaken += size;
-  std::unique_lock lock(mutex);
   changed.wait(lock, [&] {
     return stagingTaken - stagingFreed <= kRingBytes &&
            !(entry.copiesIn && unfinishedCopies > 0);
@@ -367,12 +371,13 @@ void InFlight::settle() {
     Entry &entry = taken.front();
     Status outcome = finish(entry);
     TimePoint signal = std::move(entry.submission.signal);
-    uint64_t stagingEnd = entry.stagingEnd;
     unfinishedCopies -= entry.copiesOut;
+    lock.lock();
+    stagingFreed = std::max(stagingFreed, entry.stagingEnd);
+    lock.unlock();
     taken.clear();
     std::exchange(signal, {}).settle(outcome);
     lock.lock();
-    stagingFreed = stagingEnd;
     --unsettled;
     changed.notify_all();
   }
