@@ -1,10 +1,77 @@
-"""The tools on a machine where Vulkan is missing."""
+"""How calls reach Vulkan devices, and the tools on a machine where Vulkan is missing."""
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from jax import lax, shard_map
+from jax.sharding import PartitionSpec as P
 
-from tests.e2e.cases.case import Case
-from tests.e2e.support.tools import ToolError
+from tests.e2e.cases.case import Case, export
+from tests.e2e.cases.sharded import make_mesh
+from tests.e2e.devices.test_sharding import exported
+from tests.e2e.support.tools import ToolError, assert_close
+from tests.e2e.support.vulkan_counts import count_call
+
+either_memory = pytest.mark.parametrize("device", ["vulkan", "vulkan:discrete=1"])
+
+
+@pytest.fixture
+def validated(monkeypatch):
+    monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+
+
+def all_reduces(weir, rng, *, devices, floats, rounds):
+    """Gives a module that sums its devices' rows `rounds` times, its input and its result."""
+
+    def function(x):
+        for _ in range(rounds):
+            x = lax.psum(x * (lax.axis_index("x") + 1), "x")
+        return x
+
+    x = rng.integers(devices, floats, high=4).astype(np.float32)
+    expected = x
+    for _ in range(rounds):
+        expected = (expected * np.arange(1, devices + 1, dtype=np.float32)[:, None]).sum(0)[None]
+    sharded = shard_map(function, mesh=make_mesh(x=devices), in_specs=P("x"), out_specs=P())
+    return weir.compile(export(sharded, x), "--target=vulkan"), x, expected
+
+
+@either_memory
+@pytest.mark.parametrize(("rounds", "submissions"), [(1, 2), (3, 4)])
+def test_small_all_reduces_take_one_submission_each_and_one_more(
+    weir, rng, device, rounds, submissions
+):
+    module, x, expected = all_reduces(weir, rng, devices=8, floats=2048, rounds=rounds)
+    call = count_call(module, x, devices=",".join([device] * 8))
+    uploads = 1 if "discrete" in device else 0  # Of the argument.
+    assert call.submissions == [uploads + submissions] * 8
+    assert call.allocations == [0] * 8
+    assert_close(call.results, [expected])
+
+
+@either_memory
+@pytest.mark.parametrize("floats", [2048, 1 << 18])
+def test_whole_call_is_submitted_while_kernels_are_held(weir, rng, validated, device, floats):
+    module, x, expected = all_reduces(weir, rng, devices=4, floats=floats, rounds=3)
+    call = count_call(module, x, devices=",".join([device] * 4), hold=True)
+    assert call.runs_while_held == call.runs
+    assert min(call.runs) > 3
+    assert call.recordings == call.allocations == [0] * 4
+    assert_close(call.results, [expected])
+
+
+@pytest.mark.parametrize(
+    "name", ["shard_map_psum", "shard_map_all_to_all", "matmul_2d_mesh", "fsdp_train_step"]
+)
+def test_collectives_match_xla_on_any_mix(weir, cuda_double, validated, name):
+    case, _ = exported(name)
+    module = weir.compile(case.text, "--target=cpu,vulkan,cuda", weights=case.weights)
+    count = module.report["devices"]
+    discrete = "vulkan:discrete=1"
+    for mix in (["vulkan"], [discrete], [discrete, "cpu", "vulkan"], ["cuda", discrete]):
+        devices = (f"{name}:stress={seed}" for seed, name in enumerate((mix * count)[:count]))
+        results = module.run(*case.inputs, devices=",".join(devices))
+        assert_close(results, case.expected, case.rtol, case.atol)
 
 
 @pytest.mark.parametrize(

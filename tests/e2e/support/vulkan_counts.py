@@ -61,7 +61,7 @@ class Counter:
         self.library = ctypes.CDLL("libvulkan.so.1")
         self.library.weirVulkanCount.restype = ctypes.c_int64
         self.names = ("submissions", "runs", "recordings", "allocations")
-        self.reset()
+        self.starts: dict[str, np.ndarray] = {}
 
     def _read(self, name: str) -> np.ndarray:
         counts = (self.library.weirVulkanCount(name.encode(), i) for i in itertools.count())
@@ -90,27 +90,30 @@ def _measure(file: Path) -> None:
 
     path, weights, inputs, devices, hold = pickle.loads(file.read_bytes())
     function = weir.load(path, weights=list(weights) or None, device=devices)
-    for tensor in _leaves(function(*inputs)):
-        tensor.wait()
     counter = Counter()
-    for tensor in _leaves(function(*inputs)):
-        tensor.wait()
-    del tensor  # The next call may then use its buffer.
-    expected = counter.get("runs")
 
-    counter.reset()
-    counter.hold(hold)
-    tensors = _leaves(function(*inputs))
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while hold and counter.get("runs") != expected and time.monotonic() < deadline:
-        time.sleep(0.01)
-    runs_while_held = counter.get("runs") if hold else []
-    counter.hold(False)
-    for tensor in tensors:
+    def call(held_runs: list[int] | None = None) -> dict[str, Any]:
+        counter.reset()
+        counter.hold(held_runs is not None)
+        tensors = _leaves(function(*inputs))
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while held_runs and counter.get("runs") != held_runs and time.monotonic() < deadline:
+            time.sleep(0.01)
+        runs_while_held = counter.get("runs") if held_runs else []
+        counter.hold(False)
+        for tensor in tensors:
+            tensor.wait()
+        counts = {name: counter.get(name) for name in counter.names}
+        results = [tensor.numpy() for tensor in tensors]
+        return counts | {"runs_while_held": runs_while_held, "results": results}
+
+    for tensor in _leaves(function(*inputs)):  # This opens the devices, and makes the globals.
         tensor.wait()
-    call: dict[str, Any] = {name: counter.get(name) for name in counter.names}
-    call |= {"runs_while_held": runs_while_held, "results": [tensor.numpy() for tensor in tensors]}
-    file.write_bytes(pickle.dumps(call))
+    del tensor
+    runs = call()["runs"]
+    if hold:
+        call(runs)  # So that the last call finds all that a host needs to run ahead.
+    file.write_bytes(pickle.dumps(call(runs if hold else None)))
 
 
 if __name__ == "__main__":
