@@ -19,9 +19,9 @@ Status checkStep(const Step &step, const Submission &submission,
     return checkCopy(copy->source, copy->destination);
   }
   if (const Collective *collective = getCollective(step)) {
-    if (!submission.quorum || !device.cliqueMaker())
+    if (!submission.quorum || !device.nativeQueue(QueueKind::Compute))
       return makeError(ErrorCode::InvalidArgument,
-                       "a collective needs a quorum, and a member's queue");
+                       "a collective needs a quorum, and a native queue");
     WEIR_TRY(checkBound(bindings, collective->source));
     return checkBound(bindings, collective->destination);
   }
