@@ -1,0 +1,21 @@
+"""The benchmark on the simulated clock gives the times that follow by hand from its costs."""
+
+import pytest
+
+from build_tools.benchmark import simulated
+from tests.e2e.cases import node
+from tests.e2e.support import python_package  # noqa: F401 (skips a build without the package)
+
+
+def test_a_training_step_costs_its_products_and_its_all_reduce(weir, cuda_double):
+    if not (weir.bin.parent / "tests" / "cuda" / "libnccl.so.2").exists():
+        pytest.skip("this build has no NCCL")
+    times = simulated.simulate(simulated.compile_step(weir, node.train(layers=1, devices=8)))
+    # One gradient of 4096x4096 in f32 goes round a ring, and has nothing to hide behind.
+    ring_us = 6.6 + 14 * (0.6 + 4096 * 4096 * 4 / 8 / 240e3)
+    assert times.communicating == pytest.approx(ring_us / 1000)
+    assert times.overlapped == 0
+    # The rest is two products on tensor cores, and under 250 MB of elementwise work.
+    products_ms = 2 * (2 * 2048 * 4096 * 4096) / 312e9
+    assert products_ms < times.computing < products_ms + 250e6 / 1555e6
+    assert 0 < times.call - times.computing - times.communicating < 0.05
