@@ -113,7 +113,7 @@ def test_every_sharding_of_a_matrix_becomes_every_other(weir):
 @pytest.mark.parametrize("count", [3, 8])
 def test_large_sums_give_every_device_the_same_bits(weir, rng, count):
     """The size is prime, so the pieces are padded."""
-    x = rng.normal(count, 20011)
+    x = rng.normal(count, 50021)
     case = Case(lambda x: lax.psum(x, "x"), (x,))
     module = weir.compile(sharded.per_device(case, make_mesh(x=count), (P("x"),), P("x")).text())
     (sums,) = module.run(x)
