@@ -98,7 +98,9 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
 
       // From core ops to dispatches on devices.
       {"simplify", simplifier::simplify},
-      // Needs short chains of views, and runs `simplify` again after its work.
+      // These two need short chains of views and merged equal ops, and run
+      // `simplify` again after their work.
+      {"update-stacks-in-place", simplifier::updateStacksInPlace},
       {"move-channels-last", simplifier::moveChannelsLast},
       // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},

@@ -13,6 +13,7 @@ mlir::LogicalResult removeDeadValues(mlir::ModuleOp module);
 mlir::LogicalResult checkCore(mlir::ModuleOp module);
 mlir::LogicalResult countInitialValuesOnce(mlir::ModuleOp module);
 mlir::LogicalResult simplify(mlir::ModuleOp module);
+mlir::LogicalResult updateStacksInPlace(mlir::ModuleOp module);
 mlir::LogicalResult moveChannelsLast(mlir::ModuleOp module);
 mlir::LogicalResult splitReductions(mlir::ModuleOp module);
 mlir::LogicalResult roundSharedValues(mlir::ModuleOp module);
