@@ -30,6 +30,8 @@ struct Task {
 struct Wave {
   std::vector<Task> tasks;
   double cost = 0;
+  /// Set in a wave that has no tasks, and stands for a guard.
+  std::optional<Range> guard;
 
   uint32_t workgroupCount() const {
     return tasks.empty() ? 0 : tasks.back().end;
@@ -96,7 +98,12 @@ Status CpuCommandBuffer::run(const Bindings &bindings,
   WEIR_TRY(executor.reserve(maxBindingCount, maxScratchBytes));
   ThreadPool::Activity activity(executor.pool);
   KernelFloatMode mode;
+  bool isSkipping = false;
   for (const Wave &wave : waves) {
+    if (wave.guard)
+      isSkipping = *addressOf(*wave.guard, bindings) == std::byte{};
+    if (wave.guard || isSkipping)
+      continue;
     if (!timings) {
       runTasks(wave, wave.tasks, bindings);
       continue;
@@ -185,6 +192,9 @@ Result<Ref<CommandBuffer>> recordCommands(Executor &executor,
     uint64_t workgroupCount = 0;
     if (command.kind == Command::Kind::Barrier) {
       waves.emplace_back();
+    } else if (command.kind == Command::Kind::Guard) {
+      waves.emplace_back().guard = command.ranges[0];
+      waves.emplace_back();
     } else if (command.kind == Command::Kind::Copy) {
       workgroupCount = countChunks(command.ranges[0].size);
     } else {
@@ -200,7 +210,9 @@ Result<Ref<CommandBuffer>> recordCommands(Executor &executor,
     if (workgroupCount > 0)
       addTask(waves, std::move(task), workgroupCount);
   }
-  std::erase_if(waves, [](const Wave &wave) { return wave.tasks.empty(); });
+  std::erase_if(waves, [](const Wave &wave) {
+    return wave.tasks.empty() && !wave.guard;
+  });
   return std::make_shared<CpuCommandBuffer>(executor, std::move(waves));
 }
 

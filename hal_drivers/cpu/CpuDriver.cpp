@@ -50,6 +50,8 @@ public:
     return dynamic_cast<const CpuDevice *>(&other);
   }
 
+  bool hasGuards() override { return true; }
+
 private:
   Result<Ref<Buffer>> makeBuffer(uint64_t sizeBytes) override {
     WEIR_ASSIGN(Memory memory, allocateMemory(sizeBytes));

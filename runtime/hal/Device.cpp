@@ -41,13 +41,23 @@ Status checkRangeCount(const Command &command, size_t expected) {
                    " ranges, expected ", expected);
 }
 
-Status checkCommand(const Command &command, std::span<const Kernel> kernels) {
+Status checkCommand(Device &device, const Command &command,
+                    std::span<const Kernel> kernels) {
   for (const Range &range : command.ranges)
     if (range.size > UINT64_MAX - range.offset)
       return makeError(ErrorCode::InvalidArgument, range.size,
                        " bytes at offset ", range.offset, " fit no buffer");
   if (command.kind == Command::Kind::Barrier)
     return checkRangeCount(command, 0);
+  if (command.kind == Command::Kind::Guard) {
+    if (!device.hasGuards())
+      return makeError(ErrorCode::Unsupported, "the device has no guards");
+    WEIR_TRY(checkRangeCount(command, 1));
+    if (command.ranges[0].size == 1)
+      return {};
+    return makeError(ErrorCode::InvalidArgument, "a guard has ",
+                     command.ranges[0].size, " bytes, expected 1");
+  }
   if (command.kind == Command::Kind::Copy) {
     WEIR_TRY(checkRangeCount(command, 2));
     return checkCopy(command.ranges[0], command.ranges[1]);
@@ -256,7 +266,7 @@ Device::record(Ref<const Executable> executable,
                      description.name, "' use another device's executable");
   auto kernels = executable ? executable->kernels() : std::span<const Kernel>();
   for (size_t i = 0; i < commands.size(); ++i)
-    if (Status status = checkCommand(commands[i], kernels); !status.ok())
+    if (Status status = checkCommand(*this, commands[i], kernels); !status.ok())
       return status.withContext(concat("command ", i));
 
   WEIR_ASSIGN(Ref<CommandBuffer> recorded,

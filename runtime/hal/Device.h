@@ -137,14 +137,17 @@ Status checkBound(const Bindings &bindings, const Range &range);
 /// Fails unless the ranges have one size, and do not overlap.
 Status checkCopy(const Range &from, const Range &to);
 
-/// Commands between two barriers may run in any order, or at once.
+/// Commands between two barriers may run in any order, or at once. A guard is a
+/// barrier that then reads one byte. If that is zero, the commands up to the
+/// next guard are skipped.
 struct Command {
-  enum class Kind : uint8_t { Dispatch, Copy, Barrier };
+  enum class Kind : uint8_t { Dispatch, Copy, Barrier, Guard };
 
   Kind kind = Kind::Barrier;
   /// For a dispatch: an index into the executable's kernels.
   uint32_t kernel = 0;
-  /// A dispatch's bindings, or a copy's source and then its destination.
+  /// A dispatch's bindings, a copy's source and then its destination, or a
+  /// guard's byte.
   std::vector<Range> ranges;
   /// Whether a dispatch's operands may be on devices that its own `canRead`.
   bool readsPeers = false;
@@ -263,6 +266,8 @@ public:
   /// Whether this device's kernels can read the buffers of `other`, which is
   /// another device, where they are.
   virtual bool canRead(const Device &other) const { return false; }
+  /// Whether the device can `record` guards. A run with guards is not timed.
+  virtual bool hasGuards() { return false; }
   /// The driver's own queue, which the device's `Queue` of that kind uses. Null
   /// if the driver has none.
   virtual NativeQueue *nativeQueue(QueueKind kind) { return nullptr; }

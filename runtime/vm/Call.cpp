@@ -19,7 +19,11 @@ namespace {
 using schema::Opcode;
 
 /// A loop runs at most this many submissions ahead of a queue.
-constexpr uint64_t kMaxBacklog = 64;
+constexpr uint64_t kMaxBacklog = 64, kMaxBatchBacklog = 16;
+/// Most of a short while loop's batch would be skipped. So the loop goes one
+/// iteration at a time up to the first number, and in small batches up to the
+/// second.
+constexpr int64_t kSingleIterations = 3, kSmallBatchIterations = 32;
 
 /// Signals `result` when all of `points` are reached, or fails it with the
 /// first of them that fails.
@@ -120,14 +124,22 @@ Result<Call::Pause> Call::interpret() {
       WEIR_TRY(submitPartition(a));
       break;
     case Opcode::Read:
+      if (const Batches *batches = findBatches();
+          batches && guarded.iterations >= kSingleIterations)
+        return runGuardedBatch(*batches);
       if (Result<Pause> pause = read(instruction); !pause.ok() || *pause)
         return pause;
+      if (findBatches())
+        guarded.iterations = registerOf(0, a) ? guarded.iterations + 1 : 0;
       break;
     case Opcode::Set:
       for (uint32_t replica : replicas)
         registerOf(replica, a) = instruction.value();
       break;
     case Opcode::Add: // Wraps around.
+      if (const Batches *batches = findBatches())
+        if (const Batches::Batch *batch = chooseCountedBatch(*batches))
+          return runCountedBatch(*batches, *batch);
       for (uint32_t replica : replicas)
         __builtin_add_overflow(registerOf(replica, a), instruction.value(),
                                &registerOf(replica, a));
@@ -140,7 +152,7 @@ Result<Call::Pause> Call::interpret() {
       break;
     }
     if (next <= pc)
-      return jumpBack(next);
+      return jumpBack(next, kMaxBacklog);
     pc = next;
     rejoin();
   }
@@ -230,7 +242,7 @@ Call::readAcrossProcesses(const schema::Instruction &instruction,
   return Pause();
 }
 
-Result<Call::Pause> Call::jumpBack(uint32_t target) {
+Result<Call::Pause> Call::jumpBack(uint32_t target, uint64_t maxBacklog) {
   if (frame->instance->cancellationCount() != cancellationsAtStart)
     return makeError(ErrorCode::Cancelled, "the call of '",
                      function.name()->string_view(), "' was cancelled");
@@ -243,15 +255,80 @@ Result<Call::Pause> Call::jumpBack(uint32_t target) {
   }
   for (size_t queue = 0; queue < latestOnQueue.size(); ++queue) {
     uint64_t latest = latestOnQueue[queue];
-    if (latest <= kMaxBacklog)
+    if (latest <= maxBacklog)
       continue;
-    std::optional<Status> outcome = timelines[queue].poll(latest - kMaxBacklog);
+    std::optional<Status> outcome = timelines[queue].poll(latest - maxBacklog);
     if (!outcome) // Waiting for half the backlog saves a wake-up on each trip.
-      return pointOn(queue, latest - kMaxBacklog / 2);
+      return pointOn(queue, latest - maxBacklog / 2);
     WEIR_TRY(*outcome);
   }
   pc = target;
   return hal::TimePoint();
+}
+
+/// A trace has a run for each partition, so a traced call uses no batches.
+const Batches *Call::findBatches() const {
+  return trace || program.batchesAt.empty() ? nullptr
+                                            : program.batchesAt[pc].get();
+}
+
+/// The batch that fits the iterations which every replica has left, if any.
+const Batches::Batch *Call::chooseCountedBatch(const Batches &batches) {
+  uint32_t counter = function.code()->Get(pc)->a();
+  int64_t done = registerOf(replicas[0], counter);
+  for (uint32_t replica : replicas)
+    if (registerOf(replica, counter) != done)
+      return nullptr;
+  int64_t left = batches.loop.count - 1 - done;
+  if (left >= batches.large.count)
+    return &batches.large;
+  return left > 0 && left == batches.small.count ? &batches.small : nullptr;
+}
+
+Result<Call::Pause> Call::runCountedBatch(const Batches &batches,
+                                          const Batches::Batch &batch) {
+  for (uint32_t replica : replicas) {
+    WEIR_TRY(submitBatch(batches, replica, batch.steps[replica]));
+    registerOf(replica, function.code()->Get(pc)->a()) += batch.count;
+  }
+  return jumpBack(pc, kMaxBatchBacklog);
+}
+
+/// Keeps two batches queued, so that the device runs the second while the host
+/// reads the flag of the first.
+Result<Call::Pause> Call::runGuardedBatch(const Batches &batches) {
+  for (; guarded.submitted < guarded.tested + 2; ++guarded.submitted) {
+    const Batches::Batch &batch = guarded.iterations < kSmallBatchIterations
+                                      ? batches.small
+                                      : batches.large;
+    WEIR_TRY(submitBatch(batches, 0, batch.steps[guarded.submitted % 2]));
+    guarded.iterations += batch.count;
+  }
+  hal::TimePoint first =
+      pointOn(latestQueueNumber, latestOnQueue[latestQueueNumber] - 1);
+  if (Result<Pause> pause = findUnreached({&first, 1}); !pause.ok() || *pause)
+    return pause;
+  const hal::Range &range = batches.flags[guarded.tested++ % 2];
+  std::byte flag{};
+  WEIR_TRY(frame->bindings[range.slot]->download(range.offset, {&flag, 1}));
+  if (flag != std::byte{})
+    return jumpBack(pc, kMaxBacklog);
+  guarded = {};
+  registerOf(0, function.code()->Get(pc)->a()) = 0;
+  pc = batches.loop.exit;
+  return hal::TimePoint();
+}
+
+Status Call::submitBatch(const Batches &batches, uint32_t replica,
+                         const std::vector<hal::Step> &steps) {
+  const std::vector<uint32_t> &partitions = batches.loop.partitions;
+  uint32_t queue = 2 * (batches.device + replica);
+  waits.clear();
+  WEIR_TRY(submit(queue, {.steps = {frame, &steps},
+                          .label = program.labels[partitions[0]]}));
+  for (uint32_t partition : partitions)
+    latestOf(replica, partition) = latestOnQueue[queue];
+  return {};
 }
 
 /// Whether anyone could see the results that are still to be submitted.

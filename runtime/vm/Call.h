@@ -92,7 +92,14 @@ private:
                                     std::span<const uint32_t> readers);
   uint32_t branch(const schema::Instruction &instruction);
   bool rejoin();
-  Result<Pause> jumpBack(uint32_t target);
+  Result<Pause> jumpBack(uint32_t target, uint64_t maxBacklog);
+  const Batches *findBatches() const;
+  const Batches::Batch *chooseCountedBatch(const Batches &batches);
+  Result<Pause> runCountedBatch(const Batches &batches,
+                                const Batches::Batch &batch);
+  Result<Pause> runGuardedBatch(const Batches &batches);
+  Status submitBatch(const Batches &batches, uint32_t replica,
+                     const std::vector<hal::Step> &steps);
   Status submitCopies();
   Status checkGroupsConverged(uint32_t partition) const;
   Status submitPartition(uint32_t index);
@@ -150,6 +157,12 @@ private:
   std::vector<uint32_t> replicas;
   std::vector<ParkedReplica> parked;
   std::vector<int64_t> registers;
+  /// For the while loop with batches that the call is in: how many iterations
+  /// and batches it has submitted, and how many batches it has seen end.
+  struct {
+    int64_t iterations = 0;
+    uint64_t submitted = 0, tested = 0;
+  } guarded;
   /// The value of its queue's timeline that ends the latest submission, for
   /// each queue and for each replica's partitions. Zero if there has been
   /// none.

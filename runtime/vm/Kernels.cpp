@@ -45,15 +45,20 @@ Result<Kernels> Kernels::load(const Module &module, hal::Device &device) {
   return Kernels{target, std::move(executable)};
 }
 
-Result<Ref<const hal::CommandBuffer>>
-Kernels::record(const schema::CommandList &list, const Locate &locate) const {
-  std::vector<hal::Command> commands;
+void appendCommands(const schema::CommandList &list, const Locate &locate,
+                    std::vector<hal::Command> &commands) {
   for (const schema::Command *command : *list.commands()) {
     commands.push_back({convert(command->kind()), command->kernel()});
     if (command->ranges())
       for (const schema::Range *range : *command->ranges())
         commands.back().ranges.push_back(locate(*range));
   }
+}
+
+Result<Ref<const hal::CommandBuffer>>
+Kernels::record(const schema::CommandList &list, const Locate &locate) const {
+  std::vector<hal::Command> commands;
+  appendCommands(list, locate, commands);
   return executable->device().record(executable, commands);
 }
 

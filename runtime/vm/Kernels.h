@@ -12,6 +12,10 @@ namespace weir::vm {
 /// Where a range of the module lies in a binding table.
 using Locate = std::function<hal::Range(const schema::Range &)>;
 
+/// Appends the commands of `list` to `commands`, in order.
+void appendCommands(const schema::CommandList &list, const Locate &locate,
+                    std::vector<hal::Command> &commands);
+
 /// Ownership: `target` points into the module, which must outlive this.
 struct Kernels {
   /// `Unsupported` if the module has no target for the device's driver, or the

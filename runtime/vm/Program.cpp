@@ -185,6 +185,10 @@ Result<Program> Program::create(const Module &module, uint32_t index,
                program.function->name()->string_view(), "'"));
   }
   WEIR_TRY(addPhases(module, program, kernels, cliques));
+  // Processes count each other's submissions, and a batch's size depends on the
+  // device.
+  if (program.hasLoop && !cliques.devices.communicator())
+    WEIR_TRY(addBatches(program, kernels));
   return program;
 }
 

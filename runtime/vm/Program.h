@@ -6,8 +6,26 @@
 #include "runtime/vm/Arena.h"
 #include "runtime/vm/BufferPool.h"
 #include "runtime/vm/Phases.h"
+#include "runtime/vm/module/Loops.h"
 
 namespace weir::vm {
+
+/// Runs of a loop's iterations that are each one submission (Batches.cpp).
+struct Batches {
+  struct Batch {
+    /// The number of iterations.
+    int64_t count = 0;
+    /// The steps of each replica, or for a while loop of each of `flags`.
+    std::vector<std::vector<hal::Step>> steps;
+  };
+
+  Loop loop;
+  uint32_t device = 0;
+  /// `small` is the end of a counted loop, or the beginning of a while loop.
+  Batch large, small;
+  /// Where a while loop's batches, in turn, leave a copy of its flag.
+  std::array<hal::Range, 2> flags;
+};
 
 /// All that the calls of one function share, worked out once. Immutable.
 /// A binding table holds the inputs, the outputs and the globals of one replica
@@ -80,10 +98,16 @@ struct Program {
   hal::Bindings bindings;
   /// The phases of each partition.
   std::vector<std::vector<Phase>> phases;
+  /// For each instruction, null unless it is the `pc` of a loop with batches.
+  /// Empty if no loop has any.
+  std::vector<std::unique_ptr<const Batches>> batchesAt;
   /// The name of each partition in error messages.
   std::vector<std::string> labels;
   /// One point for each output, by rising `pc`.
   std::vector<PublishPoint> publishPoints;
 };
+
+/// Records batches for the loops that gain from them.
+Status addBatches(Program &program, std::span<const Kernels> kernels);
 
 } // namespace weir::vm

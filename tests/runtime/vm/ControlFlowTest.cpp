@@ -47,6 +47,35 @@ void addRepeat(ModuleBuilder &builder) {
   f.copy(x, after);
 }
 
+/// Emits `body` in a counted loop, as the compiler would.
+template <typename Body>
+void repeat(FunctionBuilder &f, uint32_t counter, int64_t count, Body body) {
+  f.function.register_count = std::max(f.function.register_count, counter + 1);
+  auto start = static_cast<uint32_t>(f.function.code.size() - 1);
+  body();
+  f.emit(Opcode::Add, counter, 0, 1);
+  uint32_t exit = f.emit(Opcode::JumpIfEqual, counter, 0, count);
+  f.emit(Opcode::Jump, 0, start);
+  f.patchJump(exit);
+  f.emit(Opcode::Set, counter);
+}
+
+/// `nest(total, step)` adds `step` `inner` times and then once more, and does
+/// all that `outer` times.
+void addNest(ModuleBuilder &builder, int64_t outer, int64_t inner) {
+  FunctionBuilder f = builder.addFunction("nest");
+  Range total = f.input(), step = f.input();
+  f.donate(total);
+  auto add = [&] {
+    f.submit();
+    f.sum(total, step, total);
+  };
+  repeat(f, 1, outer, [&] {
+    repeat(f, 2, inner, add);
+    add();
+  });
+}
+
 auto isCancelled(const char *function) {
   return FailsWith(ErrorCode::Cancelled,
                    concat("the call of '", function, "' was cancelled"));
@@ -61,6 +90,73 @@ TEST_P(ControlFlowTest, LoopsOnAValueThatTheDeviceComputes) {
   total = call("count", total, step, tensor({300, 0}));
   total = call("count", total, step, tensor({-1, 0}));
   EXPECT_EQ(valueOf(total), Pair({300, 900}));
+}
+
+TEST_P(ControlFlowTest, WhileLoopStopsAtEveryPlaceInItsBatches) {
+  ModuleBuilder builder;
+  addCount(builder);
+  load(builder, GetParam());
+  TensorPtr step = tensor({1, 3});
+  for (int32_t limit = 0; limit < 170; ++limit)
+    EXPECT_EQ(valueOf(call("count", tensor({0, 0}), step, tensor({limit, 0}))),
+              Pair({limit, 3 * limit}));
+}
+
+TEST_P(ControlFlowTest, WhileLoopSubmitsItsIterationsInBatches) {
+  ModuleBuilder builder;
+  addCount(builder);
+  load(builder, GetParam());
+  EXPECT_EQ(
+      valueOf(call("count", tensor({0, 0}), tensor({1, 1}), tensor({1000, 0}))),
+      Pair({1000, 1000}));
+  EXPECT_LT(devices->set->queue(0).progress(), 100U);
+}
+
+TEST_P(ControlFlowTest, CountedLoopsRunEachIterationOnceInFewSubmissions) {
+  for (auto [outer, inner] : {Pair{1, 1},
+                              {2, 3},
+                              {3, 2},
+                              {1000, 1},
+                              {1, 1000},
+                              {31, 37},
+                              {2, 9000}}) {
+    ModuleBuilder builder;
+    addNest(builder, outer, inner);
+    load(builder, GetParam());
+    int32_t steps = outer * (inner + 1);
+    EXPECT_EQ(valueOf(call("nest", tensor({0, 0}), tensor({1, -1}))),
+              Pair({steps, -steps}));
+    EXPECT_LT(devices->set->queue(0).progress(), 10U + steps / 50);
+  }
+}
+
+TEST_P(ControlFlowTest, TraceHasEveryIterationOfACountedLoop) {
+  ModuleBuilder builder;
+  addNest(builder, 10, 9);
+  load(builder, GetParam());
+  TensorPtr total = tensor({0, 0}), step = tensor({1, 1});
+  std::array inputs = {total.get(), step.get()};
+  std::array<weir_tensor *, 1> outputs;
+  auto trace = std::make_shared<vm::Trace>();
+  must(take(api::callWithTrace(instance.get(),
+                               weir_module_get_function(module.get(), 0),
+                               inputs, outputs, trace)));
+  EXPECT_EQ(valueOf(TensorPtr(outputs[0])), Pair({100, 100}));
+  must(trace->finished.wait());
+  EXPECT_EQ(trace->submissions.size(), 100U);
+}
+
+TEST_P(ControlFlowTest, CountedLoopOfHugeLengthIsCancelledOrAbandoned) {
+  ModuleBuilder builder;
+  addNest(builder, INT64_MAX, INT64_MAX);
+  addAdd(builder);
+  load(builder, GetParam());
+  TensorPtr one = tensor({1, 1});
+  TensorPtr never = call("nest", tensor({0, 0}), one);
+  weir_instance_cancel(instance.get());
+  EXPECT_THAT(waitFor(never), isCancelled("nest"));
+  call("nest", tensor({0, 0}), one);
+  EXPECT_EQ(valueOf(call("add", one, one)), Pair({2, 2}));
 }
 
 TEST_P(ControlFlowTest, ReadWaitsForAnInputThatIsNotReady) {
