@@ -1,10 +1,17 @@
 //===- CountingLoader.cpp - Counts calls, and holds kernels back ----------===//
 // A test double for libvulkan.so.1, which passes every call on to the real one.
 // `tests/e2e/support/vulkan_counts.py` uses the two functions that it adds.
+// Variables of the environment make it play what lavapipe lacks:
+//
+//   WEIR_VULKAN_DMA=1     A second family, of two queues that only transfer.
+//                         The one real queue does their work.
+//   WEIR_VULKAN_LOSE=N    The last device is lost at its submission number N.
+//   WEIR_VULKAN_REFUSE=N  That submission alone fails, for lack of memory.
 
 #include <vulkan/vulkan_core.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <set>
@@ -51,10 +58,48 @@ PFN_vkVoidFunction findReal(VkInstance instance, const char *name) {
 
 #define REAL(name) reinterpret_cast<PFN_##name>(findReal(state.instance, #name))
 
+/// Zero if the variable is not set.
+uint64_t getSetting(const char *name) {
+  const char *text = std::getenv(name);
+  return text ? std::strtoull(text, nullptr, 10) : 0;
+}
+
+void getFamilies(VkPhysicalDevice physical, uint32_t *count,
+                 VkQueueFamilyProperties *families) {
+  REAL(vkGetPhysicalDeviceQueueFamilyProperties)(physical, count, families);
+  if (!getSetting("WEIR_VULKAN_DMA"))
+    return;
+  *count = 2;
+  if (families)
+    families[1] = {VK_QUEUE_TRANSFER_BIT, 2};
+}
+
+VkResult createPool(VkDevice device, const VkCommandPoolCreateInfo *info,
+                    const VkAllocationCallbacks *allocator,
+                    VkCommandPool *pool) {
+  VkCommandPoolCreateInfo real = *info;
+  if (getSetting("WEIR_VULKAN_DMA"))
+    real.queueFamilyIndex = 0;
+  return REAL(vkCreateCommandPool)(device, &real, allocator, pool);
+}
+
+VkResult createBuffer(VkDevice device, const VkBufferCreateInfo *info,
+                      const VkAllocationCallbacks *allocator,
+                      VkBuffer *buffer) {
+  VkBufferCreateInfo real = *info;
+  if (getSetting("WEIR_VULKAN_DMA"))
+    real.sharingMode = VK_SHARING_MODE_EXCLUSIVE;
+  return REAL(vkCreateBuffer)(device, &real, allocator, buffer);
+}
+
 VkResult createDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
                       const VkAllocationCallbacks *allocator,
                       VkDevice *device) {
-  if (VkResult result = REAL(vkCreateDevice)(physical, info, allocator, device))
+  VkDeviceCreateInfo real = *info;
+  if (getSetting("WEIR_VULKAN_DMA"))
+    real.queueCreateInfoCount = 1;
+  if (VkResult result =
+          REAL(vkCreateDevice)(physical, &real, allocator, device))
     return result;
   VkSemaphoreTypeCreateInfo type{
       .sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
@@ -78,6 +123,8 @@ void destroyDevice(VkDevice handle, const VkAllocationCallbacks *allocator) {
 
 void getQueue(VkDevice device, uint32_t family, uint32_t index,
               VkQueue *queue) {
+  if (getSetting("WEIR_VULKAN_DMA"))
+    family = index = 0;
   REAL(vkGetDeviceQueue)(device, family, index, queue);
   std::scoped_lock lock(state.mutex);
   state.find(device).queues.insert(*queue);
@@ -127,7 +174,14 @@ VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *infos,
     for (VkCommandBuffer commands :
          std::span(batch.pCommandBuffers, batch.commandBufferCount))
       runs += state.withKernels.count(commands);
-  ++device.counts["submissions"];
+  uint64_t number = ++device.counts["submissions"];
+  if (&device == &state.devices.back()) {
+    if (uint64_t first = getSetting("WEIR_VULKAN_LOSE");
+        first && number >= first)
+      return VK_ERROR_DEVICE_LOST;
+    if (number == getSetting("WEIR_VULKAN_REFUSE"))
+      return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  }
   device.counts["runs"] += runs;
 
   // A wait also holds up the batches after its own.
@@ -159,9 +213,12 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance,
       {"vkAllocateMemory", erase(allocate)},
       {"vkBeginCommandBuffer", erase(begin)},
       {"vkCmdBindPipeline", erase(bindPipeline)},
+      {"vkCreateBuffer", erase(createBuffer)},
+      {"vkCreateCommandPool", erase(createPool)},
       {"vkCreateDevice", erase(createDevice)},
       {"vkDestroyDevice", erase(destroyDevice)},
       {"vkGetDeviceQueue", erase(getQueue)},
+      {"vkGetPhysicalDeviceQueueFamilyProperties", erase(getFamilies)},
       {"vkQueueSubmit", erase(submit)}};
   state.instance = instance;
   auto found = kReplacements.find(pName);

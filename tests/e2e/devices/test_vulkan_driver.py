@@ -1,5 +1,7 @@
 """How calls reach Vulkan devices, and the tools on a machine where Vulkan is missing."""
 
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from tests.e2e.cases.case import Case, export
 from tests.e2e.cases.sharded import make_mesh
 from tests.e2e.devices.test_sharding import exported
 from tests.e2e.support.tools import ToolError, assert_close
-from tests.e2e.support.vulkan_counts import count_call
+from tests.e2e.support.vulkan_counts import count_call, find_loader
 
 either_memory = pytest.mark.parametrize("device", ["vulkan", "vulkan:discrete=1"])
 
@@ -18,6 +20,13 @@ either_memory = pytest.mark.parametrize("device", ["vulkan", "vulkan:discrete=1"
 @pytest.fixture
 def validated(monkeypatch):
     monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+
+
+@pytest.fixture
+def loader_double(weir, monkeypatch):
+    """Gives a function that sets the variables of tests/vulkan/CountingLoader.cpp."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", find_loader(weir), prepend=":")
+    return lambda name, value: monkeypatch.setenv(f"WEIR_VULKAN_{name}", str(value))
 
 
 def all_reduces(weir, rng, *, devices, floats, rounds):
@@ -72,6 +81,34 @@ def test_collectives_match_xla_on_any_mix(weir, cuda_double, validated, name):
         devices = (f"{name}:stress={seed}" for seed, name in enumerate((mix * count)[:count]))
         results = module.run(*case.inputs, devices=",".join(devices))
         assert_close(results, case.expected, case.rtol, case.atol)
+
+
+@pytest.mark.parametrize("floats", [2048, 1 << 18, 1 << 20])
+def test_all_reduces_work_beside_a_dma_engine(weir, rng, loader_double, validated, floats):
+    module, x, expected = all_reduces(weir, rng, devices=3, floats=floats, rounds=2)
+    loader_double("DMA", 1)
+    assert_close(module.run(x, devices=",".join(["vulkan:discrete=1"] * 3)), [expected])
+
+
+@pytest.mark.parametrize("floats", [2048, 1 << 18])
+@pytest.mark.parametrize(
+    ("fault", "reason"), [("LOSE", "the device was lost"), ("REFUSE", "is out of memory")]
+)
+def test_any_submission_that_fails_ends_the_call_with_its_cause(
+    weir, rng, loader_double, validated, floats, fault, reason
+):
+    module, x, expected = all_reduces(weir, rng, devices=3, floats=floats, rounds=2)
+    devices = "vulkan,vulkan:discrete=1,vulkan:discrete=1"
+    for number in itertools.count(1):
+        loader_double(fault, number)
+        try:
+            results = module.run(x, devices=devices)
+        except ToolError as error:
+            assert reason in str(error)
+        else:
+            break
+    assert number > 4  # The upload, and three submissions of the call.
+    assert_close(results, [expected])
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from tests.e2e.support.tools import Module
+    from tests.e2e.support.tools import Module, Weir
 
 PATIENCE_SECONDS = 60  # Only so that a host that waits ends as a failure.
 
@@ -38,12 +38,17 @@ class Call:
     runs_while_held: list[int]  # Those of `runs` that were submitted before any had started.
 
 
+def find_loader(weir: "Weir") -> str:
+    """The folder to put first on LD_LIBRARY_PATH."""
+    return str(weir.bin.parent / "tests" / "vulkan" / "counting")
+
+
 def count_call(module: "Module", *inputs: np.ndarray, devices: str, hold: bool = False) -> Call:
     """With `hold`, no kernel starts until the host has submitted all of them, or seems stuck."""
     build = module.weir.bin.parent
     file = module.weir.new_folder() / "call.pickle"
     file.write_bytes(pickle.dumps((module.path, module.weights, inputs, devices, hold)))
-    loaders = [str(build / "tests" / "vulkan" / "counting"), os.getenv("LD_LIBRARY_PATH")]
+    loaders = [find_loader(module.weir), os.getenv("LD_LIBRARY_PATH")]
     done = subprocess.run(
         [sys.executable, "-P", __file__, file],
         env=os.environ
