@@ -53,6 +53,8 @@ def test_scenario(request, folder, name, device):
             # From 3.12 on, Python warns of any fork in a process that has threads.
             "PYTHONWARNINGS": "ignore:This process:DeprecationWarning",
             "XDG_RUNTIME_DIR": str(folder),  # Without it, Mesa complains.
+            # At exit, Mesa joins its cache's thread even in a forked child, which may crash.
+            "MESA_SHADER_CACHE_DISABLE": "true",
         },
         capture_output=True,
         text=True,
