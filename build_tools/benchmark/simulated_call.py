@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 import weir
 
 TOTALS = ("now", "computing", "communicating", "overlapped")

@@ -81,10 +81,14 @@ void Mailbox::close() {
 void Mailbox::receive(int connection) {
   std::string bytes;
   std::array<char, 1 << 16> piece;
-  for (ssize_t size = 1; size > 0 && !closed;)
-    if (isReady(connection, POLLIN) &&
-        (size = ::read(connection, piece.data(), piece.size())) > 0)
-      bytes.append(piece.data(), size);
+  while (!closed) {
+    if (!isReady(connection, POLLIN))
+      continue;
+    ssize_t size = ::read(connection, piece.data(), piece.size());
+    if (size <= 0)
+      break;
+    bytes.append(piece.data(), size);
+  }
   size_t space = bytes.find(' '), end = bytes.find('\n');
   if (end == bytes.npos || std::stoull(bytes) != bytes.size() - end - 1)
     return; // The sender has died.
@@ -97,12 +101,15 @@ bool Mailbox::sendElsewhere(const std::string &to, const std::string &bytes,
                             Deadline deadline) const {
   int socket = ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   size_t done = 0;
-  for (ssize_t sent = attach(::connect, socket, to) ? 0 : -1;
-       sent >= 0 && done < bytes.size() && !closed && Clock::now() < deadline;)
-    if (isReady(socket, POLLOUT) &&
-        (sent = ::send(socket, &bytes[done], bytes.size() - done,
-                       MSG_NOSIGNAL)) > 0)
-      done += sent;
+  bool isOpen = attach(::connect, socket, to);
+  while (isOpen && done < bytes.size() && !closed && Clock::now() < deadline) {
+    if (!isReady(socket, POLLOUT))
+      continue;
+    ssize_t sent =
+        ::send(socket, &bytes[done], bytes.size() - done, MSG_NOSIGNAL);
+    isOpen = sent >= 0;
+    done += isOpen ? sent : 0;
+  }
   ::close(socket);
   return done == bytes.size();
 }
@@ -117,8 +124,9 @@ bool Mailbox::send(const std::string &to, const std::string &key,
       return true;
     }
     lock.unlock();
-    if (sendElsewhere(to, std::to_string(text.size()) + " " + key + "\n" + text,
-                      deadline))
+    std::string bytes = std::to_string(text.size());
+    bytes.append(" ").append(key).append("\n").append(text);
+    if (sendElsewhere(to, bytes, deadline))
       return true;
     std::this_thread::sleep_for(std::chrono::milliseconds(kPollMs));
   }

@@ -1,7 +1,7 @@
 """What a process does with eight GPUs of the test double: `FILE SCENARIO OPTIONS ARGUMENT...`.
 
-Runs without JAX, for test_collective_faults.py, in a folder that has modules and their arrays. Each device gets
-the options. A scenario that hangs is ended from outside.
+Runs without JAX, for test_collective_faults.py, in a folder that has modules and their arrays.
+Each device gets the options. A scenario that hangs is ended from outside.
 """
 
 import ctypes
