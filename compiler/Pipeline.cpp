@@ -104,6 +104,10 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"move-channels-last", simplifier::moveChannelsLast},
       // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},
+      // After `simplify` has merged equal collectives and dropped dead ones,
+      // and
+      // before fusion, which can then write elementwise results into a bucket.
+      {"bucket-collectives", stream::bucketCollectives},
       // Last of these, because the passes above change each value's users.
       {"round-shared-values", simplifier::roundSharedValues},
       // Stages are cut once ops are final, by transfers like a user's own.

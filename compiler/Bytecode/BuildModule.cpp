@@ -310,6 +310,8 @@ private:
   void addPartition(const Plan &plan, const commands::Partition &partition,
                     schema::PartitionT &added) {
     added.device = partition.device;
+    if (partition.onTransferQueue)
+      added.queue = schema::Queue::Transfer;
     added.waits = ArrayRef(partition.waits).vec();
     added.extra_waits = ArrayRef(partition.extraWaits).vec();
     added.inputs = getTouchedInputs(plan, partition);

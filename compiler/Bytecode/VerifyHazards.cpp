@@ -1,6 +1,6 @@
 //===- VerifyHazards.cpp - A race detector for finished modules -----------===//
 // Follows the bytecode as the VM would, along a fixed sample of paths, and
-// keeps a vector clock for each device. Every access to a byte must be ordered
+// keeps a vector clock for each queue. Every access to a byte must be ordered
 // after the last write to it, and a write also after the reads since then. The
 // detector sees only offsets, barriers and waits, so it checks the planner from
 // the outside.
@@ -21,9 +21,9 @@ using schema::Space;
 /// Code that branches is followed this many times.
 constexpr unsigned kPathCount = 16;
 
-/// For each device, how many of its waves are known to have ended. A wave is
-/// the commands between two barriers. A transfer counts as a wave of the device
-/// that runs it.
+/// For each queue of each device, how many of its waves are known to have
+/// ended. A wave is the commands between two barriers. A transfer or a
+/// collective counts as a wave of the queue that runs it.
 using Clock = SmallVector<uint64_t, 4>;
 
 void join(Clock &clock, const Clock &other) {
@@ -33,7 +33,7 @@ void join(Clock &clock, const Clock &other) {
 
 /// What has happened to the bytes of one buffer.
 struct History {
-  /// For each device, the last wave that wrote or read a run of bytes.
+  /// For each queue, the last wave that wrote or read a run of bytes.
   struct Run {
     Clock written;
     Clock read;
@@ -93,12 +93,12 @@ public:
         report(range, "is written while it may be in use");
   }
 
-  /// Runs one command in the wave that `device` starts at `now`.
-  void run(ArrayRef<Range> reads, ArrayRef<Range> writes, uint32_t device,
+  /// Runs one command in the wave that `queue` starts at `now`.
+  void run(ArrayRef<Range> reads, ArrayRef<Range> writes, uint32_t queue,
            const Clock &now, bool isKernel = false) {
     checkOverlap(reads, writes, /*mayCoincide=*/isKernel);
     Clock wave(now.size());
-    wave[device] = now[device] + 1;
+    wave[queue] = now[queue] + 1;
     for (const Range &range : reads)
       checkRead(range, now);
     for (const Range &range : writes) {
@@ -115,19 +115,19 @@ public:
   }
 
   void runList(const schema::CommandListT &list, const schema::TargetT &target,
-               uint32_t device, Clock &now) {
+               uint32_t queue, Clock &now) {
     for (const auto &command : list.commands) {
       if (command->kind == schema::CommandKind::Barrier) {
-        ++now[device];
+        ++now[queue];
         continue;
       }
       bool isCopy = command->kind == schema::CommandKind::Copy;
       size_t count = isCopy ? 1 : target.kernels[command->kernel]->result_count;
       ArrayRef<Range> ranges = command->ranges;
-      run(ranges.drop_back(count), ranges.take_back(count), device, now,
+      run(ranges.drop_back(count), ranges.take_back(count), queue, now,
           !isCopy);
     }
-    ++now[device];
+    ++now[queue];
   }
 
   /// A kernel may write exactly the bytes of an operand, but not some of them.
@@ -173,11 +173,14 @@ private:
   std::map<Name, History> buffers;
 };
 
-/// The replicas of a sharded module run one program, and a collective is
-/// ordered with all else that its members do, so checking one replica is
-/// enough.
+/// The replicas of a sharded module run one program, and others touch a
+/// replica's bytes only while it runs a collective, so checking one is enough.
 uint32_t countDevices(const schema::ModuleT &module) {
   return module.is_sharded ? 1 : module.device_count;
+}
+
+uint32_t getQueueIndex(uint32_t device, schema::Queue queue) {
+  return 2 * device + (queue == schema::Queue::Transfer);
 }
 
 /// One call, along one path.
@@ -186,9 +189,9 @@ public:
   Call(const schema::ModuleT &module, const schema::TargetT &target,
        size_t index)
       : function(*module.functions[index]), code(*target.functions[index]),
-        target(target), host(countDevices(module)), queues(host.size(), host),
-        ended(function.partitions.size(), host) {
-    for (uint32_t device = 0; device < host.size(); ++device)
+        target(target), host(2 * countDevices(module)),
+        queues(host.size(), host), ended(function.partitions.size(), host) {
+    for (uint32_t device = 0; device < countDevices(module); ++device)
       memory.declareWritable({Space::Arena, device}, /*startsFilled=*/false);
     for (auto [position, output] : llvm::enumerate(function.outputs))
       memory.declareWritable(getName(position), output->donor >= 0);
@@ -241,23 +244,23 @@ private:
 
   void submit(uint32_t index) {
     const schema::PartitionT &partition = *function.partitions[index];
-    uint32_t device = partition.device;
-    Clock &now = queues[device];
+    uint32_t queue = getQueueIndex(partition.device, partition.queue);
+    Clock &now = queues[queue];
     join(now, host);
     await(partition.waits, now);
     await(partition.extra_waits, now);
     for (const auto &step : partition.steps) {
       if (const auto &transfer = step->transfer) {
-        memory.run(*transfer->source, *transfer->destination, device, now);
-        ++now[device];
+        memory.run(*transfer->source, *transfer->destination, queue, now);
+        ++now[queue];
       } else if (const auto &collective = step->collective) {
         SmallVector<Range> writes = {*collective->destination};
         if (collective->reduction != schema::Reduction::None)
           writes.push_back(*collective->scratch);
-        memory.run(*collective->source, writes, device, now);
-        ++now[device];
+        memory.run(*collective->source, writes, queue, now);
+        ++now[queue];
       } else {
-        memory.runList(*code.segments[step->segment], target, device, now);
+        memory.runList(*code.segments[step->segment], target, queue, now);
       }
     }
     ended[index] = now;
@@ -283,7 +286,7 @@ private:
   Memory memory;
   /// What the host has waited for, and so what all later work comes after.
   Clock host;
-  /// The clocks at the end of each device's, and of each partition's, latest
+  /// The clocks at the end of each queue's, and of each partition's, latest
   /// submission.
   std::vector<Clock> queues;
   std::vector<Clock> ended;
@@ -298,8 +301,8 @@ std::string findFault(const schema::ModuleT &module,
     Memory memory;
     memory.declareWritable({Space::Arena, device}, /*startsFilled=*/false);
     memory.declareWritable({Space::Global, index}, /*startsFilled=*/false);
-    Clock now(countDevices(module));
-    memory.runList(*initializer->commands, target, device, now);
+    Clock now(1);
+    memory.runList(*initializer->commands, target, /*queue=*/0, now);
     if (!memory.fault.empty())
       return llvm::formatv("global {0}: {1}", index, memory.fault);
   }

@@ -265,7 +265,12 @@ private:
       for (auto &&[step, otherStep] :
            llvm::zip_equal(steps, lowerSteps(cast<stream::PartitionOp>(other))))
         step.commands.push_back(std::move(otherStep.commands.front()));
-    addPartition(getDevice(partition)).steps = std::move(steps);
+    idOf[partition] = plan.partitions.size();
+    Partition &added = addPartition(getDevice(partition));
+    added.steps = std::move(steps);
+    added.onTransferQueue = partition.getOnTransferQueue();
+    if (Value ends = partition.getEnds())
+      added.ends = idOf.at(ends.getDefiningOp());
   }
 
   /// Ends a block with a parallel copy: all sources are read before any
@@ -416,6 +421,7 @@ private:
   DenseMap<Value, BufferId> bufferOf;
   /// The scratch buffer of each collective, by the buffer of its result.
   DenseMap<BufferId, Slice> scratchOf;
+  DenseMap<Operation *, PartitionId> idOf;
   unsigned loopDepth = 0;
 };
 

@@ -25,7 +25,7 @@ findDependencies(const CommandList &commands) {
 }
 
 HappensBefore::HappensBefore(const Plan &plan, const BasicBlock &block)
-    : plan(plan), begin(block.begin), queues(plan.arenas.size()),
+    : plan(plan), begin(block.begin), queues(2 * plan.arenas.size()),
       clocks(block.end - block.begin) {
   for (PartitionId id = block.begin; id < block.end; ++id) {
     const Partition &partition = plan.partitions[id];
@@ -34,10 +34,10 @@ HappensBefore::HappensBefore(const Plan &plan, const BasicBlock &block)
     auto follow = [&](PartitionId earlier) {
       for (auto [last, known] : llvm::zip_equal(clock, clocks[earlier - begin]))
         last = std::max(last, known);
-      auto &last = clock[plan.partitions[earlier].device];
+      auto &last = clock[plan.partitions[earlier].getQueue()];
       last = std::max(last, std::optional(earlier));
     };
-    SmallVector<PartitionId> &queue = queues[partition.device];
+    SmallVector<PartitionId> &queue = queues[partition.getQueue()];
     if (!queue.empty())
       follow(queue.back());
     for (PartitionId other :
@@ -49,11 +49,11 @@ HappensBefore::HappensBefore(const Plan &plan, const BasicBlock &block)
 }
 
 std::optional<PartitionId> HappensBefore::getFirstAfter(PartitionId id,
-                                                        int64_t device) const {
-  ArrayRef<PartitionId> queue = queues[device];
+                                                        QueueId queue) const {
+  ArrayRef<PartitionId> all = queues[queue];
   const PartitionId *first = llvm::partition_point(
-      queue, [&](PartitionId other) { return !precedes(id, other); });
-  return first == queue.end() ? std::nullopt : std::optional(*first);
+      all, [&](PartitionId other) { return !precedes(id, other); });
+  return first == all.end() ? std::nullopt : std::optional(*first);
 }
 
 } // namespace weir::commands

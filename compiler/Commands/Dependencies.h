@@ -17,25 +17,22 @@ class HappensBefore {
 public:
   HappensBefore(const Plan &plan, const BasicBlock &block);
 
-  /// The last partition of `device` that has surely ended when `id` starts.
+  /// The last partition of `queue` that has surely ended when `id` starts.
   std::optional<PartitionId> getLastBefore(PartitionId id,
-                                           int64_t device) const {
-    return clocks[id - begin][device];
+                                           QueueId queue) const {
+    return clocks[id - begin][queue];
   }
 
-  /// The first partition of `device` that surely starts after `id` has ended.
-  std::optional<PartitionId> getFirstAfter(PartitionId id,
-                                           int64_t device) const;
+  /// The first partition of `queue` that surely starts after `id` has ended.
+  std::optional<PartitionId> getFirstAfter(PartitionId id, QueueId queue) const;
 
   /// Whether `earlier` has surely ended when `later` starts.
   bool precedes(PartitionId earlier, PartitionId later) const {
-    return getLastBefore(later, plan.partitions[earlier].device) >= earlier;
+    return getLastBefore(later, plan.partitions[earlier].getQueue()) >= earlier;
   }
 
-  /// The partitions of `device` in the block, in order.
-  ArrayRef<PartitionId> getQueue(int64_t device) const {
-    return queues[device];
-  }
+  /// The partitions of `queue` in the block, in order.
+  ArrayRef<PartitionId> getQueue(QueueId queue) const { return queues[queue]; }
 
 private:
   const Plan &plan;

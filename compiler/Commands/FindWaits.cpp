@@ -1,7 +1,9 @@
 //===- FindWaits.cpp - Which partitions wait for which --------------------===//
 // A partition waits for the partitions that touch one of its buffers before it
 // does, on any path that the host can take, unless both only read. Buffers that
-// only share bytes of an arena need no wait: their live ranges are apart.
+// only share bytes of an arena need no wait: their live ranges are apart. To
+// keep those short, a partition of the Transfer queue also waits for the
+// Compute queue to reach it, and the partition that ends it waits for it.
 // Ensures: the waits of partitions, selectors and outputs are up to date.
 
 #include "compiler/Commands/Passes.h"
@@ -26,19 +28,23 @@ class WaitFinder {
 public:
   explicit WaitFinder(Plan &plan)
       : plan(plan), users(plan.buffers.size()),
-        predecessors(plan.blocks.size()), regions(plan.blocks.size()) {
+        computeQueues(plan.arenas.size()), predecessors(plan.blocks.size()),
+        regions(plan.blocks.size()) {
     for (auto [index, block] : llvm::enumerate(plan.blocks)) {
       regions[block.regionStart].push_back(index);
       for (unsigned successor : block.successors)
         predecessors[successor].push_back(index);
     }
-    for (PartitionId id = 0; id < plan.partitions.size(); ++id)
+    for (PartitionId id = 0; id < plan.partitions.size(); ++id) {
+      if (!plan.partitions[id].onTransferQueue)
+        computeQueues[plan.partitions[id].device].writers.push_back(id);
       forEachCommand(plan.partitions[id], [&](const Command &command) {
         for (const Slice &slice : command.reads)
           noteUse(slice.buffer, id, users[slice.buffer].readers);
         for (const Slice &slice : command.writes)
           noteUse(slice.buffer, id, users[slice.buffer].writers);
       });
+    }
   }
 
   void run() {
@@ -47,11 +53,11 @@ public:
         findWaits(index, id);
       if (block.selector)
         block.selectorWaits =
-            findLast(Writes, block.selector->buffer, index, block.end);
+            findLast(Writes, users[block.selector->buffer], index, block.end);
     }
     // The caller may overwrite an output, so its readers must be done too.
     for (Output &output : plan.outputs)
-      output.waits = findLast(WritesAndReads, output.buffer,
+      output.waits = findLast(WritesAndReads, users[output.buffer],
                               plan.blocks.size() - 1, plan.partitions.size());
   }
 
@@ -61,14 +67,15 @@ private:
   struct Users {
     Partitions readers;
     Partitions writers;
-    /// Whether a reader or a writer runs on another device than the buffer's.
+    /// Whether a reader or a writer is off the buffer's Compute queue.
     bool hasRemoteUser = false;
   };
 
   void noteUse(BufferId buffer, PartitionId id, Partitions &list) {
     if (list.empty() || list.back() != id)
       list.push_back(id);
-    if (plan.partitions[id].device != plan.buffers[buffer].device)
+    if (plan.partitions[id].getQueue() !=
+        getComputeQueue(plan.buffers[buffer].device))
       users[buffer].hasRemoteUser = true;
   }
 
@@ -85,11 +92,10 @@ private:
   }
 
   /// Reaching definitions: the partitions that may be the last to write
-  /// `buffer` before `end`, which is in or ends `startBlock`. For
+  /// a buffer before `end`, which is in or ends `startBlock`. For
   /// `WritesAndReads`, also those that may have read it since.
-  Partitions findLast(Accesses wanted, BufferId buffer, unsigned startBlock,
+  Partitions findLast(Accesses wanted, const Users &all, unsigned startBlock,
                       PartitionId end) const {
-    const Users &all = users[buffer];
     Partitions last;
     if (wanted == Writes && all.writers.empty())
       return last;
@@ -134,15 +140,20 @@ private:
 
     Partitions waits, extraWaits;
     for (BufferId buffer : needed)
-      for (PartitionId writer : findLast(Writes, buffer, block, id))
+      for (PartitionId writer : findLast(Writes, users[buffer], block, id))
         (writer < id ? waits : extraWaits).push_back(writer);
     for (BufferId buffer : overwritten)
       if (users[buffer].hasRemoteUser)
-        extraWaits.append(findLast(WritesAndReads, buffer, block, id));
+        extraWaits.append(findLast(WritesAndReads, users[buffer], block, id));
+    if (partition.onTransferQueue)
+      extraWaits.append(
+          findLast(Writes, computeQueues[partition.device], block, id));
+    if (partition.ends)
+      extraWaits.push_back(*partition.ends);
     sortUnique(waits);
     sortUnique(extraWaits);
     llvm::erase_if(extraWaits, [&](PartitionId other) {
-      return plan.partitions[other].device == partition.device ||
+      return plan.partitions[other].getQueue() == partition.getQueue() ||
              llvm::binary_search(waits, other);
     });
     partition.waits = std::move(waits);
@@ -152,6 +163,8 @@ private:
   Plan &plan;
   /// The users of each buffer, in ascending order.
   std::vector<Users> users;
+  /// The partitions of each device's Compute queue, as writers of one buffer.
+  std::vector<Users> computeQueues;
   std::vector<SmallVector<unsigned, 2>> predecessors;
   /// For each block that starts a region, the blocks directly in that region.
   std::vector<SmallVector<unsigned, 2>> regions;

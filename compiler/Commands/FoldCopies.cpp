@@ -1,7 +1,8 @@
 //===- FoldCopies.cpp - Avoid partitions that only copy -------------------===//
 // The copies that end a block join their device's last partition in the block,
 // unless that partition would then have to wait for more.
-// Expects: waits. Ensures: no step or partition is empty. Waits are stale.
+// Expects: waits. Ensures: no step is empty, nor any partition but one that
+// only ends a transfer or a collective. Waits are stale.
 
 #include "compiler/Commands/Dependencies.h"
 #include "compiler/Commands/Passes.h"
@@ -17,13 +18,13 @@ void foldCopies(Plan &plan, const BasicBlock &block) {
   HappensBefore order(plan, block);
   for (PartitionId id = block.begin; id < block.end; ++id) {
     Partition &copies = plan.partitions[id];
-    ArrayRef<PartitionId> queue = order.getQueue(copies.device);
+    ArrayRef<PartitionId> queue = order.getQueue(copies.getQueue());
     if (!copies.onlyCopies || copies.steps.empty() || queue.size() < 2)
       continue;
     PartitionId lastId = queue.drop_back().back();
     Partition &last = plan.partitions[lastId];
     auto isAwaitedAnyway = [&](PartitionId other) {
-      return plan.partitions[other].device == last.device ||
+      return plan.partitions[other].getQueue() == last.getQueue() ||
              llvm::binary_search(last.waits, other) ||
              (other >= block.begin && order.precedes(other, lastId));
     };
@@ -49,13 +50,19 @@ void foldCopies(Plan &plan) {
   for (const BasicBlock &block : plan.blocks)
     foldCopies(plan, block);
 
-  // Drop the partitions that have no steps left.
+  // Drop the partitions that have nothing left to do.
   std::vector<Partition> kept;
+  std::vector<PartitionId> newIds;
   for (BasicBlock &block : plan.blocks) {
     PartitionId begin = kept.size();
-    for (PartitionId id = block.begin; id < block.end; ++id)
-      if (!plan.partitions[id].steps.empty())
-        kept.push_back(std::move(plan.partitions[id]));
+    for (PartitionId id = block.begin; id < block.end; ++id) {
+      Partition &partition = plan.partitions[id];
+      newIds.push_back(kept.size());
+      if (partition.ends)
+        partition.ends = newIds[*partition.ends];
+      if (!partition.steps.empty() || partition.ends)
+        kept.push_back(std::move(partition));
+    }
     block.begin = begin;
     block.end = kept.size();
   }

@@ -1,7 +1,7 @@
 //===- LayOutArenas.cpp - Assign each temporary its offset ----------------===//
 // Buffer assignment, greedy by size: temporaries whose live ranges do not
 // overlap may share bytes. Live ranges cover all the time in which another
-// device may touch a buffer, so sharing needs no waits.
+// queue may touch a buffer, so sharing needs no waits.
 //
 // A Vulkan device limits the size of a buffer, and so may have to hold an arena
 // in several. For such a target the arena is a row of blocks that no temporary

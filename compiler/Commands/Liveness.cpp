@@ -57,19 +57,21 @@ public:
       const BasicBlock &block = plan.blocks[index];
       HappensBefore order(plan, block);
       for (PartitionId id = block.begin; id < block.end; ++id) {
-        auto add = [&](BufferId buffer, bool writes) {
-          int64_t device = plan.buffers[buffer].device;
+        const Partition &partition = plan.partitions[id];
+        auto add = [&](const Slice &slice, bool writes) {
+          const Buffer &buffer = plan.buffers[slice.buffer];
           // Not for a donated input, whose writer waits for the transfer.
-          if (device != plan.partitions[id].device &&
-              plan.buffers[buffer].space == Space::Arena)
-            liveness.live[buffer].insert(
-                getConcurrentTimes(scope, index, order, id, device, writes));
+          if (getComputeQueue(buffer.device) != partition.getQueue() &&
+              buffer.space == Space::Arena)
+            liveness.live[slice.buffer].insert(getConcurrentTimes(
+                scope, index, order, id, buffer.device, writes));
         };
-        for (const Step &step : plan.partitions[id].steps)
-          if (step.isTransfer) {
-            add(step.commands[target][0].reads[0].buffer, /*writes=*/false);
-            add(step.commands[target][0].writes[0].buffer, /*writes=*/true);
-          }
+        forEachCommand(partition, target, [&](const Command &command) {
+          for (const Slice &slice : command.reads)
+            add(slice, /*writes=*/false);
+          for (const Slice &slice : command.writes)
+            add(slice, /*writes=*/true);
+        });
       }
     }
   }
@@ -87,6 +89,9 @@ private:
     std::vector<Access> &list = accesses.emplace_back();
     uint64_t start = tick(), time = start;
     for (PartitionId id = block.begin; id < block.end; ++id) {
+      // What lasts until one partition starts must meet what begins when the
+      // one before it ends, so some time passes between the two.
+      tick();
       uint64_t partitionStart = getNow();
       forEachCommand(plan.partitions[id], target, [&](const Command &command) {
         if (command.startsWave)
@@ -135,26 +140,31 @@ private:
     return liveIn;
   }
 
-  /// The times that `device` may be at while partition `id` touches its memory.
+  /// The times that the Compute queue of `device` may be at while partition
+  /// `id` touches the device's memory.
   Interval getConcurrentTimes(Scope scope, unsigned block,
                               const HappensBefore &order, PartitionId id,
                               int64_t device, bool writes) const {
-    std::optional<PartitionId> before = order.getLastBefore(id, device);
-    std::optional<PartitionId> after = order.getFirstAfter(id, device);
+    QueueId compute = getComputeQueue(device);
+    // The device's own Transfer queue starts when the Compute queue reaches it.
+    // And a transfer's source is live from its writer on anyway.
+    bool startsInPlace = !writes || plan.partitions[id].device == device;
+    std::optional<PartitionId> before = order.getLastBefore(id, compute);
+    std::optional<PartitionId> after = order.getFirstAfter(id, compute);
     Interval limits(blockTimes.front().start(), blockTimes.back().end());
     if (scope == Scope::Block) {
       limits = blockTimes[block];
       // The copies that end a block will be coalesced away, or else will wait.
-      ArrayRef<PartitionId> queue = order.getQueue(device);
+      ArrayRef<PartitionId> queue = order.getQueue(compute);
       if (!after && !queue.empty() && plan.partitions[queue.back()].onlyCopies)
         after = queue.back();
-    } else if (plan.blocks[block].inLoop && (!after || (writes && !before))) {
+    } else if (plan.blocks[block].inLoop &&
+               (!after || (!startsInPlace && !before))) {
       return limits; // The device may be in any other iteration.
     }
-    // A transfer's source is live from its writer on anyway.
-    uint64_t start = !writes  ? partitionTimes[id].start()
-                     : before ? partitionTimes[*before].end()
-                              : limits.start();
+    uint64_t start = startsInPlace ? partitionTimes[id].start()
+                     : before      ? partitionTimes[*before].end()
+                                   : limits.start();
     return {start, after ? partitionTimes[*after].start() : limits.end()};
   }
 

@@ -13,8 +13,9 @@ using Intervals = llvm::AddressRanges;
 
 /// A transfer touches another device's buffer at a time that the other device
 /// does not control. So the buffer is also live while that device runs any
-/// partition that is not ordered with the transfer. The scope says where to
-/// look for such partitions: in the transfer's block, or in the whole call.
+/// partition that is not ordered with the transfer. The same goes for all that
+/// the device's own Transfer queue touches. The scope says where to look for
+/// such partitions: in the transfer's block, or in the whole call.
 enum class Scope : uint8_t { Block, Call };
 
 /// Time runs through the whole plan as written, once for each target. A wave

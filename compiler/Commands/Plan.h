@@ -1,7 +1,7 @@
 //===- Plan.h - A function's commands and buffer assignment ---------------===//
 // A plan is a program over buffers instead of values. Every pass keeps it
 // correct when its partitions run one after another as written, and its waits
-// keep it correct when devices run concurrently. All targets share one plan,
+// keep it correct when queues run concurrently. All targets share one plan,
 // and differ only in the commands between its transfers. See `docs/memory.md`.
 
 #pragma once
@@ -19,6 +19,11 @@ namespace weir::commands {
 using BufferId = unsigned;
 /// An index into `Plan::partitions`.
 using PartitionId = unsigned;
+/// Numbers the queues of all devices: each one's Compute queue, and then its
+/// Transfer queue.
+using QueueId = unsigned;
+
+inline QueueId getComputeQueue(int64_t device) { return 2 * device; }
 
 /// Where a buffer is. In the order of `runtime/schema/Module.fbs`.
 enum class Space : uint8_t { Arena, Input, Output, Global };
@@ -87,11 +92,19 @@ struct Partition {
   /// a branch or the caller expects them. Such a partition ends its block.
   bool onlyCopies = false;
   std::vector<Step> steps;
+  /// Such a partition starts when all that precedes it on its device has ended.
+  bool onTransferQueue = false;
+  /// A partition of the device's Transfer queue that must end before this one
+  /// starts, so that the bytes which it touched are free again.
+  std::optional<PartitionId> ends;
   /// The earlier partitions that write what this one reads.
   SmallVector<PartitionId> waits;
-  /// Other devices' partitions that wrote what this one reads in the previous
-  /// iteration of a loop, or that use bytes which this one overwrites.
+  /// Other queues' partitions that wrote what this one reads in the previous
+  /// iteration of a loop, or that use bytes which this one overwrites; and the
+  /// waits that are a start or an end.
   SmallVector<PartitionId> extraWaits;
+
+  QueueId getQueue() const { return getComputeQueue(device) + onTransferQueue; }
 };
 
 /// Partitions that the host submits in a row, and where it goes next. Blocks

@@ -51,6 +51,7 @@ void printBlock(const Plan &plan, const BasicBlock &block,
   for (PartitionId id = block.begin; id < block.end; ++id) {
     const Partition &partition = plan.partitions[id];
     stream << "  partition " << id << " on device " << partition.device
+           << (partition.onTransferQueue ? ", transfer queue" : "")
            << formatList(", waits ", partition.waits)
            << formatList(", extra waits ", partition.extraWaits) << "\n";
     for (const Step &step : partition.steps)

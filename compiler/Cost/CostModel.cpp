@@ -4,6 +4,7 @@
 
 #include "compiler/Analysis/Contraction.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 
 namespace weir {
@@ -70,6 +71,16 @@ Cost getDispatchCost(fusion::DispatchOp dispatch) {
   return cost;
 }
 
+/// The bytes that one member receives, if the group forms a ring.
+double countLinkBytes(spmd::CollectiveOp op) {
+  double whole = std::max(fusion::getSizeBytes(op.getSource().getType()),
+                          fusion::getSizeBytes(op.getType()));
+  if (op.getKind() == spmd::CollectiveKind::Permute)
+    return whole;
+  double passes = op.getKind() == spmd::CollectiveKind::AllReduce ? 2 : 1;
+  return passes * (whole - whole / op.getGroupSize());
+}
+
 } // namespace
 
 Cost &Cost::operator+=(const Cost &other) {
@@ -95,6 +106,8 @@ Cost getCost(Operation *op) {
   if (isa<TransferOp, stream::TransferOp>(op))
     return {.linkBytes = 1.0 * fusion::getSizeBytes(op->getResultTypes()[0]),
             .launches = 1};
+  if (auto collective = dyn_cast<spmd::CollectiveOp>(op))
+    return {.linkBytes = countLinkBytes(collective), .launches = 1};
   Cost cost;
   for (Region &region : op->getRegions())
     for (Operation &nested : region.front())

@@ -1,7 +1,9 @@
 //===- FormPartitions.cpp - Cut each block into partitions ----------------===//
 // Devices work at the same time only as far as their waits allow, and every
 // wait costs the host a little. Rules P1 to P6 in `docs/devices.md` strike the
-// balance: as few partitions as there can be without a false wait.
+// balance: as few partitions as there can be without a false wait. They are
+// then cut again where large transfers and collectives start and end (P7 and
+// P8).
 //
 // Expects: functions of dispatches, views, loads, empty tensors, transfers,
 // barriers and control flow, all placed on devices.
@@ -11,8 +13,11 @@
 
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Weir/Devices.h"
+#include "compiler/Stream/Overlap.h"
 #include "compiler/Stream/Passes.h"
 #include "compiler/Stream/WorkGraph.h"
+
+#include <map>
 
 namespace weir::stream {
 namespace {
@@ -60,8 +65,8 @@ SmallVector<Operation *> listOps(const WorkGraph &graph, const Group &group) {
   return llvm::to_vector(llvm::concat<Operation *>(incoming, local, outgoing));
 }
 
-void wrapInPartition(OpBuilder builder, ArrayRef<Operation *> ops,
-                     int64_t device) {
+void wrapInPartition(OpBuilder builder, const Draft &draft) {
+  ArrayRef<Operation *> ops = draft.ops;
   auto body = std::make_unique<Block>();
   for (Operation *op : ops)
     op->moveBefore(body.get(), body->end());
@@ -72,14 +77,18 @@ void wrapInPartition(OpBuilder builder, ArrayRef<Operation *> ops,
   SmallVector<int64_t> devices;
   for (Operation *op : ops)
     for (Value result : op->getResults())
-      if (llvm::any_of(result.getUses(), isOutside)) {
+      if (llvm::any_of(result.getUses(), isOutside) ||
+          (draft.onTransferQueue && op == ops.front())) {
         results.push_back(result);
         devices.push_back(getDevice(op));
       }
 
-  Location location = ops.back()->getLoc();
-  auto partition = PartitionOp::create(builder, location, TypeRange(results));
-  setDevice(partition, device);
+  // A partition with no ops only ends a transfer or a collective.
+  Location location = (ops.empty() ? draft.ends : ops.back())->getLoc();
+  Value ends = draft.ends ? draft.ends->getParentOp()->getResult(0) : Value();
+  auto partition = PartitionOp::create(builder, location, TypeRange(results),
+                                       draft.onTransferQueue, ends);
+  setDevice(partition, draft.device);
   partition->setAttr(kDevicesAttr, builder.getDenseI64ArrayAttr(devices));
   for (auto [inner, outer] : llvm::zip(results, partition.getResults()))
     inner.replaceUsesWithIf(outer, isOutside);
@@ -107,6 +116,28 @@ struct RunTimes {
   DenseMap<Operation *, double> seconds{};
 };
 
+EarlierReaders findEarlierReaders(const WorkGraph &graph) {
+  EarlierReaders readers;
+  for (const Work &work : graph)
+    for (unsigned reader : work.softDeps)
+      readers[work.ops.front()].push_back(graph[reader].ops.front());
+  return readers;
+}
+
+/// Appends the partitions that lie between two loops or branches to `block`.
+void addPartitions(Block &block, MutableArrayRef<Pieces> partitions,
+                   const EarlierReaders &readers, bool endsCall,
+                   const Machine &machine) {
+  std::map<int64_t, SmallVector<Pieces *>> onDevice;
+  for (Pieces &pieces : partitions)
+    onDevice[pieces.front().device].push_back(&pieces);
+  for (auto &[device, own] : onDevice)
+    overlap(own, readers, endsCall, machine);
+  for (const Pieces &pieces : partitions)
+    for (const Draft &draft : pieces)
+      wrapInPartition(OpBuilder::atBlockTerminator(&block), draft);
+}
+
 void partitionBlock(Block &block, RunTimes &times) {
   WorkGraph graph = buildWorkGraph(block);
   for (Work &work : graph)
@@ -117,18 +148,23 @@ void partitionBlock(Block &block, RunTimes &times) {
   joinIncomingTransfers(graph, classes);
 
   // Ops that belong to no work, such as loads, stay at the top of the block.
+  EarlierReaders readers = findEarlierReaders(graph);
+  std::vector<Pieces> pending;
   for (const Group &group : getRunOrder(graph, std::move(classes))) {
     const Work &first = graph[group.front()];
     if (first.kind != Work::ControlFlow) {
-      wrapInPartition(OpBuilder::atBlockTerminator(&block),
-                      listOps(graph, group), first.device);
+      pending.push_back({Draft{first.device, listOps(graph, group)}});
       continue;
     }
+    addPartitions(block, pending, readers, /*endsCall=*/false, times.machine);
+    pending.clear();
     for (Operation *op : first.ops)
       op->moveBefore(block.getTerminator());
     for (Region &region : first.ops.front()->getRegions())
       partitionBlock(region.front(), times);
   }
+  addPartitions(block, pending, readers, isa<func::FuncOp>(block.getParentOp()),
+                times.machine);
 }
 
 } // namespace

@@ -7,11 +7,12 @@
 
 namespace weir::stream {
 
+mlir::LogicalResult bucketCollectives(mlir::ModuleOp module);
 mlir::LogicalResult formPartitions(mlir::ModuleOp module,
                                    const Machine &machine);
 mlir::LogicalResult addCombiners(mlir::ModuleOp module);
 
-/// Fails, naming the rule, unless P1 to P6 of `docs/devices.md` hold.
+/// Fails, naming the rule, unless P1 to P8 of `docs/devices.md` hold.
 mlir::LogicalResult verifyPartitions(mlir::ModuleOp module);
 
 } // namespace weir::stream

@@ -1,4 +1,4 @@
-//===- VerifyPartitions.cpp - Check rules P1 to P6 ------------------------===//
+//===- VerifyPartitions.cpp - Check rules P1 to P8 ------------------------===//
 // An independent check of `formPartitions`, with which it shares no code. It
 // takes the rules in `docs/devices.md` literally: it lists all that each
 // dispatch depends on and all that each partition waits for, and tries every
@@ -13,6 +13,7 @@
 #include "compiler/Stream/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace weir::stream {
 namespace {
@@ -62,6 +63,21 @@ LogicalResult verifyDispatch(Operation *dispatch, int64_t device) {
   return success();
 }
 
+bool hasDispatch(PartitionOp partition) {
+  return !partition.getBody().getOps<fusion::DispatchOp>().empty();
+}
+
+/// For a transfer on the Transfer queue, whose source is made in `producer`.
+LogicalResult verifySentAtOnce(TransferOp transfer, Operation *producer) {
+  for (Operation *op = transfer->getParentOp(); op && op != producer;
+       op = op->getPrevNode())
+    if (auto between = dyn_cast<PartitionOp>(op);
+        between && getDevice(op) == getDevice(producer) && hasDispatch(between))
+      return violates(transfer, "P3") << "a dispatch comes between a value and "
+                                         "the start of its transfer";
+  return success();
+}
+
 LogicalResult verifyTransfer(TransferOp transfer, PartitionOp partition) {
   int64_t from = transfer.getFrom(), to = transfer.getTo(),
           runner = transfer.getRunner();
@@ -73,6 +89,8 @@ LogicalResult verifyTransfer(TransferOp transfer, PartitionOp partition) {
   bool isLocal = producer && producer->getParentOp() == partition;
   if (isa_and_present<fusion::DispatchOp>(producer) &&
       producer->getParentOp()->getBlock() == partition->getBlock()) {
+    if (partition.getOnTransferQueue() && runner == from)
+      return verifySentAtOnce(transfer, producer->getParentOp());
     if (!isLocal)
       return violates(transfer, "P3")
              << "a computed value is sent outside its producer's partition";
@@ -89,6 +107,8 @@ LogicalResult verifyTransfer(TransferOp transfer, PartitionOp partition) {
 }
 
 LogicalResult verifyContents(PartitionOp partition) {
+  if (partition.getOnTransferQueue() && hasDispatch(partition))
+    return violates(partition, "P1") << "a dispatch is on the Transfer queue";
   Block &body = partition.getBody().front();
   for (Operation &op : body.without_terminator()) {
     if (isa<fusion::DispatchOp, spmd::CollectiveOp, CombinerOp>(op)) {
@@ -112,6 +132,75 @@ LogicalResult verifyContents(PartitionOp partition) {
   return success();
 }
 
+// P7 and P8, which concern the starts and ends on each device
+
+class QueueVerifier {
+public:
+  LogicalResult verify(Block &block) {
+    for (Operation &op : block) {
+      if (auto partition = dyn_cast<PartitionOp>(op)) {
+        if (failed(visit(partition)))
+          return failure();
+      } else if (isControlFlow(&op) ||
+                 (&op == &block.back() && !isa<func::ReturnOp>(op))) {
+        for (auto &[device, queue] : running)
+          if (!queue.empty())
+            return violates(queue.front(), "P8")
+                   << "a partition of the Transfer queue has no end before "
+                   << (isControlFlow(&op) ? "a loop or a branch"
+                                          : "its block ends");
+      }
+    }
+    return success();
+  }
+
+  /// The partitions that are on the Transfer queue, or next to a start or an
+  /// end on the Compute queue.
+  DenseSet<Operation *> cut;
+
+private:
+  LogicalResult visit(PartitionOp partition) {
+    int64_t device = getDevice(partition);
+    SmallVector<Operation *> &queue = running[device];
+    Operation *before = std::exchange(previous[device], partition);
+    if (partition.getOnTransferQueue() || partition.getEnds() ||
+        (before && cast<PartitionOp>(before).getOnTransferQueue()))
+      cut.insert_range(ArrayRef<Operation *>{before, partition});
+
+    if (Value ends = partition.getEnds()) {
+      auto *ended = llvm::find(queue, ends.getDefiningOp());
+      if (partition.getOnTransferQueue() || ended == queue.end())
+        return violates(partition, "P7")
+               << "an end has no start on the Transfer queue of device "
+               << device;
+      queue.erase(queue.begin(), ended + 1);
+    }
+    if (partition.getOnTransferQueue()) {
+      queue.push_back(partition);
+      return success();
+    }
+    for (Operation &op : partition.getBody().front()) {
+      if (isa<spmd::CollectiveOp>(op) && llvm::any_of(queue, hasCollective))
+        return violates(&op, "P8")
+               << "a collective of the Compute queue comes before the end of "
+                  "one on the Transfer queue";
+      for (Value operand : op.getOperands())
+        if (llvm::is_contained(queue, operand.getDefiningOp()))
+          return violates(&op, "P8")
+                 << "a result of the Transfer queue is used before its end";
+    }
+    return success();
+  }
+
+  static bool hasCollective(Operation *partition) {
+    return !partition->getRegion(0).getOps<spmd::CollectiveOp>().empty();
+  }
+
+  /// For each device: what has started and not ended, and its last partition.
+  llvm::MapVector<int64_t, SmallVector<Operation *>> running;
+  DenseMap<int64_t, Operation *> previous;
+};
+
 // P5 and P6, which concern a whole block
 
 /// The device that holds every value of a loop or a branch, if there is one.
@@ -127,7 +216,8 @@ std::optional<int64_t> getOnlyDevice(Operation *controlFlow) {
 
 class BlockVerifier {
 public:
-  BlockVerifier(Block &block) {
+  /// `cut` are the partitions that P6 lets stay apart.
+  BlockVerifier(Block &block, const DenseSet<Operation *> &cut) : cut(cut) {
     auto addStep = [&](Operation *op, std::optional<int64_t> device) {
       stepOf[op] = steps.size();
       units.back().steps.push_back(steps.size());
@@ -268,7 +358,9 @@ private:
 
     DenseMap<int64_t, SmallVector<unsigned>> partitions;
     for (auto [index, second] : llvm::enumerate(units)) {
-      if (!isa<PartitionOp>(second.op))
+      // A small transfer may have been kept apart by a large one that has left.
+      if (!isa<PartitionOp>(second.op) || cut.contains(second.op) ||
+          (!cut.empty() && !second.hasDispatch))
         continue;
       SmallVector<unsigned> &earlier = partitions[getDevice(second.op)];
       for (unsigned other : earlier) {
@@ -286,6 +378,7 @@ private:
     return success();
   }
 
+  const DenseSet<Operation *> &cut;
   std::vector<Step> steps;
   std::vector<Unit> units;
   DenseMap<Operation *, unsigned> stepOf;
@@ -305,7 +398,10 @@ LogicalResult verifyBlock(Block &block) {
       return violates(&op, "P1") << op.getName() << " is in no partition";
     }
   }
-  return BlockVerifier(block).verify();
+  QueueVerifier queues;
+  if (failed(queues.verify(block)))
+    return failure();
+  return BlockVerifier(block, queues.cut).verify();
 }
 
 } // namespace

@@ -16,7 +16,7 @@ def Stream_Dialect : Dialect {
 class Stream_Op<string mnemonic, list<Trait> traits = []>
     : Op<Stream_Dialect, mnemonic, traits>;
 
-def Stream_PartitionOp : Stream_Op<"partition", [Pure]> {
+def Stream_PartitionOp : Stream_Op<"partition"> {
   let summary = "Work for one device, which waits only before it starts";
   let description = [{
     The device is the op's `weir.device`. The body holds dispatches, transfers,
@@ -25,14 +25,23 @@ def Stream_PartitionOp : Stream_Op<"partition", [Pure]> {
     `weir.devices` gives the device of each result, since a transfer may leave
     a result on another device.
 
-    Each device runs its partitions in the order in which they are written.
+    Each of a device's two queues runs its partitions in the order in which they
+    are written. A partition `on_transfer_queue` holds no dispatch, and starts
+    when the device's earlier partitions have ended. A later partition of the
+    Compute queue waits for it by naming one of its results in `ends`.
 
     The verifier guarantees:
     - S1: the body yields the types of the results.
   }];
+  let arguments = (ins UnitAttr:$on_transfer_queue,
+                       Optional<AnyStaticShapeTensor>:$ends);
   let results = (outs Variadic<AnyStaticShapeTensor>:$results);
   let regions = (region SizedRegion<1>:$body);
-  let assemblyFormat = "attr-dict-with-keyword (`:` type($results)^)? $body";
+  let assemblyFormat = [{
+    (`on_transfer_queue` $on_transfer_queue^)?
+    (`ends` `(` $ends^ `:` type($ends) `)`)?
+    attr-dict-with-keyword (`:` type($results)^)? $body
+  }];
   let hasRegionVerifier = 1;
 }
 

@@ -85,6 +85,7 @@ private:
 
   void printPartition(const schema::Partition &partition, uint32_t index) {
     line(1, "partition ", index, ": device ", partition.device(),
+         partition.queue() == schema::Queue::Transfer ? ", transfer queue" : "",
          clause("waits", *partition.waits()),
          clause("extra waits", *partition.extra_waits()),
          clause("inputs", *partition.inputs()));

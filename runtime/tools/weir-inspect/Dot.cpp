@@ -1,5 +1,6 @@
 // Each function is a box that holds a box for each device, with its partitions
 // inside. A solid arrow is a wait for work, and a dashed one is an extra wait.
+// A partition of the Transfer queue is orange.
 
 #include "runtime/tools/weir-inspect/Text.h"
 #include "runtime/tools/weir-inspect/Views.h"
@@ -43,6 +44,7 @@ std::string drawPartition(size_t function, const PartitionPlan &partition) {
     lines.push_back(
         concat(collective.kind, " to ", formatBytes(collective.bytes)));
   return concat("      ", nodeName(function, partition.id), " [", label(lines),
+                partition.onTransferQueue ? ", fillcolor=\"#fdae6b\"" : "",
                 "];\n");
 }
 

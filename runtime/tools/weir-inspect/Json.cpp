@@ -55,6 +55,7 @@ Json fromCollective(const CollectivePlan &collective) {
 Json fromPartition(const PartitionPlan &partition) {
   return {{"id", partition.id},
           {"device", partition.device},
+          {"queue", partition.onTransferQueue ? "transfer" : "compute"},
           {"waits", partition.waits},
           {"extra_waits", partition.extraWaits},
           {"in_loop", partition.isInLoop},

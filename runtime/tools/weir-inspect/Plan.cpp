@@ -89,7 +89,8 @@ PartitionPlan planPartition(const schema::Module &module,
                             const schema::FunctionCode &code,
                             const schema::Partition &partition, uint32_t id) {
   PartitionPlan plan{id, partition.device(), toVector(*partition.waits()),
-                     toVector(*partition.extra_waits())};
+                     toVector(*partition.extra_waits()),
+                     partition.queue() == schema::Queue::Transfer};
   auto locate = [&](uint32_t index) {
     return module.locations()->Get(index)->str();
   };
@@ -174,8 +175,9 @@ void addReplicas(std::vector<PartitionPlan> &partitions,
     PartitionPlan next = partitions[partitions.size() - count];
     next.id += count;
     ++next.device;
-    for (uint32_t &wait : next.waits)
-      wait += count;
+    for (auto *waits : {&next.waits, &next.extraWaits})
+      for (uint32_t &wait : *waits)
+        wait += count;
     partitions.push_back(std::move(next));
   }
 }

@@ -34,8 +34,10 @@ struct CollectivePlan {
 struct PartitionPlan {
   uint32_t id = 0, device = 0;
   std::vector<uint32_t> waits;
-  /// Waits for an earlier iteration's values, or for memory to become free.
+  /// Waits for an earlier iteration's values, for memory to become free, or for
+  /// the start or the end of work on the Transfer queue.
   std::vector<uint32_t> extraWaits;
+  bool onTransferQueue = false;
   bool isInLoop = false;
   /// The product of the trip counts of the counted loops around the partition.
   uint64_t runCount = 1;

@@ -3,7 +3,10 @@
 namespace weir::inspect {
 
 std::string describeWork(const PartitionPlan &partition) {
-  std::string text = countOf(partition.dispatches, "dispatch", "dispatches");
+  std::string text =
+      partition.onTransferQueue
+          ? "on the transfer queue"
+          : countOf(partition.dispatches, "dispatch", "dispatches");
   if (partition.copies > 0)
     text += ", " + countOf(partition.copies, "copy", "copies");
   return partition.isInLoop ? text + ", in a loop" : text;

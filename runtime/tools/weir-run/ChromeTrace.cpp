@@ -1,6 +1,6 @@
 //===- ChromeTrace.cpp - Writes a profile in the Trace Event Format -------===//
-// A device is a thread. A run of a partition is a slice, with its commands as
-// slices inside it, and a wait is a flow from one run to another.
+// Each queue of a device is a thread. A run of a partition is a slice, with its
+// commands as slices inside it, and a wait is a flow from one run to another.
 
 #include "runtime/tools/weir-run/Profile.h"
 
@@ -13,19 +13,19 @@ using Json = nlohmann::json;
 
 double toUs(int64_t ns) { return static_cast<double>(ns) / 1e3; }
 
-Json makeEvent(std::string_view phase, std::string_view name, size_t device) {
-  return {{"ph", phase}, {"name", name}, {"pid", 1}, {"tid", device}};
+Json makeEvent(std::string_view phase, std::string_view name, size_t track) {
+  return {{"ph", phase}, {"name", name}, {"pid", 1}, {"tid", track}};
 }
 
-Json makeName(std::string_view kind, size_t device, std::string_view name) {
-  Json event = makeEvent("M", kind, device);
+Json makeName(std::string_view kind, size_t track, std::string_view name) {
+  Json event = makeEvent("M", kind, track);
   event["args"]["name"] = name;
   return event;
 }
 
-Json makeSlice(std::string_view category, std::string_view name, size_t device,
+Json makeSlice(std::string_view category, std::string_view name, size_t track,
                int64_t beginNs, int64_t endNs) {
-  Json event = makeEvent("X", name, device);
+  Json event = makeEvent("X", name, track);
   event["cat"] = category;
   event["ts"] = toUs(beginNs);
   event["dur"] = toUs(endNs - beginNs);
@@ -33,10 +33,10 @@ Json makeSlice(std::string_view category, std::string_view name, size_t device,
 }
 
 Json makeCommand(const Profile &profile, const Profile::Command &command,
-                 size_t device) {
+                 size_t track) {
   Json event =
       makeSlice(command.category, concat(command.name, " ", command.location),
-                device, command.beginNs, command.endNs);
+                track, command.beginNs, command.endNs);
   Json &args = event["args"];
   auto addAmount = [&](const char *name, const char *rateName,
                        uint64_t amount) {
@@ -59,9 +59,9 @@ Json makeCommand(const Profile &profile, const Profile::Command &command,
   return event;
 }
 
-Json makeArrowEnd(std::string_view phase, size_t id, size_t device,
+Json makeArrowEnd(std::string_view phase, size_t id, size_t track,
                   int64_t timeNs) {
-  Json event = makeEvent(phase, "wait", device);
+  Json event = makeEvent(phase, "wait", track);
   event["cat"] = "wait";
   event["id"] = id;
   event["ts"] = toUs(timeNs);
@@ -82,16 +82,28 @@ std::string Profile::toChromeTrace() const {
   for (size_t device = 0; device < devices.size(); ++device)
     add(makeName("thread_name", device, devices[device]));
 
+  // The tracks of the Transfer queues that are used follow the devices' own.
+  auto getTrack = [&](const Run &run) {
+    return run.device + (run.onTransferQueue ? devices.size() : 0);
+  };
+  std::vector<bool> isNamed(devices.size());
   size_t arrowCount = 0;
   for (const Run &run : runs) {
-    add(makeSlice("partition", concat("partition ", run.partition), run.device,
+    size_t track = getTrack(run);
+    if (run.onTransferQueue && !isNamed[run.device]) {
+      isNamed[run.device] = true;
+      add(makeName("thread_name", track,
+                   devices[run.device] + ", transfer queue"));
+    }
+    add(makeSlice("partition", concat("partition ", run.partition), track,
                   run.beginNs, run.endNs));
     for (const Command &command : run.commands)
-      add(makeCommand(*this, command, run.device));
+      add(makeCommand(*this, command, track));
     for (size_t wait : run.waits) {
       const Run &earlier = runs[wait];
-      add(makeArrowEnd("s", ++arrowCount, earlier.device, earlier.endNs - 1));
-      add(makeArrowEnd("f", arrowCount, run.device, run.beginNs));
+      add(makeArrowEnd("s", ++arrowCount, getTrack(earlier),
+                       earlier.endNs - 1));
+      add(makeArrowEnd("f", arrowCount, track, run.beginNs));
     }
   }
   return text + "\n]}\n";

@@ -92,13 +92,19 @@ void Profile::print(std::FILE *stream) const {
   if (!shares.empty())
     text += concat("By kind: ", join(shares), "\n");
 
-  std::vector<int64_t> busyNs(devices.size());
+  std::vector<int64_t> busyNs(devices.size()), transferNs = busyNs;
   for (const Run &run : runs)
-    busyNs[run.device] += run.endNs - run.beginNs;
-  for (size_t device = 0; device < devices.size(); ++device)
+    (run.onTransferQueue ? transferNs : busyNs)[run.device] +=
+        run.endNs - run.beginNs;
+  for (size_t device = 0; device < devices.size(); ++device) {
     text +=
         concat(devices[device], ": busy ", formatShare(busyNs[device], endNs),
-               " of ", formatMs(endNs), " ms\n");
+               " of ", formatMs(endNs), " ms");
+    if (transferNs[device] > 0)
+      text += concat(", and its transfer queue ",
+                     formatShare(transferNs[device], endNs));
+    text += "\n";
+  }
   if (droppedRunCount > 0)
     text += concat("The trace is full, and leaves out the last ",
                    droppedRunCount, " runs of partitions.\n");

@@ -123,12 +123,14 @@ Profile Profile::create(const vm::Instance &instance, uint32_t function,
     globals[target] = traceGlobals(module, *target);
 
   int64_t startNs = findStartNs(trace);
-  std::vector<std::optional<size_t>> latestRun(partitions.size());
+  std::vector<std::optional<size_t>> latestRun(
+      size_t{vm::countReplicas(module)} * partitions.size());
   for (const vm::Trace::Submission &submission : trace.submissions) {
     if (submission.timings.empty())
       continue;
     const schema::Partition &partition = *partitions[submission.partition];
     Run run{submission.partition, submission.device, INT64_MAX};
+    run.onTransferQueue = partition.queue() == schema::Queue::Transfer;
     for (const hal::Timing &timing : submission.timings) {
       Command command =
           describe(instance, function, partition, submission, timing,
@@ -139,12 +141,17 @@ Profile Profile::create(const vm::Instance &instance, uint32_t function,
       run.endNs = std::max(run.endNs, command.endNs);
       run.commands.push_back(std::move(command));
     }
+    // A replica's waits are for its own runs.
+    size_t firstId =
+        module.is_sharded() ? size_t{run.device} * partitions.size() : 0;
     for (const auto *waits : {partition.waits(), partition.extra_waits()})
       for (uint32_t wait : *waits)
-        if (latestRun[wait] && partitions[wait]->device() != partition.device())
-          run.waits.push_back(*latestRun[wait]);
+        if (auto latest = latestRun[firstId + wait];
+            latest && (partitions[wait]->device() != partition.device() ||
+                       partitions[wait]->queue() != partition.queue()))
+          run.waits.push_back(*latest);
     profile.endNs = std::max(profile.endNs, run.endNs);
-    latestRun[run.partition] = profile.runs.size();
+    latestRun[firstId + run.partition] = profile.runs.size();
     profile.runs.push_back(std::move(run));
   }
   return profile;

@@ -33,8 +33,9 @@ struct Profile {
     uint32_t partition = 0, device = 0;
     int64_t beginNs = 0, endNs = 0;
     std::vector<Command> commands;
-    /// The runs on other devices that this run waited for.
+    /// The runs on other queues that this run waited for.
     std::vector<size_t> waits;
+    bool onTransferQueue = false;
   };
 
   /// `trace` must have finished. The result points into the instance's module.

@@ -318,6 +318,9 @@ Status TargetVerifier::checkFunction(const Function &function,
 
 Status TargetVerifier::checkPartition(const Partition &partition,
                                       const FunctionCode &code) {
+  if (partition.queue() > Queue::MAX)
+    return invalid("found queue ", static_cast<unsigned>(partition.queue()),
+                   ", expected Compute or Transfer");
   awaitedInputs = partition.inputs();
   Status status = checkEach(
       "step", *partition.steps(), [&](const Step &step, uint32_t) -> Status {
@@ -325,6 +328,9 @@ Status TargetVerifier::checkPartition(const Partition &partition,
           return checkCollective(*step.collective(), code);
         if (step.transfer())
           return checkTransfer(*step.transfer(), partition.device());
+        if (partition.queue() == Queue::Transfer)
+          return invalid("found commands on the Transfer queue, expected only "
+                         "transfers and collectives");
         WEIR_TRY(
             checkIndex("segment", step.segment(), code.segments()->size()));
         return checkCommands(*code.segments()->Get(step.segment()),

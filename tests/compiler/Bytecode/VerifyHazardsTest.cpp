@@ -60,6 +60,33 @@ protected:
     added->destination = std::make_unique<Range>(destination);
   }
 
+  /// Adds a partition that sends `source` on the Transfer queue of `device`.
+  schema::PartitionT &startTransfer(uint32_t device, Range source,
+                                    Range destination) {
+    schema::PartitionT &partition = submit(device);
+    partition.queue = schema::Queue::Transfer;
+    partition.steps.clear();
+    transfer(source, destination);
+    return partition;
+  }
+
+  /// Device 1 uses some bytes, and then fetches the input into them.
+  schema::PartitionT &useAndFetch() {
+    submit(1);
+    copy({Space::Global, 0, 0, 64}, arena(1));
+    return startTransfer(1, input(), arena(1));
+  }
+
+  /// Device 0 makes a value, sends it, and then overwrites it.
+  schema::PartitionT &sendAndOverwrite() {
+    submit(0);
+    copy(input(), arena(0));
+    startTransfer(0, arena(0), arena(1)).waits = {0};
+    schema::PartitionT &overwriter = submit(0);
+    copy(input(), arena(0));
+    return overwriter;
+  }
+
   /// Makes a loop of all that was submitted.
   void repeat() {
     function.register_count = 1;
@@ -145,6 +172,26 @@ TEST_F(VerifyHazardsTest, FindsATransferThatOvertakesTheLastIteration) {
 TEST_F(VerifyHazardsTest, AcceptsATransferThatWaitsForTheLastIteration) {
   sendAndUse({0}).extra_waits = {1};
   repeat();
+  EXPECT_EQ(findFault(), "");
+}
+
+TEST_F(VerifyHazardsTest, FindsATransferWithoutItsStart) {
+  useAndFetch();
+  EXPECT_THAT(findFault(), HasSubstr("in partition 1, Arena 1"));
+}
+
+TEST_F(VerifyHazardsTest, AcceptsATransferThatStartsAfterTheLastUse) {
+  useAndFetch().extra_waits = {0};
+  EXPECT_EQ(findFault(), "");
+}
+
+TEST_F(VerifyHazardsTest, FindsATransferWithoutItsEnd) {
+  sendAndOverwrite();
+  EXPECT_THAT(findFault(), HasSubstr("in partition 2, Arena 0"));
+}
+
+TEST_F(VerifyHazardsTest, AcceptsAnOverwriteAfterATransfersEnd) {
+  sendAndOverwrite().extra_waits = {1};
   EXPECT_EQ(findFault(), "");
 }
 

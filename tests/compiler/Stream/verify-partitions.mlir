@@ -164,3 +164,112 @@ func.func @a_needless_cut_after_a_transfer_in_a_loop(%x: !t {weir.device = 0}) {
   }
   return
 }
+
+// -----
+
+!t = tensor<4xf32>
+func.func @a_dispatch_on_the_transfer_queue(%x: !t {weir.device = 0}) {
+  // expected-error @+1 {{P1: a dispatch is on the Transfer queue}}
+  %p = stream.partition on_transfer_queue attributes {weir.device = 0} : !t {
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    fusion.yield %a : !t
+  }
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+func.func @a_transfer_that_starts_late(%x: !t {weir.device = 0}) {
+  %p = stream.partition attributes {weir.device = 0} : !t {
+    %a = fusion.dispatch loop(%x) attributes {a, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    fusion.yield %a : !t
+  }
+  %q = stream.partition attributes {weir.device = 0} : !t {
+    %b = fusion.dispatch loop(%x) attributes {b, weir.device = 0} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    fusion.yield %b : !t
+  }
+  %r = stream.partition on_transfer_queue attributes {weir.device = 0, weir.devices = array<i64: 1>} : !t {
+    // expected-error @+1 {{P3: a dispatch comes between a value and the start of its transfer}}
+    %sent = stream.async.transfer %p from 0 to 1 by 0 {weir.device = 1} : !t
+    fusion.yield %sent : !t
+  }
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+func.func @an_end_without_a_start(%x: !t {weir.device = 0}) {
+  %p = stream.partition attributes {weir.device = 1} : !t {
+    %x1 = stream.async.transfer %x from 0 to 1 by 1 {weir.device = 1} : !t
+    fusion.yield %x1 : !t
+  }
+  // expected-error @+1 {{P7: an end has no start on the Transfer queue of device 1}}
+  stream.partition ends(%p : !t) attributes {weir.device = 1} {
+    fusion.yield
+  }
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+func.func @a_result_that_is_used_before_its_end(%x: !t {weir.device = 0}) {
+  %p = stream.partition on_transfer_queue attributes {weir.device = 1} : !t {
+    %x1 = stream.async.transfer %x from 0 to 1 by 1 {weir.device = 1} : !t
+    fusion.yield %x1 : !t
+  }
+  %q = stream.partition attributes {weir.device = 1} : !t {
+    // expected-error @+1 {{P8: a result of the Transfer queue is used before its end}}
+    %a = fusion.dispatch loop(%p) attributes {a, weir.device = 1} : (!t) -> !t { ^bb0(%i: !t): fusion.yield %i : !t }
+    fusion.yield %a : !t
+  }
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+func.func @a_start_without_an_end_in_a_loop(%x: !t {weir.device = 0}) {
+  weir.repeat 2() {
+    // expected-error @+1 {{P8: a partition of the Transfer queue has no end before its block ends}}
+    %p = stream.partition on_transfer_queue attributes {weir.device = 1} : !t {
+      %x1 = stream.async.transfer %x from 0 to 1 by 1 {weir.device = 1} : !t
+      fusion.yield %x1 : !t
+    }
+    stablehlo.return
+  }
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+func.func @a_start_without_an_end_before_a_loop(%x: !t {weir.device = 0}) {
+  // expected-error @+1 {{P8: a partition of the Transfer queue has no end before a loop or a branch}}
+  %p = stream.partition on_transfer_queue attributes {weir.device = 1} : !t {
+    %x1 = stream.async.transfer %x from 0 to 1 by 1 {weir.device = 1} : !t
+    fusion.yield %x1 : !t
+  }
+  weir.repeat 2() {
+    stablehlo.return
+  }
+  return
+}
+
+// -----
+
+!t = tensor<4xf32>
+func.func @collectives_on_both_queues_at_once(%x: !t {weir.device = 0}) {
+  %p = stream.partition on_transfer_queue attributes {weir.device = 0} : !t {
+    %a = spmd.collective all_reduce add %x by 2 of [0, 1] {pieces = 1, reason = "", weir.device = 0} : !t -> !t
+    fusion.yield %a : !t
+  }
+  %q = stream.partition attributes {weir.device = 0} : !t {
+    // expected-error @+1 {{P8: a collective of the Compute queue comes before the end of one on the Transfer queue}}
+    %b = spmd.collective all_reduce maximum %x by 2 of [0, 1] {pieces = 1, reason = "", weir.device = 0} : !t -> !t
+    fusion.yield %b : !t
+  }
+  return
+}

@@ -17,7 +17,7 @@ from jax.sharding import PartitionSpec as P
 from tests.e2e.cases import models, sharded
 from tests.e2e.cases.case import Case, Random, export
 from tests.e2e.cases.sharded import Sharded, make_mesh
-from tests.e2e.support import random_sharded
+from tests.e2e.support import random_collectives, random_sharded
 from tests.e2e.support.tools import ToolError, assert_close
 
 MAX_TRAFFIC_RATIO = 1.25  # Relative to XLA's.
@@ -61,8 +61,16 @@ def test_matches_xla_from_gspmd_annotations(weir, name):
     assert traffic(weir.check(replace(case, text=text))) <= MAX_TRAFFIC_RATIO * xla_traffic
 
 
-def test_random_ops_match_their_unsharded_results(weir, seed):
+def test_random_ops_match_their_unsharded_results(weir, monkeypatch, seed):
+    if seed % 4 == 3:
+        monkeypatch.setenv("WEIR_STRESS_CONFIGS", str(seed))
     weir.check(random_sharded.generate(seed))
+
+
+def test_random_collectives_match_xla(weir, monkeypatch, seed):
+    if seed % 4:  # Even these tiny collectives then go to the Transfer queue.
+        monkeypatch.setenv("WEIR_STRESS_CONFIGS", str(seed))
+    replace(weir, stress_seed=weir.stress_seed + seed).check(random_collectives.generate(seed))
 
 
 @pytest.mark.parametrize("stress_seed", range(4))
