@@ -1,4 +1,4 @@
-"""What a process does with eight GPUs of the test double: `FILE SCENARIO OPTIONS ARGUMENT...`.
+"""What a process does with the double's GPUs: `FILE SCENARIO OPTIONS NAME ARGUMENT...`.
 
 Runs without JAX, for test_collective_faults.py, in a folder that has modules and their arrays.
 Each device gets the options. A scenario that hangs is ended from outside.
@@ -44,7 +44,8 @@ def flatten(tree):
 class Model:
     """The module NAME.weir, with the inputs and the expected results in NAME.npz."""
 
-    def __init__(self, name, gpus=range(8)):
+    def __init__(self, gpus=range(8)):
+        name = sys.argv[3]
         devices = [f"cuda:{gpu}{sys.argv[2]}" for gpu in gpus]
         self.module = weir.load(f"{name}.weir", device=devices)
         arrays = list(np.load(f"{name}.npz").values())
@@ -91,7 +92,7 @@ def check_all_has_ended(aborts):
 
 @scenario
 def queues_a_whole_call_while_kernels_are_held():
-    model, names = Model("token"), (*LAUNCHES, "ncclAllReduce", "kernel", "ncclKernel")
+    model, names = Model(), (*LAUNCHES, "ncclAllReduce", "kernel", "ncclKernel")
     model.check()
     before = count(*names)
     results = [result.wait() for result in model.call()]
@@ -111,7 +112,7 @@ def queues_a_whole_call_while_kernels_are_held():
 
 @scenario
 def survives_a_failed_launch_and_a_failed_input():
-    model = Model("short")
+    model = Model()
     model.check()
     for after in (0, 2, 4):
         configure(f"fail=cuGraphLaunch,device=3,after={after}")
@@ -129,7 +130,7 @@ def survives_a_failed_launch_and_a_failed_input():
 @scenario
 def is_loaded_again_after_a_fault(settings, message):
     for warm_calls, after in ((0, 0), (1, 2)):
-        model = Model("short")
+        model = Model()
         for _ in range(warm_calls):
             model.check()
         configure(f"{settings},device=3,after={after}")
@@ -139,13 +140,13 @@ def is_loaded_again_after_a_fault(settings, message):
         del model
         check_all_has_ended(aborts="nccl=0" not in sys.argv[2])
         configure()
-    Model("short").check()
+    Model().check()
 
 
 @scenario
 def survives_ctrl_c_with_collectives_queued():
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    model = Model("loop")
+    model = Model()
     for settings in ("hold=1", ""):
         model.check()
         configure(settings)
@@ -164,7 +165,7 @@ def survives_ctrl_c_with_collectives_queued():
 @scenario
 def shares_gpus_between_two_modules_on_two_threads():
     def serve(gpus):
-        model = Model("short", gpus)
+        model = Model(gpus)
         for results in [model.call() for _ in range(6)]:
             model.check(results)
 
@@ -175,10 +176,10 @@ def shares_gpus_between_two_modules_on_two_threads():
 
 @scenario
 def exits_with_collectives_queued():
-    model = Model("loop")
+    model = Model()
     kept.extend(model.call(np.zeros_like(model.inputs[0])))
     wait_until(lambda: count("kernel") > 100)
 
 
 if __name__ == "__main__":
-    SCENARIOS[sys.argv[1]](*sys.argv[3:])
+    SCENARIOS[sys.argv[1]](*sys.argv[4:])

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax, shard_map
@@ -40,14 +41,32 @@ def grow(x):
     return lax.while_loop(lambda x: x[0] < 1000, lambda x: x + sum_over(8)(x), x)
 
 
+def mix(x, w):
+    """On a 2x4 mesh, every kind of collective, each beside products that do not need it."""
+    y = x
+    for exchange in (
+        lambda x: lax.psum(x, "rows"),
+        lambda x: lax.psum_scatter(lax.all_gather(x, "columns", tiled=True), "columns", tiled=True),
+        lambda x: lax.all_to_all(x, "rows", 0, 0, tiled=True),
+        lambda x: lax.ppermute(x, "columns", [(i, (i + 1) % 4) for i in range(4)]),
+        lambda x: lax.psum(x, "columns"),
+        lambda x: lax.psum(x, "rows"),
+    ):
+        x, y = jnp.tanh(y @ w) @ w + exchange(x), jnp.tanh(x @ w) @ w
+    return x, y
+
+
 @pytest.fixture(scope="module")
 def folder(pytestconfig, tmp_path_factory):
     folder = tmp_path_factory.mktemp("modules")
     tools, rng = Weir(pytestconfig.option.bin, folder, target="cuda"), Random()
 
     def save(name, text, function, arguments):
-        tools.compile(text).path.rename(folder / f"{name}.weir")
         np.savez(folder / name, *jax.tree.leaves((arguments, function(*arguments))))
+        module = tools.compile(text)
+        plan = module.plan()
+        module.path.rename(folder / f"{name}.weir")
+        return plan
 
     def make_array(leaf):
         return rng.normal(*leaf.shape, scale=0.2) if leaf.shape else np.int32(2)
@@ -57,6 +76,14 @@ def folder(pytestconfig, tmp_path_factory):
         save(name, step.export(), step.function, jax.tree.map(make_array, step.arguments))
     x = np.ones(8, np.float32)
     save("loop", export(grow, x), jax.jit(grow), (x,))
+
+    spread, mesh = P(("rows", "columns")), make_mesh(rows=2, columns=4)
+    grid = shard_map(mix, mesh=mesh, in_specs=(spread, P()), out_specs=spread, check_vma=False)
+    arguments = rng.normal(16, 8, scale=0.1), rng.matrix(8, 8)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WEIR_STRESS_CONFIGS", "1")  # Small collectives may then overlap work too.
+        plan = save("grid", export(grid, *arguments), jax.jit(grid), arguments)
+    assert {partition["queue"] for partition in plan["partitions"]} == {"compute", "transfer"}
     return folder
 
 
@@ -75,7 +102,7 @@ def run_scenario(folder, name, options, *arguments):
 
 @pytest.mark.parametrize("options", [NCCL, OWN, OWN + ":peer=0"])
 def test_a_token_is_queued_whole_while_kernels_are_held(folder, options):
-    output = run_scenario(folder, "queues_a_whole_call_while_kernels_are_held", options)
+    output = run_scenario(folder, "queues_a_whole_call_while_kernels_are_held", options, "token")
     graphs, kernels, all_reduces = map(int, output.split())
     # Each of 8 devices has 64 reductions, and work before, between and after them.
     assert graphs + kernels + all_reduces >= 8 * (64 + 65)
@@ -84,18 +111,22 @@ def test_a_token_is_queued_whole_while_kernels_are_held(folder, options):
 
 @pytest.mark.parametrize("options", [NCCL, OWN])
 @pytest.mark.parametrize(
-    "name",
+    ("name", "model"),
     [
-        "survives_a_failed_launch_and_a_failed_input",
-        "survives_ctrl_c_with_collectives_queued",
-        "shares_gpus_between_two_modules_on_two_threads",
-        "exits_with_collectives_queued",
+        ("queues_a_whole_call_while_kernels_are_held", "grid"),
+        ("survives_a_failed_launch_and_a_failed_input", "short"),
+        ("survives_a_failed_launch_and_a_failed_input", "grid"),
+        ("shares_gpus_between_two_modules_on_two_threads", "short"),
+        ("shares_gpus_between_two_modules_on_two_threads", "grid"),
+        ("survives_ctrl_c_with_collectives_queued", "loop"),
+        ("exits_with_collectives_queued", "loop"),
     ],
 )
-def test_scenario(folder, name, options):
-    run_scenario(folder, name, options)
+def test_scenario(folder, name, model, options):
+    run_scenario(folder, name, options, model)
 
 
+@pytest.mark.parametrize("model", ["short", "grid"])
 @pytest.mark.parametrize(
     ("options", "settings", "message"),
     [
@@ -107,8 +138,8 @@ def test_scenario(folder, name, options):
         (NCCL, "fail=network,error=6", "gave 'a remote or network error'"),
     ],
 )
-def test_a_fault_in_one_rank_ends_all_ranks(folder, options, settings, message):
-    run_scenario(folder, "is_loaded_again_after_a_fault", options, settings, message)
+def test_a_fault_in_one_rank_ends_all_ranks(folder, model, options, settings, message):
+    run_scenario(folder, "is_loaded_again_after_a_fault", options, model, settings, message)
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
