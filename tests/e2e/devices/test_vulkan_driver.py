@@ -10,6 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 from tests.e2e.cases.case import Case, export
 from tests.e2e.cases.sharded import make_mesh
+from tests.e2e.devices.test_overlap import layers, train
 from tests.e2e.devices.test_sharding import exported
 from tests.e2e.support.tools import ToolError, assert_close
 from tests.e2e.support.vulkan_counts import count_call, find_loader
@@ -83,11 +84,13 @@ def test_collectives_match_xla_on_any_mix(weir, cuda_double, validated, name):
         assert_close(results, case.expected, case.rtol, case.atol)
 
 
-@pytest.mark.parametrize("floats", [2048, 1 << 18, 1 << 20])
-def test_all_reduces_work_beside_a_dma_engine(weir, rng, loader_double, validated, floats):
-    module, x, expected = all_reduces(weir, rng, devices=3, floats=floats, rounds=2)
-    loader_double("DMA", 1)
-    assert_close(module.run(x, devices=",".join(["vulkan:discrete=1"] * 3)), [expected])
+@pytest.mark.parametrize("has_dma", [0, 1])
+def test_transfer_queue_works_beside_kernels(weir, rng, loader_double, validated, has_dma):
+    case = layers(rng, train, 2, P(), P(), donate=(0,))
+    loader_double("DMA", has_dma)
+    devices = "vulkan:discrete=1:stress=1,vulkan:stress=2"
+    module = weir.check(case, "--target=vulkan", devices=devices)
+    assert "transfer" in [partition["queue"] for partition in module.plan()["partitions"]]
 
 
 @pytest.mark.parametrize("floats", [2048, 1 << 18])
@@ -99,15 +102,16 @@ def test_any_submission_that_fails_ends_the_call_with_its_cause(
 ):
     module, x, expected = all_reduces(weir, rng, devices=3, floats=floats, rounds=2)
     devices = "vulkan,vulkan:discrete=1,vulkan:discrete=1"
+    errors = []
     for number in itertools.count(1):
         loader_double(fault, number)
         try:
             results = module.run(x, devices=devices)
-        except ToolError as error:
-            assert reason in str(error)
-        else:
             break
-    assert number > 4  # The upload, and three submissions of the call.
+        except ToolError as error:
+            errors.append(str(error))
+    assert len(errors) >= 4  # The upload, and three submissions of the call.
+    assert [error for error in errors if reason not in error] == []
     assert_close(results, [expected])
 
 
