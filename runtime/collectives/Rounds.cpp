@@ -30,6 +30,7 @@ public:
   void exchange(Members group);
   void combineAll(Members group);
   void reduce(Members group);
+  void staggerTotals();
 
   std::vector<Round> rounds;
 
@@ -168,6 +169,16 @@ void Planner::reduce(Members group) {
                 group[piece], piece);
 }
 
+/// As in `exchange`, each receiver starts with a different owner's total.
+void Planner::staggerTotals() {
+  Round staggered;
+  for (bool isAfter : {true, false})
+    for (const Action &action : rounds[FromOwner])
+      if ((action.operands[0].device > action.device) == isAfter)
+        staggered.push_back(action);
+  rounds[FromOwner] = std::move(staggered);
+}
+
 } // namespace
 
 std::string_view getName(CollectiveKind kind) {
@@ -198,6 +209,7 @@ std::vector<Round> planRounds(const schema::Collective &collective,
     else
       planner.reduce(group);
   }
+  planner.staggerTotals();
   return std::move(planner.rounds);
 }
 

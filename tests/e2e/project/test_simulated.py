@@ -19,3 +19,11 @@ def test_a_training_step_costs_its_products_and_its_all_reduce(weir, cuda_double
     products_ms = 2 * (2 * 2048 * 4096 * 4096) / 312e9
     assert products_ms < times.computing < products_ms + 250e6 / 1555e6
     assert 0 < times.call - times.computing - times.communicating < 0.05
+
+
+def test_own_all_reduce_keeps_every_link_busy(weir, cuda_double):
+    module = simulated.compile_step(weir, node.train(layers=1, devices=8))
+    times = simulated.simulate(module, ":nccl=0")
+    # Each GPU reads seven pieces into its sum, and copies seven totals, each from another peer.
+    piece_us = 4096 * 4096 * 4 / 8 / 240e3
+    assert times.communicating == pytest.approx(7 * (4.7 + 2.7 + 2 * piece_us) / 1000, rel=0.01)
