@@ -26,6 +26,10 @@ Status openLibrary() {
   WEIR_TRY(require(library, "cu" #name #suffix, functions.name));
   WEIR_CUDA_FUNCTIONS(WEIR_CUDA_RESOLVE)
 #undef WEIR_CUDA_RESOLVE
+#define WEIR_CUDA_RESOLVE(name, suffix, version)                               \
+  resolve(library, "cu" #name #suffix, functions.name);
+  WEIR_CUDA_OPTIONAL_FUNCTIONS(WEIR_CUDA_RESOLVE)
+#undef WEIR_CUDA_RESOLVE
   drainAtExit();
   Status started = WEIR_CU(Init, 0);
   return started.ok() ? started

@@ -61,12 +61,24 @@
   X(GraphExecDestroy, , 10000)                                                 \
   X(GraphLaunch, , 10000)
 
+/// Functions that only newer drivers have, and that are null in the others.
+#if CUDA_VERSION >= 12030
+#define WEIR_CUDA_OPTIONAL_FUNCTIONS(X)                                        \
+  X(DriverGetVersion, , 2020)                                                  \
+  X(GraphAddNode, , 12020)                                                     \
+  X(GraphConditionalHandleCreate, , 12030)
+#else
+#define WEIR_CUDA_OPTIONAL_FUNCTIONS(X)
+#endif
+
 namespace weir::hal::cuda {
 
 struct Api {
 #define WEIR_CUDA_DECLARE(name, suffix, version) PFN_cu##name##_v##version name;
   // NOLINTNEXTLINE(readability-identifier-naming): they keep CUDA's names.
   WEIR_CUDA_FUNCTIONS(WEIR_CUDA_DECLARE)
+  // NOLINTNEXTLINE(readability-identifier-naming)
+  WEIR_CUDA_OPTIONAL_FUNCTIONS(WEIR_CUDA_DECLARE)
 #undef WEIR_CUDA_DECLARE
 };
 

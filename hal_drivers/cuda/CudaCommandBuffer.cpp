@@ -1,13 +1,21 @@
 #include "hal_drivers/cuda/CudaCommandBuffer.h"
 
 #include "hal_drivers/cuda/CudaBuffer.h"
+#include "hal_drivers/cuda/Guards.h"
+
+#include <algorithm>
 
 namespace weir::hal::cuda {
 
-CudaCommandBuffer::CudaCommandBuffer(ComputeStream &stream,
-                                     const CudaExecutable *executable,
-                                     std::span<const Command> commands)
+CudaCommandBuffer::CudaCommandBuffer(
+    ComputeStream &stream, const CudaExecutable *executable,
+    const Ref<const CudaExecutable> &guardKernel,
+    std::span<const Command> commands)
     : stream(stream) {
+  auto dropIdleGuard = [&] {
+    if (!nodes.empty() && nodes.back().isGuard)
+      nodes.pop_back();
+  };
   bool followsBarrier = false;
   for (uint32_t index = 0; index < commands.size(); ++index) {
     const Command &command = commands[index];
@@ -19,16 +27,24 @@ CudaCommandBuffer::CudaCommandBuffer(ComputeStream &stream,
     CUDA_KERNEL_NODE_PARAMS_v1 launch{};
     if (command.kind == Command::Kind::Dispatch)
       launch = executable->launchOf(command.kernel);
+    bool isGuard = command.kind == Command::Kind::Guard;
+    if (isGuard) {
+      dropIdleGuard();
+      launch = guardKernel->launchOf(0);
+      followsBarrier = true;
+    }
     if (launch.func ? !launch.gridDimX || !launch.gridDimY || !launch.gridDimZ
                     : command.ranges[0].size == 0)
       continue;
     Node &node = nodes.emplace_back(Node{
         index, std::exchange(followsBarrier, false), command.ranges, launch});
-    node.addresses.resize(node.ranges.size());
+    node.isGuard = isGuard;
+    node.addresses.resize(node.ranges.size() + isGuard);
     for (CUdeviceptr &address : node.addresses)
       node.parameters.push_back(&address);
     node.launch.kernelParams = node.parameters.data();
   }
+  dropIdleGuard();
 }
 
 void CudaCommandBuffer::Node::bind(const Bindings &bindings) {
@@ -59,33 +75,50 @@ Status CudaCommandBuffer::launch(const Node &node, CUstream target) const {
                  target, it.kernelParams, nullptr);
 }
 
+Status CudaCommandBuffer::addNode(Node &node, CUgraph to,
+                                  CUgraphNode dependency) const {
+  const CUgraphNode *dependencies = dependency ? &dependency : nullptr;
+  size_t count = dependency ? 1 : 0;
+  node.isStale = false;
+  if (node.launch.func)
+    return WEIR_CU(GraphAddKernelNode, &node.handle, to, dependencies, count,
+                   &node.launch);
+  CUDA_MEMCPY3D copy = node.describeCopy();
+  return WEIR_CU(GraphAddMemcpyNode, &node.handle, to, dependencies, count,
+                 &copy, stream.context()->handle());
+}
+
 Status CudaCommandBuffer::buildGraph() const {
   CUgraph made = nullptr;
   WEIR_TRY(WEIR_CU(GraphCreate, &made, 0));
   graph = {stream.context(), made};
-  // Each node depends on the one node that ends the wave before its own.
-  std::vector<CUgraphNode> before, wave;
+  CUcontext context = stream.context()->handle();
+  // Each node depends on the one node that ends the wave before its own. Behind
+  // a guard, nodes go to the body of its IF node.
+  CUgraph current = made;
+  CUgraphNode before = nullptr, ifNode = nullptr;
+  std::vector<CUgraphNode> wave;
   for (Node &node : nodes) {
-    if (node.followsBarrier) {
-      before = std::exchange(wave, {});
-      if (before.size() > 1) {
-        CUgraphNode join = nullptr;
-        WEIR_TRY(WEIR_CU(GraphAddEmptyNode, &join, made, before.data(),
-                         before.size()));
-        before = {join};
-      }
+    if (node.isGuard && ifNode) {
+      current = made;
+      wave = {ifNode};
     }
-    const CUgraphNode *dependency = before.empty() ? nullptr : before.data();
-    if (node.launch.func) {
-      WEIR_TRY(WEIR_CU(GraphAddKernelNode, &node.handle, made, dependency,
-                       before.size(), &node.launch));
-    } else {
-      CUDA_MEMCPY3D copy = node.describeCopy();
-      WEIR_TRY(WEIR_CU(GraphAddMemcpyNode, &node.handle, made, dependency,
-                       before.size(), &copy, stream.context()->handle()));
+    if (node.followsBarrier && !wave.empty()) {
+      before = wave[0];
+      if (wave.size() > 1)
+        WEIR_TRY(WEIR_CU(GraphAddEmptyNode, &before, current, wave.data(),
+                         wave.size()));
+      wave.clear();
     }
-    node.isStale = false;
-    wave.push_back(node.handle);
+    if (!node.isGuard) {
+      WEIR_TRY(addNode(node, current, before));
+      wave.push_back(node.handle);
+      continue;
+    }
+    WEIR_ASSIGN(node.addresses[1], addCondition(made, context));
+    WEIR_TRY(addNode(node, made, std::exchange(before, nullptr)));
+    ifNode = node.handle;
+    WEIR_ASSIGN(current, addIfNode(made, context, node.addresses[1], ifNode));
   }
   CUgraphExec instantiated = nullptr;
   WEIR_TRY(WEIR_CU(GraphInstantiateWithFlags, &instantiated, made, 0));
@@ -133,6 +166,8 @@ Status CudaCommandBuffer::start(const Bindings &bindings,
 
 Status CudaCommandBuffer::runTimed(const Bindings &bindings,
                                    std::vector<Timing> &timings) const {
+  if (std::ranges::any_of(nodes, &Node::isGuard))
+    return makeError(ErrorCode::Unsupported, "cannot time guarded commands");
   std::vector<Event> events;
   for (size_t i = 0; i <= nodes.size(); ++i) {
     WEIR_ASSIGN(Event event, makeEvent(stream.context(), /*isTimed=*/true));

@@ -11,7 +11,9 @@ namespace weir::hal::cuda {
 
 class CudaCommandBuffer final : public CommandBuffer {
 public:
+  /// `guardKernel` is read only if there is a guard among the commands.
   CudaCommandBuffer(ComputeStream &stream, const CudaExecutable *executable,
+                    const Ref<const CudaExecutable> &guardKernel,
                     std::span<const Command> commands);
 
   /// Queues the commands on a stream of the device, without waiting for them.
@@ -22,7 +24,7 @@ public:
   bool isTiny() const override { return false; }
 
 private:
-  /// A dispatch or a copy that is not empty.
+  /// A dispatch or a copy that is not empty, or the kernel of a guard.
   struct Node {
     uint32_t command;
     bool followsBarrier;
@@ -35,12 +37,15 @@ private:
     CUgraphNode handle = nullptr;
     /// Whether the graph's instance has other addresses than `addresses`.
     bool isStale = false;
+    /// A guard has its condition as a second entry in `addresses`.
+    bool isGuard = false;
 
     void bind(const Bindings &bindings);
     CUDA_MEMCPY3D describeCopy() const;
   };
 
   Status launch(const Node &node, CUstream target) const;
+  Status addNode(Node &node, CUgraph to, CUgraphNode dependency) const;
   Status buildGraph() const;
   Status patchGraph() const;
   Status runTimed(const Bindings &bindings, std::vector<Timing> &timings) const;

@@ -2,6 +2,7 @@
 
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "hal_drivers/cuda/CudaCommandBuffer.h"
+#include "hal_drivers/cuda/Guards.h"
 #include "hal_drivers/cuda/Nccl.h"
 #include "hal_drivers/cuda/StagingBuffer.h"
 #include "runtime/hal/Requirements.h"
@@ -49,6 +50,11 @@ public:
     const auto *peer = dynamic_cast<const CudaDevice *>(&other);
     return peer && memory.context->isLinkedTo(*peer->memory.context);
   }
+  bool hasGuards() override {
+    std::call_once(guardKernelLoaded,
+                   [&] { guardKernel = loadGuardKernel(memory.context); });
+    return guardKernel != nullptr;
+  }
   CliqueMaker *cliqueMaker() override { return nccl.get(); }
 
 private:
@@ -89,12 +95,15 @@ private:
                     std::span<const Command> commands) override {
     return std::make_shared<CudaCommandBuffer>(
         *streams.synchronous, static_cast<const CudaExecutable *>(executable),
-        commands);
+        guardKernel, commands);
   }
 
   Memory memory;
   Streams streams;
   std::unique_ptr<CliqueMaker> nccl;
+  /// Loaded by `hasGuards`, so only for a module with a while loop.
+  std::once_flag guardKernelLoaded;
+  Ref<const CudaExecutable> guardKernel;
 };
 
 Result<uint32_t> countDevices() {

@@ -17,6 +17,7 @@ public:
                                      Heap &uploadHeap, size_t entryCount);
 
   VkDeviceAddress deviceAddress() const { return onDevice.deviceAddress(); }
+  const Allocation &memory() const { return onDevice; }
 
   /// Commands that fill the table with `entries`, between two barriers, for the
   /// submission that will signal `value`. The queue has reached `finished`.

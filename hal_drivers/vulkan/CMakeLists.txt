@@ -11,8 +11,11 @@ target_include_directories(weir_vulkan_driver SYSTEM PUBLIC ${WEIR_VULKAN_INCLUD
 target_compile_definitions(weir_vulkan_driver INTERFACE WEIR_HAS_VULKAN)
 target_link_libraries(weir_drivers PUBLIC weir_vulkan_driver)
 
-add_custom_command(OUTPUT Copy.inc
-  COMMAND ${WEIR_GLSLANG} --quiet --target-env vulkan1.2 -g0 -x -e copy
-          --source-entrypoint main -o Copy.inc ${CMAKE_CURRENT_SOURCE_DIR}/Copy.comp
-  DEPENDS Copy.comp)
-target_sources(weir_vulkan_driver PRIVATE Copy.inc)
+foreach(shader Copy Guard)
+  string(TOLOWER ${shader} entry)
+  add_custom_command(OUTPUT ${shader}.inc
+    COMMAND ${WEIR_GLSLANG} --quiet --target-env vulkan1.2 -g0 -x -e ${entry}
+            --source-entrypoint main -o ${shader}.inc ${CMAKE_CURRENT_SOURCE_DIR}/${shader}.comp
+    DEPENDS ${shader}.comp)
+  target_sources(weir_vulkan_driver PRIVATE ${shader}.inc)
+endforeach()

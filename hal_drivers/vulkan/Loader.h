@@ -20,6 +20,7 @@ namespace weir::hal::vulkan {
   X(vkCmdBindPipeline)                                                         \
   X(vkCmdCopyBuffer)                                                           \
   X(vkCmdDispatch)                                                             \
+  X(vkCmdDispatchIndirect)                                                     \
   X(vkCmdPipelineBarrier)                                                      \
   X(vkCmdPushConstants)                                                        \
   X(vkCmdResetQueryPool)                                                       \

@@ -14,6 +14,9 @@ namespace {
 constexpr uint32_t kCopyCode[] = {
 #include "hal_drivers/vulkan/Copy.inc"
 };
+constexpr uint32_t kGuardCode[] = {
+#include "hal_drivers/vulkan/Guard.inc"
+};
 
 struct EntryPoint {
   /// The workgroup's size along x, if the module states it as a literal.
@@ -232,6 +235,14 @@ Result<const Pipeline *> Pipelines::copyKernel() {
     copy.operationsPerWorkgroup = kCopyBytesPerWorkgroup;
   }
   return &copy;
+}
+
+Result<const Pipeline *> Pipelines::guardKernel() {
+  std::scoped_lock lock(mutex);
+  if (!guard.handle.get()) {
+    WEIR_ASSIGN(guard.handle, compile(kGuardCode, "guard"));
+  }
+  return &guard;
 }
 
 } // namespace weir::hal::vulkan

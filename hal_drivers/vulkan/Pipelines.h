@@ -36,6 +36,8 @@ public:
   /// The kernel of `Copy.comp`. The kernel replaces `vkCmdCopyBuffer`, which
   /// would tie a recording to its buffers.
   Result<const Pipeline *> copyKernel();
+  /// The kernel of `Guard.comp`.
+  Result<const Pipeline *> guardKernel();
 
 private:
   explicit Pipelines(Context &context) : context(context) {}
@@ -54,7 +56,7 @@ private:
 
   std::mutex mutex;
   size_t savedBytes = 0;
-  Pipeline copy;
+  Pipeline copy, guard;
 };
 
 } // namespace weir::hal::vulkan

@@ -13,6 +13,11 @@ constexpr Context::Access kKernelUses{VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                       VK_ACCESS_SHADER_READ_BIT |
                                           VK_ACCESS_SHADER_WRITE_BIT};
 
+constexpr Context::Access kGuardedUses{
+    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
+    VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT |
+        VK_ACCESS_INDIRECT_COMMAND_READ_BIT};
+
 /// A GPU runs about this many workgroups at once, so a smaller box would end no
 /// sooner.
 constexpr uint64_t kMinWorkgroupsPerBox = 64;
@@ -35,6 +40,21 @@ std::array<uint32_t, 3> largestBox(const PhysicalDevice &device,
 }
 
 } // namespace
+
+std::vector<Box> cutIntoBoxes(const PhysicalDevice &device,
+                              const Launch &launch) {
+  const std::array<uint32_t, 3> &grid = launch.grid;
+  std::array<uint32_t, 3> size = largestBox(device, launch);
+  std::vector<Box> boxes;
+  for (uint32_t z = 0; z < grid[2]; z += size[2])
+    for (uint32_t y = 0; y < grid[1]; y += size[1])
+      for (uint32_t x = 0; x < grid[0]; x += size[0])
+        boxes.push_back(
+            {{x, y, z},
+             {std::min(size[0], grid[0] - x), std::min(size[1], grid[1] - y),
+              std::min(size[2], grid[2] - z)}});
+  return boxes;
+}
 
 Result<Recording> Recording::create(Context &context, VkPipelineLayout layout,
                                     BindingTable table,
@@ -59,9 +79,13 @@ Result<Recording> Recording::create(Context &context, VkPipelineLayout layout,
   // The table's upload has the barrier after what came before.
   self.recordTimestamp(0);
   for (uint32_t i = 0; i < launches.size(); ++i) {
-    if (i > 0 && (isTimed || launches[i].followsBarrier))
+    if (i > 0 && launches[i - 1].isGuard)
+      context.recordBarrier(self.current(), kKernelWrites, kGuardedUses);
+    else if (i > 0 && (isTimed || launches[i].followsBarrier))
       context.recordBarrier(self.current(), kKernelWrites, kKernelUses);
-    WEIR_TRY(self.recordLaunch(launches[i], self.table().deviceAddress()));
+    size_t index = 0;
+    for (const Box &box : cutIntoBoxes(context.physical, launches[i]))
+      WEIR_TRY(self.recordBox(launches[i], box, index++));
     self.recordTimestamp(i + 1);
   }
   context.recordBarrier(self.current(), kKernelWrites,
@@ -82,25 +106,11 @@ Status Recording::startPart() {
   return context->begin(part);
 }
 
-Status Recording::recordLaunch(const Launch &launch, VkDeviceAddress table) {
-  const std::array<uint32_t, 3> &grid = launch.grid;
-  std::array<uint32_t, 3> box = largestBox(context->physical, launch);
-  for (uint32_t z = 0; z < grid[2]; z += box[2])
-    for (uint32_t y = 0; y < grid[1]; y += box[1])
-      for (uint32_t x = 0; x < grid[0]; x += box[0])
-        WEIR_TRY(recordBox(launch, table, {x, y, z},
-                           {std::min(box[0], grid[0] - x),
-                            std::min(box[1], grid[1] - y),
-                            std::min(box[2], grid[2] - z)}));
-  return {};
-}
-
-Status Recording::recordBox(const Launch &launch, VkDeviceAddress table,
-                            std::array<uint32_t, 3> first,
-                            std::array<uint32_t, 3> box) {
+Status Recording::recordBox(const Launch &launch, const Box &box,
+                            size_t index) {
+  auto [x, y, z] = box.size;
   double operations =
-      static_cast<double>(launch.pipeline->operationsPerWorkgroup) * box[0] *
-      box[1] * box[2];
+      static_cast<double>(launch.pipeline->operationsPerWorkgroup) * x * y * z;
   if (double before = recorded.back().operationCount;
       before > 0 &&
       before + operations > context->physical.operationsPerSubmission)
@@ -112,10 +122,18 @@ Status Recording::recordBox(const Launch &launch, VkDeviceAddress table,
     api.vkCmdBindPipeline(current(), VK_PIPELINE_BIND_POINT_COMPUTE,
                           bound->handle.get());
   schema::VulkanPushConstants constants{
-      table + launch.firstEntry * sizeof(VkDeviceAddress), first};
+      bindingTable.deviceAddress() + launch.firstEntry * sizeof(uint64_t),
+      box.first};
   api.vkCmdPushConstants(current(), layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                          sizeof(constants), &constants);
-  api.vkCmdDispatch(current(), box[0], box[1], box[2]);
+  if (launch.firstGridEntry) {
+    size_t entry = *launch.firstGridEntry + index * Box::kEntryCount;
+    const Allocation &memory = bindingTable.memory();
+    api.vkCmdDispatchIndirect(current(), memory.buffer(),
+                              memory.offset() + entry * sizeof(uint64_t));
+  } else {
+    api.vkCmdDispatch(current(), x, y, z);
+  }
   return {};
 }
 

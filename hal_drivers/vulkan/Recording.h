@@ -7,7 +7,7 @@
 
 namespace weir::hal::vulkan {
 
-/// A dispatch or a copy that has something to do.
+/// A dispatch or a copy that has something to do, or a guard.
 struct Launch {
   const Pipeline *pipeline;
   std::array<uint32_t, 3> grid;
@@ -16,7 +16,21 @@ struct Launch {
   /// The launch's index among the commands.
   uint32_t command;
   bool followsBarrier;
+  bool isGuard = false;
+  /// Behind a guard: the entry at which the grids of the launch's boxes start.
+  std::optional<size_t> firstGridEntry;
 };
+
+/// The part of a launch's grid that one dispatch covers.
+struct Box {
+  /// The entries of the table that a box's grid takes, behind a guard.
+  static constexpr size_t kEntryCount = 2;
+
+  std::array<uint32_t, 3> first, size;
+};
+
+std::vector<Box> cutIntoBoxes(const PhysicalDevice &device,
+                              const Launch &launch);
 
 /// Launches for one queue, on which their runs take turns.
 /// Threading: one thread at a time.
@@ -50,9 +64,8 @@ private:
   /// The part that is being recorded.
   VkCommandBuffer current() const { return recorded.back().commands; }
   Status startPart();
-  Status recordLaunch(const Launch &launch, VkDeviceAddress table);
-  Status recordBox(const Launch &launch, VkDeviceAddress table,
-                   std::array<uint32_t, 3> first, std::array<uint32_t, 3> box);
+  /// `box` is the one at `index` among the launch's.
+  Status recordBox(const Launch &launch, const Box &box, size_t index);
   void recordTimestamp(uint32_t index);
   uint32_t timestampBits() const;
 

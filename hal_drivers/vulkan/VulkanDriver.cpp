@@ -86,6 +86,7 @@ private:
 
   Result<Launch> planLaunch(const VulkanExecutable *kernels,
                             const Command &command);
+  void addGuardEntries(std::span<const Command> commands);
   Result<Recording> makeRecording(bool isTimed) const;
   std::vector<uint64_t> fillTable(const Bindings &bindings) const;
 
@@ -103,6 +104,10 @@ private:
 
 Result<Launch> VulkanCommandBuffer::planLaunch(const VulkanExecutable *kernels,
                                                const Command &command) {
+  if (command.kind == Command::Kind::Guard) {
+    WEIR_ASSIGN(const Pipeline *guard, state.pipelines->guardKernel());
+    return Launch{.pipeline = guard, .grid = {1, 1, 1}, .isGuard = true};
+  }
   size_t firstEntry = entries.size();
   for (const Range &range : command.ranges)
     entries.push_back({range.slot, range.offset});
@@ -131,13 +136,37 @@ Status VulkanCommandBuffer::record(const VulkanExecutable *kernels,
     if (std::ranges::min(launch.grid) == 0)
       continue;
     launch.command = i;
-    launch.followsBarrier = std::exchange(followsBarrier, false);
+    launch.followsBarrier =
+        std::exchange(followsBarrier, false) || launch.isGuard;
     launches.push_back(launch);
   }
   if (launches.empty())
     return {};
+  addGuardEntries(commands);
   WEIR_ASSIGN(plain, makeRecording(/*isTimed=*/false));
   return {};
+}
+
+/// Appends the table of `Guard.comp` for each guard.
+void VulkanCommandBuffer::addGuardEntries(std::span<const Command> commands) {
+  std::optional<size_t> countEntry;
+  for (Launch &launch : launches) {
+    if (launch.isGuard) {
+      const Range &byte = commands[launch.command].ranges[0];
+      launch.firstEntry = entries.size();
+      entries.push_back({byte.slot, byte.offset});
+      countEntry = entries.size();
+      entries.push_back({std::nullopt, 0});
+    } else if (countEntry) {
+      launch.firstGridEntry = entries.size();
+      for (const Box &box : cutIntoBoxes(state.context->physical, launch)) {
+        auto [x, y, z] = box.size;
+        entries.push_back({std::nullopt, x | uint64_t{y} << 32U});
+        entries.push_back({std::nullopt, z});
+        ++entries[*countEntry].offset;
+      }
+    }
+  }
 }
 
 Result<Recording> VulkanCommandBuffer::makeRecording(bool isTimed) const {
@@ -247,6 +276,7 @@ public:
     state->context->drain();
   }
 
+  bool hasGuards() override { return true; }
   NativeQueue *nativeQueue(QueueKind kind) override {
     return kind == QueueKind::Compute ? &compute : &transfer;
   }

@@ -1,5 +1,6 @@
 // The double must catch each of these mistakes.
 
+#include "hal_drivers/cuda/Api.h"
 #include "tests/runtime/hal/HalTest.h"
 
 #include <cuda.h>
@@ -41,6 +42,8 @@ Integers runPtx(std::string_view body) {
 TEST_F(StrictnessDeathTest, CatchesFaultyKernels) {
   for (auto [body, complaint] : {
            std::pair("frob.b32 %x, %x;", "unknown instruction: frob"),
+           {"call.uni cudaGraphSetConditional, (%global, %x);",
+            "unknown instruction: call"},
            {"add.sat.s32 %x, %x, 1;", "unknown instruction: add.sat"},
            {"ld.global.u32 %x, [%global+256];", "out-of-bounds.*offset 256"},
            {"st.global.u8 [%global+-1], %x;", "out-of-bounds.*offset -1"},
@@ -105,6 +108,46 @@ TEST_F(StrictnessDeathTest, CatchesMisuseOfTheApi) {
       (prepare(), cuMemcpyDtoHAsync(memory.data(), memory[1], 4, stream)),
       "not pinned");
   EXPECT_DEATH((prepare(), cuDevicePrimaryCtxRelease(0)), "leaked");
+}
+
+TEST_F(StrictnessDeathTest, CatchesMisuseOfConditionalNodes) {
+  CUcontext context = nullptr;
+  CUgraph graph = nullptr;
+  CUgraphExec instance = nullptr;
+  CUstream stream = nullptr;
+  CUgraphNodeParams node{};
+  auto prepare = [&] {
+    cuInit(0);
+    cuDevicePrimaryCtxRetain(&context, 0);
+    cuCtxPushCurrent(context);
+    cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, 0);
+    cuGraphCreate(&graph, 0);
+    node.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+    node.conditional.size = 1;
+    node.conditional.ctx = context;
+    cuGraphConditionalHandleCreate(&node.conditional.handle, graph, context, 0,
+                                   0);
+  };
+  // `cuda.h` declares only a later version of this function.
+  auto add = [&] {
+    PFN_cuGraphAddNode_v12020 addNode = nullptr;
+    cuda::resolve(RTLD_DEFAULT, "cuGraphAddNode", addNode);
+    CUgraphNode made = nullptr;
+    node.conditional.phGraph_out = nullptr;
+    addNode(&made, graph, nullptr, 0, &node);
+  };
+  auto instantiate = [&] { cuGraphInstantiateWithFlags(&instance, graph, 0); };
+  EXPECT_DEATH((prepare(), node.reserved2 = 1, add()), "other bytes zero");
+  EXPECT_DEATH((prepare(), add(), add()), "has a node already");
+  EXPECT_DEATH((prepare(), instantiate()), "a condition has no node");
+  EXPECT_DEATH((prepare(), add(), instantiate(), instantiate()),
+               "has an instance");
+  EXPECT_DEATH(
+      (prepare(), add(), cuGraphDestroy(node.conditional.phGraph_out[0])),
+      "body of a node");
+  EXPECT_DEATH((prepare(), add(), instantiate(),
+                cuGraphLaunch(instance, stream), cuStreamDestroy(stream)),
+               "before its condition is set");
 }
 
 } // namespace

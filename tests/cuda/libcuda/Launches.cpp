@@ -24,18 +24,30 @@ struct CUmod_st {
 struct CUgraphNode_st {
   CUgraph graph;
   size_t index;
-  enum Kind : uint8_t { Empty, Launch, Copy } kind;
+  enum Kind : uint8_t { Empty, Launch, Copy, If } kind;
   std::vector<size_t> dependencies;
   Work work;
+  /// For an IF node: its condition, its body, and in an instance the body's
+  /// nodes.
+  CUgraphConditionalHandle condition = 0;
+  CUgraph body = nullptr;
+  std::vector<CUgraphNode_st> bodyNodes;
 };
 
 struct CUgraph_st {
   std::deque<CUgraphNode_st> nodes;
+  /// For a body: the IF node that owns it.
+  CUgraphNode parent = nullptr;
+  /// The graph's conditions, and whether each has its node.
+  std::map<CUgraphConditionalHandle, bool> conditions;
+  /// Held by each instance too.
+  std::shared_ptr<int> token = std::make_shared<int>();
 };
 
 struct CUgraphExec_st {
   CUgraph graph;
   std::vector<CUgraphNode_st> nodes;
+  std::shared_ptr<int> token;
   /// The last launch, which CUDA puts the next one behind.
   CUstream stream = nullptr;
   std::shared_ptr<Mark> end;
@@ -45,6 +57,11 @@ struct CUgraphExec_st {
 namespace {
 
 constexpr uint32_t kDefaultSharedBytes = 48 << 10;
+
+/// The conditions of the graph that this thread is running. A condition has no
+/// value until a kernel of the same launch sets it.
+thread_local std::map<CUgraphConditionalHandle, std::optional<uint32_t>>
+    *runningConditions = nullptr;
 
 /// The share of a launch's parameters that are addresses in other GPUs.
 double findRemoteShare(const Call &call, const Launch &launch) {
@@ -86,6 +103,12 @@ Work prepareLaunch(const Call &call, const CUDA_KERNEL_NODE_PARAMS_v1 &it) {
     if (state().settings.dry)
       return;
     launch.reachableDevices = context->reachable;
+    if (auto *conditions = runningConditions)
+      launch.setCondition = [conditions](uint64_t handle, uint32_t value) {
+        if (!conditions->contains(handle))
+          violation("a kernel sets a condition that is not its graph's");
+        (*conditions)[handle] = value;
+      };
     bool backwards = state().random() % 2;
     lock.unlock();
     runKernel(launch, backwards);
@@ -110,7 +133,7 @@ Work prepareCopy(const Call &call, const CUDA_MEMCPY3D &copy,
 
 /// Runs the nodes in a random order that their edges allow. On the simulated
 /// clock, each node starts when its own dependencies have ended.
-void runNodes(std::span<const CUgraphNode_st> nodes) {
+void runNodes(std::span<const CUgraphNode_st> nodes, CUcontext context) {
   std::unique_lock lock(state().mutex);
   // Each node gets a random time that is later than its dependencies' times.
   std::vector<uint64_t> times;
@@ -129,7 +152,12 @@ void runNodes(std::span<const CUgraphNode_st> nodes) {
     simulated::cursor().last = start;
     for (size_t dependency : node->dependencies)
       simulated::join({&ends[dependency], 1});
+    bool runsBody = node->body && !context->fault && !state().settings.dry;
+    if (runsBody && !runningConditions->at(node->condition))
+      violation("an IF node runs before its condition is set");
     lock.unlock();
+    if (runsBody && runningConditions->at(node->condition) != 0U)
+      runNodes(node->bodyNodes, context);
     node->work();
     lock.lock();
     ends[node->index] = simulated::cursor().last;
@@ -152,12 +180,24 @@ CUresult addNode(const Call &call, CUgraphNode *out, CUgraph graph,
   return CUDA_SUCCESS;
 }
 
+std::vector<CUgraphNode_st> instantiate(const CUgraph_st &graph) {
+  std::vector<CUgraphNode_st> nodes(graph.nodes.begin(), graph.nodes.end());
+  for (CUgraphNode_st &node : nodes)
+    if (node.body)
+      node.bodyNodes = instantiate(*node.body);
+  return nodes;
+}
+
 CUresult patchNode(const Call &call, CUgraphExec instance, CUgraphNode node,
                    CUgraphNode_st::Kind kind, Work work) {
   call.ownerOf(call.own(instance).graph);
-  call.require(node->graph == instance->graph && node->kind == kind,
+  CUgraphNode parent = node->graph->parent;
+  call.require((parent ? parent : node)->graph == instance->graph &&
+                   node->kind == kind,
                "the node is of another graph or kind");
-  instance->nodes.at(node->index).work = std::move(work);
+  (parent ? instance->nodes.at(parent->index).bodyNodes : instance->nodes)
+      .at(node->index)
+      .work = std::move(work);
   return CUDA_SUCCESS;
 }
 
@@ -242,7 +282,55 @@ CUresult cuGraphCreate(CUgraph *out, unsigned flags) {
 
 CUresult cuGraphDestroy(CUgraph graph) {
   WEIR_ENTER(Context);
+  call.require(!call.own(graph).parent, "the graph is the body of a node");
+  for (const CUgraphNode_st &node : graph->nodes)
+    if (node.body)
+      call.destroy(node.body);
   return call.destroy(graph);
+}
+
+CUresult cuDriverGetVersion(int *out) {
+  WEIR_ENTER(Nothing);
+  *out = static_cast<int>(state().settings.version);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle *out,
+                                        CUgraph graph, CUcontext context,
+                                        unsigned defaultValue, unsigned flags) {
+  WEIR_ENTER(SoundContext);
+  static CUgraphConditionalHandle last = 0;
+  call.require(state().settings.version >= 12030, "the driver is too old");
+  call.require(context == call.context && flags == 0 && !call.own(graph).parent,
+               "expected the current context, no flags and an outermost graph");
+  graph->conditions[ *out = ++last] = false;
+  return CUDA_SUCCESS;
+}
+
+#undef cuGraphAddNode
+WEIR_EXPORT CUresult cuGraphAddNode(CUgraphNode *out, CUgraph graph,
+                                    const CUgraphNode *dependencies,
+                                    size_t count, CUgraphNodeParams *given) {
+  WEIR_ENTER(SoundContext);
+  CUgraphNodeParams expected;
+  std::memset(&expected, 0, sizeof(expected));
+  expected.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+  expected.conditional.handle = given->conditional.handle;
+  expected.conditional.type = CU_GRAPH_COND_TYPE_IF;
+  expected.conditional.size = 1;
+  expected.conditional.ctx = call.context;
+  call.require(
+      std::ranges::equal(std::as_bytes(std::span(given, 1)),
+                         std::as_bytes(std::span(&expected, 1))),
+      "expected an IF node of the current context, and all other bytes zero");
+  auto condition = call.own(graph).conditions.find(given->conditional.handle);
+  call.require(condition != graph->conditions.end() &&
+                   !std::exchange(condition->second, true),
+               "the condition is another graph's, or has a node already");
+  addNode(call, out, graph, {dependencies, count}, CUgraphNode_st::If, [] {});
+  (*out)->condition = condition->first;
+  given->conditional.phGraph_out = &(*out)->body;
+  return call.create(&(*out)->body, new CUgraph_st{.parent = *out});
 }
 
 #undef cuGraphAddKernelNode
@@ -273,9 +361,12 @@ CUresult cuGraphAddEmptyNode(CUgraphNode *out, CUgraph graph,
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph,
                                      unsigned long long flags) {
   WEIR_ENTER(SoundContext);
-  const auto &nodes = call.own(graph).nodes;
-  return call.create(out,
-                     new CUgraphExec_st{graph, {nodes.begin(), nodes.end()}});
+  call.require(!call.own(graph).parent, "the graph is the body of a node");
+  for (auto [condition, hasNode] : graph->conditions)
+    call.require(hasNode && graph->token.use_count() == 1,
+                 "a condition has no node, or the graph has an instance");
+  return call.create(
+      out, new CUgraphExec_st{graph, instantiate(*graph), graph->token});
 }
 
 #undef cuGraphExecKernelNodeSetParams
@@ -305,7 +396,15 @@ CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
   CUstream last = std::exchange(call.own(instance).stream, stream);
   if (last && last != stream)
     call.await(stream, instance->end);
-  call.enqueue(stream, [nodes = instance->nodes] { runNodes(nodes); });
+  call.enqueue(stream, [nodes = instance->nodes, context = call.context] {
+    std::remove_pointer_t<decltype(runningConditions)> conditions;
+    for (const CUgraphNode_st &node : nodes)
+      if (node.body)
+        conditions[node.condition];
+    runningConditions = &conditions;
+    runNodes(nodes, context);
+    runningConditions = nullptr;
+  });
   instance->end = call.record(stream);
   return CUDA_SUCCESS;
 }

@@ -20,6 +20,7 @@ static Settings parseSettings(const char *text) {
       {"error", &settings.error},
       {"device", &settings.device},
       {"nccl", &settings.nccl},
+      {"version", &settings.version},
       {"integrated", &settings.integrated},
       {"old", &settings.old}};
   std::istringstream stream(text ? text : "");

@@ -26,6 +26,23 @@ static bool decodeControl(Decoder &d) {
     d.emit(nullptr).flow = Flow::Branch;
   } else if (d.name() == "ret" || d.name() == "exit") {
     d.emit(nullptr).flow = Flow::Exit;
+  } else if (d.name() == "call") {
+    d.take("uni");
+    const std::vector<Operand> &arguments = d.operand(1).items;
+    if (!d.operand(0).isFunction || arguments.size() != 2)
+      d.refuse();
+    d.emit(
+        [](Warp &warp, const Op &op) {
+          warp.forEachActive([&](int lane) {
+            if (!warp.launch->setCondition)
+              violation("a condition is set outside a graph",
+                        warp.describe(op, lane));
+            warp.launch->setCondition(
+                readLane<uint64_t>(&warp.file[op.regs[0]], lane),
+                readLane<uint32_t>(&warp.file[op.regs[1]], lane));
+          });
+        },
+        {d.in(arguments[0], kU64), d.in(arguments[1], kU32)});
   } else if (d.name() == "trap") {
     d.emit([](Warp &warp, const Op &op) {
       violation("trap", warp.describe(op, std::countr_zero(warp.mask)));

@@ -26,6 +26,8 @@ struct Type {
 inline constexpr Type kPredicate{Type::Predicate, 1}, kU32{Type::Unsigned, 32},
     kU64{Type::Unsigned, 64};
 
+inline constexpr std::string_view kSetConditional = "cudaGraphSetConditional";
+
 struct Operand {
   /// Without a register, the operand is the constant `value`. In brackets, the
   /// two are added.
@@ -34,8 +36,10 @@ struct Operand {
   int bits = 0;
   int64_t value = 0;
   bool isNegated = false;
+  /// Whether the operand is `kSetConditional`, which has been declared.
+  bool isFunction = false;
   std::string_view label;
-  /// What is in braces, or the two sides of `|`.
+  /// What is in braces or parentheses, or the two sides of `|`.
   std::vector<Operand> items;
 };
 

@@ -78,6 +78,7 @@ private:
   int64_t parseNumber();
   Variable parseVariable();
   void parseGlobal();
+  void parseDeclaration();
   void parseKernel();
   void parseRegisters(Decoder &decoder);
   void parseBody(Decoder &decoder);
@@ -183,11 +184,11 @@ Operand Parser::lookUp(const std::string &name) {
 
 Operand Parser::parseOperand() {
   Operand operand;
-  if (accept("{")) {
+  if (bool isCall = accept("("); isCall || accept("{")) {
     do
       operand.items.push_back(parseOperand());
     while (accept(","));
-    expect("}");
+    expect(isCall ? ")" : "}");
   } else if (accept("[")) {
     operand = parseOperand();
     expect("]");
@@ -273,6 +274,20 @@ void Parser::parseBody(Decoder &decoder) {
   }
 }
 
+/// The only function that a kernel may call is one that the driver supplies.
+void Parser::parseDeclaration() {
+  expect(kSetConditional);
+  expect("(");
+  for (uint32_t sizeBytes : {8, 4}) {
+    expect(".param");
+    if (parseVariable().sizeBytes != sizeBytes)
+      violation(kSetConditional, " is declared with other parameters");
+    expect(sizeBytes == 8 ? "," : ")");
+  }
+  expect(";");
+  scopes[0][std::string(kSetConditional)].isFunction = true;
+}
+
 void Parser::parseKernel() {
   Kernel kernel{.name = std::string(next())};
   auto owned = std::make_shared<Code>();
@@ -341,6 +356,8 @@ Program Parser::parse() {
       Variable variable = parseVariable();
       sharedVariables[variable.name] = variable;
       expect(";");
+    } else if (accept(".func")) {
+      parseDeclaration();
     } else {
       expect(".entry");
       parseKernel();

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -73,6 +74,8 @@ struct Launch {
   std::vector<std::byte> parameters;
   /// A bit for each device whose memory it may touch.
   uint32_t reachableDevices = 0;
+  /// What `cudaGraphSetConditional` does. Null outside a graph.
+  std::function<void(uint64_t handle, uint32_t value)> setCondition;
 };
 
 /// `backwards` reverses the order of blocks, and of the warps in a block.

@@ -220,5 +220,52 @@ TEST_P(HalTest, GivesEachRunningWorkgroupItsOwnScratch) {
   EXPECT_TRUE(download(sums) == expected);
 }
 
+Command guard(uint32_t slot, uint64_t offset) {
+  return {Command::Kind::Guard, 0, {{slot, offset, 1}}};
+}
+
+TEST_P(HalTest, GuardSkipsCommandsUpToTheNextGuard) {
+  if (!device->hasGuards())
+    GTEST_SKIP() << "the device has no guards";
+  auto increment = [](uint64_t at) { return dispatch(0, {words(0, 1, at)}); };
+  auto commands =
+      record({increment(0), increment(4), guard(1, 1), increment(1), barrier(),
+              increment(1), copy(words(0, 1), words(0, 1, 3)), guard(1, 0),
+              guard(1, 2), increment(2), guard(1, 3)},
+             {{"increment", {1, 1, 1}, 1}});
+  // Each run has other buffers, which live to the end.
+  Bindings kept;
+  auto runWith = [&](int32_t flags) {
+    kept.insert(kept.begin(), {upload({0, 0, 0, 0, 0}), upload({flags})});
+    run(commands, {kept[0], kept[1]});
+    return download(kept[0]);
+  };
+  EXPECT_THAT(runWith(0x00008000), ElementsAre(1, 2, 0, 1, 1));
+  EXPECT_THAT(runWith(0x7F0000FF), ElementsAre(1, 0, 0, 0, 1));
+  EXPECT_THAT(runWith(0x00010000), ElementsAre(1, 0, 1, 0, 1));
+  EXPECT_THAT(runWith(0x00020100), ElementsAre(1, 2, 1, 1, 1));
+}
+
+TEST_P(HalTest, GuardReadsItsByteOnceAndAfterAllEarlierCommands) {
+  if (!device->hasGuards())
+    GTEST_SKIP() << "the device has no guards";
+  // The counter's low byte is zero after the third step.
+  std::vector<Command> commands;
+  for (int step = 0; step < 6; ++step)
+    commands.insert(commands.end(), {guard(0, 0), dispatch(0, {words(0, 1)}),
+                                     barrier(), dispatch(0, {words(0, 1, 1)})});
+  Ref<Buffer> counters = upload({253, 0});
+  run(record(commands, {{"increment", {1, 1, 1}, 1}}), {counters});
+  EXPECT_THAT(download(counters), ElementsAre(256, 3));
+}
+
+TEST_P(HalTest, RefusesAGuardThatIsNotOneByte) {
+  if (!device->hasGuards())
+    GTEST_SKIP() << "the device has no guards";
+  Command wide{Command::Kind::Guard, 0, {words(0, 1)}};
+  EXPECT_THAT(device->record(nullptr, {&wide, 1}),
+              FailsWith(ErrorCode::InvalidArgument, "has 4 bytes, expected 1"));
+}
+
 } // namespace
 } // namespace weir::hal
