@@ -73,7 +73,8 @@ public:
   double computing = 0, communicating = 0, overlapped = 0;
   std::vector<std::shared_ptr<Signal>> watched;
   std::map<std::string, Point> announcements;
-  std::map<std::string, KernelWork> kernels;
+  /// The kernel of a guard is the runtime's own, so no module states its work.
+  std::map<std::string, KernelWork> kernels = {{"guard", {}}};
 
 private:
   /// The share of its full speed that each running step gets.

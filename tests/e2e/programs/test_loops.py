@@ -1,8 +1,10 @@
 """Loops run in batches of iterations, with few launches and few reads by the host."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +14,10 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from build_tools.benchmark.simulated import list_work
 from tests.e2e.cases.case import Array, Case, Random, Tree, export
 from tests.e2e.cases.streams import transfer
-from tests.e2e.support.tools import ToolError, Weir, assert_close
+from tests.e2e.support.tools import ROOT, TIMEOUT_SECONDS, ToolError, Weir, assert_close
 from tests.e2e.support.vulkan_counts import count_call
 
 Settings = Callable[..., None]
@@ -42,14 +45,16 @@ def scan_case(rng: Random) -> Case:
 
 
 def loop_case() -> Case:
-    function = partial(lax.while_loop, lambda x: x[0] < 1000, lambda x: x + 1)
-    return Case(lambda x: function(x), (np.arange(64, dtype=np.float32),))
+    def function(x: Array) -> Tree:
+        return lax.while_loop(lambda x: x[0] < 1000, lambda x: x + 1, x)
+
+    return Case(function, (np.arange(64, dtype=np.float32),))
 
 
 def test_counted_loops_give_what_jax_gives(each_target: Weir, rng: Random) -> None:
     def function(x: Array) -> Tree:
         inside = [
-            lax.fori_loop(0, outer, lambda i, x, n=inner: repeat(n, x + i), x)  # type: ignore[misc]
+            lax.fori_loop(0, outer, lambda i, x, n=inner: repeat(n, x + i), x)
             for outer, inner in ((7, 5), (3, 700), (90, 6))
         ]
         return [repeat(count, x) for count in (1, 2, 3, 4, 400, 1001)], inside
@@ -158,6 +163,23 @@ def test_while_loop_of_1000_steps_takes_few_launches_and_reads(
 ) -> None:
     cuda_double(fail=call, after=25)
     cuda.check(loop_case())
+
+
+def test_simulated_gpu_never_waits_for_a_batch_of_a_while_loop(cuda: Weir) -> None:
+    if not (cuda.bin.parent / "python" / "weir").exists():
+        pytest.skip("this build has no Python package")
+    module = cuda.check(loop_case())
+    x = cuda.new_folder() / "x.npy"
+    np.save(x, loop_case().inputs[0])
+    script = ROOT / "tests" / "e2e" / "support" / "simulated_loop.py"
+    printed = subprocess.check_output(
+        [sys.executable, "-P", script, module.path, x, *list_work(module)],
+        env=os.environ | {"PYTHONPATH": str(cuda.bin.parent / "python")},
+        timeout=TIMEOUT_SECONDS,
+    )
+    call_us, kernels_us = map(float, printed.split())
+    # Each step starts one IF node's body. The rest is the first steps, and the call's two ends.
+    assert call_us - kernels_us - 1000 * 2 < 500
 
 
 def test_while_loop_reads_each_step_on_a_driver_without_conditional_nodes(
