@@ -1,6 +1,7 @@
 #include "hal_drivers/cpu/CpuCommandBuffer.h"
 
 #include "hal_drivers/cpu/Machine.h"
+#include "runtime/hal/StridedCopy.h"
 
 #include <algorithm>
 #include <numeric>
@@ -25,6 +26,7 @@ struct Task {
   uint32_t begin = 0, end = 0;
   uint64_t scratchBytes = 0;
   uint32_t command = 0;
+  Ref<const StridedCopy> strided;
 };
 
 struct Wave {
@@ -45,6 +47,10 @@ std::byte *addressOf(const Range &range, const Bindings &bindings) {
 /// Runs the task's own workgroups `[begin, end)`.
 void runTask(const Task &task, const Bindings &bindings,
              const Workspace &workspace, uint32_t begin, uint32_t end) {
+  if (task.strided)
+    return task.strided->run(addressOf(task.ranges[0], bindings),
+                             addressOf(task.ranges[1], bindings),
+                             begin * kCopyChunkBytes, end * kCopyChunkBytes);
   if (!task.entry)
     return copyChunks(
         {addressOf(task.ranges[0], bindings), task.ranges[0].size},
@@ -196,7 +202,9 @@ Result<Ref<CommandBuffer>> recordCommands(Executor &executor,
       waves.emplace_back().guard = command.ranges[0];
       waves.emplace_back();
     } else if (command.kind == Command::Kind::Copy) {
-      workgroupCount = countChunks(command.ranges[0].size);
+      task.strided = command.strided;
+      workgroupCount = countChunks(task.strided ? task.strided->sizeBytes()
+                                                : command.ranges[0].size);
     } else {
       const Kernel &kernel = executable->kernels()[command.kernel];
       task.entry = executable->entry(command.kernel);

@@ -28,6 +28,8 @@
   X(CtxPopCurrent, _v2, 4000)                                                  \
   X(CtxEnablePeerAccess, , 4000)                                               \
   X(CtxGetStreamPriorityRange, , 5050)                                         \
+  X(CtxSynchronize, , 2000)                                                    \
+  X(PointerGetAttributes, , 7000)                                              \
   X(MemAlloc, _v2, 3020)                                                       \
   X(MemFree, _v2, 3020)                                                        \
   X(MemHostAlloc, , 2020)                                                      \

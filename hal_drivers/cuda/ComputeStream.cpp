@@ -78,11 +78,15 @@ bool ComputeStream::canCopy(const Buffer &source, const Buffer &destination) {
 }
 
 Status ComputeStream::await(const Fence &fence) {
-  const auto &other = static_cast<const EventFence &>(fence);
-  if (other.pool == events)
+  if (static_cast<const EventFence &>(fence).pool == events)
     return {};
+  return awaitOn(handle(), fence);
+}
+
+Status ComputeStream::awaitOn(CUstream target, const Fence &fence) const {
+  CUevent event = static_cast<const EventFence &>(fence).event.get();
   return owner->with(
-      [&] { return WEIR_CU(StreamWaitEvent, handle(), other.event.get(), 0); });
+      [&] { return WEIR_CU(StreamWaitEvent, target, event, 0); });
 }
 
 Status ComputeStream::start(const CommandBuffer &commands,
@@ -115,7 +119,7 @@ Status ComputeStream::copy(const Buffer &source, uint64_t sourceOffset,
 }
 
 Status ComputeStream::follow(ComputeStream &other) {
-  WEIR_ASSIGN(Ref<const Fence> fence, other.mark());
+  WEIR_ASSIGN(Ref<const Fence> fence, other.makeFenceOn(other.handle()));
   return await(*fence);
 }
 
@@ -151,7 +155,7 @@ Status ComputeStream::queuePieces(ComputeStream &sender, CUdeviceptr from,
                      receiver.handle());
     }));
     if (sizeBytes - done > 2 * kPieceBytes) {
-      WEIR_ASSIGN(emptied[index], receiver.mark());
+      WEIR_ASSIGN(emptied[index], receiver.makeFenceOn(receiver.handle()));
     }
   }
   return {};
@@ -179,7 +183,7 @@ Status ComputeStream::relay(const CudaBuffer &source, uint64_t sourceOffset,
                          source.address() + sourceOffset,
                          sends ? *helper : *this,
                          destination.address() + destinationOffset, sizeBytes));
-    WEIR_ASSIGN(Ref<const Fence> end, helper->mark());
+    WEIR_ASSIGN(Ref<const Fence> end, helper->mark(helper->handle()));
     relayed.push_back(end);
     return sends ? await(*end) : Status();
   };
@@ -190,17 +194,22 @@ Status ComputeStream::relay(const CudaBuffer &source, uint64_t sourceOffset,
   return status;
 }
 
-Result<Ref<ComputeStream::EventFence>> ComputeStream::mark() {
+Result<Ref<ComputeStream::EventFence>> ComputeStream::mark(CUstream target) {
   return owner->with([&]() -> Result<Ref<EventFence>> {
     WEIR_ASSIGN(Event event, events->take());
     auto fence = std::make_shared<EventFence>(events, std::move(event));
-    WEIR_TRY(WEIR_CU(EventRecord, fence->event.get(), handle()));
+    WEIR_TRY(WEIR_CU(EventRecord, fence->event.get(), target));
     return fence;
   });
 }
 
+Result<Ref<const Fence>> ComputeStream::makeFenceOn(CUstream target) {
+  WEIR_ASSIGN(Ref<const Fence> fence, mark(target));
+  return fence;
+}
+
 Result<Ref<const Fence>> ComputeStream::makeFence() {
-  WEIR_ASSIGN(Ref<EventFence> fence, mark());
+  WEIR_ASSIGN(Ref<EventFence> fence, mark(handle()));
   if (!relayed.empty())
     fence->relayed.swap(relayed);
   return fence;

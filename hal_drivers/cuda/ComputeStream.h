@@ -29,6 +29,11 @@ public:
               uint64_t destinationOffset, uint64_t sizeBytes) override;
   Result<Ref<const Fence>> makeFence() override;
 
+  /// `makeFence` and `await`, on any stream of this context. Any thread may
+  /// call these.
+  Result<Ref<const Fence>> makeFenceOn(CUstream target);
+  Status awaitOn(CUstream target, const Fence &fence) const;
+
   /// Waits for all that was queued, and gives `status` or else the outcome.
   Status finish(const Status &status);
 
@@ -37,7 +42,7 @@ private:
   struct EventPool;
 
   /// Records an event, as `makeFence` does, but leaves `relayed` alone.
-  Result<Ref<EventFence>> mark();
+  Result<Ref<EventFence>> mark(CUstream target);
   /// Has this stream wait for all that `other` has been given.
   Status follow(ComputeStream &other);
   /// A stream in this context that only `borrower` uses. A shared stream could

@@ -42,7 +42,10 @@ class CudaBuffer final : public Buffer {
 public:
   CudaBuffer(Memory &memory, Allocation allocation, uint64_t sizeBytes)
       : Buffer(sizeBytes, nullptr), memory(memory),
-        allocation(std::move(allocation)) {}
+        allocation(std::move(allocation)), start(this->allocation.get()) {}
+  /// Memory that belongs to another library.
+  CudaBuffer(Memory &memory, CUdeviceptr borrowed, uint64_t sizeBytes)
+      : Buffer(sizeBytes, nullptr), memory(memory), start(borrowed) {}
   ~CudaBuffer() override;
 
   /// Null for a buffer of another driver.
@@ -50,7 +53,7 @@ public:
     return dynamic_cast<const CudaBuffer *>(&buffer);
   }
 
-  CUdeviceptr address() const { return allocation.get(); }
+  CUdeviceptr address() const { return start; }
   const Context &context() const { return *memory.context; }
 
 private:
@@ -62,6 +65,7 @@ private:
 
   Memory &memory;
   Allocation allocation;
+  CUdeviceptr start;
 };
 
 } // namespace weir::hal::cuda

@@ -10,7 +10,8 @@ namespace weir::hal::cuda {
 CudaCommandBuffer::CudaCommandBuffer(
     ComputeStream &stream, const CudaExecutable *executable,
     const Ref<const CudaExecutable> &guardKernel,
-    std::span<const Command> commands)
+    std::span<const Command> commands,
+    std::span<const StridedKernels::Launch> strided)
     : stream(stream) {
   auto dropIdleGuard = [&] {
     if (!nodes.empty() && nodes.back().isGuard)
@@ -40,6 +41,14 @@ CudaCommandBuffer::CudaCommandBuffer(
         index, std::exchange(followsBarrier, false), command.ranges, launch});
     node.isGuard = isGuard;
     node.addresses.resize(node.ranges.size() + isGuard);
+    if (command.kind == Command::Kind::Copy && command.strided) {
+      node.ranges[0].offset = command.strided->from;
+      node.ranges[1].offset = command.strided->to;
+      node.launch = strided.front().kernel;
+      for (CUdeviceptr number : strided.front().numbers)
+        node.addresses.push_back(number);
+      strided = strided.subspan(1);
+    }
     for (CUdeviceptr &address : node.addresses)
       node.parameters.push_back(&address);
     node.launch.kernelParams = node.parameters.data();

@@ -5,16 +5,18 @@
 #pragma once
 
 #include "hal_drivers/cuda/ComputeStream.h"
-#include "hal_drivers/cuda/CudaExecutable.h"
+#include "hal_drivers/cuda/StridedKernels.h"
 
 namespace weir::hal::cuda {
 
 class CudaCommandBuffer final : public CommandBuffer {
 public:
   /// `guardKernel` is read only if there is a guard among the commands.
+  /// `strided` has a launch for each strided copy among them.
   CudaCommandBuffer(ComputeStream &stream, const CudaExecutable *executable,
                     const Ref<const CudaExecutable> &guardKernel,
-                    std::span<const Command> commands);
+                    std::span<const Command> commands,
+                    std::span<const StridedKernels::Launch> strided);
 
   /// Queues the commands on a stream of the device, without waiting for them.
   Status start(const Bindings &bindings, CUstream target) const;
@@ -31,7 +33,8 @@ private:
     std::vector<Range> ranges;
     /// `launch.func` is null for a copy.
     CUDA_KERNEL_NODE_PARAMS_v1 launch{};
-    /// The address of each range, and where `launch` finds each address.
+    /// The address of each range and then a strided copy's numbers, and where
+    /// `launch` finds each of those.
     std::vector<CUdeviceptr> addresses;
     std::vector<void *> parameters;
     CUgraphNode handle = nullptr;

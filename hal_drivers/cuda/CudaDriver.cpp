@@ -2,6 +2,7 @@
 
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "hal_drivers/cuda/CudaCommandBuffer.h"
+#include "hal_drivers/cuda/CudaInterop.h"
 #include "hal_drivers/cuda/Guards.h"
 #include "hal_drivers/cuda/Nccl.h"
 #include "hal_drivers/cuda/StagingBuffer.h"
@@ -35,7 +36,8 @@ public:
             MemoryPool(context, std::min(info().memoryLimitBytes / kIdleShare,
                                          kMaxIdleBytes)),
             CopyStream(context)},
-        streams(std::move(streams)) {
+        streams(std::move(streams)), stridedKernels(context),
+        sharing(makeInterop(*this, memory)) {
 #ifdef WEIR_HAS_NCCL
     if (allowNccl)
       nccl = makeNcclMaker(context);
@@ -55,6 +57,7 @@ public:
                    [&] { guardKernel = loadGuardKernel(memory.context); });
     return guardKernel != nullptr;
   }
+  Interop *interop() override { return sharing.get(); }
   CliqueMaker *cliqueMaker() override { return nccl.get(); }
 
 private:
@@ -93,13 +96,21 @@ private:
   Result<Ref<CommandBuffer>>
   makeCommandBuffer(const Executable *executable,
                     std::span<const Command> commands) override {
+    std::vector<StridedKernels::Launch> strided;
+    for (const Command &command : commands)
+      if (command.kind == Command::Kind::Copy && command.strided) {
+        WEIR_ASSIGN(strided.emplace_back(),
+                    stridedKernels.prepare(*command.strided));
+      }
     return std::make_shared<CudaCommandBuffer>(
         *streams.synchronous, static_cast<const CudaExecutable *>(executable),
-        guardKernel, commands);
+        guardKernel, commands, strided);
   }
 
   Memory memory;
   Streams streams;
+  StridedKernels stridedKernels;
+  std::unique_ptr<Interop> sharing;
   std::unique_ptr<CliqueMaker> nccl;
   /// Loaded by `hasGuards`, so only for a module with a while loop.
   std::once_flag guardKernelLoaded;

@@ -11,7 +11,7 @@ target_include_directories(weir_vulkan_driver SYSTEM PUBLIC ${WEIR_VULKAN_INCLUD
 target_compile_definitions(weir_vulkan_driver INTERFACE WEIR_HAS_VULKAN)
 target_link_libraries(weir_drivers PUBLIC weir_vulkan_driver)
 
-foreach(shader Copy Guard)
+foreach(shader Copy Guard StridedCopy)
   string(TOLOWER ${shader} entry)
   add_custom_command(OUTPUT ${shader}.inc
     COMMAND ${WEIR_GLSLANG} --quiet --target-env vulkan1.2 -g0 -x -e ${entry}

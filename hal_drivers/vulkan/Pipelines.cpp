@@ -17,6 +17,9 @@ constexpr uint32_t kCopyCode[] = {
 constexpr uint32_t kGuardCode[] = {
 #include "hal_drivers/vulkan/Guard.inc"
 };
+constexpr uint32_t kStridedCopyCode[] = {
+#include "hal_drivers/vulkan/StridedCopy.inc"
+};
 
 struct EntryPoint {
   /// The workgroup's size along x, if the module states it as a literal.
@@ -228,21 +231,30 @@ Status Pipelines::saveCache() {
   return {};
 }
 
-Result<const Pipeline *> Pipelines::copyKernel() {
+Result<const Pipeline *> Pipelines::compileOnce(Pipeline &pipeline,
+                                                std::span<const uint32_t> code,
+                                                const char *name,
+                                                uint64_t operations) {
   std::scoped_lock lock(mutex);
-  if (!copy.handle.get()) {
-    WEIR_ASSIGN(copy.handle, compile(kCopyCode, "copy"));
-    copy.operationsPerWorkgroup = kCopyBytesPerWorkgroup;
+  if (!pipeline.handle.get()) {
+    WEIR_ASSIGN(pipeline.handle, compile(code, name));
+    pipeline.operationsPerWorkgroup = operations;
   }
-  return &copy;
+  return &pipeline;
+}
+
+Result<const Pipeline *> Pipelines::copyKernel() {
+  return compileOnce(copy, kCopyCode, "copy", kCopyBytesPerWorkgroup);
+}
+
+Result<const Pipeline *> Pipelines::stridedCopyKernel() {
+  constexpr uint64_t kOperationsPerUnit = 32;
+  return compileOnce(stridedCopy, kStridedCopyCode, "stridedcopy",
+                     kOperationsPerUnit * kStridedUnitsPerWorkgroup);
 }
 
 Result<const Pipeline *> Pipelines::guardKernel() {
-  std::scoped_lock lock(mutex);
-  if (!guard.handle.get()) {
-    WEIR_ASSIGN(guard.handle, compile(kGuardCode, "guard"));
-  }
-  return &guard;
+  return compileOnce(guard, kGuardCode, "guard", 0);
 }
 
 } // namespace weir::hal::vulkan

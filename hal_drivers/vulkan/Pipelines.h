@@ -20,6 +20,7 @@ public:
   /// What one workgroup of the copy kernel covers of its destination, counted
   /// from a multiple of `kCopyAlignment`.
   static constexpr uint64_t kCopyBytesPerWorkgroup = 16384, kCopyAlignment = 16;
+  static constexpr uint64_t kStridedUnitsPerWorkgroup = 512;
 
   /// The cache is kept in `cacheFolder` between processes, unless that is
   /// empty. What is there may be missing, stale or damaged.
@@ -36,6 +37,8 @@ public:
   /// The kernel of `Copy.comp`. The kernel replaces `vkCmdCopyBuffer`, which
   /// would tie a recording to its buffers.
   Result<const Pipeline *> copyKernel();
+  /// The kernel of `StridedCopy.comp`.
+  Result<const Pipeline *> stridedCopyKernel();
   /// The kernel of `Guard.comp`.
   Result<const Pipeline *> guardKernel();
 
@@ -48,6 +51,9 @@ private:
   Result<Pipeline> loadOne(std::span<const std::byte> image, size_t index,
                            const std::string &name) const;
   Status saveCache();
+  Result<const Pipeline *> compileOnce(Pipeline &pipeline,
+                                       std::span<const uint32_t> code,
+                                       const char *name, uint64_t operations);
 
   Context &context;
   Owned<VkPipelineLayout> commonLayout;
@@ -56,7 +62,7 @@ private:
 
   std::mutex mutex;
   size_t savedBytes = 0;
-  Pipeline copy, guard;
+  Pipeline copy, stridedCopy, guard;
 };
 
 } // namespace weir::hal::vulkan

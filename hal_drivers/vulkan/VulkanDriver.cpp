@@ -4,6 +4,7 @@
 #include "hal_drivers/vulkan/Requirements.h"
 #include "hal_drivers/vulkan/Staging.h"
 #include "runtime/hal/Requirements.h"
+#include "runtime/hal/StridedCopy.h"
 
 #include <algorithm>
 #include <cstring>
@@ -84,6 +85,7 @@ private:
     uint64_t offset;
   };
 
+  Result<Launch> planStridedCopy(const Command &command);
   Result<Launch> planLaunch(const VulkanExecutable *kernels,
                             const Command &command);
   void addGuardEntries(std::span<const Command> commands);
@@ -102,12 +104,39 @@ private:
   mutable std::optional<Recording> timed;
 };
 
+Result<Launch> VulkanCommandBuffer::planStridedCopy(const Command &command) {
+  const StridedCopy &copy = *command.strided;
+  uint64_t units = copy.sizeBytes() / copy.unitBytes();
+  if (units > UINT32_MAX - Pipelines::kStridedUnitsPerWorkgroup)
+    return makeError(ErrorCode::Unsupported, "a strided copy of ", units,
+                     " pieces is too large for Vulkan");
+  size_t firstEntry = entries.size();
+  std::vector<StridedCopy::Axis> axes = copy.getUnitAxes();
+  entries.push_back({command.ranges[0].slot, copy.from});
+  entries.push_back({command.ranges[1].slot, copy.to});
+  auto addNumber = [&](uint64_t number) {
+    entries.push_back({std::nullopt, number});
+  };
+  addNumber(units);
+  addNumber(axes.size());
+  for (auto [count, from, to] : axes) {
+    addNumber(count);
+    addNumber(from);
+    addNumber(to);
+  }
+  uint32_t count = (units - 1) / Pipelines::kStridedUnitsPerWorkgroup + 1;
+  WEIR_ASSIGN(const Pipeline *kernel, state.pipelines->stridedCopyKernel());
+  return Launch{kernel, {count, 1, 1}, firstEntry};
+}
+
 Result<Launch> VulkanCommandBuffer::planLaunch(const VulkanExecutable *kernels,
                                                const Command &command) {
   if (command.kind == Command::Kind::Guard) {
     WEIR_ASSIGN(const Pipeline *guard, state.pipelines->guardKernel());
     return Launch{.pipeline = guard, .grid = {1, 1, 1}, .isGuard = true};
   }
+  if (command.kind == Command::Kind::Copy && command.strided)
+    return planStridedCopy(command);
   size_t firstEntry = entries.size();
   for (const Range &range : command.ranges)
     entries.push_back({range.slot, range.offset});

@@ -1,5 +1,7 @@
 #include "runtime/hal/Device.h"
 
+#include "runtime/hal/StridedCopy.h"
+
 #include <algorithm>
 #include <chrono>
 
@@ -60,6 +62,8 @@ Status checkCommand(Device &device, const Command &command,
   }
   if (command.kind == Command::Kind::Copy) {
     WEIR_TRY(checkRangeCount(command, 2));
+    if (command.strided)
+      return command.strided->check(command.ranges[0], command.ranges[1]);
     return checkCopy(command.ranges[0], command.ranges[1]);
   }
   if (command.kernel >= kernels.size())
@@ -237,7 +241,10 @@ Result<Ref<Buffer>> Device::makeStagingBuffer(uint64_t) {
 
 Ref<Buffer> Device::borrow(std::span<const std::byte> bytes,
                            Ref<const void> lender) {
-  Ref<Buffer> buffer = makeBorrowedBuffer(bytes);
+  return adopt(makeBorrowedBuffer(bytes), std::move(lender));
+}
+
+Ref<Buffer> Device::adopt(Ref<Buffer> buffer, Ref<const void> lender) {
   if (buffer) {
     buffer->owner = shared_from_this();
     buffer->lender = std::move(lender);

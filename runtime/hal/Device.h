@@ -17,7 +17,9 @@ namespace weir::hal {
 
 class CliqueMaker;
 class Device;
+class Interop;
 class NativeQueue;
+struct StridedCopy;
 
 /// A device's two queues, as in `Module.fbs`. They run side by side.
 enum class QueueKind : uint8_t { Compute, Transfer };
@@ -149,8 +151,10 @@ struct Command {
   /// A dispatch's bindings, a copy's source and then its destination, or a
   /// guard's byte.
   std::vector<Range> ranges;
-  /// Whether a dispatch's operands may be on devices that its own `canRead`.
+  /// Whether the command's operands may be on devices that its own `canRead`.
   bool readsPeers = false;
+  /// If set, a copy moves only these runs of its ranges, which start at zero.
+  Ref<const StridedCopy> strided;
 };
 
 /// When a command or a transfer ran, in nanoseconds of `steady_clock`.
@@ -251,6 +255,8 @@ public:
   /// device cannot use them where they are. The buffer holds `lender`, which
   /// keeps the bytes valid, and does not count against the limit.
   Ref<Buffer> borrow(std::span<const std::byte> bytes, Ref<const void> lender);
+  /// For a driver: takes a buffer of memory that `lender` keeps valid.
+  Ref<Buffer> adopt(Ref<Buffer> buffer, Ref<const void> lender);
 
   /// Loads native code, which is trusted. `Unsupported` if the device lacks one
   /// of `requirements`, as `Requirements.h` defines them.
@@ -274,6 +280,8 @@ public:
   /// What `formClique` uses. Null if the driver has no library of collectives,
   /// or that is turned off.
   virtual CliqueMaker *cliqueMaker() { return nullptr; }
+  /// Null unless other libraries can share the device's memory and streams.
+  virtual Interop *interop() { return nullptr; }
 
 protected:
   explicit Device(DeviceInfo info) : description(std::move(info)) {}

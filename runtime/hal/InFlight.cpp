@@ -1,6 +1,7 @@
 #include "runtime/hal/InFlight.h"
 
 #include "runtime/hal/Clique.h"
+#include "runtime/hal/Join.h"
 #include "runtime/hal/Remote.h"
 
 #include <algorithm>
@@ -22,24 +23,6 @@ uint64_t getStagedBytes(const Step &step) {
   constexpr uint64_t kAlignment = 64;
   return (std::get<Transfer>(step).source.size + kAlignment - 1) / kAlignment *
          kAlignment;
-}
-
-/// The fence of a submission that has no steps, and so launches nothing.
-struct JoinedFence final : Fence {
-  Status wait() const override {
-    for (const Ref<const Fence> &part : parts)
-      WEIR_TRY(part->wait());
-    return {};
-  }
-
-  std::vector<Ref<const Fence>> parts;
-};
-
-/// The drivers' fences that `fence` stands for.
-std::span<const Ref<const Fence>> getParts(const Ref<const Fence> &fence) {
-  if (const auto *joined = dynamic_cast<const JoinedFence *>(fence.get()))
-    return joined->parts;
-  return {&fence, fence ? size_t{1} : 0};
 }
 
 void addParts(const Ref<const Fence> &fence,

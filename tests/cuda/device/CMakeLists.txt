@@ -1,7 +1,8 @@
 # What must hold on any libcuda. ctest gives it the double; build_tools/gpu, a GPU.
 weir_test(weir-cuda-test weir_drivers weir_io)
 target_sources(weir-cuda-test PRIVATE
-  ../../runtime/hal/DeviceTest.cpp ../../runtime/hal/QueueTest.cpp)
+  ../../runtime/hal/DeviceTest.cpp ../../runtime/hal/QueueTest.cpp
+  ../../runtime/hal/StridedCopyTest.cpp)
 add_dependencies(weir-cuda-test weir_cuda_double)
 set_tests_properties(weir-cuda-test PROPERTIES
   ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:weir_cuda_double>)

@@ -85,6 +85,8 @@ struct State {
   std::array<CUctx_st, kMaxDevices> contexts;
   /// Every live handle and pinned allocation, with its context.
   std::map<const void *, CUcontext> handles;
+  /// Every stream that still takes work, the default ones included.
+  std::set<CUstream> streams;
   std::map<std::string, uint64_t, std::less<>> counts;
   /// How many errors have been injected.
   uint64_t failures = 0;
@@ -95,6 +97,8 @@ struct State {
 };
 
 State &state();
+/// The caller holds the mutex.
+CUstream startStream(CUcontext context, bool isUrgent);
 /// The calling thread's stack of contexts.
 std::vector<CUcontext> &contextStack();
 
@@ -129,6 +133,8 @@ struct Call {
     require(ownerOf(handle) == context, "the wrong context is current");
     return *handle;
   }
+  /// Also takes the handles of the current context's default streams.
+  CUstream_st &own(CUstream stream) const;
   template <typename T>
   CUresult create(T **out, T *made) const {
     state().handles[ *out = made] = context;

@@ -56,7 +56,7 @@ CUresult Call::enqueue(CUstream stream, std::function<void()> work,
     lock.unlock();
     work();
   });
-  stream->changed.notify_one();
+  own(stream).changed.notify_one();
   return CUDA_SUCCESS;
 }
 
@@ -85,13 +85,18 @@ CUresult Call::await(CUstream stream, const std::shared_ptr<Mark> &mark) const {
   });
 }
 
+CUstream weir::emulator::startStream(CUcontext context, bool isUrgent) {
+  auto *stream = new CUstream_st{context, isUrgent};
+  stream->thread = std::thread(serve, std::ref(*stream));
+  state().streams.insert(stream);
+  return stream;
+}
+
 static CUresult createStream(const Call &call, CUstream *out, unsigned flags,
                              int priority) {
   call.require(flags == CU_STREAM_NON_BLOCKING,
                "the stream would synchronise with the default one");
-  auto *stream = new CUstream_st{call.context, priority < 0};
-  stream->thread = std::thread(serve, std::ref(*stream));
-  return call.create(out, stream);
+  return call.create(out, startStream(call.context, priority < 0));
 }
 
 CUresult cuStreamCreate(CUstream *out, unsigned flags) {
@@ -116,7 +121,8 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 
 CUresult cuStreamDestroy(CUstream stream) {
   WEIR_ENTER(Context);
-  call.own(stream).isClosed = true;
+  call.own<CUstream_st>(stream).isClosed = true;
+  state().streams.erase(stream);
   stream->changed.notify_one();
   call.lock.unlock();
   stream->thread.join();

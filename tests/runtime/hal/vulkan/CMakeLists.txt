@@ -18,7 +18,7 @@ add_custom_command(OUTPUT Subgroups.spv
 add_custom_target(weir_vulkan_test_kernels DEPENDS Kernels.spv Subgroups.spv)
 
 weir_test(weir-vulkan-test weir_drivers weir_io)
-target_sources(weir-vulkan-test PRIVATE ../DeviceTest.cpp ../QueueTest.cpp)
+target_sources(weir-vulkan-test PRIVATE ../DeviceTest.cpp ../QueueTest.cpp ../StridedCopyTest.cpp)
 add_dependencies(weir-vulkan-test weir_vulkan_test_kernels)
 target_compile_definitions(weir-vulkan-test PRIVATE
   WEIR_VULKAN_TEST_KERNELS="${CMAKE_CURRENT_BINARY_DIR}/Kernels.spv"
