@@ -37,6 +37,29 @@ Status require(const weir_tensor *tensor, std::string_view name) {
   return unwrap(tensor)->checkReadableHere();
 }
 
+Status requireDevice(const weir_devices *devices, size_t index) {
+  WEIR_TRY(require(devices, "devices"));
+  if (index < devices->set->size())
+    return {};
+  return makeError(ErrorCode::InvalidArgument, "found device index ", index,
+                   ", expected one below ", devices->set->size());
+}
+
+Status checkOptions(const void *options, size_t knownBytes) {
+  if (!options)
+    return {};
+  size_t size = *static_cast<const size_t *>(options);
+  if (size < knownBytes)
+    return makeError(ErrorCode::InvalidArgument, "found struct_size ", size,
+                     ", expected ", knownBytes);
+  std::span bytes(static_cast<const char *>(options), size);
+  for (char later : bytes.subspan(knownBytes))
+    if (later != 0)
+      return makeError(ErrorCode::Unsupported,
+                       "an option that this library does not know is set");
+  return {};
+}
+
 } // namespace weir::api
 
 weir_error_code weir_error_get_code(const weir_error *error) {

@@ -40,6 +40,12 @@ Status require(const weir_devices *devices, std::string_view name);
 Status require(const weir_instance *instance, std::string_view name);
 Status require(const weir_tensor *tensor, std::string_view name);
 
+/// Fails unless `index` is that of one of `devices`, which must be usable.
+Status requireDevice(const weir_devices *devices, size_t index);
+/// Fails unless options that start with their size, and may be NULL, have
+/// `knownBytes` and set nothing after those.
+Status checkOptions(const void *options, size_t knownBytes);
+
 /// Fails if an output argument is NULL, and otherwise clears what it points to.
 template <typename T>
 Status clearOutput(T **output, std::string_view name) {

@@ -58,21 +58,6 @@ void ReflectedTopology::addDevice(const hal::DeviceInfo &device,
   deviceList.push_back(&deviceInfos.back());
 }
 
-Result<weir_join_options> readOptions(const weir_join_options *given) {
-  weir_join_options options{};
-  if (!given)
-    return options;
-  if (given->struct_size < sizeof(options))
-    return makeError(ErrorCode::InvalidArgument, "found struct_size ",
-                     given->struct_size, ", expected ", sizeof(options));
-  std::span bytes(reinterpret_cast<const char *>(given), given->struct_size);
-  for (char later : bytes.subspan(sizeof(options)))
-    if (later != 0)
-      return makeError(ErrorCode::Unsupported,
-                       "an option that this library does not know is set");
-  return *given;
-}
-
 } // namespace
 
 weir_devices::weir_devices(Ref<const vm::DeviceSet> set)
@@ -88,7 +73,8 @@ weir_error *weir_devices_join(const char *list, const weir_module *module,
                               weir_devices **out_devices) {
   return guard([&]() -> Status {
     WEIR_TRY(clearOutput(out_devices, "out_devices"));
-    WEIR_ASSIGN(weir_join_options chosen, readOptions(options));
+    WEIR_TRY(checkOptions(options, sizeof(*options)));
+    weir_join_options chosen = options ? *options : weir_join_options{};
     std::chrono::nanoseconds timeout(
         std::min<uint64_t>(chosen.timeout_ns, hal::kForever.count()));
     WEIR_ASSIGN(

@@ -1,17 +1,19 @@
 //===- Shards.cpp - Tensors that are spread over devices ------------------===//
 
-#include "runtime/api/Errors.h"
+#include "runtime/api/Views.h"
 
 using namespace weir;
 using namespace weir::api;
 
 namespace {
 
-/// Makes a tensor, and lets `fill` upload each device's shard.
-Status makeSharded(const weir_devices *devices, const weir_type *type,
-                   const weir_sharding *sharding, const vm::Tensor::Fill &fill,
-                   weir_tensor **out_tensor) {
-  WEIR_TRY(clearOutput(out_tensor, "out_tensor"));
+struct Layout {
+  io::TensorType type;
+  collectives::Sharding sharding;
+};
+
+Result<Layout> convertLayout(const weir_devices *devices, const weir_type *type,
+                             const weir_sharding *sharding) {
   WEIR_TRY(require(devices, "devices"));
   WEIR_TRY(require(type, "type"));
   WEIR_TRY(require(sharding, "sharding"));
@@ -23,15 +25,86 @@ Status makeSharded(const weir_devices *devices, const weir_type *type,
     return makeError(ErrorCode::InvalidArgument, "found a sharding for ",
                      sharding->device_count, " devices, expected ",
                      devices->set->size());
-  collectives::Sharding copy{
-      {sharding->tiles, sharding->tiles + type->rank},
-      {sharding->tile_of_device,
-       sharding->tile_of_device + sharding->device_count}};
+  Layout layout{std::move(converted),
+                {{sharding->tiles, sharding->tiles + type->rank},
+                 {sharding->tile_of_device,
+                  sharding->tile_of_device + sharding->device_count}}};
+  WEIR_TRY(layout.sharding.check(type->rank));
+  WEIR_TRY(layout.type.sizeBytes().status());
+  return layout;
+}
+
+/// Makes a tensor, and lets `fill` upload each device's shard.
+Status makeSharded(const weir_devices *devices, const weir_type *type,
+                   const weir_sharding *sharding, const vm::Tensor::Fill &fill,
+                   weir_tensor **out_tensor) {
+  WEIR_TRY(clearOutput(out_tensor, "out_tensor"));
+  WEIR_ASSIGN(Layout layout, convertLayout(devices, type, sharding));
   WEIR_ASSIGN(auto tensor,
-              vm::Tensor::createSharded(*devices->set, std::move(converted),
-                                        std::move(copy), fill));
+              vm::Tensor::createSharded(*devices->set, std::move(layout.type),
+                                        std::move(layout.sharding), fill));
   *out_tensor = wrap(std::move(tensor));
   return {};
+}
+
+/// The copy of an array of `type` to the start of a larger one.
+hal::StridedCopy planPadding(const io::TensorType &type,
+                             const io::TensorType &padded) {
+  hal::StridedCopy copy{.runBytes = io::elementBytes(type.element)};
+  auto from = static_cast<int64_t>(copy.runBytes), to = from;
+  for (size_t dim = type.shape.size(); dim-- > 0;) {
+    copy.addAxis({static_cast<uint64_t>(type.shape[dim]), from, to});
+    from *= type.shape[dim];
+    to *= padded.shape[dim];
+  }
+  return copy;
+}
+
+/// `shard` as a padded tile on the device at `index`. Sets `isBorrowed` if that
+/// is the shard's own memory.
+Result<View> placeShard(const vm::DeviceSet &devices, size_t index,
+                        const Layout &layout, const weir_tensor *shard,
+                        weir_copy copy, bool &isBorrowed) {
+  io::TensorType padded = layout.sharding.tileType(layout.type);
+  uint64_t paddedBytes = *padded.sizeBytes();
+  auto leaveEmpty = [&]() -> Result<View> {
+    WEIR_ASSIGN(auto buffer, vm::takeTensorBuffer(devices, index, paddedBytes));
+    return View{std::move(buffer)};
+  };
+  if (devices[index].device->isRemote())
+    return leaveEmpty();
+
+  WEIR_TRY(require(shard, "shards[i]"));
+  const io::TensorType &type = unwrap(shard)->type();
+  io::TensorType unpadded =
+      layout.sharding.unpaddedType(layout.type, layout.sharding.tileOf[index]);
+  if (type != padded && type != unpadded)
+    return makeError(
+        ErrorCode::InvalidArgument, "found ", type.str(), ", expected ",
+        unpadded.str(),
+        padded == unpadded ? "" : concat(", or with padding ", padded.str()));
+  if (unwrap(shard)->sharding())
+    return makeError(ErrorCode::InvalidArgument, "it is itself sharded");
+  WEIR_ASSIGN(View view, unwrap(shard)->view(0));
+  if (*type.sizeBytes() == 0)
+    return leaveEmpty();
+
+  bool isThere = &view.buffer->device() == devices[index].device.get();
+  if (isThere && type == padded && copy != WEIR_COPY_ALWAYS) {
+    isBorrowed = true;
+    return view;
+  }
+  if (copy == WEIR_COPY_NEVER)
+    return refuseCopy(isThere
+                          ? concat("it lacks the padding of ", padded.str())
+                          : concat("it is not on ", devices.describe(index)));
+  if (!isThere) {
+    WEIR_ASSIGN(view, copyToDevice(devices, index, view));
+    if (type == padded)
+      return view;
+  }
+  return copyOnDevice(devices, index, view, planPadding(type, padded),
+                      paddedBytes);
 }
 
 } // namespace
@@ -95,5 +168,50 @@ weir_error *weir_tensor_read_shard(const weir_tensor *tensor,
       WEIR_TRY(require(out_data, "out_data"));
     return unwrap(tensor)->readShard(
         device_index, {static_cast<std::byte *>(out_data), size_bytes});
+  });
+}
+
+weir_error *weir_tensor_get_shard(const weir_tensor *tensor,
+                                  size_t device_index,
+                                  weir_tensor **out_shard) {
+  return guard([&]() -> Status {
+    WEIR_TRY(clearOutput(out_shard, "out_shard"));
+    WEIR_TRY(require(tensor, "tensor"));
+    const vm::Tensor &whole = *unwrap(tensor);
+    WEIR_TRY(whole.origin.check("a tensor's shard"));
+    WEIR_TRY(whole.checkShard(device_index));
+    WEIR_ASSIGN(View view, whole.view(device_index));
+    *out_shard =
+        wrap(vm::Tensor::fromViews(whole.sharding()->tileType(whole.type()),
+                                   nullptr, {&view, 1}, /*isBorrowed=*/true));
+    return {};
+  });
+}
+
+weir_error *weir_tensor_assemble(const weir_devices *devices,
+                                 const weir_type *type,
+                                 const weir_sharding *sharding,
+                                 const weir_tensor *const *shards,
+                                 weir_copy copy, weir_tensor **out_tensor) {
+  return guard([&]() -> Status {
+    WEIR_TRY(clearOutput(out_tensor, "out_tensor"));
+    WEIR_ASSIGN(Layout layout, convertLayout(devices, type, sharding));
+    WEIR_TRY(require(static_cast<const void *>(shards), "shards"));
+    WEIR_TRY(checkCopyMode(copy));
+    std::vector<View> views(devices->set->size());
+    bool isBorrowed = false;
+    for (size_t i = 0; i < views.size(); ++i) {
+      Result<View> view =
+          placeShard(*devices->set, i, layout, shards[i], copy, isBorrowed);
+      if (!view.ok())
+        return view.status().withContext(concat("shard ", i));
+      views[i] = *std::move(view);
+    }
+    *out_tensor = wrap(
+        vm::Tensor::fromViews(std::move(layout.type),
+                              std::make_shared<const collectives::Sharding>(
+                                  std::move(layout.sharding)),
+                              views, isBorrowed));
+    return {};
   });
 }

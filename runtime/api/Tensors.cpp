@@ -49,14 +49,11 @@ Status api::makeTensor(const weir_devices *devices, size_t deviceIndex,
                        size_t sizeBytes, const Ref<const void> &lender,
                        weir_tensor **out_tensor) {
   WEIR_TRY(clearOutput(out_tensor, "out_tensor"));
-  WEIR_TRY(require(devices, "devices"));
+  WEIR_TRY(requireDevice(devices, deviceIndex));
   WEIR_TRY(require(type, "type"));
   if (sizeBytes > 0)
     WEIR_TRY(require(data, "data"));
   const vm::DeviceSet &set = *devices->set;
-  if (deviceIndex >= set.size())
-    return makeError(ErrorCode::InvalidArgument, "found device index ",
-                     deviceIndex, ", expected one below ", set.size());
   WEIR_ASSIGN(io::TensorType converted, convert(*type));
   std::span bytes(static_cast<const std::byte *>(data), sizeBytes);
   std::unique_ptr<vm::Tensor> tensor;
@@ -107,6 +104,12 @@ weir_type weir_tensor_get_type(const weir_tensor *tensor) {
   const io::TensorType &type = unwrap(tensor)->type();
   return {static_cast<weir_element_type>(type.element), type.shape.size(),
           type.shape.data()};
+}
+
+int weir_tensor_is_on(const weir_tensor *tensor, const weir_devices *devices,
+                      size_t device_index) {
+  return tensor && devices && device_index < devices->set->size() &&
+         unwrap(tensor)->isOn(*(*devices->set)[device_index].device);
 }
 
 weir_error *weir_tensor_wait(const weir_tensor *tensor, uint64_t timeout_ns) {

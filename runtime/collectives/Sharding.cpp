@@ -11,24 +11,23 @@ int64_t divideUp(int64_t size, int64_t count) {
   return size / count + (size % count != 0);
 }
 
-/// Where a tile lies along one dimension, and the bytes between its elements.
+/// Walks through a tile's dimensions, from the innermost outwards.
 struct Span {
-  int64_t start, size;
-  uint64_t stride;
-};
-
-std::vector<Span> locate(const io::TensorType &type, Tile tile) {
-  std::vector<Span> spans(type.shape.size());
-  uint64_t stride = io::elementBytes(type.element);
-  for (int64_t rest = tile.number, dim = std::ssize(spans); dim-- > 0;) {
+  void moveTo(const io::TensorType &type, size_t dim) {
     int64_t count = tile.sharding.tiles[dim];
-    int64_t size = divideUp(type.shape[dim], count);
-    spans[dim] = {rest % count * size, size, stride};
-    rest /= count;
     stride *= size;
+    size = divideUp(type.shape[dim], count);
+    start = std::min(tile.number % count * size, type.shape[dim]);
+    end = std::min(start + size, type.shape[dim]);
+    tile.number /= count;
   }
-  return spans;
-}
+
+  Tile tile;
+  /// The bytes between elements.
+  int64_t stride;
+  /// `size` includes the padding, and `end` does not.
+  int64_t size = 1, start = 0, end = 0;
+};
 
 } // namespace
 
@@ -63,6 +62,17 @@ io::TensorType Sharding::tileType(const io::TensorType &type) const {
   return tile;
 }
 
+io::TensorType Sharding::unpaddedType(const io::TensorType &type,
+                                      uint32_t tile) const {
+  io::TensorType unpadded = type;
+  Span span{{*this, tile}, 0};
+  for (size_t dim = tiles.size(); dim-- > 0;) {
+    span.moveTo(type, dim);
+    unpadded.shape[dim] = span.end - span.start;
+  }
+  return unpadded;
+}
+
 std::vector<uint32_t> Sharding::findHolders(uint32_t start) const {
   size_t count = 1;
   for (int64_t cuts : tiles)
@@ -75,80 +85,56 @@ std::vector<uint32_t> Sharding::findHolders(uint32_t start) const {
   return holders;
 }
 
-Status forEachRun(const io::TensorType &type, Tile from, Tile to,
-                  const std::function<Status(Run)> &visit) {
-  std::vector<Span> source = locate(type, from), target = locate(type, to);
-  std::vector<int64_t> counts;
-  Run run{0, 0, io::elementBytes(type.element)};
-  for (size_t dim = 0; dim < source.size(); ++dim) {
-    const Span &a = source[dim], &b = target[dim];
-    int64_t start = std::max(a.start, b.start);
-    counts.push_back(
-        std::min({a.start + a.size, b.start + b.size, type.shape[dim]}) -
-        start);
-    if (counts.back() <= 0)
+hal::StridedCopy findOverlap(const io::TensorType &type, Tile from, Tile to) {
+  hal::StridedCopy copy{.runBytes = io::elementBytes(type.element)};
+  auto stride = static_cast<int64_t>(copy.runBytes);
+  Span source{from, stride}, target{to, stride};
+  for (size_t dim = type.shape.size(); dim-- > 0;) {
+    source.moveTo(type, dim);
+    target.moveTo(type, dim);
+    int64_t start = std::max(source.start, target.start);
+    int64_t count = std::min(source.end, target.end) - start;
+    if (count <= 0)
       return {};
-    run.from += (start - a.start) * a.stride;
-    run.to += (start - b.start) * b.stride;
+    copy.from += (start - source.start) * source.stride;
+    copy.to += (start - target.start) * target.stride;
+    copy.addAxis({static_cast<uint64_t>(count), source.stride, target.stride});
   }
-  while (!counts.empty() && source[counts.size() - 1].stride == run.sizeBytes &&
-         target[counts.size() - 1].stride == run.sizeBytes) {
-    run.sizeBytes *= counts.back();
-    counts.pop_back();
-  }
-
-  // Counts through the dimensions that are left, like an odometer.
-  for (std::vector<int64_t> index(counts.size());;) {
-    WEIR_TRY(visit(run));
-    size_t dim = counts.size();
-    for (; dim > 0 && index[dim - 1] + 1 == counts[dim - 1]; --dim) {
-      index[dim - 1] = 0;
-      run.from -= (counts[dim - 1] - 1) * source[dim - 1].stride;
-      run.to -= (counts[dim - 1] - 1) * target[dim - 1].stride;
-    }
-    if (dim == 0)
-      return {};
-    ++index[dim - 1];
-    run.from += source[dim - 1].stride;
-    run.to += target[dim - 1].stride;
-  }
+  return copy;
 }
 
 Status
 uploadTile(const io::TensorType &type, std::span<const std::byte> bytes,
            Tile tile, hal::Buffer &buffer,
            const std::function<void(std::span<const std::byte>)> &onRead) {
-  // Short runs are batched, since each upload may have a high latency.
+  // Short runs are packed into pieces, since an upload may have a high latency.
   constexpr uint64_t kPieceBytes = uint64_t{4} << 20;
-  std::vector<std::byte> staged;
-  uint64_t stagedAt = 0, readFrom = 0;
-  auto upload = [&](uint64_t offset, std::span<const std::byte> piece,
-                    uint64_t readUntil) {
-    Status status = buffer.upload(offset, piece);
-    if (onRead)
-      onRead(bytes.subspan(readFrom, readUntil - readFrom));
-    readFrom = readUntil;
-    staged.clear();
-    return status;
-  };
   Sharding whole = Sharding::whole(type.shape.size());
-  WEIR_TRY(forEachRun(type, {whole, 0}, tile, [&](Run run) -> Status {
-    if (!staged.empty() && run.to + run.sizeBytes > stagedAt + kPieceBytes)
-      WEIR_TRY(upload(stagedAt, staged, run.from));
-    for (; run.sizeBytes >= kPieceBytes; run.sizeBytes -= kPieceBytes) {
-      WEIR_TRY(upload(run.to, bytes.subspan(run.from, kPieceBytes),
-                      run.from + kPieceBytes));
-      run.from += kPieceBytes;
-      run.to += kPieceBytes;
+  hal::StridedCopy copy = findOverlap(type, {whole, 0}, tile);
+  std::vector<std::byte> staged;
+  uint64_t readFrom = 0;
+  for (uint64_t begin = 0; begin < copy.sizeBytes(); begin += kPieceBytes) {
+    uint64_t end = std::min(begin + kPieceBytes, copy.sizeBytes());
+    auto [from, to] = copy.locate(begin);
+    auto [lastFrom, lastTo] = copy.locate(end - 1);
+    if (lastFrom - from == lastTo - to && lastTo - to == end - 1 - begin) {
+      WEIR_TRY(buffer.upload(to, bytes.subspan(from, end - begin)));
+    } else if (buffer.hostAddress()) {
+      copy.run(bytes.data(), buffer.hostAddress(), begin, end);
+    } else {
+      staged.resize(lastTo + 1 - to);
+      hal::StridedCopy shifted = copy;
+      shifted.to -= to;
+      shifted.run(bytes.data(), staged.data(), begin, end);
+      WEIR_TRY(buffer.upload(to, staged));
     }
-    if (staged.empty())
-      stagedAt = run.to;
-    staged.resize(run.to - stagedAt);
-    auto piece = bytes.subspan(run.from, run.sizeBytes);
-    staged.insert(staged.end(), piece.begin(), piece.end());
-    return {};
-  }));
-  return upload(stagedAt, staged, bytes.size());
+    if (onRead)
+      onRead(bytes.subspan(readFrom, lastFrom + 1 - readFrom));
+    readFrom = lastFrom + 1;
+  }
+  if (onRead)
+    onRead(bytes.subspan(readFrom));
+  return {};
 }
 
 } // namespace weir::collectives

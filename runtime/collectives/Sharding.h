@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/hal/Device.h"
+#include "runtime/hal/StridedCopy.h"
 #include "runtime/io/TensorType.h"
 
 #include <functional>
@@ -26,6 +26,8 @@ struct Sharding {
   /// other functions expect this to hold.
   Status check(size_t rank) const;
   io::TensorType tileType(const io::TensorType &type) const;
+  /// As `tileType`, less the padding that `tile` has.
+  io::TensorType unpaddedType(const io::TensorType &type, uint32_t tile) const;
   /// For each tile, the first device that holds it, searching from device
   /// `start` and wrapping around.
   std::vector<uint32_t> findHolders(uint32_t start = 0) const;
@@ -37,14 +39,8 @@ struct Tile {
   uint32_t number;
 };
 
-/// Bytes that are contiguous in both of two tiles, with their offset in each.
-struct Run {
-  uint64_t from, to, sizeBytes;
-};
-
-/// Visits, in order, the longest runs of the elements that both tiles have.
-Status forEachRun(const io::TensorType &type, Tile from, Tile to,
-                  const std::function<Status(Run)> &visit);
+/// The copy of the elements that both tiles have, from the one to the other.
+hal::StridedCopy findOverlap(const io::TensorType &type, Tile from, Tile to);
 
 /// Fills `buffer` with a tile of the array `bytes`, and touches no other part.
 /// `onRead`, if given, is called with each part of `bytes` that is no longer

@@ -9,6 +9,7 @@
 #include "runtime/vm/Call.h"
 
 #include "runtime/base/Exit.h"
+#include "runtime/hal/Join.h"
 #include "runtime/vm/Scheduler.h"
 
 #include <algorithm>
@@ -24,28 +25,6 @@ constexpr uint64_t kMaxBacklog = 64, kMaxBatchBacklog = 16;
 /// iteration at a time up to the first number, and in small batches up to the
 /// second.
 constexpr int64_t kSingleIterations = 3, kSmallBatchIterations = 32;
-
-/// Signals `result` when all of `points` are reached, or fails it with the
-/// first of them that fails.
-void signalAfter(std::span<const hal::TimePoint> points,
-                 Ref<hal::Timeline> result) {
-  if (points.empty())
-    return result->signal(1);
-  struct Join {
-    Ref<hal::Timeline> result;
-    std::atomic<size_t> remaining;
-  };
-  auto join = std::make_shared<Join>();
-  join->result = std::move(result);
-  join->remaining = points.size();
-  for (const hal::TimePoint &point : points)
-    point.timeline->whenSettled(point.value, [join](const Status &outcome) {
-      if (!outcome.ok())
-        join->result->fail(outcome);
-      else if (--join->remaining == 0)
-        join->result->signal(1);
-    });
-}
 
 /// The first of `points` that is not settled, unless one before it has failed.
 Result<Call::Pause> findUnreached(std::span<const hal::TimePoint> points) {
@@ -110,7 +89,8 @@ Result<Call::Pause> Call::interpret() {
   if (Result<Pause> pause = findUnreached(turn); !pause.ok() || *pause)
     return pause;
   turn.clear();
-  WEIR_TRY(submitCopies());
+  for (; submittedMoves < frame->moves.size(); ++submittedMoves)
+    WEIR_TRY(submitMove(frame->moves[submittedMoves]));
   while (true) {
     const schema::Instruction &instruction = *function.code()->Get(pc);
     uint32_t a = instruction.a(), next = pc + 1;
@@ -349,18 +329,33 @@ void Call::abandonOutputs() {
                             "released or the process is exiting"));
 }
 
-Status Call::submitCopies() {
-  for (auto &[input, steps] : copies) {
-    waits = std::exchange(inputWaits[input], {});
-    for (uint32_t replica : replicas) {
-      uint32_t queue = 2 * (program.inputs[input].device + replica);
-      WEIR_TRY(submit(queue,
-                      {.steps = std::make_shared<const std::vector<hal::Step>>(
-                           std::move(steps[replica]))}));
-      inputWaits[input].push_back(pointOn(queue, latestOnQueue[queue]));
-    }
-  }
-  copies.clear();
+// A move is rare, and costs more than its code does, so that is kept small.
+[[gnu::cold]] Status Call::submitMove(const Move &move) {
+  const DeviceSet &devices = frame->instance->devices();
+  const collectives::Reshard &reshard = move.plan->reshard;
+  std::vector<hal::TimePoint> ready = std::exchange(inputWaits[move.input], {});
+  std::vector<hal::TimePoint> packed;
+  auto submitWork = [&](const collectives::Reshard::Work &work,
+                        std::vector<hal::TimePoint> &ends) -> Status {
+    waits = ready;
+    for (uint32_t pack : work.waits)
+      waits.push_back(packed[pack]);
+    uint32_t queue = 2 * work.device;
+    if (!work.steps.empty() || !devices[work.device].device->isRemote())
+      WEIR_TRY(submit(queue, {.steps = {frame, &work.steps},
+                              .bindings = {frame, &move.bindings},
+                              .label = "moving an input"}));
+    ends.push_back(pointOn(queue, latestOnQueue[queue]));
+    return {};
+  };
+  for (const collectives::Reshard::Work &pack : reshard.packs)
+    WEIR_TRY(submitWork(pack, packed));
+  // Only local devices touch what arrives, so no replica waits for a proxy.
+  std::vector<hal::TimePoint> sent;
+  for (const collectives::Reshard::Work &fill : reshard.fills)
+    WEIR_TRY(submitWork(fill, devices[fill.device].device->isRemote()
+                                  ? sent
+                                  : inputWaits[move.input]));
   return {};
 }
 
@@ -446,7 +441,8 @@ Status Call::submitPhase(uint32_t index, const Phase &phase) {
 Status Call::submit(uint32_t queue, hal::Submission submission) {
   latestQueueNumber = queue;
   submission.waits = waits;
-  submission.bindings = {frame, &frame->bindings};
+  if (!submission.bindings)
+    submission.bindings = {frame, &frame->bindings};
   submission.signal = pointOn(queue, ++latestOnQueue[queue]);
   return latestQueue().submit(submission);
 }
@@ -475,7 +471,7 @@ void Call::publishOutputs(uint32_t reachedPc) {
       awaitPartitions(*function.outputs()->Get(index)->waits(), replica);
     if (int32_t donor = program.outputs[index].donation; donor >= 0)
       awaitInput(donor);
-    signalAfter(waits, std::move(ready));
+    hal::join(waits, std::move(ready));
   }
 }
 

@@ -2,10 +2,22 @@
 
 #pragma once
 
+#include "runtime/collectives/Reshard.h"
 #include "runtime/vm/Distributed.h"
 #include "runtime/vm/Instance.h"
 
 namespace weir::vm {
+
+/// How to bring an input from one layout to its port's.
+struct MovePlan {
+  bool suits(const Tensor &tensor) const;
+
+  Ref<const collectives::Sharding> sharding;
+  std::vector<std::weak_ptr<const hal::Device>> devices;
+  collectives::Reshard reshard;
+  /// These keep the scratch buffers in their pools.
+  std::vector<BufferPool::Reservation> reservations;
+};
 
 /// A call lives until it has submitted all of its work. What that work needs
 /// lives on in its frame, and in the timelines of its outputs.
@@ -40,6 +52,14 @@ public:
   hal::Queue &latestQueue() const;
 
 private:
+  /// An input that comes from other devices or another sharding, or that is
+  /// donated while others read it.
+  struct Move {
+    uint32_t input;
+    Ref<const MovePlan> plan;
+    hal::Bindings bindings;
+  };
+
   /// The memory of a call in flight. The call's submissions share the frame, so
   /// it is freed as the last of them ends, whether that ran, failed or was
   /// skipped.
@@ -52,6 +72,8 @@ private:
 
     Ref<const Instance> instance;
     hal::Bindings bindings;
+    /// By rising input.
+    std::vector<Move> moves;
     hal::TimePoint finished;
     /// The call's `Interest` in the inputs that were not ready. The outputs'
     /// interests own the list. The frame's destructor empties it, so that a
@@ -62,21 +84,19 @@ private:
     Interest remoteInterest;
   };
 
-  /// The transfers that bring an input from other devices, or from another
-  /// sharding.
-  struct Copy {
-    uint32_t input;
-    /// The steps of each replica.
-    std::vector<std::vector<hal::Step>> steps;
-  };
-
   /// A replica that has jumped ahead to `pc`, and waits there for the others.
   struct ParkedReplica {
     uint32_t pc;
     uint32_t replica;
   };
 
-  Copy planCopy(const Tensor &tensor, uint32_t input);
+  bool isInPlace(const DeviceSet &devices, const Tensor &tensor,
+                 const Program::Port &port) const;
+  Result<Ref<const MovePlan>> planMove(const DeviceSet &devices,
+                                       const Tensor &tensor,
+                                       const Program::Port &port) const;
+  Status addMove(Instance &instance, const Tensor &tensor, uint32_t input,
+                 BufferPool::Pressure pressure, Frame &made) const;
 
   Status takeInput(std::span<Tensor *const> inputs, uint32_t index);
   Status checkRepeatedInput(std::span<Tensor *const> inputs,
@@ -100,11 +120,11 @@ private:
   Result<Pause> runGuardedBatch(const Batches &batches);
   Status submitBatch(const Batches &batches, uint32_t replica,
                      const std::vector<hal::Step> &steps);
-  Status submitCopies();
+  Status submitMove(const Move &move);
   Status checkGroupsConverged(uint32_t partition) const;
   Status submitPartition(uint32_t index);
   Status submitPhase(uint32_t index, const Phase &phase);
-  /// Fills in the submission's waits, bindings and signal.
+  /// Fills in the submission's waits and signal, and by default its bindings.
   Status submit(uint32_t queue, hal::Submission submission);
   Ref<std::vector<hal::Timing>> traceTimings(Trace::Submission submission);
   void publishOutputs(uint32_t reachedPc);
@@ -141,7 +161,7 @@ private:
 
   /// For each input, what must be reached before it is touched.
   std::vector<std::vector<hal::TimePoint>> inputWaits;
-  std::vector<Copy> copies;
+  size_t submittedMoves = 0;
   /// What `takeTurn` returned, until it has been reached.
   std::vector<hal::TimePoint> turn;
   /// An output's timeline and interest expire when nothing could wait for the

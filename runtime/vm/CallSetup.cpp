@@ -27,6 +27,7 @@ Call::Frame::~Frame() {
     interests->clear();
   // First, so that whoever is woken finds the buffers back in their pools.
   bindings.clear();
+  moves.clear();
   instance->devices().scheduler().removeFrame();
   finished.timeline->signal(finished.value);
 }
@@ -42,6 +43,20 @@ Call::Call(const Instance &instance, const Program &program, Ref<Trace> trace)
   std::iota(replicas.begin(), replicas.end(), 0);
 }
 
+bool Call::isInPlace(const DeviceSet &devices, const Tensor &tensor,
+                     const Program::Port &port) const {
+  if (!tensor.hasSharding(port.sharding.get()))
+    return false;
+  for (uint32_t replica : replicas)
+    if (tensor.shards[replica].device !=
+        devices[port.device + replica].device.get())
+      return false;
+  if (port.donation < 0)
+    return true;
+  std::scoped_lock lock(Tensor::mutex());
+  return !tensor.isShared();
+}
+
 Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
                       BufferPool::Pressure pressure) {
   const DeviceSet &devices = instance.devices();
@@ -49,35 +64,96 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
   timelines = std::make_unique<hal::Timeline[]>(queueCount + 1);
   auto made = std::make_shared<Frame>(instance.shared_from_this(), program,
                                       pointOn(queueCount, 1));
-  auto fill = [&](const Program::Allocation &allocation) -> Status {
+  for (const Program::Allocation &allocation : program.allocations) {
     WEIR_ASSIGN(
         made->bindings[allocation.slot],
         devices[allocation.device].pool->take(allocation.request, pressure));
-    return {};
-  };
-  auto isInPlace = [&](const Tensor &tensor, const Program::Port &port) {
-    if (tensor.tiles != port.sharding &&
-        !(tensor.tiles && port.sharding && *tensor.tiles == *port.sharding))
-      return false;
-    return std::ranges::all_of(replicas, [&](uint32_t replica) {
-      return tensor.shards[replica].device ==
-             devices[port.device + replica].device.get();
-    });
-  };
-  for (const Program::Allocation &allocation : program.allocations)
-    WEIR_TRY(fill(allocation));
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Program::Port &port = program.inputs[i];
-    if (!isInPlace(*inputs[i], port) ||
-        (port.donation >= 0 && inputs[i]->isShared))
-      for (uint32_t replica : replicas)
-        WEIR_TRY(fill({program.slotOf(port, replica),
-                       port.device + replica,
-                       {BufferPool::Use::Tensor, port.sizeBytes}}));
   }
+  for (uint32_t i = 0; i < inputs.size(); ++i)
+    if (!isInPlace(devices, *inputs[i], program.inputs[i]))
+      WEIR_TRY(addMove(instance, *inputs[i], i, pressure, *made));
   if (devices.communicator())
     shareFailures(devices.communicator(), timelines, queueCount);
   frame = std::move(made);
+  return {};
+}
+
+bool MovePlan::suits(const Tensor &tensor) const {
+  if (!tensor.hasSharding(sharding.get()))
+    return false;
+  for (size_t i = 0; i < devices.size(); ++i)
+    if (devices[i].lock().get() != tensor.shards[i].device)
+      return false;
+  return true;
+}
+
+// Moves are rare, so the size of the next two functions matters most.
+[[gnu::cold]] Result<Ref<const MovePlan>>
+Call::planMove(const DeviceSet &devices, const Tensor &tensor,
+               const Program::Port &port) const {
+  auto plan = std::make_shared<MovePlan>();
+  plan->sharding = tensor.tiles;
+  // The buffers keep their devices alive, even if another thread donates them.
+  hal::Bindings buffers(tensor.shards.size());
+  std::vector<hal::Device *> sources(buffers.size()),
+      own(program.arenas.size());
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    WEIR_ASSIGN(buffers[i], tensor.getBuffer(i));
+    sources[i] = &buffers[i]->device();
+    plan->devices.push_back(sources[i]->weak_from_this());
+  }
+  for (size_t i = 0; i < own.size(); ++i)
+    own[i] = devices[i].device.get();
+  auto whole = collectives::Sharding::whole(port.type->shape.size());
+  WEIR_ASSIGN(plan->reshard,
+              collectives::Reshard::plan(
+                  *port.type, tensor.tiles ? *tensor.tiles : whole, sources,
+                  port.sharding ? *port.sharding : whole, port.device, own));
+  hal::TimePoint reached{std::make_shared<hal::Timeline>(), 0};
+  for (auto [device, sizeBytes] : plan->reshard.scratch) {
+    BufferPool::Request request{BufferPool::Use::Tensor, sizeBytes};
+    plan->reservations.emplace_back(devices[device].pool, 0, reached)
+        .addFunction({&request, 1}, devices.scheduler().maxFrameCount());
+  }
+  return plan;
+}
+
+/// Allocates the port's buffers and the scratch. `takeInput` binds the sources.
+[[gnu::cold]] Status Call::addMove(Instance &instance, const Tensor &tensor,
+                                   uint32_t input,
+                                   BufferPool::Pressure pressure,
+                                   Frame &made) const {
+  const DeviceSet &devices = instance.devices();
+  const Program::Port &port = program.inputs[input];
+  std::span<Ref<const MovePlan>> plans =
+      instance.getMovePlans(program.index, input);
+  size_t found = 0;
+  while (found + 1 < plans.size() && plans[found] &&
+         !plans[found]->suits(tensor))
+    ++found;
+  for (; found > 0; --found)
+    plans[found].swap(plans[found - 1]);
+  if (!plans[0] || !plans[0]->suits(tensor)) {
+    Result<Ref<const MovePlan>> plan = planMove(devices, tensor, port);
+    if (!plan.ok())
+      return plan.status().withContext(program.describeInput(input));
+    plans[0] = *plan;
+  }
+
+  Move &move = made.moves.emplace_back(
+      Move{input, plans[0], hal::Bindings(tensor.shards.size())});
+  auto take = [&](uint32_t device, uint64_t sizeBytes) -> Status {
+    WEIR_ASSIGN(move.bindings.emplace_back(),
+                devices[device].pool->take({BufferPool::Use::Tensor, sizeBytes},
+                                           pressure));
+    return {};
+  };
+  for (uint32_t replica : replicas) {
+    WEIR_TRY(take(port.device + replica, port.sizeBytes));
+    made.bindings[program.slotOf(port, replica)] = move.bindings.back();
+  }
+  for (auto [device, sizeBytes] : move.plan->reshard.scratch)
+    WEIR_TRY(take(device, sizeBytes));
   return {};
 }
 
@@ -141,50 +217,27 @@ Status Call::takeInput(std::span<Tensor *const> inputs, uint32_t index) {
     inputWaits[index].push_back(tensor.ready);
   hal::Bindings &bindings = frame->bindings;
   bool needsCopy = bindings[port.slot] != nullptr;
-  if (port.donation >= 0 && tensor.isShared && !needsCopy)
+  if (port.donation >= 0 && tensor.isShared() && !needsCopy)
     return makeError(ErrorCode::InvalidArgument,
                      "another thread made a view of the tensor while it was "
                      "being donated");
-  if (needsCopy)
-    copies.push_back(planCopy(tensor, index));
-  else
+  if (needsCopy) {
+    Move &move =
+        *std::ranges::lower_bound(frame->moves, index, {}, &Move::input);
+    for (size_t i = 0; i < tensor.shards.size(); ++i) {
+      move.bindings[i] = tensor.shards[i].buffer;
+      Tensor::expectBack(move.bindings[i], frame->finished);
+    }
+  } else {
     for (uint32_t replica : replicas)
       bindings[program.slotOf(port, replica)] = tensor.shards[replica].buffer;
+  }
   if (port.donation >= 0 && !needsCopy)
     for (const Tensor::User &user : tensor.users)
       if (!(user.isLocal && port.isLocal) && !isReached(user.finished))
         inputWaits[index].push_back(user.finished);
   tensor.addUser({frame->finished, port.isLocal && !needsCopy});
   return {};
-}
-
-/// Binds the tensor's buffers to further slots, from which each replica takes
-/// its tile: from its own device where it can.
-Call::Copy Call::planCopy(const Tensor &tensor, uint32_t input) {
-  const Program::Port &port = program.inputs[input];
-  auto whole = collectives::Sharding::whole(port.type->shape.size());
-  const collectives::Sharding &from = tensor.tiles ? *tensor.tiles : whole;
-  const collectives::Sharding &to = port.sharding ? *port.sharding : whole;
-  uint32_t firstSlot = frame->bindings.size();
-  for (const Tensor::Shard &shard : tensor.shards) {
-    frame->bindings.push_back(shard.buffer);
-    BufferPool::expectBack(shard.buffer, frame->finished);
-  }
-
-  Copy copy{input};
-  for (uint32_t replica : replicas) {
-    std::vector<hal::Step> &steps = copy.steps.emplace_back();
-    for (uint32_t holder : from.findHolders(port.device + replica))
-      (void)collectives::forEachRun(
-          *port.type, {from, from.tileOf[holder]}, {to, to.tileOf[replica]},
-          [&](collectives::Run run) {
-            steps.emplace_back(hal::Transfer{
-                {firstSlot + holder, run.from, run.sizeBytes},
-                {program.slotOf(port, replica), run.to, run.sizeBytes}});
-            return Status();
-          });
-  }
-  return copy;
 }
 
 Status Call::checkRepeatedInput(std::span<Tensor *const> inputs,

@@ -63,6 +63,7 @@ Instance::create(Ref<const Module> module, Ref<const DeviceSet> devices,
                              [&] { return instance->load(checkpoints); }));
   // Calls keep the instance alive, but not its claim on the devices' memory.
   return Ref<Instance>(instance.get(), [instance](Instance *) mutable {
+    instance->movePlans.clear();
     std::exchange(instance, nullptr)->reservations.clear();
   });
 }
@@ -158,6 +159,14 @@ Status Instance::preparePrograms() {
     programs.push_back(std::move(program));
   }
   return {};
+}
+
+std::span<Ref<const MovePlan>> Instance::getMovePlans(uint32_t function,
+                                                      uint32_t input) {
+  constexpr size_t kKeptCount = 4;
+  movePlans.resize(programs.size());
+  movePlans[function].resize(kKeptCount * programs[function].inputs.size());
+  return std::span(movePlans[function]).subspan(kKeptCount * input, kKeptCount);
 }
 
 Result<std::vector<std::unique_ptr<Tensor>>>

@@ -10,6 +10,8 @@
 
 namespace weir::vm {
 
+struct MovePlan;
+
 /// Kernels, recorded commands, and one copy of the globals for all functions.
 /// Threading: any thread may call any method.
 /// Ownership: an instance keeps its module and devices alive, and calls keep
@@ -36,6 +38,11 @@ public:
   call(uint32_t function, std::span<Tensor *const> inputs,
        Ref<Trace> trace = nullptr);
 
+  /// The plans that last moved an input, latest first, and then nulls. Only for
+  /// the call that the scheduler is admitting.
+  std::span<Ref<const MovePlan>> getMovePlans(uint32_t function,
+                                              uint32_t input);
+
   /// Stops the calls that have started, at their next back edge.
   void cancel() { ++cancellations; }
   uint64_t cancellationCount() const { return cancellations; }
@@ -58,6 +65,8 @@ private:
   /// Each logical device's claim on its pool, held until the caller releases
   /// the instance.
   std::vector<BufferPool::Reservation> reservations;
+  /// For each function, those of one input after another. Released likewise.
+  std::vector<std::vector<Ref<const MovePlan>>> movePlans;
   std::atomic<uint64_t> cancellations = 0;
 };
 

@@ -1,9 +1,10 @@
 #include "runtime/vm/Tensor.h"
 
+#include "runtime/hal/Join.h"
 #include "runtime/hal/Remote.h"
 #include "runtime/vm/Scheduler.h"
 
-#include <cstring>
+#include <algorithm>
 
 namespace weir::vm {
 
@@ -26,35 +27,38 @@ struct SignalOnExit {
   ~SignalOnExit() { point.timeline->signal(point.value); }
 };
 
-Result<Ref<hal::Buffer>> takeBuffer(const DeviceSet &devices, size_t device,
-                                    uint64_t sizeBytes) {
+/// The deleter of a view's buffer, which outlasts the views.
+struct ViewOwner {
+  Ref<hal::Buffer> buffer;
+  void operator()(hal::Buffer *) { buffer = nullptr; }
+};
+
+} // namespace
+
+Result<Ref<hal::Buffer>> takeTensorBuffer(const DeviceSet &devices,
+                                          size_t device, uint64_t sizeBytes) {
   return devices.scheduler().takeBuffer(devices, device,
                                         {BufferPool::Use::Tensor, sizeBytes});
 }
-
-} // namespace
 
 Result<std::unique_ptr<Tensor>>
 Tensor::create(const DeviceSet &devices, size_t device, io::TensorType type,
                std::span<const std::byte> bytes) {
   WEIR_TRY(checkSize(type, bytes.size()));
   WEIR_ASSIGN(Ref<hal::Buffer> buffer,
-              takeBuffer(devices, device, bytes.size()));
+              takeTensorBuffer(devices, device, bytes.size()));
   WEIR_TRY(buffer->upload(0, bytes));
-  return std::make_unique<Tensor>(
-      std::make_shared<const io::TensorType>(std::move(type)), nullptr,
-      std::span(&buffer, 1), hal::TimePoint());
+  View view{std::move(buffer)};
+  return fromViews(std::move(type), nullptr, {&view, 1}, /*isBorrowed=*/false);
 }
 
 Result<std::unique_ptr<Tensor>>
 Tensor::createSharded(const DeviceSet &devices, io::TensorType type,
                       collectives::Sharding sharding, const Fill &fill) {
-  WEIR_TRY(sharding.check(type.shape.size()));
-  WEIR_TRY(type.sizeBytes().status());
   uint64_t tileBytes = *sharding.tileType(type).sizeBytes();
   hal::Bindings buffers(devices.size());
   for (size_t device = 0; device < buffers.size(); ++device) {
-    WEIR_ASSIGN(buffers[device], takeBuffer(devices, device, tileBytes));
+    WEIR_ASSIGN(buffers[device], takeTensorBuffer(devices, device, tileBytes));
   }
   auto tensor = std::make_unique<Tensor>(
       std::make_shared<const io::TensorType>(std::move(type)),
@@ -74,13 +78,40 @@ Result<std::unique_ptr<Tensor>> Tensor::borrow(hal::Device &device,
   auto address = reinterpret_cast<uintptr_t>(bytes.data());
   if (bytes.empty() || address % io::elementBytes(type.element) != 0)
     return nullptr;
-  Ref<hal::Buffer> buffer = device.borrow(bytes, std::move(lender));
-  if (!buffer)
+  View view{device.borrow(bytes, std::move(lender))};
+  if (!view.buffer)
     return nullptr;
+  return fromViews(std::move(type), nullptr, {&view, 1}, /*isBorrowed=*/true);
+}
+
+std::unique_ptr<Tensor>
+Tensor::fromViews(io::TensorType type,
+                  Ref<const collectives::Sharding> sharding,
+                  std::span<const View> views, bool isBorrowed) {
+  hal::Bindings buffers;
+  std::vector<hal::TimePoint> points;
+  std::vector<Interest> interests;
+  for (const View &view : views) {
+    buffers.push_back(view.buffer);
+    if (!view.ready.timeline)
+      continue;
+    points.push_back(view.ready);
+    // A call publishes only the outputs whose timelines are still held.
+    interests.push_back(view.ready.timeline);
+    interests.push_back(view.interest);
+  }
+  hal::TimePoint ready = points.empty() ? hal::TimePoint() : points.front();
+  if (points.size() > 1) {
+    ready = {std::make_shared<hal::Timeline>(), 1};
+    hal::join(points, ready.timeline);
+  }
   auto tensor = std::make_unique<Tensor>(
-      std::make_shared<const io::TensorType>(std::move(type)), nullptr,
-      std::span(&buffer, 1), hal::TimePoint());
-  tensor->isShared = true;
+      std::make_shared<const io::TensorType>(std::move(type)),
+      std::move(sharding), buffers, std::move(ready));
+  if (!interests.empty())
+    tensor->interest =
+        std::make_shared<std::vector<Interest>>(std::move(interests));
+  tensor->isBorrowed = isBorrowed;
   return tensor;
 }
 
@@ -117,7 +148,7 @@ Status Tensor::withShards(
 }
 
 Status Tensor::assemble(uint32_t start, const Download &download,
-                        std::span<std::byte> bytes) const {
+                        bool readsInPlace, std::span<std::byte> bytes) const {
   return withShards([&](std::span<const Shard> held) -> Status {
     std::vector<uint32_t> holders = {0};
     if (tiles)
@@ -125,16 +156,21 @@ Status Tensor::assemble(uint32_t start, const Download &download,
     if (holders.size() == 1)
       return download(*held[holders[0]].buffer, bytes);
     auto whole = collectives::Sharding::whole(type().shape.size());
-    std::vector<std::byte> staged(bytes.empty() ? 0
-                                                : held[0].buffer->sizeBytes());
+    std::vector<std::byte> staged;
     for (uint32_t tile = 0; tile < holders.size(); ++tile) {
-      WEIR_TRY(download(*held[holders[tile]].buffer, staged));
+      const hal::Buffer &buffer = *held[holders[tile]].buffer;
+      hal::StridedCopy copy;
       if (!bytes.empty())
-        WEIR_TRY(collectives::forEachRun(
-            type(), {*tiles, tile}, {whole, 0}, [&](collectives::Run run) {
-              std::memcpy(&bytes[run.to], &staged[run.from], run.sizeBytes);
-              return Status();
-            }));
+        copy = collectives::findOverlap(type(), {*tiles, tile}, {whole, 0});
+      if (copy.axes.empty() && copy.runBytes == buffer.sizeBytes()) {
+        WEIR_TRY(download(buffer, bytes.subspan(copy.to, copy.runBytes)));
+      } else if (readsInPlace && buffer.hostAddress()) {
+        copy.run(buffer.hostAddress(), bytes.data());
+      } else {
+        staged.resize(bytes.empty() ? 0 : buffer.sizeBytes());
+        WEIR_TRY(download(buffer, staged));
+        copy.run(staged.data(), bytes.data());
+      }
     }
     return {};
   });
@@ -145,7 +181,7 @@ Status Tensor::read(std::span<std::byte> bytes) const {
   auto download = [](const hal::Buffer &buffer, std::span<std::byte> tile) {
     return buffer.download(0, tile);
   };
-  return assemble(firstLocalShard, download, bytes);
+  return assemble(firstLocalShard, download, /*readsInPlace=*/true, bytes);
 }
 
 Status Tensor::gather(hal::Communicator &communicator, uint32_t receiver,
@@ -157,31 +193,64 @@ Status Tensor::gather(hal::Communicator &communicator, uint32_t receiver,
   auto download = [&](const hal::Buffer &buffer, std::span<std::byte> tile) {
     return hal::downloadTogether(communicator, buffer, receiver, tile);
   };
-  return assemble(0, download, bytes);
+  return assemble(0, download, /*readsInPlace=*/false, bytes);
 }
 
-Status Tensor::readShard(size_t device, std::span<std::byte> bytes) const {
+Status Tensor::checkShard(size_t device) const {
   if (!tiles)
     return makeError(ErrorCode::InvalidArgument, "this ", type().str(),
                      " tensor is not sharded; read it whole");
   if (device >= shards.size())
     return makeError(ErrorCode::InvalidArgument, "found device index ", device,
                      ", expected one below ", shards.size());
+  return {};
+}
+
+Status Tensor::readShard(size_t device, std::span<std::byte> bytes) const {
+  WEIR_TRY(checkShard(device));
   WEIR_TRY(checkSize(tiles->tileType(type()), bytes.size()));
   return withShards([&](std::span<const Shard> held) {
     return held[device].buffer->download(0, bytes);
   });
 }
 
-Result<Ref<const std::byte>> Tensor::share() const {
-  WEIR_TRY(wait());
+std::optional<size_t> Tensor::findWholeShard() const {
+  if (tiles && std::ranges::max(tiles->tileOf) > 0)
+    return std::nullopt;
+  return firstLocalShard;
+}
+
+Result<Ref<hal::Buffer>> Tensor::getBuffer(size_t shard) const {
   std::scoped_lock lock(mutex());
   WEIR_TRY(checkNotConsumed());
-  const Ref<hal::Buffer> &buffer = shards.front().buffer;
-  if (tiles || !buffer->hostAddress())
-    return nullptr;
-  isShared = true;
-  return Ref<const std::byte>(buffer, buffer->hostAddress());
+  return shards[shard].buffer;
+}
+
+Result<Tensor::View> Tensor::view(size_t index) const {
+  std::scoped_lock lock(mutex());
+  WEIR_TRY(checkNotConsumed());
+  const Shard &shard = shards[index];
+  if (std::optional<uint32_t> process = shard.device->info().remoteProcess)
+    return makeError(ErrorCode::InvalidArgument, "the data is in process ",
+                     *process, ", so it must be gathered by all processes");
+  Ref<hal::Buffer> buffer = shard.viewed.lock();
+  if (!buffer)
+    shard.viewed = buffer = {shard.buffer.get(), ViewOwner{shard.buffer}};
+  return View{std::move(buffer), ready, interest};
+}
+
+void Tensor::expectBack(const Ref<hal::Buffer> &buffer,
+                        const hal::TimePoint &point) {
+  const Ref<hal::Buffer> *lent = &buffer;
+  while (const auto *owner = std::get_deleter<ViewOwner>(*lent))
+    lent = &owner->buffer;
+  BufferPool::expectBack(*lent, point);
+}
+
+bool Tensor::isShared() const {
+  return isBorrowed || !std::ranges::all_of(shards, [](const Shard &shard) {
+           return shard.viewed.expired();
+         });
 }
 
 Status Tensor::whenSettled(hal::Timeline::Callback callback) const {

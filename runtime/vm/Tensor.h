@@ -15,6 +15,10 @@ class DeviceSet;
 /// Fails unless an array of `type` has `found` bytes.
 Status checkSize(const io::TensorType &type, uint64_t found);
 
+/// Waits for memory as `Scheduler::takeBuffer` does.
+Result<Ref<hal::Buffer>> takeTensorBuffer(const DeviceSet &devices,
+                                          size_t device, uint64_t sizeBytes);
+
 /// A token that shows that a result of a call is still wanted. The result's
 /// tensor holds it, as do its callbacks and the tokens of results that are
 /// computed from it. When the last holder is gone, the call may leave its loops
@@ -28,6 +32,13 @@ using Interest = Ref<const void>;
 /// its buffers, so the tensor may be destroyed while they are in flight.
 class Tensor {
 public:
+  /// A buffer, whose contents are final once `ready` is reached.
+  struct View {
+    Ref<hal::Buffer> buffer;
+    hal::TimePoint ready;
+    Interest interest;
+  };
+
   /// `bytes` must have the size of `type`. This and `createSharded` wait for
   /// memory as `Scheduler::takeBuffer` does.
   static Result<std::unique_ptr<Tensor>>
@@ -43,10 +54,18 @@ public:
   /// Puts a device's shard in its buffer.
   using Fill =
       std::function<Status(const Tensor &, uint32_t device, hal::Buffer &)>;
-  /// A tensor with a shard on each of `devices`.
+  /// A tensor with a shard on each of `devices`. `type` and `sharding` must be
+  /// valid.
   static Result<std::unique_ptr<Tensor>>
   createSharded(const DeviceSet &devices, io::TensorType type,
                 collectives::Sharding sharding, const Fill &fill);
+
+  /// A tensor of buffers that exist. Without a sharding, there is one view. A
+  /// donation copies the buffers if `isBorrowed`.
+  static std::unique_ptr<Tensor> fromViews(io::TensorType type,
+                                           Ref<const collectives::Sharding>,
+                                           std::span<const View> views,
+                                           bool isBorrowed);
 
   /// Without a sharding, there is one buffer.
   Tensor(Ref<const io::TensorType> type,
@@ -56,6 +75,12 @@ public:
   const io::TensorType &type() const { return *tensorType; }
   /// Null if the tensor is all on one device.
   const collectives::Sharding *sharding() const { return tiles.get(); }
+  bool hasSharding(const collectives::Sharding *other) const {
+    return tiles.get() == other || (tiles && other && *tiles == *other);
+  }
+  bool isOn(const hal::Device &device) const {
+    return !tiles && shards.front().device == &device;
+  }
   /// Waits. Returns success once the tensor has been computed, or the cause of
   /// its failure.
   Status wait(std::chrono::nanoseconds timeout = hal::kForever) const;
@@ -68,10 +93,18 @@ public:
                 std::span<std::byte> bytes) const;
   /// As `read`, for one device's tile, padding included.
   Status readShard(size_t device, std::span<std::byte> bytes) const;
-  /// Waits, then returns the tensor's bytes in place, or null if the host
-  /// cannot read them there, or they are sharded. The bytes never change while
-  /// the result is held.
-  Result<Ref<const std::byte>> share() const;
+  /// The shard that has all of the tensor, if any has.
+  std::optional<size_t> findWholeShard() const;
+  /// Fails unless the tensor is sharded, and has a shard on `device`.
+  Status checkShard(size_t device) const;
+  /// A shard's buffer, for what it says of itself: its contents may change.
+  Result<Ref<hal::Buffer>> getBuffer(size_t shard) const;
+  /// Does not wait. No donation overwrites the view's buffer while it is held.
+  Result<View> view(size_t shard) const;
+  const hal::TimePoint &readyPoint() const { return ready; }
+  /// As `BufferPool::expectBack`, also for the buffer of a view.
+  static void expectBack(const Ref<hal::Buffer> &buffer,
+                         const hal::TimePoint &point);
   /// Calls `callback` as `Timeline::whenSettled` does, even if the tensor is
   /// gone by then.
   Status whenSettled(hal::Timeline::Callback callback) const;
@@ -84,6 +117,7 @@ public:
 private:
   friend class Call;
   friend class Scheduler;
+  friend struct MovePlan;
 
   /// A call, or a read by the host, that may still be touching the buffer.
   struct User {
@@ -98,6 +132,8 @@ private:
     /// Only compared, since a consumed tensor no longer keeps its device alive.
     const hal::Device *device;
     Ref<hal::Buffer> buffer;
+    /// The buffer as all its views hold it.
+    mutable std::weak_ptr<hal::Buffer> viewed;
   };
 
   /// Waits, then keeps calls from overwriting the buffers while `use` runs.
@@ -107,8 +143,9 @@ private:
   using Download =
       std::function<Status(const hal::Buffer &, std::span<std::byte>)>;
   /// Downloads each tile from the first device that has it from `start` on, and
-  /// puts it in its place, unless `bytes` is empty.
-  Status assemble(uint32_t start, const Download &download,
+  /// puts it in its place, unless `bytes` is empty. With `readsInPlace`, skips
+  /// the download where the host can address the tile.
+  Status assemble(uint32_t start, const Download &download, bool readsInPlace,
                   std::span<std::byte> bytes) const;
 
   /// Guards the buffers and `users` of every tensor. With a single mutex, a
@@ -118,6 +155,9 @@ private:
   /// Also removes the users that have finished. The caller must hold the mutex.
   void addUser(User user) const;
   Status checkNotConsumed() const;
+  /// Whether others may read the buffers, so that a donation must copy them.
+  /// The caller must hold the mutex.
+  bool isShared() const;
 
   const Ref<const io::TensorType> tensorType;
   const Ref<const collectives::Sharding> tiles;
@@ -125,8 +165,7 @@ private:
   /// Null unless a call computes the tensor.
   Interest interest;
   std::atomic<bool> isConsumed = false;
-  /// The host may be reading the buffer, so a donation must copy it.
-  mutable std::atomic<bool> isShared = false;
+  bool isBorrowed = false;
   std::vector<Shard> shards;
   uint32_t firstLocalShard = 0;
   mutable std::vector<User> users;

@@ -292,6 +292,11 @@ WEIR_API void weir_tensor_release(weir_tensor *tensor);
 /// Never waits. The shape is valid until `tensor` is released.
 WEIR_API weir_type weir_tensor_get_type(const weir_tensor *tensor);
 
+/// Whether the tensor is all on the device at `device_index`. Never waits.
+WEIR_API int weir_tensor_is_on(const weir_tensor *tensor,
+                               const weir_devices *devices,
+                               size_t device_index);
+
 /// Blocks until the tensor has been computed, or returns the first cause of its
 /// failure. A `timeout_ns` of 0 polls.
 ///   WEIR_ERROR_TIMEOUT: it is not ready yet, and can be waited for again.
@@ -338,26 +343,135 @@ WEIR_API WEIR_NODISCARD weir_error *
 weir_tensor_read_shard(const weir_tensor *tensor, size_t device_index,
                        size_t size_bytes, void *out_data);
 
-/// From dlpack/dlpack.h, which only callers of the next two functions need.
-struct DLManagedTensor;
+/// Whether a function that shares memory may copy it instead.
+typedef enum weir_copy {
+  WEIR_COPY_IF_NEEDED = 0,
+  WEIR_COPY_ALWAYS = 1,
+  /// The function gives WEIR_ERROR_UNSUPPORTED, with the reason, instead.
+  WEIR_COPY_NEVER = 2
+} weir_copy;
 
-/// As weir_tensor_wrap, for an array in host memory. One that is not dense and
-/// row-major is copied. Takes `source` over: its deleter is called exactly
-/// once, also on failure, on any thread.
-///   WEIR_ERROR_UNSUPPORTED: it is in a GPU's memory, or of an unknown type.
+/// The shard on one device of a sharded tensor, padding included, as a tensor
+/// on that device. Neither waits nor copies. Donating either tensor copies it
+/// for as long as they share memory.
+///   WEIR_ERROR_INVALID_ARGUMENT: the shard is in another process.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_tensor_get_shard(const weir_tensor *tensor, size_t device_index,
+                      weir_tensor **out_shard);
+
+/// As weir_tensor_from_shards, from one tensor for each device, which need not
+/// be ready. Those for the devices of other processes may be NULL. A shard is
+/// used where it lies, and never written to, unless it lacks its tile's padding
+/// or is on another device. It is then copied, which may wait for it.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_tensor_assemble(const weir_devices *devices, const weir_type *type,
+                     const weir_sharding *sharding,
+                     const weir_tensor *const *shards, weir_copy copy,
+                     weir_tensor **out_tensor);
+
+//===----------------------------------------------------------------------===//
+// DLPack
+//===----------------------------------------------------------------------===//
+
+/// From dlpack/dlpack.h, which only callers of this section's functions need.
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+/// A CUstream or cudaStream_t, or one of the next three. Zero is the legacy
+/// default stream too. A stream need last only until the function returns.
+typedef intptr_t weir_stream;
+#define WEIR_STREAM_LEGACY 1
+#define WEIR_STREAM_PER_THREAD 2
+/// Nothing is ordered: the caller sees to that.
+#define WEIR_STREAM_NONE (-1)
+
+/// A field that is zero means the default. Later versions may append fields.
+typedef struct weir_dlpack_options {
+  size_t struct_size; // Set to sizeof(weir_dlpack_options).
+  /// For CUDA memory: the stream, of that memory's GPU, that has written an
+  /// imported array or will read an exported one.
+  weir_stream stream;
+  /// How long an export may block. The default is for ever.
+  uint64_t timeout_ns;
+  weir_copy copy;
+  /// If not zero, an export is in host memory wherever the tensor is.
+  uint32_t to_host;
+} weir_dlpack_options;
+
+/// Makes a tensor, on the device at `device_index`, of an array in host or CUDA
+/// memory. Work that reads the tensor follows all that the stream has been
+/// given so far. `options` may be NULL.
+///
+/// The array is used where it lies if it is dense and row-major, and either in
+/// host memory as for weir_tensor_wrap, or in the memory of the device's GPU
+/// and aligned to 16 bytes. Any other is copied. The host waits for the stream
+/// only if the device is not on that GPU.
+///
+/// Takes `source` over. The library never writes to the array, and the caller
+/// must not until its deleter is called. That happens exactly once, also on
+/// failure, on any thread, when no work reads the array any more.
+///   WEIR_ERROR_UNSUPPORTED: its version, device or type is unknown.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_tensor_import_dlpack(const weir_devices *devices, size_t device_index,
+                          struct DLManagedTensorVersioned *source,
+                          const weir_dlpack_options *options,
+                          weir_tensor **out_tensor);
+
+/// As weir_tensor_import_dlpack with the default options, for the legacy form.
 WEIR_API WEIR_NODISCARD weir_error *
 weir_tensor_from_dlpack(const weir_devices *devices, size_t device_index,
                         struct DLManagedTensor *source,
                         weir_tensor **out_tensor);
 
-/// Waits for the tensor without a time limit, then gives a view of it in host
-/// memory: in place if the host can read it there, or else as a copy. The view
-/// must not be written to, and is valid until the caller calls its deleter,
-/// whatever becomes of the tensor.
+#define WEIR_WHOLE_TENSOR SIZE_MAX
+
+/// Gives a view of the tensor, or of its `shard` on the device with that index,
+/// less the padding. The view is valid until the caller calls its deleter,
+/// whatever becomes of the tensor. It is flagged either as read-only, or as a
+/// copy that is the caller's own. `options` may be NULL.
+///
+/// The view of a tensor or a shard on a CUDA device is in that GPU's memory.
+/// The stream waits for the tensor, and the host only until the tensor's work
+/// has been queued on the GPU; so a later failure shows only in
+/// weir_tensor_wait. The deleter may be called while streams still use the
+/// view. Any other view is in host memory, and the host waits for the tensor.
 ///   WEIR_ERROR_UNSUPPORTED: its elements have fewer than 8 bits.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_tensor_export_dlpack(const weir_tensor *tensor, size_t shard,
+                          const weir_dlpack_options *options,
+                          struct DLManagedTensorVersioned **out_view);
+
+/// As weir_tensor_export_dlpack, in the legacy form, which has no flags. Write
+/// to the view only if it was made with WEIR_COPY_ALWAYS.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_tensor_export_legacy_dlpack(const weir_tensor *tensor, size_t shard,
+                                 const weir_dlpack_options *options,
+                                 struct DLManagedTensor **out_view);
+
+/// As weir_tensor_export_legacy_dlpack, for the whole tensor with `to_host`.
 WEIR_API WEIR_NODISCARD weir_error *
 weir_tensor_to_dlpack(const weir_tensor *tensor,
                       struct DLManagedTensor **out_view);
+
+/// The CUDA ordinal of the GPU that an export would be on, or -1 for the host.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_tensor_get_cuda_ordinal(const weir_tensor *tensor, size_t shard,
+                             int32_t *out_ordinal);
+
+/// A stream for a producer that asks for its consumer's, as in Python. Pass it
+/// to the import too. Valid until `devices` is released.
+///   WEIR_ERROR_INVALID_ARGUMENT: the device is not a CUDA device.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_devices_get_import_stream(const weir_devices *devices, size_t device_index,
+                               weir_stream *out_stream);
+
+/// Has `stream`, of the GPU of the device at `device_index`, wait for a tensor
+/// on any device, as an export does. Once a stream waits for all results of the
+/// calls that read an imported array, it may overwrite that array.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_stream_wait_tensor(const weir_devices *devices, size_t device_index,
+                        weir_stream stream, const weir_tensor *tensor,
+                        uint64_t timeout_ns);
 
 //===----------------------------------------------------------------------===//
 // Instances

@@ -1,5 +1,6 @@
 // Sharded tensors in the C API, and sharded modules.
 
+#include "runtime/io/Dlpack.h"
 #include "tests/runtime/vm/ApiTest.h"
 
 #include <numeric>
@@ -126,6 +127,58 @@ TEST_F(ShardTest, AnInputInAnotherShardingIsResharded) {
       take(weir_tensor_create(devices.get(), 1, &kMatrix, countFromOne().data(),
                               kMatrixBytes, out(whole))));
   expectColumns(call("main", whole));
+}
+
+TEST_F(ShardTest, AWarmMoveAllocatesNothing) {
+  TensorPtr rows = must(tryToShard({{2, 1}, {0, 1}}));
+  auto countAllocations = [&] {
+    return device(0).memoryUse().allocationCount +
+           device(1).memoryUse().allocationCount;
+  };
+  expectColumns(call("main", rows));
+  uint64_t before = countAllocations();
+  expectColumns(call("main", rows));
+  EXPECT_EQ(countAllocations(), before);
+}
+
+TEST_F(ShardTest, AnExportedShardLeavesOutItsPadding) {
+  TensorPtr result = call("main", must(tryToShard({{1, 2}, {1, 0}})));
+  DLManagedTensorVersioned *view = nullptr;
+  must(take(weir_tensor_export_dlpack(result.get(), 0, nullptr, &view)));
+  const DLTensor &array = view->dl_tensor;
+  EXPECT_THAT(Numbers(array.shape, array.shape + 2), ElementsAre(3, 1));
+  EXPECT_THAT(Numbers(array.strides, array.strides + 2), ElementsAre(2, 1));
+  const auto *numbers = static_cast<const int32_t *>(array.data);
+  EXPECT_THAT(Numbers(numbers, numbers + 5), ElementsAre(3, _, 6, _, 9));
+  view->deleter(view);
+}
+
+TEST_F(ShardTest, ShardsOfAResultAreAssembledOnAnyDevices) {
+  TensorPtr result = call("main", must(tryToShard({{1, 2}, {1, 0}})));
+  std::array<TensorPtr, 2> shards;
+  for (size_t i : {0, 1}) {
+    must(take(weir_tensor_get_shard(result.get(), i, out(shards[i]))));
+    EXPECT_TRUE(weir_tensor_is_on(shards[i].get(), devices.get(), i));
+  }
+  result.reset();
+  auto assemble = [&](const Layout &layout, std::array<weir_tensor *, 2> parts,
+                      weir_copy copy) -> Result<TensorPtr> {
+    TensorPtr made;
+    weir_sharding sharding = layout.get();
+    WEIR_TRY(take(weir_tensor_assemble(devices.get(), &kMatrix, &sharding,
+                                       parts.data(), copy, out(made))));
+    return made;
+  };
+  weir_tensor *right = shards[0].get(), *left = shards[1].get();
+  expectColumns(
+      must(assemble({{1, 2}, {1, 0}}, {right, left}, WEIR_COPY_NEVER)));
+  Layout swapped{{1, 2}, {0, 1}};
+  expectColumns(call(
+      "main", must(assemble(swapped, {left, right}, WEIR_COPY_IF_NEEDED))));
+  EXPECT_THAT(assemble(swapped, {left, right}, WEIR_COPY_NEVER),
+              FailsWith(ErrorCode::Unsupported, "it is not on device 0"));
+  EXPECT_THAT(assemble(swapped, {left, nullptr}, WEIR_COPY_IF_NEEDED),
+              isInvalid("shard 1: 'shards[i]' must not be NULL"));
 }
 
 TEST_F(ShardTest, AModuleForOneDeviceTakesAnySharding) {

@@ -1,8 +1,7 @@
 //===- SharingTest.cpp - Host memory, DLPack and callbacks ----------------===//
 
+#include "runtime/io/Dlpack.h"
 #include "tests/runtime/vm/ApiTest.h"
-
-#include <dlpack/dlpack.h>
 
 #include <cstring>
 #include <future>
@@ -142,10 +141,65 @@ TEST_F(SharingTest, GathersStridedDlpack) {
   EXPECT_THAT(found, testing::ElementsAre(2, 5, 1, 4, 0, 3));
 }
 
-TEST_F(SharingTest, RefusesDlpackInGpuMemory) {
+TEST_F(SharingTest, RefusesDlpackInAnUnknownKindOfMemory) {
   TensorPtr made;
-  EXPECT_THAT(tryToImport({nullptr, {kDLCUDA, 0}, 0, {kDLInt, 32, 1}}, made),
+  EXPECT_THAT(tryToImport({nullptr, {kDLROCM, 0}, 0, {kDLInt, 32, 1}}, made),
               FailsWith(ErrorCode::Unsupported, "expected host memory"));
+  EXPECT_TRUE(isReleased());
+}
+
+TEST_F(SharingTest, VersionedViewSaysWhetherItIsACopy) {
+  TensorPtr made = tensor({3, 4});
+  const void *own = viewOf(made)->dl_tensor.data;
+  for (weir_copy copy :
+       {WEIR_COPY_IF_NEEDED, WEIR_COPY_ALWAYS, WEIR_COPY_NEVER}) {
+    weir_dlpack_options options{.struct_size = sizeof options, .copy = copy};
+    DLManagedTensorVersioned *view = nullptr;
+    must(take(weir_tensor_export_dlpack(made.get(), WEIR_WHOLE_TENSOR, &options,
+                                        &view)));
+    bool isCopy = copy == WEIR_COPY_ALWAYS;
+    EXPECT_EQ(view->version.major, 1U);
+    EXPECT_EQ(view->flags, isCopy ? 2U : 1U);
+    EXPECT_EQ(view->dl_tensor.data != own, isCopy);
+
+    // The producer's copy is not copied again.
+    const void *exported = view->dl_tensor.data;
+    TensorPtr back;
+    must(take(weir_tensor_import_dlpack(devices.get(), 0, view, &options,
+                                        out(back))));
+    EXPECT_EQ(viewOf(back)->dl_tensor.data, exported);
+    EXPECT_EQ(valueOf(back), (Pair{3, 4}));
+  }
+}
+
+TEST_F(SharingTest, ExportTimesOutAndChecksItsOptions) {
+  TensorPtr pending = call("delay", tensor({7, 8}), addressOf(gate));
+  auto tryToExport = [&](weir_dlpack_options options,
+                         size_t shard = WEIR_WHOLE_TENSOR) {
+    DLManagedTensorVersioned *view = nullptr;
+    return take(
+        weir_tensor_export_dlpack(pending.get(), shard, &options, &view));
+  };
+  size_t size = sizeof(weir_dlpack_options);
+  EXPECT_THAT(tryToExport({.struct_size = size, .timeout_ns = 1}),
+              FailsWith(ErrorCode::Timeout, "timed out"));
+  EXPECT_THAT(tryToExport({8}), isInvalid("found struct_size 8"));
+  EXPECT_THAT(tryToExport({size, -2}), isInvalid("expected a stream"));
+  EXPECT_THAT(tryToExport({size, 0, 0, static_cast<weir_copy>(3)}),
+              isInvalid("unknown copy mode 3"));
+  EXPECT_THAT(tryToExport({size}, 0), isInvalid("is not sharded"));
+  weir_stream stream = 0;
+  EXPECT_THAT(take(weir_devices_get_import_stream(devices.get(), 0, &stream)),
+              isInvalid("is not a CUDA device"));
+}
+
+TEST_F(SharingTest, RefusesAStrideThatNoArrayCouldHave) {
+  int64_t extent = 3, stride = INT64_MIN;
+  TensorPtr made;
+  EXPECT_THAT(
+      tryToImport({&stride, {kDLCPU, 0}, 1, {kDLInt, 32, 1}, &extent, &stride},
+                  made),
+      isInvalid("the stride of dimension 0 is too large"));
   EXPECT_TRUE(isReleased());
 }
 
