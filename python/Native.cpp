@@ -2,9 +2,9 @@
 // Only what Python cannot do itself: handles, and waits that release the GIL
 // and notice Ctrl-C. weir/_native.pyi has the types.
 
+#include "python/Capsules.h"
 #include "python/Files.h"
 
-#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <future>
+#include <span>
 #include <thread>
 
 #include <unistd.h>
@@ -45,6 +46,24 @@ bool checkInTime(weir_error *error) {
   }
   check(error);
   return true;
+}
+
+/// Is a `BufferError`, as DLPack's protocol asks, and a `weir.Error` too.
+struct SharingError : Error {
+  using Error::Error;
+};
+
+/// As `checkInTime`, for a function that shares memory.
+bool checkShared(weir_error *error) {
+  if (error && weir_error_get_code(error) == WEIR_ERROR_UNSUPPORTED)
+    throw SharingError(weir_error_get_message(weir::ErrorPtr(error).get()));
+  return checkInTime(error);
+}
+
+weir_copy toCopyMode(std::optional<bool> copy) {
+  if (!copy)
+    return WEIR_COPY_IF_NEEDED;
+  return *copy ? WEIR_COPY_ALWAYS : WEIR_COPY_NEVER;
 }
 
 /// Releases the GIL for the lifetime of the object.
@@ -82,12 +101,14 @@ auto withoutGil(Work work) {
 template <typename Wait>
 void waitInterruptibly(weir_instance *instance, Wait waitBriefly) {
   while (!withoutGil(waitBriefly)) {
+    weir::python::runDeferredDeleters();
     if (PyErr_CheckSignals() == 0)
       continue;
     if (instance)
       weir_instance_cancel(instance);
     throw nb::python_error();
   }
+  weir::python::runDeferredDeleters();
 }
 
 nb::tuple describe(const weir_type &type) {
@@ -96,11 +117,23 @@ nb::tuple describe(const weir_type &type) {
                         nb::tuple(nb::cast(shape)));
 }
 
+nb::object describe(const weir_sharding &sharding, size_t rank) {
+  if (sharding.device_count == 0)
+    return nb::none();
+  std::vector<int64_t> tiles(sharding.tiles, sharding.tiles + rank);
+  std::vector<int64_t> tileOf(sharding.tile_of_device,
+                              sharding.tile_of_device + sharding.device_count);
+  return nb::make_tuple(nb::tuple(nb::cast(tiles)),
+                        nb::tuple(nb::cast(tileOf)));
+}
+
 nb::list describe(const weir_port *const *ports, size_t count) {
   nb::list list;
   for (size_t i = 0; i < count; ++i)
-    list.append(nb::make_tuple(ports[i]->name, describe(ports[i]->type),
-                               ports[i]->device, ports[i]->donation >= 0));
+    list.append(
+        nb::make_tuple(ports[i]->name, describe(ports[i]->type),
+                       ports[i]->device, ports[i]->donation >= 0,
+                       describe(ports[i]->sharding, ports[i]->type.rank)));
   return list;
 }
 
@@ -142,17 +175,26 @@ struct Tensor {
   /// The instance that Ctrl-C cancels. Null once the tensor is ready.
   std::shared_ptr<weir_instance> producer;
 
-  /// A copy of `bytes`, on a CPU device of its own.
-  static Tensor onCpu(int element, const std::vector<int64_t> &shape,
-                      const ConstBytes &bytes) {
-    weir::DevicesPtr devices;
-    check(weir_devices_open("cpu:threads=1", nullptr, weir::out(devices)));
-    weir_type type{static_cast<weir_element_type>(element), shape.size(),
-                   shape.data()};
-    Tensor tensor;
-    check(weir_tensor_create(devices.get(), 0, &type, bytes.data(),
-                             bytes.size(), weir::out(tensor.handle)));
-    return tensor;
+  nb::tuple getType() const {
+    return describe(weir_tensor_get_type(handle.get()));
+  }
+
+  nb::object getSharding() const {
+    return describe(weir_tensor_get_sharding(handle.get()),
+                    weir_tensor_get_type(handle.get()).rank);
+  }
+
+  Tensor getShard(size_t device) const {
+    Tensor shard{nullptr, producer};
+    check(weir_tensor_get_shard(handle.get(), device, weir::out(shard.handle)));
+    return shard;
+  }
+
+  std::optional<int> findGpu() const {
+    int32_t ordinal = 0;
+    check(weir_tensor_get_cuda_ordinal(handle.get(), WEIR_WHOLE_TENSOR,
+                                       &ordinal));
+    return ordinal < 0 ? std::nullopt : std::optional(ordinal);
   }
 
   /// Whether the tensor became ready in time.
@@ -199,50 +241,48 @@ struct Tensor {
     return {view->dl_tensor.data, {weir_type_get_size_bytes(&type)}, owner};
   }
 
-  nb::object toDlpack() {
-    // By DLPack's protocol, a consumer that takes ownership renames the
-    // capsule.
-    return nb::steal(PyCapsule_New(makeView(), "dltensor", [](PyObject *self) {
-      if (!PyCapsule_IsValid(self, "dltensor"))
-        return;
-      auto *view = static_cast<DLManagedTensor *>(
-          PyCapsule_GetPointer(self, "dltensor"));
-      view->deleter(view);
-    }));
+  /// `shape` leaves out a shard's padding.
+  nb::object toDlpack(const std::vector<int64_t> &shape, weir_stream stream,
+                      std::optional<bool> copy, bool toHost,
+                      bool isVersioned) const {
+    weir_dlpack_options options{sizeof(options), stream,
+                                kSignalPollInterval.count(), toCopyMode(copy),
+                                toHost};
+    auto make = [&]<typename Managed>(weir_error *(*function)(
+                    const weir_tensor *, size_t, const weir_dlpack_options *,
+                    Managed **)) {
+      Managed *view = nullptr;
+      waitInterruptibly(std::shared_ptr(producer).get(), [&] {
+        return checkShared(
+            function(handle.get(), WEIR_WHOLE_TENSOR, &options, &view));
+      });
+      DLTensor &array = view->dl_tensor;
+      for (size_t i = 0; i < std::min<size_t>(array.ndim, shape.size()); ++i)
+        array.shape[i] = std::min(array.shape[i], shape[i]);
+      return weir::python::makeCapsule(view);
+    };
+    return isVersioned ? make(weir_tensor_export_dlpack)
+                       : make(weir_tensor_export_legacy_dlpack);
   }
 };
 
-class Instance {
+class Devices {
 public:
-  Instance(const Module &loaded, const std::optional<std::string> &list,
-           const std::vector<std::string> &weights)
-      : module(loaded.handle) {
+  Devices(const char *list, const weir_module *module) {
     weir::DevicesPtr opened;
-    check(withoutGil([&] {
-      return weir_devices_open(list ? list->c_str() : nullptr, module.get(),
-                               weir::out(opened));
-    }));
+    check(withoutGil(
+        [&] { return weir_devices_open(list, module, weir::out(opened)); }));
     devices = std::move(opened);
-
-    // Loading cannot be cancelled, so on Ctrl-C its thread is left to finish.
-    std::packaged_task task([module = module, devices = devices, weights] {
-      return create(*module, *devices, weights);
-    });
-    std::future<weir::InstancePtr> created = task.get_future();
-    std::thread(std::move(task)).detach();
-    waitInterruptibly(nullptr, [&] {
-      return created.wait_for(kSignalPollInterval) == std::future_status::ready;
-    });
-    handle = created.get();
-    check(weir_devices_set_timeout(devices.get(), kSignalPollInterval.count()));
+    const weir_topology &all = *weir_devices_get_topology(devices.get());
+    for (const auto *device : std::span(all.devices, all.device_count)) {
+      names.emplace_back(device->name);
+      bool isCuda = device->driver == std::string_view("cuda");
+      gpus.append(isCuda ? nb::cast(device->ordinal) : nb::none());
+    }
   }
 
-  std::vector<std::string> listDevices() const {
-    const weir_topology &all = *weir_devices_get_topology(devices.get());
-    std::vector<std::string> names(all.device_count);
-    for (size_t i = 0; i < names.size(); ++i)
-      names[i] = all.devices[i]->name;
-    return names;
+  bool holds(size_t device, const Tensor &tensor) const {
+    return weir_tensor_is_on(tensor.handle.get(), devices.get(), device);
   }
 
   Tensor put(size_t device, int element, const std::vector<int64_t> &shape,
@@ -255,6 +295,97 @@ public:
                                 bytes.size(), weir::out(tensor.handle));
     });
     return tensor;
+  }
+
+  weir_stream getImportStream(size_t device) const {
+    weir_stream stream = 0;
+    check(weir_devices_get_import_stream(devices.get(), device, &stream));
+    return stream;
+  }
+
+  Tensor fromDlpack(size_t device, const nb::handle &capsule,
+                    weir_stream stream, std::optional<bool> copy) const {
+    weir::python::TakenArray array(capsule);
+    weir_dlpack_options options{sizeof(options), stream, 0, toCopyMode(copy)};
+    Tensor tensor;
+    waitInterruptibly(instance.get(), [&] {
+      return checkShared(weir_tensor_import_dlpack(devices.get(), device,
+                                                   array.lend(), &options,
+                                                   weir::out(tensor.handle)));
+    });
+    return tensor;
+  }
+
+  Tensor assemble(int element, const std::vector<int64_t> &shape,
+                  const std::vector<int64_t> &tiles,
+                  const std::vector<uint32_t> &tileOf,
+                  const std::vector<Tensor *> &shards,
+                  std::optional<bool> copy) const {
+    if (tiles.size() != shape.size() || shards.size() != names.size())
+      throw nb::value_error("the sharding does not suit the shape or shards");
+    weir_type type{static_cast<weir_element_type>(element), shape.size(),
+                   shape.data()};
+    weir_sharding sharding{tiles.data(), tileOf.size(), tileOf.data()};
+    std::vector<const weir_tensor *> handles;
+    handles.reserve(shards.size());
+    for (const Tensor *shard : shards)
+      handles.push_back(shard->handle.get());
+    Tensor tensor{nullptr, instance};
+    waitInterruptibly(instance.get(), [&] {
+      return checkShared(weir_tensor_assemble(devices.get(), &type, &sharding,
+                                              handles.data(), toCopyMode(copy),
+                                              weir::out(tensor.handle)));
+    });
+    return tensor;
+  }
+
+  /// A tensor that has failed holds nothing up, and says why when it is read.
+  void holdUp(size_t device, weir_stream stream, const Tensor &tensor) const {
+    waitInterruptibly(instance.get(), [&] {
+      weir::ErrorPtr error(weir_stream_wait_tensor(
+          devices.get(), device, stream, tensor.handle.get(),
+          kSignalPollInterval.count()));
+      if (!error || weir_error_get_code(error.get()) == WEIR_ERROR_TIMEOUT)
+        return !error;
+      // The host waits for what the stream could not be made to.
+      error.reset(
+          weir_tensor_wait(tensor.handle.get(), kSignalPollInterval.count()));
+      return !error || weir_error_get_code(error.get()) != WEIR_ERROR_TIMEOUT;
+    });
+  }
+
+  std::vector<std::string> names;
+  nb::list gpus;
+
+protected:
+  /// Repeats a call or an upload while it times out behind earlier calls.
+  template <typename Attempt>
+  void retryWhileBusy(Attempt attempt) const {
+    waitInterruptibly(instance.get(), [&] { return checkInTime(attempt()); });
+  }
+
+  std::shared_ptr<weir_devices> devices;
+  /// What Ctrl-C cancels, if anything.
+  std::shared_ptr<weir_instance> instance;
+};
+
+class Instance : public Devices {
+public:
+  Instance(const Module &loaded, const std::optional<std::string> &list,
+           const std::vector<std::string> &weights)
+      : Devices(list ? list->c_str() : nullptr, loaded.handle.get()),
+        module(loaded.handle) {
+    // Loading cannot be cancelled, so on Ctrl-C its thread is left to finish.
+    std::packaged_task task([module = module, devices = devices, weights] {
+      return create(*module, *devices, weights);
+    });
+    std::future<weir::InstancePtr> created = task.get_future();
+    std::thread(std::move(task)).detach();
+    waitInterruptibly(nullptr, [&] {
+      return created.wait_for(kSignalPollInterval) == std::future_status::ready;
+    });
+    instance = created.get();
+    check(weir_devices_set_timeout(devices.get(), kSignalPollInterval.count()));
   }
 
   /// `bytes` are a whole array of the input's type.
@@ -282,24 +413,18 @@ public:
       inputs.push_back(argument->handle.get());
     std::vector<weir::TensorPtr> outputs;
     retryWhileBusy([&] {
-      return weir::call(handle.get(),
+      return weir::call(instance.get(),
                         weir_module_get_function(module.get(), function),
                         inputs, outputs)
           .release();
     });
     nb::list results;
     for (weir::TensorPtr &output : outputs)
-      results.append(Tensor{std::move(output), handle});
+      results.append(Tensor{std::move(output), instance});
     return results;
   }
 
 private:
-  /// Repeats a call or an upload while it times out behind earlier calls.
-  template <typename Attempt>
-  void retryWhileBusy(Attempt attempt) const {
-    waitInterruptibly(handle.get(), [&] { return checkInTime(attempt()); });
-  }
-
   static weir::InstancePtr create(const weir_module &module,
                                   const weir_devices &devices,
                                   const std::vector<std::string> &files) {
@@ -316,8 +441,6 @@ private:
   }
 
   std::shared_ptr<weir_module> module;
-  std::shared_ptr<weir_devices> devices;
-  std::shared_ptr<weir_instance> handle;
 };
 
 std::vector<std::string> listAvailableDevices() {
@@ -349,6 +472,10 @@ NB_MODULE(_native, m) {
   nb::call_guard<GilRelease> releasingGil;
   nb::exception<Error> error(m, "Error");
   error.attr("__module__") = "weir";
+  nb::exception<SharingError> sharingError(
+      m, "SharingError", nb::make_tuple(error, nb::handle(PyExc_BufferError)));
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function(weir::python::stopDeleters));
   m.attr("version") = weir_get_version();
   m.attr("element_types") = listElementTypes();
   m.def("list_devices", listAvailableDevices, releasingGil);
@@ -365,18 +492,36 @@ NB_MODULE(_native, m) {
       .def("find_function", &Module::findFunction, "name"_a.none());
 
   nb::class_<Tensor>(m, "Tensor")
-      .def_static("on_cpu", Tensor::onCpu)
+      .def("get_type", &Tensor::getType)
+      .def("get_sharding", &Tensor::getSharding)
+      .def("get_shard", &Tensor::getShard)
+      .def("find_gpu", &Tensor::findGpu)
       .def("wait", &Tensor::wait, "seconds"_a.none())
       .def("read", &Tensor::read, "into"_a.noconvert())
       .def("view_bytes", &Tensor::viewBytes)
-      .def("to_dlpack", &Tensor::toDlpack);
+      .def("to_dlpack", &Tensor::toDlpack, "shape"_a, "stream"_a,
+           "copy"_a.none(), "to_host"_a, "is_versioned"_a);
 
-  nb::class_<Instance>(m, "Instance")
+  nb::class_<Devices>(m, "Devices")
+      .def("__init__",
+           [](Devices *self, const std::string &names) {
+             new (self) Devices(names.c_str(), nullptr);
+           })
+      .def_ro("names", &Devices::names)
+      .def_ro("gpus", &Devices::gpus)
+      .def("holds", &Devices::holds)
+      .def("put", &Devices::put)
+      .def("get_import_stream", &Devices::getImportStream)
+      .def("from_dlpack", &Devices::fromDlpack, "device"_a, "capsule"_a.none(),
+           "stream"_a, "copy"_a.none())
+      .def("assemble", &Devices::assemble, "element"_a, "shape"_a, "tiles"_a,
+           "tile_of_device"_a, "shards"_a, "copy"_a.none())
+      .def("hold_up", &Devices::holdUp);
+
+  nb::class_<Instance, Devices>(m, "Instance")
       .def(nb::init<const Module &, const std::optional<std::string> &,
                     const std::vector<std::string> &>(),
            "module"_a, "devices"_a.none(), "weights"_a)
-      .def("list_devices", &Instance::listDevices)
-      .def("put", &Instance::put)
       .def("put_input", &Instance::putInput)
       .def("call", &Instance::call);
 }

@@ -10,6 +10,7 @@ from weir import _native
 from weir._compile import CompileError, compile, export
 from weir._module import Function, Module, Port, load
 from weir._native import Error
+from weir._shards import Sharding
 from weir._tensor import Tensor
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Function",
     "Module",
     "Port",
+    "Sharding",
     "Tensor",
     "barrier",
     "compile",

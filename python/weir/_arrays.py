@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from weir import _native
+from weir import _dlpack, _native
 
 Array: TypeAlias = NDArray[Any]
 Dtype: TypeAlias = np.dtype[Any]
@@ -42,23 +42,33 @@ def as_bytes(array: Array) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def unwrap_keys(value: Any) -> Any:
+    """JAX's random keys as their integers, and anything else as it is."""
+    if not _dlpack.is_from("jax", "Array", value):
+        return value
+    jax = sys.modules["jax"]
+    is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(value) if is_key else value
+
+
 def to_numpy(value: Any) -> Array:
     """Imports neither JAX nor PyTorch: a caller with such an array has imported it already."""
     if isinstance(value, np.ndarray):
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         # By way of bytes, since PyTorch knows of no NumPy type for bfloat16 and the like.
         dense = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
         data: Array = dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
         return data.view(str(value.dtype).removeprefix("torch.")).reshape(value.shape)
-    if (
-        jax
-        and isinstance(value, jax.Array)
-        and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-    ):
-        value = jax.random.key_data(value)
-    return np.asarray(value)
+    if not _dlpack.is_immutable(value) and (gpu := _dlpack.find_gpu(value)) is not None:
+        # Such as CuPy's arrays, which refuse `np.asarray`.
+        handle = _dlpack.take(_native.Devices(f"cuda:{gpu}"), 0, value, None)
+        element, shape = handle.get_type()
+        array = np.empty(shape, DTYPES[element])
+        handle.read(as_bytes(array))
+        return array
+    return np.asarray(unwrap_keys(value))
 
 
 def narrow(array: Array) -> Array:

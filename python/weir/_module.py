@@ -14,7 +14,18 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from weir import _arrays, _calls, _held_files, _native, _signature, _weights
+from weir import (
+    _arrays,
+    _calls,
+    _dlpack,
+    _held_files,
+    _inputs,
+    _native,
+    _shards,
+    _signature,
+    _weights,
+)
+from weir._shards import Sharding
 from weir._tensor import HostCopy, Tensor
 
 Devices: TypeAlias = str | Sequence[str] | None
@@ -22,6 +33,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 # A larger module is mapped from a file, at the cost of a descriptor.
 _MAX_UNMAPPED_BYTES = 16 << 20
+_HOST_VALUES = (np.ndarray, np.generic, int, float)
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,7 @@ class Port:
     shape: tuple[int, ...]
     device: int  # The logical device that holds the array.
     donated: bool  # An input that the call consumes, or the output that takes its memory.
+    sharding: Sharding | None = None  # In a sharded module, where `device` is 0.
 
     def __str__(self) -> str:
         return f"{self.name}: {_arrays.describe(self.dtype, self.shape)}"
@@ -89,8 +102,10 @@ class Image:
         index, name, *sides = self.handle.find_function(name)
         inputs, outputs = (
             tuple(
-                Port(port, _arrays.DTYPES[element], shape, device, donated)
-                for port, (element, shape), device, donated in side
+                Port(
+                    port, _arrays.DTYPES[element], shape, device, donated, cuts and Sharding(*cuts)
+                )
+                for port, (element, shape), device, donated, cuts in side
             )
             for side in sides
         )
@@ -151,10 +166,12 @@ class Function:
         """Queues a call, and gives its results at once, as `Tensor`s.
 
         Arguments are arrays of NumPy, JAX or PyTorch, numbers, earlier results, or trees of those.
-        Arrays are copied before this returns.
+        Arrays in host memory are copied before this returns. CUDA arrays are read where they lie,
+        and their library's current stream waits for the call, so it may overwrite them at once.
         """
         values = self._convention.bind(args, kwargs)
-        inputs = [self._prepare(index, value) for index, value in enumerate(values)]
+        shared: list[Any] = []
+        inputs = [self._prepare(index, value, shared) for index, value in enumerate(values)]
         instance = self._instance.get()
         # Under a memory limit, two threads' uploads could leave room for neither of their calls.
         with self._instance.lock:
@@ -167,6 +184,8 @@ class Function:
                     for index, each in enumerate(inputs)
                 ],
             )
+        if shared:
+            _dlpack.hold_up_writers(instance, shared, handles)
         results = zip(handles, self.outputs, strict=True)
         tensors = [Tensor(handle, port.dtype, port.shape) for handle, port in results]
         return self._convention.rebuild(tensors)
@@ -175,8 +194,36 @@ class Function:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"<weir.Function {self.name}({inputs}) -> ({outputs})>"
 
-    def _prepare(self, index: int, value: Any) -> _native.Tensor | _arrays.Array:
+    def _share(self, port: Port, value: Any, shared: list[Any]) -> Any:
+        """A tensor of `value`'s own memory, if the devices can use that, or else `value`."""
+        if not isinstance(value, Tensor):
+            if _shards.is_spread(value):
+                is_usable = port.sharding is not None or value.is_fully_replicated
+            else:
+                is_usable = _dlpack.find_gpu(value) is not None and any(
+                    gpu is not None for gpu in self._instance.get().gpus
+                )
+            if not is_usable:
+                return value
+        shared.append(value)
+        instance = self._instance.get()
+        try:
+            tensor = _inputs.wrap(
+                _inputs.take_anywhere(instance, value, port.device, port.sharding, None)
+            )
+        except (BufferError, _native.Error) as error:
+            raise type(error)(f"input {port.name} of {self.name}: {error}") from None
+        # Narrowing checks each integer, which is done on the host.
+        return tensor.numpy() if _arrays.NARROWED.get(tensor.dtype) == port.dtype else tensor
+
+    def _prepare(self, index: int, value: Any, shared: list[Any]) -> _native.Tensor | _arrays.Array:
+        """Adds to `shared` an array that the call will read where it lies."""
         port = self.inputs[index]
+        if isinstance(value, Tensor):
+            if value.shape != value._padded_shape:
+                value = self._share(port, value, shared)
+        elif not isinstance(value, _HOST_VALUES):
+            value = self._share(port, value, shared)
         try:
             array = value if isinstance(value, Tensor) else _arrays.convert(value, port.dtype)
         except OverflowError as error:
@@ -233,7 +280,7 @@ class Module:
     @property
     def devices(self) -> list[str]:
         """The physical device for each logical one. Opens the devices."""
-        return self._instance.get().list_devices()
+        return self._instance.get().names
 
     def __getitem__(self, name: str | None) -> Function:
         if name not in self._functions:
@@ -248,12 +295,51 @@ class Module:
 
     def put(self, array: Any, device: int = 0) -> Tensor:
         """Copies an array to a logical device once, for many calls. Its type is kept as it is."""
-        host = _arrays.to_numpy(array)
-        if host.dtype not in _arrays.ELEMENTS:
-            raise TypeError(f"found an array of {host.dtype}, expected one of numbers")
-        element, data = _arrays.ELEMENTS[host.dtype], _arrays.as_bytes(host)
-        handle = self._instance.get().put(device, element, host.shape, data)
-        return Tensor(handle, host.dtype, host.shape)
+        instance = self._instance.get()
+        if self._find_gpu(device) is not None and _dlpack.find_gpu(array) is not None:
+            return self.from_dlpack(array, device, copy=True)
+        return _inputs.wrap(_inputs.upload(instance, device, array))
+
+    def from_dlpack(
+        self, array: Any, device: int | None = None, *, copy: bool | None = None
+    ) -> Tensor:
+        """A tensor that shares an array's memory. Do not write to that while the tensor is in use.
+
+        By default the tensor is on a logical device of the array's GPU, or else on device 0, and a
+        JAX array keeps its shards. With `copy=None` the array is copied only if the device cannot
+        use it as it lies; `copy=False` raises BufferError instead.
+        """
+        instance = self._instance.get()
+        if device is None:
+            handle = _inputs.take_anywhere(instance, array, 0, None, copy)
+        else:
+            self._find_gpu(device)  # Checks the index.
+            handle = _inputs.take(instance, device, _arrays.unwrap_keys(array), copy)
+        _dlpack.hold_up_writers(instance, [array] if copy else [], [handle])
+        return _inputs.wrap(handle)
+
+    def from_shards(
+        self,
+        shards: Sequence[Any],
+        shape: Sequence[int],
+        sharding: Sharding,
+        *,
+        copy: bool | None = None,
+    ) -> Tensor:
+        """A sharded tensor of `shape`, from a tensor or an array for each logical device.
+
+        The shards are shared as by `from_dlpack`. One that lacks its tile's padding is copied.
+        """
+        instance = self._instance.get()
+        handle = _inputs.assemble(instance, shards, shape, sharding, copy)
+        _dlpack.hold_up_writers(instance, shards if copy else [], [handle])
+        return _inputs.wrap(handle)
+
+    def _find_gpu(self, device: int) -> int | None:
+        gpus = self._instance.get().gpus
+        if not 0 <= device < len(gpus):
+            raise _native.Error(f"found device index {device}, expected one below {len(gpus)}")
+        return gpus[device]
 
     def to(self, device: Devices = None, *, weights: Any = None) -> "Module":
         """The same module on other devices, or with other weights. This one stays as it is."""

@@ -3,16 +3,18 @@
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from weir import _native
+from weir import _dlpack, _native
 from weir._arrays import ELEMENTS, Array, Dtype, as_bytes, describe
+from weir._shards import Sharding
 
-DLPACK_CPU = (1, 0)
+DLPACK_CPU = (_dlpack.CPU, 0)
 
 
 class HostCopy:
@@ -32,12 +34,18 @@ class HostCopy:
         view.flags.writeable = False
         return view
 
-    def to_dlpack(self) -> object:
-        """Goes through the runtime, since NumPy exports none of the types of `ml_dtypes`."""
+    def find_gpu(self) -> None:
+        return None
+
+    def get_sharding(self) -> None:
+        return None
+
+    def to_cpu_device(self) -> _native.Tensor:
+        """An export goes through the runtime, as NumPy exports none of the types of `ml_dtypes`."""
         array = self.array
-        return _native.Tensor.on_cpu(
-            ELEMENTS[array.dtype], array.shape, as_bytes(array)
-        ).to_dlpack()
+        return _native.Devices("cpu:threads=1").put(
+            0, ELEMENTS[array.dtype], array.shape, as_bytes(array)
+        )
 
 
 def _from_numpy(array: Array) -> "Tensor":
@@ -60,14 +68,15 @@ class Tensor:
     """
 
     __module__ = "weir"
-    __slots__ = ("_handle", "dtype", "shape")
+    __slots__ = ("_handle", "_padded_shape", "dtype", "shape")
 
     def __init__(
         self, handle: _native.Tensor | HostCopy, dtype: Dtype, shape: tuple[int, ...]
     ) -> None:
         self._handle = handle
         self.dtype = dtype
-        self.shape = shape
+        # What the handle holds, which is more than `shape` for some shards.
+        self._padded_shape = self.shape = shape
 
     @property
     def ndim(self) -> int:
@@ -77,6 +86,33 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def sharding(self) -> Sharding | None:
+        """None for a tensor that is all on one device."""
+        parts = self._handle.get_sharding()
+        return Sharding(*parts) if parts else None
+
+    @property
+    def shards(self) -> list["Tensor"]:
+        """What each logical device holds, less its padding. Neither waits nor copies.
+
+        `sharding.index` says which part a shard is. A tensor on one device is its only shard.
+        """
+        sharding = self.sharding
+        if sharding is None or isinstance(self._handle, HostCopy):
+            return [self]
+        shards = []
+        for device in range(len(sharding.tile_of_device)):
+            shard = Tensor(
+                self._handle.get_shard(device), self.dtype, sharding.tile_shape(self.shape)
+            )
+            shard.shape = sharding.shard_shape(self.shape, device)
+            shards.append(shard)
+        return shards
+
+    def _drop_padding(self, array: Array) -> Array:
+        return array if array.shape == self.shape else array[tuple(map(slice, self.shape))]
+
     def wait(self, timeout: float | None = None) -> Self:
         """Blocks until the tensor is computed, or raises TimeoutError after `timeout` seconds."""
         if not self._handle.wait(timeout):
@@ -85,16 +121,16 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Waits, and gives a copy. `np.asarray` gives a read-only view where it can."""
-        array = np.empty(self.shape, self.dtype)
+        array = np.empty(self._padded_shape, self.dtype)
         self._handle.read(as_bytes(array))
-        return array
+        return np.asarray(self._drop_padding(array), order="C")
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         has_view = not re.match(r"u?int[24]$|float[46]_", self.dtype.name)
         if copy or not has_view:
             return np.asarray(self.numpy(), dtype)
-        view = self._handle.view_bytes().view(self.dtype).reshape(self.shape)
-        return np.asarray(view, dtype, copy=copy)
+        view = self._handle.view_bytes().view(self.dtype).reshape(self._padded_shape)
+        return np.asarray(self._drop_padding(view), dtype, copy=copy)
 
     def __dlpack__(
         self,
@@ -104,12 +140,35 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if dl_device not in (None, DLPACK_CPU):
-            raise BufferError(f"found DLPack device {dl_device}, expected the host's {DLPACK_CPU}")
-        return (HostCopy(self.numpy()) if copy else self._handle).to_dlpack()
+        own = self._find_dlpack_device()
+        wanted = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
+        if wanted not in (own, DLPACK_CPU):
+            raise BufferError(
+                f"found DLPack device {wanted}, expected the tensor's {own} or the host's"
+            )
+        is_on_gpu = wanted != DLPACK_CPU
+        handle = self._handle
+        if isinstance(handle, HostCopy):
+            if copy is False:
+                raise BufferError("a copy is needed, but was ruled out: the tensor is on no device")
+            handle = handle.to_cpu_device()
+        return handle.to_dlpack(
+            self.shape,
+            stream=_dlpack.check_stream(stream, is_on_gpu),
+            copy=None if copy is None else bool(copy),
+            to_host=not is_on_gpu,
+            is_versioned=max_version is not None and max_version[0] >= 1,
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CPU
+        return self._find_dlpack_device()
+
+    def _find_dlpack_device(self) -> tuple[int, int]:
+        """For the caller of the method that calls this one."""
+        gpu = self._handle.find_gpu()
+        if gpu is None or _dlpack.lacks_cuda(sys._getframe(1).f_back):
+            return DLPACK_CPU
+        return _dlpack.CUDA, gpu
 
     __eq__ = _as_numpy(operator.eq)
     __ne__ = _as_numpy(operator.ne)

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 import pytest
 
-weir = pytest.importorskip("weir", reason="the build has no WEIR_BUILD_PYTHON")
+from tests.e2e.support.python_package import run_script, weir
+
 torch = pytest.importorskip("torch")
 pytest.importorskip("torchax")
 nn = torch.nn
@@ -93,6 +94,26 @@ def test_module_without_weights_takes_strided_bfloat16():
 def test_jax_function_takes_pytorch_tensors():
     x = torch.randn(5, requires_grad=True)
     np.testing.assert_array_equal(weir.compile(lambda x: -x, x)(x), -x.detach().numpy())
+
+
+def test_tensors_are_shared_both_ways():
+    x = torch.randn(5, dtype=torch.bfloat16, requires_grad=True)
+    module = weir.compile(torch.nn.ReLU(), x.detach())
+    assert torch.from_dlpack(module.from_dlpack(x, copy=False)).data_ptr() == x.data_ptr()
+    lazy = torch.tensor([1 + 2j]).conj()
+    assert module.from_dlpack(lazy).tolist() == [1 - 2j]
+    with pytest.raises(BufferError, match="lazy view"):
+        module.from_dlpack(lazy, copy=False)
+
+
+def test_pytorch_without_cuda_gets_a_cuda_result_on_the_host(cuda_double):
+    script = """
+        import numpy as np, torch, weir
+        x = np.ones(3, np.float32)
+        print(torch.from_dlpack(weir.compile(lambda x: -x, x, device="cuda")(x)).sum())"""
+    if torch.cuda.is_available():
+        pytest.skip("this PyTorch has CUDA")
+    assert run_script(script) == "tensor(-3.)\n"
 
 
 # Changes in place, and random numbers.
