@@ -89,9 +89,9 @@ Iteration::Iteration(const Program &program, const Loop &loop, uint32_t replica,
 }
 
 Result<Ref<const hal::CommandBuffer>> Iteration::record(int64_t count) const {
-  std::vector<hal::Command> batch;
-  for (size_t i = 0; i < count * commands.size(); ++i)
-    batch.push_back(commands[i % commands.size()]);
+  std::vector<hal::Command> batch(count * commands.size());
+  for (size_t i = 0; i < batch.size(); ++i)
+    batch[i] = commands[i % commands.size()];
   return device().record(kernels.executable, batch);
 }
 
@@ -191,8 +191,8 @@ Status addBatches(Program &program, std::span<const Kernels> kernels) {
     if (batches.large.count == 0)
       continue;
     program.batchesAt.resize(program.function->code()->size());
-    program.batchesAt[batches.loop.pc] =
-        std::make_unique<const Batches>(std::move(batches));
+    uint32_t pc = batches.loop.pc;
+    program.batchesAt[pc] = std::make_unique<const Batches>(std::move(batches));
   }
   return {};
 }

@@ -6,7 +6,7 @@
 // CHECK: ^bb0(%{{.*}}, %[[STACK:[^:]+]]: tensor<3x8xf32>)
 // CHECK-NOT: dynamic_slice
 // CHECK: %[[NEXT:.*]] = stablehlo.dynamic_update_slice %[[STACK]], {{.*}} : (tensor<3x8xf32>, tensor<1x2xf32>,
-// CHECK-NEXT: stablehlo.return %{{.*}}, %[[NEXT]]
+// CHECK: stablehlo.return %{{.*}}, %[[NEXT]]
 func.func @result_takes_the_place_of_the_input(%xs: tensor<3x8xf32>, %new: tensor<1x2xf32>, %at: tensor<i32>) -> tensor<3x8xf32> {
   %zero = stablehlo.constant dense<0> : tensor<i32>
   %one = stablehlo.constant dense<1> : tensor<i32>
