@@ -204,14 +204,9 @@ private:
     if (!combiner)
       return command;
     auto [entry, isNew] = scratchOf.try_emplace(result.buffer);
-    if (isNew) {
-      bool scatters = op.getKind() == spmd::CollectiveKind::ReduceScatter;
-      int64_t piece = source.sizeBytes / static_cast<int64_t>(op.getPieces());
-      int64_t sizeBytes = spmd::combinesAll(op)
-                              ? piece * static_cast<int64_t>(op.getGroupSize())
-                              : piece + (scatters ? source.sizeBytes : 0);
-      entry->second = addTemporary({result.buffer, 0, sizeBytes});
-    }
+    if (isNew)
+      entry->second =
+          addTemporary({result.buffer, 0, spmd::getScratchBytes(op)});
     command.writes.push_back(entry->second);
     return command;
   }

@@ -43,18 +43,6 @@ SmallVector<Operation *, 2> findRestOfAttention(Operation *scores) {
   return {softmax, getOnlyUser(softmax)};
 }
 
-/// The room that bufferization gives a collective beside its result.
-int64_t getScratchBytes(spmd::CollectiveOp op) {
-  if (op.getReduction() == spmd::Reduction::None)
-    return 0;
-  int64_t source = fusion::getSizeBytes(op.getSource().getType());
-  int64_t piece = source / static_cast<int64_t>(op.getPieces());
-  if (spmd::combinesAll(op))
-    return piece * static_cast<int64_t>(op.getGroupSize());
-  bool scatters = op.getKind() == spmd::CollectiveKind::ReduceScatter;
-  return piece + (scatters ? source : 0);
-}
-
 class GraphBuilder {
 public:
   GraphBuilder(int64_t device, const DenseSet<Operation *> &asyncOps)
@@ -177,7 +165,7 @@ private:
                        [&](Operation *user) { return !nodeOf.contains(user); });
     }
     if (auto collective = dyn_cast<spmd::CollectiveOp>(op)) {
-      graph.tensors.push_back({getScratchBytes(collective)});
+      graph.tensors.push_back({spmd::getScratchBytes(collective)});
       define(graph.tensors.size() - 1);
     }
   }

@@ -86,6 +86,16 @@ bool combinesAll(CollectiveOp op) {
                       static_cast<int64_t>(op.getGroupSize()));
 }
 
+int64_t getScratchBytes(CollectiveOp op) {
+  if (op.getReduction() == Reduction::None)
+    return 0;
+  int64_t source = countBytes(op.getSource().getType());
+  int64_t piece = source / static_cast<int64_t>(op.getPieces());
+  if (combinesAll(op))
+    return piece * static_cast<int64_t>(op.getGroupSize());
+  return piece + (op.getKind() == CollectiveKind::ReduceScatter ? source : 0);
+}
+
 /// How many members of a group each reduce a piece of an all-reduce. A small
 /// tensor is not worth a message to every member.
 static int64_t countPieces(RankedTensorType type, int64_t groupSize) {

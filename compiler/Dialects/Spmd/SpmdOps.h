@@ -59,6 +59,9 @@ Value createCollective(ImplicitLocOpBuilder &b, CollectiveKind kind,
 /// every member, which takes one round.
 bool combinesAll(CollectiveOp op);
 
+/// The room that a collective needs beside its source and its result.
+int64_t getScratchBytes(CollectiveOp op);
+
 /// Cuts each dimension into `tiles`, which divide it, and stacks the tiles
 /// along a new leading dimension. `unstackTiles` is the inverse.
 Value stackTiles(ImplicitLocOpBuilder &b, Value whole, ArrayRef<int64_t> tiles);

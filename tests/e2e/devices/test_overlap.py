@@ -104,11 +104,13 @@ def test_sharded_weights_are_gathered_one_layer_ahead(weir, rng):
 
 
 def test_a_fully_sharded_step_overlaps_its_gathers_and_its_scatters(weir, rng):
+    def layer(h, shard):
+        return jnp.tanh(h @ lax.all_gather(shard, "d", tiled=True))
+
     def step(shards, x):
         def sharded_loss(shards):
             h = x
             for shard in shards:
-                layer = lambda h, w: jnp.tanh(h @ lax.all_gather(w, "d", tiled=True))  # noqa: E731
                 h = jax.checkpoint(layer)(h, shard)
             return (h**2).sum() / len(x)
 

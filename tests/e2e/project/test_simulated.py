@@ -21,6 +21,13 @@ def test_a_training_step_costs_its_products_and_its_all_reduce(weir, cuda_double
     assert 0 < times.call - times.computing - times.communicating < 0.05
 
 
+def test_a_data_parallel_step_hides_four_fifths_of_its_communication(weir, cuda_double):
+    if not (weir.bin.parent / "tests" / "cuda" / "libnccl.so.2").exists():
+        pytest.skip("this build has no NCCL")
+    times = simulated.simulate(simulated.compile_step(weir, node.train(layers=4, devices=8)))
+    assert times.overlapped >= 0.8 * times.communicating > 0
+
+
 def test_own_all_reduce_keeps_every_link_busy(weir, cuda_double):
     module = simulated.compile_step(weir, node.train(layers=1, devices=8))
     times = simulated.simulate(module, ":nccl=0")
