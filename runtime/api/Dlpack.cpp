@@ -238,7 +238,7 @@ importArray(const weir_devices *devices, size_t index, const DLTensor &array,
   WEIR_TRY(describeStrides(array, source));
   if (isOnHost)
     return importFromHost(set, index, std::move(source), options.copy);
-  return importFromGpu(set, index, ordinal, std::move(source), options);
+  return importFromGpu(set, index, ordinal, source, options);
 }
 
 template <typename Managed>

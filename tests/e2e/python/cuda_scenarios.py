@@ -329,6 +329,32 @@ def warm_resharding_stays_on_the_gpus_and_allocates_nothing():
 
 
 @scenario
+def a_fault_reaches_the_result_and_hands_the_array_back():
+    module, array = load(), cuda.Array(X)
+    with array.stream.held():
+        result = module(array)
+        view = cuda.Consumed(result, cuda.Stream())
+        cuda.driver.weirDoubleConfigure(b"fail=kernel")
+    for use in (result.wait, result.__dlpack__):
+        with raises(weir.Error, "CUDA_ERROR_LAUNCH_FAILED"):
+            use()
+    view.release()
+    wait_until(lambda: array.loans == 0)
+
+
+@scenario
+def arrays_are_handed_back_after_their_module_is_gone():
+    module, stream = load(), cuda.Stream()
+    with stream.held():
+        array = cuda.Array(X, stream)
+        result = module(module.from_dlpack(array))
+        del module
+        assert array.loans == 1
+    assert_array_equal(result.numpy(), 2 * X)
+    wait_until(lambda: array.loans == 0)
+
+
+@scenario
 def exit_with_arrays_in_flight():
     module = load()
     cuda.kept.extend([module.from_dlpack(cuda.Array(X)), module(X).__dlpack__()])

@@ -79,6 +79,20 @@ def test_any_sharding_reaches_any_port_across_processes(weir, cuda_double, folde
             assert process.output().startswith(f"the data is in process {1 - index}")
 
 
+def test_a_tile_of_several_pieces_is_uploaded_in_a_few_copies(cuda_double):
+    script = """
+        import numpy as np, weir
+        from tests.e2e.python.cuda_library import count
+        x = np.arange(1100 * 2051, dtype=np.float32).reshape(1100, 2051)
+        identity = weir.compile(
+            lambda x: x, x, mesh={"d": 2}, shard={"x": "_,d"}, device="cpu,cuda"
+        )
+        before = count("cuMemcpyHtoDAsync")
+        result = identity(x).wait()
+        print(count("cuMemcpyHtoDAsync") - before < 10, np.array_equal(result, x))"""
+    assert run_script(script) == "True True\n"
+
+
 def test_shards_are_shared_both_ways_and_outlive_a_donation(columns):
     sharding = columns["main"].inputs[0].sharding
     assert sharding == package.Sharding(tiles=(1, 2), tile_of_device=(0, 1))
