@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -170,7 +171,7 @@ def test_small_gradients_share_one_collective(each_target, rng, spec):
     widths = [6, 34, 70, 10, 128]
     params = [
         (rng.matrix(rows, columns), rng.normal(columns), rng.normal(columns))
-        for rows, columns in zip(widths, widths[1:], strict=False)
+        for rows, columns in pairwise(widths)
     ]
     case = Case(jax.grad(small_loss), (params, rng.normal(1024, widths[0])))
     module = each_target.check(Sharded(case, make_mesh(d=2), (P(), P("d")), spec).export()[0])
