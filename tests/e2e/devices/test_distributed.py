@@ -15,8 +15,9 @@ from jax import lax
 from safetensors.numpy import save_file
 
 from tests.e2e.cases import models, sharded, streams
-from tests.e2e.cases.case import Case, Random, export
+from tests.e2e.cases.case import Case, ExportedCase, Random, export
 from tests.e2e.cases.streams import transfer
+from tests.e2e.support import random_collectives, random_programs
 from tests.e2e.support.processes import TRANSPORTS, WITHOUT_DNS, launch, mpirun_flags
 from tests.e2e.support.tools import (
     ROOT,
@@ -277,3 +278,17 @@ def test_the_sample_computes_its_formula(weir):
         total = (x @ x - x + x * x).sum()
         assert f"replica {replica}: the sum of the result is {total:g}" in done.stdout
         assert re.search(f"replica {replica}: device 0 is cpu on .*, remote", done.stdout)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_collectives_on_the_transfer_queue_cross_processes(weir, monkeypatch, seed):
+    monkeypatch.setenv("WEIR_STRESS_CONFIGS", str(seed))
+    check(weir, random_collectives.generate(seed), [weir.devices(2)] * 2)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_transfers_on_the_transfer_queue_cross_processes(weir, monkeypatch, seed):
+    monkeypatch.setenv("WEIR_STRESS_CONFIGS", str(seed))
+    program = random_programs.generate(seed, lambda block: block.grow(30), devices=4)
+    case = ExportedCase(program.text, random_programs.WEIGHTS, program.inputs, program.expected)
+    check(weir, case, [weir.devices(2)] * 2)
