@@ -24,9 +24,12 @@ target_include_directories(weir_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
 
 # For a folder of the runtime: exports only the C API, and lets the linker drop
 # each function that is not used. Kernels do the work, so size comes first.
+# Frame pointers shrink the unwind tables by more than they add to the code.
 macro(weir_keep_runtime_small)
   add_compile_options(-fvisibility=hidden -ffunction-sections -fdata-sections
-                      $<$<CONFIG:Release>:-Os>)
+                      -fno-omit-frame-pointer $<$<CONFIG:Release>:-Os>)
+  # FlatBuffers' checks stay, without the text of a template's name for each.
+  add_compile_options("-DFLATBUFFERS_ASSERT(x)=((x) ? void() : __builtin_trap())")
 endmacro()
 
 # weir_precompile(TARGET [HEADER...]): parses the standard library, and those
@@ -54,4 +57,11 @@ function(weir_library name)
   if(NOT ARG_NO_PRECOMPILE)
     weir_precompile(${name})
   endif()
+endfunction()
+
+# weir_optimise(LEVEL FILE...): compiles those files of the runtime with -Oz if
+# they are cold, or -O2 if they are hot.
+function(weir_optimise level)
+  set_source_files_properties(${ARGN} PROPERTIES
+    COMPILE_OPTIONS $<$<CONFIG:Release>:${level}> SKIP_PRECOMPILE_HEADERS ON)
 endfunction()

@@ -7,9 +7,9 @@
 namespace weir {
 
 void Piece::appendTo(std::string &out) const {
-  if (kind == Text)
-    out += text;
-  else if (kind == Signed)
+  if (size < kUnsigned)
+    out.append(text, size);
+  else if (size == kSigned)
     out += std::to_string(static_cast<int64_t>(number));
   else
     out += std::to_string(number);
@@ -23,7 +23,12 @@ std::string concatPieces(std::initializer_list<Piece> pieces) {
 }
 
 Status::Status(ErrorCode code, std::string message)
-    : error(std::make_shared<Error>(Error{code, std::move(message)})) {}
+    : error(new Error{code, std::move(message)}) {}
+
+void Status::release(Error *error) noexcept {
+  if (--error->owners == 0)
+    delete error;
+}
 
 const std::string &Status::message() const {
   static const std::string empty;

@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <cassert>
 #include <concepts>
 #include <cstdint>
@@ -23,20 +24,26 @@ using Ref = std::shared_ptr<T>;
 /// One part of a message: a view of text, or an integer in decimal.
 class Piece {
 public:
-  Piece(std::string_view text) : text(text) {}
-  Piece(const std::string &text) : text(text) {}
-  Piece(const char *text) : text(text) {}
+  Piece(std::string_view text) : text(text.data()), size(text.size()) {}
+  Piece(const std::string &text) : Piece(std::string_view(text)) {}
+  Piece(const char *text) : Piece(std::string_view(text)) {}
   template <std::integral T>
     requires(!std::same_as<T, char>)
   Piece(T value)
-      : number(value), kind(std::is_signed_v<T> ? Signed : Unsigned) {}
+      : number(value), size(std::is_signed_v<T> ? kSigned : kUnsigned) {}
 
   void appendTo(std::string &out) const;
 
 private:
-  std::string_view text;
-  uint64_t number = 0;
-  enum : uint8_t { Text, Signed, Unsigned } kind = Text;
+  /// Sizes that no text has. A piece is two words, since building the pieces of
+  /// messages is much of the runtime's code.
+  static constexpr size_t kSigned = SIZE_MAX, kUnsigned = SIZE_MAX - 1;
+
+  union {
+    const char *text;
+    uint64_t number;
+  };
+  size_t size;
 };
 
 std::string concatPieces(std::initializer_list<Piece> pieces);
@@ -67,11 +74,32 @@ enum class ErrorCode : uint8_t {
   Internal,
 };
 
-/// Success, or an error's code and message. Immutable, and cheap to copy.
-class [[nodiscard]] Status {
+#if __has_cpp_attribute(clang::trivial_abi)
+#define WEIR_IN_REGISTER clang::trivial_abi
+#else
+#define WEIR_IN_REGISTER
+#endif
+
+/// Success, or an error's code and message. Immutable, and cheap to copy. It is
+/// one pointer, returned in a register, since most functions return one.
+class [[nodiscard, WEIR_IN_REGISTER]] Status {
 public:
   Status() = default;
   Status(ErrorCode code, std::string message);
+  Status(const Status &other) noexcept : error(other.error) {
+    if (error)
+      ++error->owners;
+  }
+  Status(Status &&other) noexcept
+      : error(std::exchange(other.error, nullptr)) {}
+  Status &operator=(Status other) noexcept {
+    std::swap(error, other.error);
+    return *this;
+  }
+  [[gnu::always_inline]] ~Status() {
+    if (error)
+      release(error);
+  }
 
   bool ok() const { return !error; }
   /// Valid only for an error.
@@ -85,11 +113,15 @@ private:
   struct Error {
     ErrorCode code;
     std::string message;
+    std::atomic<size_t> owners = 1;
   };
-  Ref<const Error> error;
+  static void release(Error *error) noexcept;
+
+  Error *error = nullptr;
 };
 
-Status makeErrorFromPieces(ErrorCode code, std::initializer_list<Piece> pieces);
+[[gnu::cold]] Status makeErrorFromPieces(ErrorCode code,
+                                         std::initializer_list<Piece> pieces);
 
 /// An error whose message is `concat(parts...)`.
 template <typename... Parts>
@@ -98,7 +130,7 @@ Status makeError(ErrorCode code, const Parts &...parts) {
 }
 
 /// Describes the exception being handled. Call it only in a `catch` block.
-Status currentException() noexcept;
+[[gnu::cold]] Status currentException() noexcept;
 
 /// A value, or the error that took its place.
 template <typename T>
