@@ -51,8 +51,9 @@ areDistinctHardware(std::span<const std::vector<Ref<Device>>> groups,
         identities.add(maker ? maker->identify() : "");
     }
   WEIR_TRY(identities.run());
+  // Groups run side by side, so two that shared a GPU would have no one order.
+  std::vector<std::string> names = {""};
   for (const std::vector<Ref<Device>> &members : groups) {
-    std::vector<std::string> names = {""};
     for (const Ref<Device> &member : members) {
       std::string name = identities.take(*member);
       auto place = std::ranges::lower_bound(names, name);

@@ -112,9 +112,9 @@ public:
 };
 
 /// A clique for each group, which is null if no member is in this process.
-/// Returns none unless each group is distinct hardware of one driver, and all
-/// members have a maker. With a communicator, all its processes must call this,
-/// and they all decide alike.
+/// Returns none unless each group is of one driver, no hardware occurs twice,
+/// and all members have a maker. With a communicator, all its processes must
+/// call this, and they all decide alike.
 Result<std::vector<Ref<Clique>>>
 formCliques(std::span<const std::vector<Ref<Device>>> groups,
             const Ref<Communicator> &communicator);

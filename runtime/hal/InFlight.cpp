@@ -107,13 +107,18 @@ Status InFlight::reserveStaging(Entry &entry) {
     if (route != Route::Native)
       size += getStagedBytes(step);
   }
-  if (!staging && (entry.copiesIn || entry.copiesOut)) {
+  if (!entry.copiesIn && !entry.copiesOut)
+    return {};
+  if (!staging) {
     WEIR_ASSIGN(staging, device.allocateStaging(kRingBytes));
   }
+  // An empty ring starts over with each timeline, and so with each call. A
+  // driver then sees the same copies again, however fast the device ran.
+  const Ref<Timeline> &timeline = entry.submission.signal.timeline;
+  bool isFirst = std::exchange(stagingUser, timeline).lock() != timeline;
   std::unique_lock lock(mutex);
-  // An empty ring starts over, so that a driver sees each call's copies again.
   uint64_t left = kRingBytes - stagingTaken % kRingBytes;
-  if (stagingFreed == stagingTaken)
+  if (isFirst && stagingFreed == stagingTaken)
     stagingFreed = stagingTaken += left;
   else if (size > left)
     stagingTaken += left;

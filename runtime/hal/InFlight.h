@@ -104,6 +104,8 @@ private:
   /// use. Both only rise.
   Ref<Buffer> staging;
   uint64_t stagingTaken = 0;
+  /// The timeline of the latest submission that used the ring.
+  std::weak_ptr<Timeline> stagingUser;
 
   std::mutex mutex;
   std::condition_variable changed;

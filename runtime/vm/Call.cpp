@@ -46,7 +46,9 @@ Call::Pause Call::run() {
     return Pause();
   }
   if (*pause) {
-    publishOutputs(pc);
+    // Until its turn, a call has not moved the inputs that outputs take over.
+    if (turn.empty())
+      publishOutputs(pc);
     return *std::move(pause);
   }
   // An output may be a donated input that no submission waits for. The frame

@@ -1,6 +1,9 @@
-"""Weir's own collectives, over every way that bytes take from one device to another."""
+"""Collectives, over every way that bytes take from one device to another."""
 
 import json
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -10,7 +13,7 @@ from jax.sharding import AbstractMesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from tests.e2e.cases import sharded
-from tests.e2e.cases.case import Case
+from tests.e2e.cases.case import Case, export
 from tests.e2e.cases.sharded import make_mesh
 from tests.e2e.devices.test_distributed import check
 
@@ -20,6 +23,7 @@ MIXES = {
     "linked GPUs": [f"cuda:{gpu}:nccl=0" for gpu in range(4)],
     "unlinked GPUs": [f"cuda:{gpu}:nccl=0:peer=0" for gpu in range(4)],
     "mailboxes": [f"vulkan:discrete=1:stress={seed}" for seed in range(4)],
+    "each GPU in two groups": ["cuda:0", "cuda:1", "cuda:0", "cuda:1"],
     "three drivers": ["cuda:0", "vulkan:discrete=1", "cpu", "cuda:1"],
 }
 
@@ -99,3 +103,41 @@ def test_chains_of_collectives_cross_processes(weir, cuda_double, width):
     x = np.arange(4 * width, dtype=np.int32).reshape(4, width) ** 2 % 101
     lists = ["cuda:0,vulkan:discrete=1,cpu", "cuda:1"]
     check(weir, per_device(chain, x, a=2, b=2).export()[0], lists, *ALL_TARGETS)
+
+
+WAIT_FOR_A_TURN = """
+import ctypes, sys, numpy as np, weir
+configure = ctypes.CDLL("libcuda.so.1").weirDoubleConfigure
+first, second = (weir.load(sys.argv[1], device="cuda:0,cuda:1") for _ in range(2))
+x = np.arange(8, dtype=np.float32)
+state, _ = second(x + 100, x)
+views = state.wait().shards  # So the donation below has to move the state.
+configure(b"hold=1")
+busy = first(x, x)
+state, total = second(state, x)
+try:
+    print(state.wait(0.2).numpy()[0])
+except TimeoutError:
+    configure(b"hold=0")
+    print(state.numpy()[0])
+configure(b"hold=0")
+"""
+
+
+def test_a_donated_input_is_not_returned_while_its_call_waits_for_another_module(weir, cuda_double):
+    x = np.arange(8, dtype=np.float32)
+    keep = jax.shard_map(
+        lambda state, x: (state, lax.psum(x, "x")),
+        mesh=make_mesh(x=2),
+        in_specs=P("x"),
+        out_specs=(P("x"), P()),
+    )
+    spread = NamedSharding(make_mesh(x=2), P("x"))
+    text = export(keep, x, x, in_shardings=spread, donate_argnums=0)
+    output = subprocess.check_output(
+        [sys.executable, "-c", WAIT_FOR_A_TURN, weir.compile(text, "--target=cuda").path],
+        env=os.environ | {"PYTHONPATH": str(weir.bin.parent / "python")},
+        text=True,
+        timeout=60,
+    )
+    assert output == "100.0\n"
