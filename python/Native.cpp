@@ -306,12 +306,17 @@ public:
   Tensor fromDlpack(size_t device, const nb::handle &capsule,
                     weir_stream stream, std::optional<bool> copy) const {
     weir::python::TakenArray array(capsule);
-    weir_dlpack_options options{sizeof(options), stream, 0, toCopyMode(copy)};
+    weir_dlpack_options options{sizeof(options), stream,
+                                kSignalPollInterval.count(), toCopyMode(copy)};
     Tensor tensor;
     waitInterruptibly(instance.get(), [&] {
-      return checkShared(weir_tensor_import_dlpack(devices.get(), device,
-                                                   array.lend(), &options,
-                                                   weir::out(tensor.handle)));
+      weir_error *error =
+          weir_tensor_import_dlpack(devices.get(), device, array.lend(),
+                                    &options, weir::out(tensor.handle));
+      // Each try opens the array's GPU anew, so a long wait makes few.
+      options.timeout_ns = std::min<uint64_t>(2 * options.timeout_ns,
+                                              16 * kSignalPollInterval.count());
+      return checkShared(error);
     });
     return tensor;
   }

@@ -4,9 +4,18 @@
 #include "runtime/hal/InFlight.h"
 
 #include <algorithm>
+#include <thread>
 
 namespace weir::hal::cuda {
 namespace {
+
+/// Waits for all streams of the current context, which CUDA refuses to do while
+/// one is being captured. Any other error means that nothing runs any more.
+Status synchronise() {
+  while (api().CtxSynchronize() == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  return {};
+}
 
 /// Waits for the GPU on a thread that lasts only while there is a need to.
 class Waiter : public std::enable_shared_from_this<Waiter> {
@@ -68,8 +77,7 @@ void Waiter::finish(std::span<Job> batch) const noexcept {
       if (job.fence)
         outcome = job.fence->wait();
       else if (!std::exchange(isSynchronised, true))
-        // This fails only in a context that runs nothing any more.
-        (void)context->with([] { return WEIR_CU(CtxSynchronize); });
+        (void)context->with(synchronise);
     } catch (...) {
       outcome = currentException();
     }
@@ -157,10 +165,13 @@ public:
                        toHandle(stream));
     });
     Result<Ref<const Fence>> fence = makeFence(stream);
-    if (fence.ok())
-      marks->add({*fence, {source, destination}});
-    else
+    if (!fence.ok()) {
       retirements->add({nullptr, {source, destination}});
+      return status;
+    }
+    marks->add({*fence, {source}});
+    // So the destination has been let go by the time that it is retired.
+    retirements->add({*fence, {destination}});
     return status;
   }
 

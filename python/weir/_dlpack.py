@@ -6,7 +6,6 @@ This imports none of those libraries: a caller with such an array has imported i
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from types import FrameType
 from typing import Any
 
 from weir import _native
@@ -52,6 +51,8 @@ def take(devices: _native.Devices, index: int, array: Any, copy: bool | None) ->
     """`array` on the logical device `index`, ordered after its producer's work."""
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"found a {type(array).__name__}, expected an array with __dlpack__")
+    if is_from("weir", "Tensor", array):
+        array.wait()  # DLPack carries the order of work, but not its failure.
     if is_from("torch", "Tensor", array):
         if copy is False and (array.is_conj() or array.is_neg()):
             raise BufferError("a copy is needed, but was ruled out: the tensor is a lazy view")
@@ -103,19 +104,3 @@ def check_stream(stream: object, is_on_gpu: bool) -> int:
             "per-thread default stream, or -1 for none"
         )
     return stream
-
-
-def lacks_cuda(consumer: FrameType | None) -> bool:
-    """Whether the frame is in a JAX or PyTorch without CUDA, which can take only a host's array.
-
-    The protocol has no way for a consumer to say so, before it fails on the device's type.
-    """
-    library = str(consumer and consumer.f_globals.get("__name__")).partition(".")[0]
-    if library == "torch":
-        return not sys.modules["torch"].cuda.is_available()
-    if library == "jax":
-        try:
-            sys.modules["jax"].devices("cuda")
-        except RuntimeError:
-            return True
-    return False

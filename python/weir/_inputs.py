@@ -68,6 +68,8 @@ def take_anywhere(
     device: int,
     sharding: Sharding | None,
     copy: bool | None,
+    *,
+    copies_host_shards: bool = False,
 ) -> _native.Tensor:
     """`array` on whichever devices it lies, or else on `device` or in `sharding`."""
     array = _arrays.unwrap_keys(array)
@@ -75,7 +77,11 @@ def take_anywhere(
         gpu = _dlpack.find_gpu(array)
         return take(devices, _dlpack.choose_device(devices.gpus, gpu, device), array, copy)
     if dealt := _shards.deal_out(array, devices.gpus, sharding):
-        return assemble(devices, dealt[1], array.shape, dealt[0], copy)
+        tiling, shards = dealt
+        for index, shard in enumerate(shards):
+            if copies_host_shards and _dlpack.find_gpu(shard) is None:
+                shards[index] = wrap(take(devices, index, shard, True))
+        return assemble(devices, shards, array.shape, tiling, copy)
     if copy is False:
         raise BufferError(
             "a copy is needed, but was ruled out: the array has more tiles than there are devices"

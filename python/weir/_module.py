@@ -166,8 +166,8 @@ class Function:
         """Queues a call, and gives its results at once, as `Tensor`s.
 
         Arguments are arrays of NumPy, JAX or PyTorch, numbers, earlier results, or trees of those.
-        Arrays in host memory are copied before this returns. CUDA arrays are read where they lie,
-        and their library's current stream waits for the call, so it may overwrite them at once.
+        Arrays in host memory are copied before this returns. CUDA arrays are read where they lie:
+        write to them only on their library's current stream, or once the results are ready.
         """
         values = self._convention.bind(args, kwargs)
         shared: list[Any] = []
@@ -209,7 +209,9 @@ class Function:
         instance = self._instance.get()
         try:
             tensor = _inputs.wrap(
-                _inputs.take_anywhere(instance, value, port.device, port.sharding, None)
+                _inputs.take_anywhere(
+                    instance, value, port.device, port.sharding, None, copies_host_shards=True
+                )
             )
         except (BufferError, _native.Error) as error:
             raise type(error)(f"input {port.name} of {self.name}: {error}") from None
@@ -297,7 +299,7 @@ class Module:
         """Copies an array to a logical device once, for many calls. Its type is kept as it is."""
         instance = self._instance.get()
         if self._find_gpu(device) is not None and _dlpack.find_gpu(array) is not None:
-            return self.from_dlpack(array, device, copy=True)
+            return self.from_dlpack(array, device, copy=True).wait()
         return _inputs.wrap(_inputs.upload(instance, device, array))
 
     def from_dlpack(

@@ -3,7 +3,6 @@
 import math
 import operator
 import re
-import sys
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -87,8 +86,8 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
-    def sharding(self) -> Sharding | None:
-        """None for a tensor that is all on one device."""
+    def tiling(self) -> Sharding | None:
+        """None for a tensor on one device. JAX would take a `sharding` for one of its own."""
         parts = self._handle.get_sharding()
         return Sharding(*parts) if parts else None
 
@@ -96,9 +95,9 @@ class Tensor:
     def shards(self) -> list["Tensor"]:
         """What each logical device holds, less its padding. Neither waits nor copies.
 
-        `sharding.index` says which part a shard is. A tensor on one device is its only shard.
+        `tiling.index` says which part a shard is. A tensor on one device is its only shard.
         """
-        sharding = self.sharding
+        sharding = self.tiling
         if sharding is None or isinstance(self._handle, HostCopy):
             return [self]
         shards = []
@@ -140,7 +139,7 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        own = self._find_dlpack_device()
+        own = self.__dlpack_device__()
         wanted = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
         if wanted not in (own, DLPACK_CPU):
             raise BufferError(
@@ -161,14 +160,8 @@ class Tensor:
         )
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._find_dlpack_device()
-
-    def _find_dlpack_device(self) -> tuple[int, int]:
-        """For the caller of the method that calls this one."""
         gpu = self._handle.find_gpu()
-        if gpu is None or _dlpack.lacks_cuda(sys._getframe(1).f_back):
-            return DLPACK_CPU
-        return _dlpack.CUDA, gpu
+        return DLPACK_CPU if gpu is None else (_dlpack.CUDA, gpu)
 
     __eq__ = _as_numpy(operator.eq)
     __ne__ = _as_numpy(operator.ne)

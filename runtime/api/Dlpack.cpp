@@ -146,7 +146,7 @@ Result<std::unique_ptr<vm::Tensor>> importFromHost(const vm::DeviceSet &devices,
 }
 
 /// Empty if the devices' kernels can use the array where it lies.
-std::string_view findReasonToCopy(const vm::DeviceSet &devices,
+std::string_view findReasonToCopy(const vm::DeviceSet &devices, size_t index,
                                   const Source &source,
                                   hal::Interop::MemoryKind kind) {
   if (!source.copy.axes.empty())
@@ -155,20 +155,23 @@ std::string_view findReasonToCopy(const vm::DeviceSet &devices,
     return "the array is not aligned to 16 bytes";
   if (kind == hal::Interop::MemoryKind::Managed)
     return "the array is in managed memory";
-  if (kind == hal::Interop::MemoryKind::Private && devices.size() > 1)
+  // Even on one device, the tensor may be passed to a module that has more.
+  if (kind == hal::Interop::MemoryKind::Private &&
+      (devices.size() > 1 ||
+       !devices[index].device->info().peerOrdinals.empty()))
     return "the array is in a pool or a mapping that other GPUs may not read";
   return {};
 }
 
 /// The device at `index` is on the array's GPU. Sets `isBorrowed` if the view
 /// is of the array itself.
-Result<View> importOnGpu(const vm::DeviceSet &devices, size_t index,
+Result<View> importOnGpu(const Ref<const vm::DeviceSet> &devices, size_t index,
                          Source source, const weir_dlpack_options &options,
                          bool &isBorrowed) {
-  hal::Interop &interop = *devices[index].device->interop();
+  hal::Interop &interop = *(*devices)[index].device->interop();
   WEIR_ASSIGN(auto kind,
               interop.classify(source.address, source.copy.sourceEnd()));
-  std::string_view reason = findReasonToCopy(devices, source, kind);
+  std::string_view reason = findReasonToCopy(*devices, index, source, kind);
   if (!reason.empty() && options.copy == WEIR_COPY_NEVER)
     return refuseCopy(reason);
   uint64_t lead = source.address % hal::Interop::kAlignment;
@@ -189,14 +192,15 @@ bool isOnGpu(hal::Device &device, int32_t ordinal) {
   return device.interop() && std::cmp_equal(device.info().ordinal, ordinal);
 }
 
-Result<std::unique_ptr<vm::Tensor>> importFromGpu(const vm::DeviceSet &devices,
-                                                  size_t index, int32_t ordinal,
-                                                  const Source &source,
-                                                  weir_dlpack_options options) {
+Result<std::unique_ptr<vm::Tensor>>
+importFromGpu(const Ref<const vm::DeviceSet> &set, size_t index,
+              int32_t ordinal, const Source &source,
+              weir_dlpack_options options) {
+  const vm::DeviceSet &devices = *set;
   View view;
   bool isBorrowed = false;
   if (isOnGpu(*devices[index].device, ordinal)) {
-    WEIR_ASSIGN(view, importOnGpu(devices, index, source, options, isBorrowed));
+    WEIR_ASSIGN(view, importOnGpu(set, index, source, options, isBorrowed));
   } else {
     std::string name = concat("cuda:", ordinal);
     if (options.copy == WEIR_COPY_NEVER)
@@ -206,8 +210,16 @@ Result<std::unique_ptr<vm::Tensor>> importFromGpu(const vm::DeviceSet &devices,
     WEIR_TRY(openDevices(name.c_str(), nullptr, nullptr, &opened)
                  .withContext(concat("the array is on ", name)));
     std::unique_ptr<weir_devices> gpu(opened);
+    // The producer is waited for first, so that a timeout leaves no copy
+    // queued.
+    if (weir_stream stream = std::exchange(options.stream, WEIR_STREAM_NONE);
+        stream != WEIR_STREAM_NONE) {
+      WEIR_ASSIGN(hal::TimePoint written,
+                  (*gpu->set)[0].device->interop()->mark(stream));
+      WEIR_TRY(written.wait(toDuration(options.timeout_ns)));
+    }
     options.copy = WEIR_COPY_IF_NEEDED;
-    WEIR_ASSIGN(view, importOnGpu(*gpu->set, 0, source, options, isBorrowed));
+    WEIR_ASSIGN(view, importOnGpu(gpu->set, 0, source, options, isBorrowed));
     WEIR_ASSIGN(view, copyToDevice(devices, index, view));
     isBorrowed = false;
   }
@@ -238,7 +250,7 @@ importArray(const weir_devices *devices, size_t index, const DLTensor &array,
   WEIR_TRY(describeStrides(array, source));
   if (isOnHost)
     return importFromHost(set, index, std::move(source), options.copy);
-  return importFromGpu(set, index, ordinal, source, options);
+  return importFromGpu(devices->set, index, ordinal, source, options);
 }
 
 template <typename Managed>
@@ -321,7 +333,7 @@ Status exportOnGpu(const vm::Tensor &tensor, const Place &place,
   if (isCopy) {
     Ref<hal::Buffer> source = array.view.buffer;
     uint64_t size = source->sizeBytes();
-    WEIR_ASSIGN(array.view.buffer, device.allocate(size));
+    WEIR_ASSIGN(array.view.buffer, takeBuffer(device, size));
     WEIR_TRY(hasStream
                  ? interop.copy(options.stream, source, array.view.buffer)
                  : hal::transfer(*source, 0, *array.view.buffer, 0, size));
@@ -442,7 +454,8 @@ weir_error *weir_tensor_from_dlpack(const weir_devices *devices,
     WEIR_TRY(require(source, "source"));
     WEIR_ASSIGN(auto tensor,
                 importArray(devices, device_index, source->dl_tensor, lender,
-                            {.stream = WEIR_STREAM_LEGACY}));
+                            {.stream = WEIR_STREAM_LEGACY,
+                             .timeout_ns = WEIR_WAIT_FOREVER}));
     *out_tensor = wrap(std::move(tensor));
     return {};
   });

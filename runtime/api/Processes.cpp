@@ -1,6 +1,6 @@
 //===- Processes.cpp - Joining other processes, and the topology ----------===//
 
-#include "runtime/api/Errors.h"
+#include "runtime/api/Views.h"
 #include "runtime/hal/DriverRegistry.h"
 #include "runtime/hal/Remote.h"
 
@@ -62,7 +62,9 @@ void ReflectedTopology::addDevice(const hal::DeviceInfo &device,
 
 weir_devices::weir_devices(Ref<const vm::DeviceSet> set)
     : set(std::move(set)),
-      topology(std::make_shared<ReflectedTopology>(*this->set)) {}
+      topology(std::make_shared<ReflectedTopology>(*this->set)) {
+  enrol(this->set);
+}
 
 const weir_topology *weir_devices_get_topology(const weir_devices *devices) {
   return devices->topology.get();

@@ -62,9 +62,10 @@ hal::StridedCopy planPadding(const io::TensorType &type,
 
 /// `shard` as a padded tile on the device at `index`. Sets `isBorrowed` if that
 /// is the shard's own memory.
-Result<View> placeShard(const vm::DeviceSet &devices, size_t index,
+Result<View> placeShard(const Ref<const vm::DeviceSet> &set, size_t index,
                         const Layout &layout, const weir_tensor *shard,
                         weir_copy copy, bool &isBorrowed) {
+  const vm::DeviceSet &devices = *set;
   io::TensorType padded = layout.sharding.tileType(layout.type);
   uint64_t paddedBytes = *padded.sizeBytes();
   auto leaveEmpty = [&]() -> Result<View> {
@@ -103,8 +104,7 @@ Result<View> placeShard(const vm::DeviceSet &devices, size_t index,
     if (type == padded)
       return view;
   }
-  return copyOnDevice(devices, index, view, planPadding(type, padded),
-                      paddedBytes);
+  return copyOnDevice(set, index, view, planPadding(type, padded), paddedBytes);
 }
 
 } // namespace
@@ -202,7 +202,7 @@ weir_error *weir_tensor_assemble(const weir_devices *devices,
     bool isBorrowed = false;
     for (size_t i = 0; i < views.size(); ++i) {
       Result<View> view =
-          placeShard(*devices->set, i, layout, shards[i], copy, isBorrowed);
+          placeShard(devices->set, i, layout, shards[i], copy, isBorrowed);
       if (!view.ok())
         return view.status().withContext(concat("shard ", i));
       views[i] = *std::move(view);

@@ -391,7 +391,7 @@ typedef struct weir_dlpack_options {
   /// For CUDA memory: the stream, of that memory's GPU, that has written an
   /// imported array or will read an exported one.
   weir_stream stream;
-  /// How long an export may block. The default is for ever.
+  /// How long to wait for a tensor or a stream. The default is for ever.
   uint64_t timeout_ns;
   weir_copy copy;
   /// If not zero, an export is in host memory wherever the tensor is.

@@ -4,10 +4,13 @@ Runs without JAX, in a folder with `double.weir`, `increment.weir`, which is don
 and `columns.weir`, which doubles an array whose columns are on two devices.
 """
 
+import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
 from unittest import TestCase
 
@@ -49,6 +52,16 @@ def address_of(tensor):
 def assert_pending(tensor):
     with raises(TimeoutError, "not ready"):
         tensor.wait(0.2)
+
+
+@contextmanager
+def held_briefly(hold):
+    """For a body that rightly blocks until another thread has ended the hold."""
+    hold.__enter__()
+    timer = threading.Timer(0.3, hold.__exit__, [None] * 3)
+    timer.start()
+    yield
+    timer.join()
 
 
 @scenario
@@ -246,6 +259,9 @@ def awkward_arrays_are_copied_on_the_gpu():
         assert_array_equal(module(array).numpy(), 2 * X)
         with raises(BufferError, reason):
             module.from_dlpack(array, copy=False)
+    with raises(BufferError, "other GPUs may not read"):
+        load().from_dlpack(pooled, copy=False)  # Another module could read it from a peer.
+    cuda.driver.weirDoubleConfigure(b"peers=0")
     assert address_of(load().from_dlpack(pooled, copy=False)) == pooled.base
 
     offset = cuda.Array(block.astype(np.int32), view=lambda x: x[1:])
@@ -351,6 +367,104 @@ def arrays_are_handed_back_after_their_module_is_gone():
         del module
         assert array.loans == 1
     assert_array_equal(result.numpy(), 2 * X)
+    wait_until(lambda: array.loans == 0)
+
+
+@scenario
+def a_tensor_that_is_taken_back_in_keeps_its_failure():
+    one, two = load(device="cuda:0"), load("columns", "cuda:0,cuda:1")
+    sharding = two["main"].inputs[0].sharding
+    routes = [
+        lambda shards: one.put(shards[0]),
+        lambda shards: one.from_dlpack(shards[0]),
+        lambda shards: two.from_shards([shards[0], shards[0]], (6, 6), sharding),
+    ]
+    failures = []
+
+    def attempt(route, shards):
+        with raises(weir.Error, "CUDA_ERROR_LAUNCH_FAILED"):
+            route(shards).wait()
+        failures.append(route)
+
+    with cuda.kernels_held():
+        shards = two(X).shards
+        threads = [threading.Thread(target=attempt, args=(route, shards)) for route in routes]
+        for thread in threads:
+            thread.start()
+        assert_pending(shards[0])
+        cuda.driver.weirDoubleConfigure(b"fail=kernel,device=1")
+        for thread in threads:
+            thread.join()
+    assert len(failures) == len(routes)
+
+
+@scenario
+def put_has_copied_when_it_returns():
+    module, array = load(), cuda.Array(X, cuda.Stream())
+    with held_briefly(array.stream.held()):
+        tensor = module.put(array)
+        assert array.loans == 0
+        tensor.wait(0)
+    assert_array_equal(tensor.numpy(), X)
+
+
+@scenario
+def an_argument_is_handed_back_when_the_wait_returns():
+    for module in (load(), load("columns", "cuda:0,cuda:1")):
+        for array in (cuda.Array(X), cuda.Array(X.T.copy(), view=lambda x: x.T)):
+            for _ in range(50):
+                module(array).wait()
+                assert array.loans == 0
+
+
+@scenario
+def a_pending_copy_does_not_hold_up_the_release_of_its_module():
+    module, stream = load(), cuda.Stream()
+    with stream.held():
+        tensor = module.from_dlpack(cuda.Array(X, stream, lambda x: x.T))
+        assert_pending(tensor)
+        del module
+    assert_array_equal(tensor.numpy(), X.T)
+
+
+@scenario
+def exported_memory_is_kept_through_a_stream_capture():
+    module, stream = load(), cuda.Stream()
+    view = cuda.Consumed(module(X).wait(), stream)
+    with stream.held():
+        values, tries = view.start_reading(), cuda.count("cuCtxSynchronize")
+        # The error is CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED.
+        cuda.driver.weirDoubleConfigure(b"fail=cuCtxSynchronize,error=900")
+        view.release()
+        wait_until(lambda: cuda.count("cuCtxSynchronize") == tries + 2)
+        for _ in range(8):
+            module(-X).wait()
+    stream.finish()
+    assert_array_equal(values, 2 * X)
+
+
+@scenario
+def copies_wait_for_memory_that_is_on_its_way_back():
+    module, stream = load(device="cuda:0:memory=2500K"), cuda.Stream()
+    megabyte = np.arange(1 << 18, dtype=np.float32)
+    tensor, array = module.put(megabyte), cuda.Array(megabyte, stream)
+    with held_briefly(stream.held()):
+        for _ in range(3):
+            module.from_dlpack(array, copy=True)
+    with held_briefly(cuda.Stream().held()):
+        for _ in range(10):
+            assert_array_equal(cuda.Consumed(tensor, stream, copy=True).read(), megabyte)
+
+
+@scenario
+def ctrl_c_ends_the_wait_for_an_array_on_another_gpu():
+    module, stream = load(device="cuda:0"), cuda.Stream(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with stream.held(), raises(KeyboardInterrupt, ""):
+        array = cuda.Array(X, stream)
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        module(array)
+    assert_array_equal(module(array).numpy(), 2 * X)
     wait_until(lambda: array.loans == 0)
 
 

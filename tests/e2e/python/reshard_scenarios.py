@@ -39,7 +39,7 @@ def cut(array, sharding):
 def check(results):
     for result, array in zip(results, ARRAYS, strict=True):
         assert_array_equal(result.numpy(), array, strict=True)
-        for shard, part in zip(result.shards, cut(array, result.sharding), strict=True):
+        for shard, part in zip(result.shards, cut(array, result.tiling), strict=True):
             assert_array_equal(shard.numpy(), part, strict=True)
 
 

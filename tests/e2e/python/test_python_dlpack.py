@@ -53,11 +53,14 @@ def test_on_cuda(cuda_double, folder, name):
     assert done.stderr == ""
 
 
-def test_jax_without_cuda_gets_a_cuda_result_on_the_host(cuda_double, folder):
+def test_jax_without_cuda_takes_a_cuda_result_by_asarray(cuda_double, folder):
     script = """
         import jax.numpy as jnp, numpy as np, weir
         result = weir.load("double.weir", device="cuda")(np.ones((6, 5), np.float32))
-        print(result.__dlpack_device__(), jnp.from_dlpack(result).sum())"""
+        try:
+            jnp.from_dlpack(result)
+        except (BufferError, RuntimeError, TypeError):
+            print(result.__dlpack_device__(), jnp.asarray(result).sum())"""
     assert run_script(script, cwd=folder) == "(2, 0) 60.0\n"
 
 

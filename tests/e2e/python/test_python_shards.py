@@ -102,7 +102,7 @@ def test_shards_are_shared_both_ways_and_outlive_a_donation(columns):
 
     result = columns(tensor)
     shards = result.shards
-    again = columns.from_shards(shards, X.shape, result.sharding, copy=False)
+    again = columns.from_shards(shards, X.shape, result.tiling, copy=False)
     assert all(map(np.shares_memory, again.shards, shards))
     for argument in (result, again):
         np.testing.assert_array_equal(columns(argument), X + 2)
@@ -115,6 +115,28 @@ def test_shards_are_shared_both_ways_and_outlive_a_donation(columns):
 def test_a_shard_with_padding_is_an_argument_like_any_other(columns):
     shard = columns(X).shards[1]
     np.testing.assert_array_equal(package.compile(lambda x: -x, shard)(shard), -1 - X[:, 3:])
+
+
+def test_jax_takes_a_sharded_result_and_a_padded_shard_as_arrays(columns):
+    result = columns(X)
+    np.testing.assert_array_equal(jax.numpy.zeros_like(result), np.zeros_like(X), strict=True)
+    np.testing.assert_array_equal(jax.numpy.asarray(result.shards[1]), X[:, 3:] + 1)
+
+
+def test_a_call_copies_shards_in_host_memory():
+    script = """
+        import jax, numpy as np, weir
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+        block = np.zeros(48, np.float32)
+        host = block[-block.ctypes.data % 64 // 4 :][:32]  # JAX shares what is aligned.
+        array = jax.device_put(host, NamedSharding(Mesh(jax.devices(), ("a",)), P()))
+        assert array.addressable_shards[0].data.unsafe_buffer_pointer() == host.ctypes.data
+        def late(x, count):
+            return x + jax.lax.fori_loop(0, count, lambda _, y: jax.numpy.sin(y), 0.0)
+        result = weir.compile(late, host, 1)(array.block_until_ready(), 100_000)
+        host[:] = 1
+        print(result.numpy().max())"""
+    assert run_script(script, XLA_FLAGS="--xla_force_host_platform_device_count=2") == "0.0\n"
 
 
 def test_wrong_shards_are_refused(columns):
@@ -148,7 +170,7 @@ def test_sharded_jax_arrays_enter_by_their_shards():
             tensor = model.from_dlpack(array)
             theirs = {shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards}
             ours = {np.asarray(shard).ctypes.data for shard in tensor.shards}
-            print(tensor.sharding and tensor.sharding.tiles, ours <= theirs)"""
+            print(tensor.tiling and tensor.tiling.tiles, ours <= theirs)"""
     printed = run_script(script, XLA_FLAGS="--xla_force_host_platform_device_count=8")
     # The last array has more tiles than the model has devices.
     assert printed == "(1, 4) True\n(4, 1) True\n(1, 2) True\n(1, 1) True\nNone False\n"

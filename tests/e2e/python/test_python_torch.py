@@ -110,7 +110,7 @@ def test_pytorch_without_cuda_gets_a_cuda_result_on_the_host(cuda_double):
     script = """
         import numpy as np, torch, weir
         x = np.ones(3, np.float32)
-        print(torch.from_dlpack(weir.compile(lambda x: -x, x, device="cuda")(x)).sum())"""
+        print(torch.from_numpy(weir.compile(lambda x: -x, x, device="cuda")(x).numpy()).sum())"""
     if torch.cuda.is_available():
         pytest.skip("this PyTorch has CUDA")
     assert run_script(script) == "tensor(-3.)\n"
