@@ -5,6 +5,8 @@
 //   a = reduce(x); b = reduce(y)  =>  r = reduce(x ++ y); a = r[:n]; b = r[n:]
 // A bucket closes when it is full, or before the first op that needs one of its
 // results. Views, elementwise ops and reductions can wait, and move behind it.
+// Their other operands then stay live, so a bucket that holds too many bytes of
+// those takes no further member.
 // Expects: one device's core ops. Ensures: no large collective is changed.
 
 #include "compiler/Analysis/OpKinds.h"
@@ -26,6 +28,8 @@ using spmd::CollectiveOp;
 
 /// A larger bucket would save little latency, and start late.
 constexpr int64_t kFullBytes = 4 * kLargeBytes;
+/// The most bytes that stay live for the ops that move behind a bucket.
+constexpr int64_t kMaxHeldBytes = kFullBytes;
 /// The most operands that `simplify` leaves to one concatenation.
 constexpr size_t kMaxMembers = 64;
 
@@ -33,17 +37,30 @@ int64_t getSourceBytes(CollectiveOp op) {
   return fusion::getSizeBytes(op.getSource().getType());
 }
 
+/// The temporary that must be live for an op to read `value`, or null.
+Value findTemporary(Value value) {
+  Value source = traceViews(value).first;
+  Operation *op = source.getDefiningOp();
+  return op && !isa<WeightOp, stablehlo::ConstantOp, stablehlo::IotaOp>(op)
+             ? source
+             : nullptr;
+}
+
+/// An aligned slice becomes a view, and its reader can share a kernel.
+SmallVector<CollectiveOp> sortByAlignment(ArrayRef<CollectiveOp> members) {
+  SmallVector<CollectiveOp> sorted;
+  for (uint64_t alignment = schema::kAlignment; alignment > 0; alignment /= 2)
+    for (CollectiveOp op : members)
+      if (std::gcd(fusion::getSizeBytes(op.getType()), schema::kAlignment) ==
+          alignment)
+        sorted.push_back(op);
+  return sorted;
+}
+
 /// Replaces `members` by one collective, at the builder's insertion point.
 void merge(ImplicitLocOpBuilder &b, SmallVector<CollectiveOp> members) {
   CollectiveOp first = members.front();
-  // An aligned slice becomes a view, and its reader can share a kernel.
-  auto getAlignment = [](CollectiveOp op) {
-    return std::gcd<int64_t>(fusion::getSizeBytes(op.getType()),
-                             schema::kAlignment);
-  };
-  llvm::stable_sort(members, [&](CollectiveOp left, CollectiveOp right) {
-    return getAlignment(left) > getAlignment(right);
-  });
+  members = sortByAlignment(members);
 
   // A reduce-scatter's source has a row for each member of the group.
   int64_t groupSize = static_cast<int64_t>(first.getGroupSize());
@@ -85,8 +102,7 @@ public:
         continue;
       }
       if (Bucket *bucket = findBucketToWaitFor(&op)) {
-        bucket->waiting.push_back(&op);
-        bucketOf[&op] = bucket;
+        addWaiting(&op, *bucket);
         continue;
       }
       // Closing a bucket replaces operands, so each is read afresh.
@@ -108,10 +124,13 @@ private:
     /// first `movedCount` come before the last member.
     SmallVector<Operation *> waiting;
     size_t movedCount = 0;
+    /// The temporaries from outside the bucket that the waiting ops read.
+    DenseSet<Value> held;
+    int64_t heldBytes = 0;
   };
 
   /// The only open bucket that `op` depends on, if `op` can move behind it and
-  /// keep no larger tensor alive by that.
+  /// is no larger than what it reads from it.
   Bucket *findBucketToWaitFor(Operation *op) const {
     if (!isView(op) && !isElementwise(op) && !isa<stablehlo::ReduceOp>(op))
       return nullptr;
@@ -128,12 +147,26 @@ private:
     return found;
   }
 
+  void addWaiting(Operation *op, Bucket &bucket) {
+    for (Value operand : op->getOperands()) {
+      if (bucketOf.contains(operand.getDefiningOp()))
+        continue;
+      if (Value held = findTemporary(operand);
+          held && bucket.held.insert(held).second)
+        bucket.heldBytes += fusion::getSizeBytes(held.getType());
+    }
+    bucket.waiting.push_back(op);
+    bucketOf[op] = &bucket;
+  }
+
   void add(CollectiveOp op) {
     std::unique_ptr<Bucket> &bucket =
         buckets[{op.getKindAttr(), op.getReductionAttr(), op.getDevicesAttr(),
                  op.getGroupSize(), elementTypeOf(op)}];
     if (!bucket)
       bucket = std::make_unique<Bucket>();
+    if (bucket->heldBytes > kMaxHeldBytes)
+      close(*bucket);
     bucket->members.push_back(op);
     bucket->sizeBytes += getSourceBytes(op);
     bucket->movedCount = bucket->waiting.size();
@@ -145,7 +178,8 @@ private:
 
   /// The merged collective takes the place of the last member.
   void close(Bucket &bucket) {
-    auto [members, sizeBytes, waiting, movedCount] = std::exchange(bucket, {});
+    auto [members, sizeBytes, waiting, movedCount, held, heldBytes] =
+        std::exchange(bucket, {});
     for (Operation *op : members)
       bucketOf.erase(op);
     for (Operation *op : waiting)

@@ -2,6 +2,8 @@
 
 #include "compiler/Stream/DeviceGraph.h"
 
+#include "compiler/Analysis/Contraction.h"
+#include "compiler/Analysis/DotChain.h"
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Weir/Devices.h"
@@ -25,22 +27,32 @@ bool isDispatchOf(Operation *op, fusion::Kind kind) {
   return dispatch && dispatch.getKind() == kind;
 }
 
-Operation *getOnlyUser(Operation *op) {
-  return op->use_empty() || !llvm::all_equal(op->getUsers())
-             ? nullptr
-             : *op->user_begin();
+template <typename Op>
+bool hasOp(Operation *dispatch) {
+  return !dispatch->getRegion(0).getOps<Op>().empty();
 }
 
-/// If `scores` is the first product of attention: the softmax, and the second
-/// product. A target may merge the three, so no cut must come between them.
-SmallVector<Operation *, 2> findRestOfAttention(Operation *scores) {
-  Operation *softmax = getOnlyUser(scores);
-  if (!isDispatchOf(scores, fusion::Kind::Contraction) ||
-      !isDispatchOf(softmax, fusion::Kind::Rows) ||
-      softmax->getRegion(0).getOps<stablehlo::ExpOp>().empty() ||
-      !isDispatchOf(getOnlyUser(softmax), fusion::Kind::Contraction))
+/// If `first` is the first product of attention: its dispatches, up to the
+/// second product. A target may merge them, so no cut must come between them.
+/// A softmax, or scores that outgrow all around them, tell attention from two
+/// layers with a norm between.
+SmallVector<Operation *> findAttention(Operation *first) {
+  SmallVector<Operation *> chain = findDotChain(first);
+  if (llvm::none_of(chain, hasOp<stablehlo::ReduceOp>))
     return {};
-  return {softmax, getOnlyUser(softmax)};
+  bool hasSoftmax = llvm::any_of(chain, [](Operation *op) {
+    return isDispatchOf(op, fusion::Kind::Rows) && hasOp<stablehlo::ExpOp>(op);
+  });
+  Contraction scores(getDominantDot(first));
+  bool hasLargeScores =
+      scores.getK() <= kMaxHeadSize &&
+      countElements(scores.result) >
+          std::max({countElements(scores.lhs.value),
+                    countElements(scores.rhs.value),
+                    countElements(getDominantDot(chain.back()))});
+  if (!hasSoftmax && !hasLargeScores)
+    return {};
+  return chain;
 }
 
 class GraphBuilder {
@@ -51,6 +63,7 @@ public:
   void addNodes(ArrayRef<Operation *> ops, unsigned partition) {
     DenseSet<Operation *> inPartition(ops.begin(), ops.end()), moved;
     DenseMap<Operation *, SmallVector<Operation *, 2>> leadingOps;
+    auto isMoved = [&](Operation *op) { return moved.contains(op); };
     for (Operation *op : ops) {
       auto transfer = dyn_cast<TransferOp>(op);
       bool isOutgoing = transfer && transfer.getRunner() != transfer.getTo();
@@ -59,12 +72,14 @@ public:
         addOp(op, nodeOf.at(op->getOperand(0).getDefiningOp()));
         continue;
       }
-      if (moved.contains(op))
+      if (isMoved(op))
         continue;
-      if (auto rest = findRestOfAttention(op);
-          !rest.empty() && inPartition.contains(rest[1]) &&
-          !leadingOps.contains(op) && moved.insert(rest[0]).second) {
-        leadingOps[rest[1]].append({op, rest[0]});
+      if (auto chain = findAttention(op);
+          !chain.empty() && inPartition.contains(chain.back()) &&
+          !leadingOps.contains(op) && llvm::none_of(chain, isMoved)) {
+        Operation *last = chain.pop_back_val();
+        moved.insert_range(chain);
+        leadingOps[last].append(chain);
         continue;
       }
       Node::Kind kind = transfer                      ? Node::Transfer

@@ -3,43 +3,12 @@
 // they stay in L2. Any mask, bias or softmax will do that works row by row.
 // Expects: dispatches. Ensures: each such chain in a block is one dispatch.
 
+#include "compiler/Analysis/DotChain.h"
 #include "compiler/Codegen/Cpu/Gemm.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace weir::codegen::cpu {
 namespace {
-
-constexpr size_t kMaxChainLength = 6;
-/// Wider heads would not fit in L2 with their keys and values.
-constexpr int64_t kMaxHeadSize = 512;
-
-bool isDot(Operation *op) {
-  return isa_and_nonnull<stablehlo::DotGeneralOp>(
-      cast<DispatchOp>(op).getDominantOp());
-}
-
-/// `first` and the dispatches through which all of its results flow into one
-/// other dot, in program order. Empty if there is no such chain.
-SmallVector<Operation *> findChain(DispatchOp first) {
-  llvm::SetVector<Operation *> chain;
-  chain.insert(first);
-  for (size_t i = 0; i < chain.size(); ++i) {
-    if (i != 0 && isDot(chain[i]))
-      continue;
-    for (Operation *user : chain[i]->getUsers()) {
-      chain.insert(user);
-      if (!isa<DispatchOp>(user) || user->getBlock() != first->getBlock() ||
-          !cast<DispatchOp>(user).getTied().empty() ||
-          chain.size() > kMaxChainLength)
-        return {};
-    }
-  }
-  SmallVector<Operation *> sorted = chain.takeVector();
-  llvm::sort(sorted, std::mem_fn(&Operation::isBeforeInBlock));
-  if (llvm::count_if(sorted, isDot) != 2 || !isDot(sorted.back()))
-    return {};
-  return sorted;
-}
 
 DispatchOp merge(ArrayRef<Operation *> chain) {
   llvm::SetVector<Value> inputs;
@@ -76,14 +45,14 @@ DispatchOp merge(ArrayRef<Operation *> chain) {
 LogicalResult fuseAttention(Target &target) {
   SmallVector<DispatchOp> dots;
   target.program->walk([&](DispatchOp dispatch) {
-    if (isDot(dispatch))
+    if (getDominantDot(dispatch))
       dots.push_back(dispatch);
   });
   DenseSet<Operation *> erased;
   for (DispatchOp first : dots) {
     if (erased.contains(first))
       continue;
-    SmallVector<Operation *> chain = findChain(first);
+    SmallVector<Operation *> chain = findDotChain(first);
     if (chain.empty())
       continue;
     DispatchOp merged = merge(chain);

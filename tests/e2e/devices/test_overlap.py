@@ -161,6 +161,47 @@ def test_attention_is_not_cut_for_the_values_that_it_gathers(weir, rng):
     assert describe(module) == [1]
 
 
+def normalize(weights):
+    return weights / jnp.abs(weights).sum(-1, keepdims=True)
+
+
+def retain(scores):
+    distance = jnp.arange(scores.shape[-1])[:, None] - jnp.arange(scores.shape[-1])
+    decayed = scores * jnp.where(distance >= 0, 0.97 ** jnp.abs(distance), 0)
+    return decayed / jnp.maximum(jnp.abs(decayed).sum(-1, keepdims=True), 1)
+
+
+ATTENTION_WEIGHTS = {
+    "softmax": jax.nn.softmax,
+    "base_2": lambda scores: normalize(2 ** (scores - scores.max(-1, keepdims=True))),
+    "l1": normalize,
+    "retention": retain,
+}
+
+
+@pytest.mark.parametrize("weigh", ATTENTION_WEIGHTS.values(), ids=ATTENTION_WEIGHTS)
+def test_attention_stores_no_scores_while_weights_are_gathered(weir, rng, weigh):
+    heads = WIDTH // 64
+
+    def model(weights, x):
+        for *projections, out in weights:
+            q, k, v = ((x @ w).reshape(2, -1, heads, 64) for w in projections)
+            scores = jnp.einsum("bthd,bshd->bhts", q, k) / 8
+            x = x + jnp.einsum("bhts,bshd->bthd", weigh(scores), v).reshape(x.shape) @ out
+        return x
+
+    def export(tokens):
+        weights = [list(layer) for layer in rng.matrix(2, 4, WIDTH, WIDTH)]
+        case = Case(model, (weights, rng.normal(2, tokens, WIDTH)))
+        return Sharded(case, make_mesh(d=2), (P("d"), P("d")), P("d")).export()[0]
+
+    weir.check(export(128))
+    tokens = 1024
+    module = weir.compile(export(tokens).text)
+    assert count_dispatches_beside(module)
+    assert arena_bytes(module) < 4 * heads * tokens * tokens
+
+
 @pytest.mark.parametrize("spec", [P(), P("d")], ids=["all_reduce", "reduce_scatter"])
 def test_small_gradients_share_one_collective(each_target, rng, spec):
     def small_loss(params, x):
@@ -185,6 +226,24 @@ def test_medium_gradients_fill_buckets_that_overlap_the_backward_pass(weir, rng)
     module = weir.check(per_device(case, make_mesh(d=2), (P(), P("d")), P()).export()[0])
     assert [c["bytes"] for c in collectives(module)] == [8 << 20] * 3
     assert len(count_dispatches_beside(module)) == 3
+
+
+def test_a_bucket_keeps_few_tensors_live_for_the_ops_that_wait_for_it(weir, rng):
+    def accumulate(x, w):
+        total, h = lax.psum(x, "d"), x
+        for _ in range(40):
+            h = jnp.tanh(h @ w)
+            total = total + h
+        return total, lax.psum((h * h).mean(), "d")[None]
+
+    def export(rows):
+        case = Case(accumulate, (rng.normal(2 * rows, 64), rng.matrix(64, 64) / 2))
+        return per_device(case, make_mesh(d=2), (P("d"), P()), P("d")).export()[0]
+
+    assert len(collectives(weir.check(export(rows=16)))) == 1
+    large = weir.compile(export(rows=4096).text)  # Each step's result takes 1 MiB.
+    assert len(collectives(large)) == 2
+    assert arena_bytes(large) <= 4 << 20
 
 
 def test_a_bucket_holds_only_one_reduction_type_and_grouping(weir, rng):
