@@ -12,8 +12,8 @@
 #define WEIR_NCCL_FUNCTIONS(X)                                                 \
   X(GetVersion) X(GetErrorString) X(GetUniqueId) X(CommInitRankConfig)         \
   X(CommFinalize) X(CommDestroy) X(CommAbort) X(CommGetAsyncError)             \
-  X(GroupStart) X(GroupEnd) X(AllReduce) X(ReduceScatter) X(AllGather) X(Send) \
-  X(Recv)
+  X(CommCount) X(GroupStart) X(GroupEnd) X(AllReduce) X(ReduceScatter)         \
+  X(AllGather) X(Send) X(Recv)
 // clang-format on
 
 namespace weir::hal::cuda {

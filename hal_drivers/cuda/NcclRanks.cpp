@@ -1,6 +1,7 @@
 #include "hal_drivers/cuda/NcclRanks.h"
 
 #include "runtime/base/Exit.h"
+#include "runtime/base/System.h"
 
 #include <algorithm>
 #include <thread>
@@ -16,6 +17,9 @@ using Clock = std::chrono::steady_clock;
 /// How often the watcher polls, and a thread whose call is in progress.
 constexpr auto kWatchPeriod = 5ms;
 constexpr auto kSettlePeriod = 200us;
+/// Recent NCCL makes every call on a thread of its own, which takes far less
+/// than a sleep. So a call is first polled for this long without one.
+constexpr auto kSettleSpinTime = 2ms;
 /// A call that takes longer is waiting for room behind kernels that are stuck.
 constexpr auto kLongestCall = 2s;
 /// How long the watcher waits for other processes to finalize too.
@@ -78,14 +82,57 @@ Result<bool> NcclRanks::checkProgress(const Rank &rank) const {
 
 template <typename Check>
 Status NcclRanks::settle(Rank &rank, Check checkOthers) {
-  while (true) {
-    std::unique_lock lock(rank.mutex);
-    WEIR_ASSIGN(bool isBusy, checkProgress(rank));
-    if (!isBusy)
-      return {};
-    lock.unlock();
-    WEIR_TRY(checkOthers());
-    std::this_thread::sleep_for(kSettlePeriod);
+  Status outcome;
+  auto isOver = [&] {
+    std::scoped_lock lock(rank.mutex);
+    Result<bool> isBusy = checkProgress(rank);
+    outcome = isBusy.status();
+    return !isBusy.ok() || !*isBusy;
+  };
+  if (!spinUntil(isOver, kSettleSpinTime, /*holdFor=*/0ns))
+    do {
+      WEIR_TRY(checkOthers());
+      std::this_thread::sleep_for(kSettlePeriod);
+    } while (!isOver());
+  return outcome;
+}
+
+/// Up to about 2.25, NCCL keeps a nonblocking call's job in the calling
+/// thread's variables. Polling does not clear them, but any other use of the
+/// communicator does. Until then that thread cannot safely use another
+/// communicator, nor another thread this one.
+Status NcclRanks::complete(Rank &rank) const {
+  std::scoped_lock lock(rank.mutex);
+  WEIR_TRY(status());
+  int count = 0;
+  // An error here is one that polling would have shown next.
+  return checkNccl(nccl().CommCount(rank.handle, &count), "NCCL");
+}
+
+/// A whole call may be one submission, whose end is all that its queue counts
+/// as progress. The rank's `end` will not do either: it moves with each launch.
+Status NcclRanks::addMilestone(Rank &rank, CUstream stream) const {
+  if (communicator.expired())
+    return {};
+  std::scoped_lock lock(rank.milestoneMutex);
+  if (rank.spareEvents.empty()) {
+    WEIR_ASSIGN(Event event, makeEvent(rank.context));
+    rank.spareEvents.push_back(std::move(event));
+  }
+  WEIR_TRY(WEIR_CU(EventRecord, rank.spareEvents.back().get(), stream));
+  rank.milestones.push_back(std::move(rank.spareEvents.back()));
+  rank.spareEvents.pop_back();
+  return {};
+}
+
+void NcclRanks::reportMilestones(Rank &rank) const {
+  Ref<Communicator> others = communicator.lock();
+  std::scoped_lock lock(rank.milestoneMutex);
+  while (others && !rank.milestones.empty() &&
+         api().EventQuery(rank.milestones.front().get()) == CUDA_SUCCESS) {
+    rank.spareEvents.push_back(std::move(rank.milestones.front()));
+    rank.milestones.pop_front();
+    others->noteProgress();
   }
 }
 
@@ -107,6 +154,10 @@ Status NcclRanks::join(const ncclUniqueId &id, int count) {
   for (Rank &rank : ranks)
     if (status.ok())
       status = settle(rank, [&] { return checkProcesses(); });
+  // This waits for the whole group's job, so all ranks have settled first.
+  for (Rank &rank : ranks)
+    if (status.ok())
+      status = complete(rank);
   if (!status.ok())
     fail(status);
   hasJoined = status.ok();
@@ -122,16 +173,17 @@ Status NcclRanks::launchInTurn(Rank &rank, CUstream stream,
   std::unique_lock lock(rank.mutex);
   WEIR_TRY(status());
   WEIR_TRY(call(rank.handle));
-  Result<bool> isConnecting = checkProgress(rank);
   lock.unlock();
-  Status outcome = isConnecting.status();
-  if (outcome.ok() && *isConnecting) {
-    // The kernel is in the stream only once the call is no longer in progress,
-    // and NCCL might yet put it there until the abort.
-    if (outcome = settle(rank, [] { return Status(); }); !outcome.ok()) {
-      fail(outcome);
-      awaitEnd();
-    }
+  // The kernel is in the stream only once the call is no longer in progress,
+  // and NCCL might yet put it there until the abort.
+  Status outcome = settle(rank, [] { return Status(); });
+  if (outcome.ok())
+    outcome = complete(rank);
+  if (outcome.ok()) {
+    outcome = addMilestone(rank, stream);
+  } else {
+    fail(outcome);
+    awaitEnd();
   }
   Status recorded = WEIR_CU(EventRecord, rank.end->get(), stream);
   if (recorded.ok()) {
@@ -180,6 +232,7 @@ Result<bool> NcclRanks::poll() {
       WEIR_TRY(checkProgress(rank).status());
     WEIR_TRY(rank.context->with([&] {
       CUresult result = api().EventQuery(rank.end->get());
+      reportMilestones(rank);
       isIdle &= result == CUDA_SUCCESS;
       return result == CUDA_ERROR_NOT_READY
                  ? Status()

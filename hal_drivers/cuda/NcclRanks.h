@@ -10,6 +10,7 @@
 #include "hal_drivers/cuda/NcclApi.h"
 #include "runtime/hal/Communicator.h"
 
+#include <deque>
 #include <list>
 
 namespace weir::hal::cuda {
@@ -50,6 +51,10 @@ private:
     /// Held during each call with the handle.
     std::timed_mutex mutex;
     ncclComm_t handle = nullptr;
+    /// If other processes have ranks: an event behind each kernel that is not
+    /// known to have ended, oldest first, and the events that are free again.
+    std::deque<Event> milestones, spareEvents;
+    std::mutex milestoneMutex;
   };
 
   template <typename Body>
@@ -60,6 +65,12 @@ private:
   /// `checkOthers` fails.
   template <typename Check>
   Status settle(Rank &rank, Check checkOthers);
+  /// The thread that made the rank's last call must call this once it settles.
+  Status complete(Rank &rank) const;
+  /// These two need the rank's context to be current. The first follows a
+  /// kernel, and the second tells the other processes if any such has ended.
+  Status addMilestone(Rank &rank, CUstream stream) const;
+  void reportMilestones(Rank &rank) const;
   Status launchInTurn(Rank &rank, CUstream stream,
                       const std::function<Status(ncclComm_t)> &call);
   /// Fails if another process has failed, or is found dead or stalled.

@@ -92,6 +92,7 @@ public:
   std::function<uint64_t()> countProgress;
   uint32_t notedProcess = Watchdog::kNobody;
   Clock::time_point notedUntil;
+  bool hasNotedProgress = false;
 
 private:
   Status await(const TimePoint &point);
@@ -302,6 +303,8 @@ Status Communicator::State::poll(Clock::time_point now) {
       lastTraffic = now;
     active.splice(active.end(), posted);
     awaited = now < notedUntil ? notedProcess : Watchdog::kNobody;
+    if (std::exchange(hasNotedProgress, false))
+      watchdog->noteWork(now);
     if (countProgress && now - lastCount >= kIdleSleep) {
       lastCount = now;
       if (uint64_t count = countProgress();
@@ -482,6 +485,11 @@ void Communicator::noteWaitingFor(uint32_t process) {
   std::scoped_lock lock(state->mutex);
   state->notedProcess = process;
   state->notedUntil = Clock::now() + kNotedWaitTime;
+}
+
+void Communicator::noteProgress() {
+  std::scoped_lock lock(state->mutex);
+  state->hasNotedProgress = true;
 }
 
 void Communicator::fail(const Status &cause) {

@@ -58,6 +58,9 @@ public:
   /// Says that this process is waiting for `process` in some other way than for
   /// a message, so that the timeout applies. Repeat it while that goes on.
   void noteWaitingFor(uint32_t process);
+  /// Says that something which this process was waiting for in that way has
+  /// happened, which counts as progress.
+  void noteProgress();
 
   /// Ends the work of all processes, unless an earlier failure has. Never
   /// waits.

@@ -9,6 +9,7 @@
 
 #include <cuda.h>
 #include <nccl.h>
+#include <sys/resource.h>
 
 namespace weir::hal {
 namespace {
@@ -138,6 +139,44 @@ TEST_F(NcclTest, KernelsOfOneGpuTakeTurnsAcrossStreamsAndCommunicators) {
   weirDoubleConfigure("");
   must(onAllRanks([&](uint32_t rank) { return finish(stream(rank)); }));
   EXPECT_THAT(download(buffers[1]), ElementsAre(999, 1998));
+}
+
+TEST_F(NcclTest, EachThreadCompletesItsJobsInAnOlderNccl) {
+  weirDoubleConfigure("nccl=22105");
+  Ref<Clique> first = formAnother(), second = formAnother();
+  must(onAllRanks([&](uint32_t rank) {
+    WEIR_TRY(start(first, rank));
+    WEIR_TRY(start(second, rank));
+    WEIR_TRY(start(first, rank));
+    return finish(stream(rank));
+  }));
+  EXPECT_THAT(download(buffers[1]), ElementsAre(999, 1998));
+}
+
+TEST_F(NcclTest, CallThatIsBrieflyInProgressIsAwaitedWithoutSleep) {
+  constexpr int kCalls = 100;
+  auto startMany = [&](uint32_t rank) {
+    for (int i = 0; i < kCalls; ++i)
+      must(start(clique, rank));
+  };
+  auto countSleeps = [] {
+    rusage usage{};
+    ::getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+  };
+  must(allReduce());
+  weirDoubleConfigure("hold=1"); // No other thread contends for the double.
+  Counter polls{"ncclCommGetAsyncError"};
+  auto before = countSleeps();
+  startMany(0);
+  EXPECT_LT(countSleeps() - before, kCalls);
+  EXPECT_GE(polls.count(), 8U * kCalls);
+  weirDoubleConfigure("");
+  must(onAllRanks([&](uint32_t rank) {
+    if (rank != 0)
+      startMany(rank);
+    return finish(stream(rank));
+  }));
 }
 
 TEST_F(NcclTest, AbortEndsAKernelWhosePeersNeverStart) {
@@ -289,6 +328,20 @@ TEST_F(NcclDeathTest, DoubleEnforcesTheRulesOfCommunicators) {
     cuDevicePrimaryCtxRelease(1);
   };
   EXPECT_DEATH(leak(), "a handle has leaked");
+}
+
+TEST_F(NcclDeathTest, DoubleHasAnOlderNcclKeepAJobInItsThread) {
+  auto joinTwice = [] {
+    weirDoubleConfigure("nccl=22105");
+    Pair first, second;
+  };
+  EXPECT_DEATH(joinTwice(), "this thread has not completed its last job");
+  auto handOver = [] {
+    weirDoubleConfigure("nccl=22105");
+    Pair pair;
+    std::thread([&] { pair.sum(0); }).join();
+  };
+  EXPECT_DEATH(handOver(), "another thread has not completed its job");
 }
 
 TEST_F(NcclDeathTest, DoubleEnforcesTheRulesOfCalls) {

@@ -37,7 +37,8 @@ inline constexpr double kWakeUp = 10e-6;
 /// These calls are free: how often a thread polls depends on the real clock.
 constexpr bool isPartOfAPoll(std::string_view name) {
   return name.starts_with("cuCtx") || name.ends_with("Query") ||
-         name.ends_with("Synchronize") || name.ends_with("GetAsyncError");
+         name.ends_with("Synchronize") || name.ends_with("GetAsyncError") ||
+         name == "ncclCommCount";
 }
 
 /// What any other call of the API costs the thread that makes it.

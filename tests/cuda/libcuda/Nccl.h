@@ -51,6 +51,21 @@ struct Clique {
   std::multimap<uint64_t, Caller> callers;
 };
 
+/// A group that has ended with `ncclInProgress`, in an NCCL that keeps the job
+/// in the calling thread's variables until a later call completes it.
+struct ThreadJob {
+  uint64_t thread;
+  bool isComplete = false;
+};
+
+/// A kernel that goes into its stream once `thread` has polled often enough.
+/// A real thread could launch it, but would make the simulated clock vary.
+struct LateLaunch {
+  Exchange exchange;
+  uint64_t thread;
+  int pollsLeft = 8;
+};
+
 /// Adds to the calling thread's group what `describe` says, and ends a group of
 /// one.
 ncclResult_t addToGroup(const char *function, ncclComm_t comm, CUstream stream,
@@ -78,6 +93,8 @@ struct ncclComm {
   ncclResult_t result = ncclSuccess;
   /// Does what is in progress.
   std::thread job;
+  std::shared_ptr<weir::emulator::ThreadJob> threadJob;
+  std::optional<weir::emulator::LateLaunch> lateLaunch;
   /// The thread whose open group has a call for this rank, or zero.
   uint64_t groupedBy = 0;
   bool isFinalized = false, isStalled = false;

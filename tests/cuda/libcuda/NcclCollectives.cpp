@@ -29,6 +29,9 @@ void weir::emulator::runExchange(ncclComm &comm, const Exchange &exchange) {
       comm.result = static_cast<ncclResult_t>(late);
       comm.changed.wait(lock, [&] { return comm.mailbox.isClosed(); });
     }
+    if (std::chrono::milliseconds delay{state().settings.delay}; delay.count())
+      comm.changed.wait_for(lock, delay,
+                            [&] { return comm.mailbox.isClosed(); });
     if (state().settings.dry)
       return;
   }

@@ -2,6 +2,7 @@
 // Whatever needs another rank's host is a job on a thread: joining, connecting
 // inside the first call that needs a peer, and finalizing. A blocking
 // communicator waits for the job, and a nonblocking one is `ncclInProgress`.
+// In recent versions every call of a nonblocking one is in progress at first.
 
 #include "tests/cuda/libcuda/Nccl.h"
 
@@ -25,6 +26,10 @@ std::atomic<uint64_t> serialCount = 0;
 /// Unlike a thread's id, this is never reused.
 thread_local const uint64_t kThread = ++serialCount;
 thread_local Group group;
+thread_local std::shared_ptr<ThreadJob> lastJob;
+
+/// From this version on, a job is not its thread's, and every call has one.
+bool isRecent() { return state().settings.nccl >= 22600; }
 
 /// Guarded by the state's mutex.
 struct Node {
@@ -51,10 +56,13 @@ Mailbox::Deadline getDeadline() {
 /// A communicator that has failed fails every call.
 void checkUsable(Call &call, ncclComm_t comm) {
   call.ownerOf(comm);
-  call.require(comm->result != ncclInProgress,
+  call.require(comm->result != ncclInProgress && !comm->lateLaunch,
                "the communicator is still in progress");
   call.require(!comm->groupedBy || comm->groupedBy == kThread,
                "another thread is using the communicator");
+  if (auto job = std::exchange(comm->threadJob, nullptr))
+    call.require(std::exchange(job->isComplete, true) || job->thread == kThread,
+                 "another thread has not completed its job");
   if (comm->result)
     call.error = static_cast<CUresult>(comm->result);
 }
@@ -114,7 +122,7 @@ void launch(Call &call, ncclComm &comm, const Exchange &exchange) {
   call.enqueue(exchange.stream, kernel, /*always=*/true);
 }
 
-/// Gives a job that connects and then launches, or else launches at once.
+/// Gives a job that connects and then launches, or else launches without one.
 Job connectOrLaunch(Call &call, ncclComm &comm, const Exchange &exchange) {
   std::vector<int> to, from;
   for (const Message &send : exchange.sends)
@@ -124,7 +132,10 @@ Job connectOrLaunch(Call &call, ncclComm &comm, const Exchange &exchange) {
     if (comm.connectedFrom.insert(receive.peer).second)
       from.push_back(receive.peer);
   if (to.empty() && from.empty()) {
-    launch(call, comm, exchange);
+    if (isRecent() && !comm.isBlocking)
+      comm.lateLaunch = {exchange, kThread};
+    else
+      launch(call, comm, exchange);
     return nullptr;
   }
   return [=, &comm] {
@@ -160,6 +171,8 @@ ncclResult_t endGroup() {
     comm->groupedBy = 0;
   if (ended.error)
     return ended.error;
+  call.require(!lastJob || lastJob->isComplete,
+               "this thread has not completed its last job");
   uint64_t serial = ++serialCount;
   for (auto &[comm, exchange] : ended.exchanges) {
     if (state().note("stall", comm->context))
@@ -170,9 +183,12 @@ ncclResult_t endGroup() {
     if (Job job = connectOrLaunch(call, *comm, exchange))
       ended.jobs[comm] = std::move(job);
   }
+  auto threadJob = std::make_shared<ThreadJob>(ThreadJob{kThread});
   for (auto &[comm, job] : ended.jobs) {
     if (comm->job.joinable()) // The last job has nothing left to do.
       comm->job.join();
+    if (!isRecent() && !comm->isBlocking)
+      lastJob = comm->threadJob = threadJob;
     comm->result = ncclInProgress;
     comm->job = std::thread([comm, job] {
       job();
@@ -188,6 +204,9 @@ ncclResult_t endGroup() {
     comm->changed.wait(call.lock,
                        [&] { return comm->result != ncclInProgress; });
   }
+  for (auto &[comm, exchange] : ended.exchanges)
+    if (comm->lateLaunch)
+      return ncclInProgress;
   return ncclSuccess;
 }
 
@@ -229,6 +248,8 @@ ncclResult_t join(const char *function, ncclComm_t *out, int count,
 
 ncclResult_t release(Call &call, ncclComm_t comm) {
   call.own(comm).mailbox.close();
+  if (comm->threadJob)
+    comm->threadJob->isComplete = true;
   comm->changed.notify_all();
   call.lock.unlock();
   if (comm->job.joinable())
@@ -249,7 +270,7 @@ bool isAtNormalEnd(const ncclComm &comm) {
   const Clique &clique = *comm.clique;
   auto isIdle = [&](ncclComm_t rank) {
     return rank->result == ncclSuccess && rank->unfinishedKernels == 0 &&
-           !rank->context->fault;
+           !rank->lateLaunch && !rank->context->fault;
   };
   return !clique.isAborted && std::ssize(clique.ranks) == comm.count &&
          state().settings.fail.empty() &&
@@ -378,6 +399,18 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *result) {
   call.ownerOf(comm);
   call.require(!comm->groupedBy || comm->groupedBy == kThread,
                "another thread is using the communicator");
-  *result = comm->result;
+  std::optional<LateLaunch> &late = comm->lateLaunch;
+  if (late && late->thread == kThread && --late->pollsLeft == 0) {
+    launch(call, *comm, late->exchange);
+    late.reset();
+  }
+  *result = late && !comm->result ? ncclInProgress : comm->result;
   return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
+  Call call(__func__, Needs::Init);
+  checkUsable(call, comm);
+  *count = comm->count;
+  return static_cast<ncclResult_t>(call.error);
 }

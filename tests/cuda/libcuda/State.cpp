@@ -13,6 +13,7 @@ static Settings parseSettings(const char *text) {
       {"peers", &settings.peers},
       {"hold", &settings.hold},
       {"clock", &settings.clock},
+      {"delay", &settings.delay},
       {"dry", &settings.dry},
       {"patience", &settings.patience},
       {"megabytes", &settings.megabytes},

@@ -70,7 +70,7 @@ namespace weir::emulator {
 struct Settings {
   int64_t devices = 8, arch = 90, ptx = 90, peers = 1, megabytes = 4096;
   int64_t hold = 0, nccl = 22800, clock = 0, dry = 0, patience = 120;
-  int64_t version = 13000;
+  int64_t version = 13000, delay = 0;
   /// The ordinals of a GPU that is integrated, and of one that is sm_61.
   int64_t integrated = -1, old = -1;
   std::string fail;

@@ -1,5 +1,6 @@
 """Sharded programs on distinct GPUs of the CUDA test double, with NCCL and without."""
 
+import jax
 import numpy as np
 import pytest
 from jax import lax, shard_map
@@ -10,7 +11,7 @@ from tests.e2e.cases.sharded import make_mesh
 from tests.e2e.devices.test_distributed import check, command
 from tests.e2e.devices.test_sharding import exported
 from tests.e2e.support.processes import launch
-from tests.e2e.support.tools import ToolError, assert_close
+from tests.e2e.support.tools import ToolError, assert_close, load_array
 
 # For each case, an NCCL function that it must call.
 CALLS = {
@@ -44,6 +45,8 @@ def test_matches_xla_with_and_without_nccl(weir, cuda_double, name):
         assert_close(results, case.expected, case.rtol, case.atol)
 
     run()
+    cuda_double(nccl=22105)  # Its jobs belong to threads.
+    run()
     cuda_double(fail=CALLS[name], error=2)
     with pytest.raises(ToolError, match=f"{CALLS[name]} gave"):
         run()
@@ -66,6 +69,23 @@ def test_spans_processes(weir, name):
     case, _ = exported(name)
     count = weir.compile(case.text, weights=case.weights).report["devices"]
     check(weir, case, [gpus([0]), gpus(range(1, count))], "--target=cuda")
+
+
+def test_call_that_outlasts_the_timeout_goes_on_while_collectives_end(weir, cuda_double):
+    def sum_often(x):
+        for _ in range(60):
+            x = x + lax.psum(x, "x") / 64
+        return x
+
+    x = np.array([1, 3], np.float32)
+    function = shard_map(sum_often, mesh=make_mesh(x=2), in_specs=P("x"), out_specs=P("x"))
+    module = weir.compile(export(function, x), "--target=cuda")
+    cuda_double(delay=100)  # So the call takes at least twice the timeout.
+    output = weir.new_folder() / "y.npy"
+    flags = ["--timeout", 3, "--output", output]
+    with launch(weir, [command(module, gpus([n]), x, flags=flags) for n in (0, 1)]) as processes:
+        assert [process.output() for process in processes] == ["", ""]
+    assert_close([load_array(output)], [np.asarray(jax.jit(function)(x))])
 
 
 def test_network_error_in_one_process_ends_both(weir, cuda_double):
