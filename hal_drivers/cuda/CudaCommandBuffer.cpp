@@ -8,7 +8,7 @@
 namespace weir::hal::cuda {
 
 CudaCommandBuffer::CudaCommandBuffer(
-    ComputeStream &stream, const CudaExecutable *executable,
+    QueueStream &stream, const CudaExecutable *executable,
     const Ref<const CudaExecutable> &guardKernel,
     std::span<const Command> commands,
     std::span<const StridedKernels::Launch> strided)

@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "hal_drivers/cuda/ComputeStream.h"
+#include "hal_drivers/cuda/QueueStream.h"
 #include "hal_drivers/cuda/StridedKernels.h"
 
 namespace weir::hal::cuda {
@@ -13,7 +13,7 @@ class CudaCommandBuffer final : public CommandBuffer {
 public:
   /// `guardKernel` is read only if there is a guard among the commands.
   /// `strided` has a launch for each strided copy among them.
-  CudaCommandBuffer(ComputeStream &stream, const CudaExecutable *executable,
+  CudaCommandBuffer(QueueStream &stream, const CudaExecutable *executable,
                     const Ref<const CudaExecutable> &guardKernel,
                     std::span<const Command> commands,
                     std::span<const StridedKernels::Launch> strided);
@@ -54,7 +54,7 @@ private:
   Status runTimed(const Bindings &bindings, std::vector<Timing> &timings) const;
 
   /// The stream that `run` uses.
-  ComputeStream &stream;
+  QueueStream &stream;
   /// Guards the fields below, which are a cache of the last bindings.
   mutable std::mutex mutex;
   mutable std::vector<Node> nodes;

@@ -21,9 +21,9 @@ constexpr uint64_t kIdleShare = 32, kMaxIdleBytes = uint64_t{64} << 20U;
 struct Streams {
   /// The transfer queue's stream is urgent, so that a collective's kernel does
   /// not wait, with its peers, for all blocks of a long kernel beside it.
-  Ref<ComputeStream> compute, transfer;
+  Ref<QueueStream> compute, transfer;
   /// For `CommandBuffer::run`, which must not wait behind either queue's work.
-  Ref<ComputeStream> synchronous;
+  Ref<QueueStream> synchronous;
 };
 
 class CudaDevice final : public Device {
@@ -181,10 +181,10 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
   WEIR_ASSIGN(Ref<const Context> context, Context::open(gpu, allowPeers));
   WEIR_TRY(describe(*context, allowPeers, info));
   Streams streams;
-  WEIR_ASSIGN(streams.compute, ComputeStream::create(context));
+  WEIR_ASSIGN(streams.compute, QueueStream::create(context));
   WEIR_ASSIGN(streams.transfer,
-              ComputeStream::create(context, /*isUrgent=*/true));
-  WEIR_ASSIGN(streams.synchronous, ComputeStream::create(context));
+              QueueStream::create(context, /*isUrgent=*/true));
+  WEIR_ASSIGN(streams.synchronous, QueueStream::create(context));
   return std::make_shared<CudaDevice>(std::move(info), context,
                                       std::move(streams), allowNccl);
 }

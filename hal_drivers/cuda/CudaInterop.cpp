@@ -1,6 +1,6 @@
 #include "hal_drivers/cuda/CudaInterop.h"
 
-#include "hal_drivers/cuda/ComputeStream.h"
+#include "hal_drivers/cuda/QueueStream.h"
 #include "runtime/hal/InFlight.h"
 
 #include <algorithm>
@@ -137,7 +137,7 @@ public:
   }
 
   Result<Stream> importStream() override {
-    WEIR_ASSIGN(ComputeStream * own, getOwnStream());
+    WEIR_ASSIGN(QueueStream * own, getOwnStream());
     return reinterpret_cast<Stream>(own->handle());
   }
 
@@ -150,7 +150,7 @@ public:
   }
 
   Result<bool> holdUp(Stream stream, const Fence &fence) override {
-    WEIR_ASSIGN(ComputeStream * own, getOwnStream());
+    WEIR_ASSIGN(QueueStream * own, getOwnStream());
     if (!own->canAwait(fence))
       return false;
     WEIR_TRY(own->awaitOn(toHandle(stream), fence));
@@ -201,16 +201,16 @@ private:
     return facts.context ? MemoryKind::Plain : MemoryKind::Private;
   }
 
-  Result<ComputeStream *> getOwnStream() {
+  Result<QueueStream *> getOwnStream() {
     std::scoped_lock lock(mutex);
     if (!ownStream) {
-      WEIR_ASSIGN(ownStream, ComputeStream::create(memory.context));
+      WEIR_ASSIGN(ownStream, QueueStream::create(memory.context));
     }
     return ownStream.get();
   }
 
   Result<Ref<const Fence>> makeFence(Stream stream) {
-    WEIR_ASSIGN(ComputeStream * own, getOwnStream());
+    WEIR_ASSIGN(QueueStream * own, getOwnStream());
     return own->makeFenceOn(toHandle(stream));
   }
 
@@ -221,7 +221,7 @@ private:
   /// the host for a mark.
   Ref<Waiter> marks, retirements;
   std::mutex mutex;
-  Ref<ComputeStream> ownStream;
+  Ref<QueueStream> ownStream;
 };
 
 } // namespace

@@ -1,8 +1,8 @@
 #include "hal_drivers/cuda/Nccl.h"
 
-#include "hal_drivers/cuda/ComputeStream.h"
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "hal_drivers/cuda/NcclRanks.h"
+#include "hal_drivers/cuda/QueueStream.h"
 
 #include <algorithm>
 #include <bit>
@@ -94,7 +94,7 @@ public:
 
   Status start(const Collective &collective, const Bindings &bindings,
                NativeQueue &queue) override {
-    CUstream stream = static_cast<ComputeStream &>(queue).handle();
+    CUstream stream = static_cast<QueueStream &>(queue).handle();
     auto call = [&](ncclComm_t handle) {
       return queueCollective(handle, count, collective, bindings, stream);
     };

@@ -1,4 +1,4 @@
-//===- ComputeStream.h - A stream on which a device's queue works ---------===//
+//===- QueueStream.h - A stream on which a device's queue works -----------===//
 
 #pragma once
 
@@ -11,11 +11,11 @@ class CudaBuffer;
 
 /// A native queue whose fences are CUDA events, which the stream of any GPU can
 /// wait for.
-class ComputeStream final : public NativeQueue {
+class QueueStream final : public NativeQueue {
 public:
-  static Result<Ref<ComputeStream>> create(const Ref<const Context> &context,
-                                           bool isUrgent = false);
-  ComputeStream(Ref<const Context> context, Stream stream);
+  static Result<Ref<QueueStream>> create(const Ref<const Context> &context,
+                                         bool isUrgent = false);
+  QueueStream(Ref<const Context> context, Stream stream);
 
   const Ref<const Context> &context() const { return owner; }
   CUstream handle() const { return stream.get(); }
@@ -44,17 +44,16 @@ private:
   /// Records an event, as `makeFence` does, but leaves `relayed` alone.
   Result<Ref<EventFence>> mark(CUstream target);
   /// Has this stream wait for all that `other` has been given.
-  Status follow(ComputeStream &other);
+  Status follow(QueueStream &other);
   /// A stream in this context that only `borrower` uses. A shared stream could
   /// hold one queue's copy behind another's collective, which may need it.
-  Result<Ref<ComputeStream>> lendTo(const ComputeStream &borrower);
+  Result<Ref<QueueStream>> lendTo(const QueueStream &borrower);
   /// Copies between this GPU and one that it is not linked to.
   Status relay(const CudaBuffer &source, uint64_t sourceOffset,
                const CudaBuffer &destination, uint64_t destinationOffset,
                uint64_t sizeBytes);
-  Status queuePieces(ComputeStream &sender, CUdeviceptr from,
-                     ComputeStream &receiver, CUdeviceptr to,
-                     uint64_t sizeBytes);
+  Status queuePieces(QueueStream &sender, CUdeviceptr from,
+                     QueueStream &receiver, CUdeviceptr to, uint64_t sizeBytes);
 
   Ref<const Context> owner;
   /// Two pieces, through which `relay` copies. They outlast the stream.
@@ -64,7 +63,7 @@ private:
 
   std::mutex mutex;
   /// Guarded by the mutex. Each borrower is known by its pool of events.
-  std::vector<std::pair<std::weak_ptr<EventPool>, Ref<ComputeStream>>> lent;
+  std::vector<std::pair<std::weak_ptr<EventPool>, Ref<QueueStream>>> lent;
   /// The ends of relays since the last fence. A fault at the other GPU shows
   /// only in these.
   std::vector<Ref<const Fence>> relayed;

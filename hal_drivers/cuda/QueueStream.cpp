@@ -1,4 +1,4 @@
-#include "hal_drivers/cuda/ComputeStream.h"
+#include "hal_drivers/cuda/QueueStream.h"
 
 #include "hal_drivers/cuda/CudaBuffer.h"
 #include "hal_drivers/cuda/CudaCommandBuffer.h"
@@ -7,7 +7,7 @@
 namespace weir::hal::cuda {
 
 /// Fences may outlive their device, so they share ownership of the pool.
-struct ComputeStream::EventPool {
+struct QueueStream::EventPool {
   Ref<const Context> context;
   std::mutex mutex;
   /// The vector has room for all `count` events, so giving one back cannot
@@ -27,7 +27,7 @@ struct ComputeStream::EventPool {
   }
 };
 
-class ComputeStream::EventFence final : public Fence {
+class QueueStream::EventFence final : public Fence {
 public:
   EventFence(Ref<EventPool> pool, Event event)
       : pool(std::move(pool)), event(std::move(event)) {}
@@ -50,24 +50,24 @@ public:
   std::vector<Ref<const Fence>> relayed;
 };
 
-Result<Ref<ComputeStream>>
-ComputeStream::create(const Ref<const Context> &context, bool isUrgent) {
+Result<Ref<QueueStream>> QueueStream::create(const Ref<const Context> &context,
+                                             bool isUrgent) {
   WEIR_ASSIGN(Stream stream,
               context->with([&] { return makeStream(context, isUrgent); }));
-  return std::make_shared<ComputeStream>(context, std::move(stream));
+  return std::make_shared<QueueStream>(context, std::move(stream));
 }
 
-ComputeStream::ComputeStream(Ref<const Context> context, Stream stream)
+QueueStream::QueueStream(Ref<const Context> context, Stream stream)
     : owner(std::move(context)), stream(std::move(stream)),
       events(std::make_shared<EventPool>()) {
   events->context = owner;
 }
 
-bool ComputeStream::canAwait(const Fence &fence) const {
+bool QueueStream::canAwait(const Fence &fence) const {
   return dynamic_cast<const EventFence *>(&fence);
 }
 
-bool ComputeStream::canCopy(const Buffer &source, const Buffer &destination) {
+bool QueueStream::canCopy(const Buffer &source, const Buffer &destination) {
   const CudaBuffer *from = CudaBuffer::from(source);
   const CudaBuffer *to = CudaBuffer::from(destination);
   auto isHere = [&](const CudaBuffer *buffer) {
@@ -77,27 +77,27 @@ bool ComputeStream::canCopy(const Buffer &source, const Buffer &destination) {
          (isHere(to) && (from || StagingBuffer::isOne(source)));
 }
 
-Status ComputeStream::await(const Fence &fence) {
+Status QueueStream::await(const Fence &fence) {
   if (static_cast<const EventFence &>(fence).pool == events)
     return {};
   return awaitOn(handle(), fence);
 }
 
-Status ComputeStream::awaitOn(CUstream target, const Fence &fence) const {
+Status QueueStream::awaitOn(CUstream target, const Fence &fence) const {
   CUevent event = static_cast<const EventFence &>(fence).event.get();
   return owner->with(
       [&] { return WEIR_CU(StreamWaitEvent, target, event, 0); });
 }
 
-Status ComputeStream::start(const CommandBuffer &commands,
-                            const Bindings &bindings) {
+Status QueueStream::start(const CommandBuffer &commands,
+                          const Bindings &bindings) {
   return static_cast<const CudaCommandBuffer &>(commands).start(bindings,
                                                                 handle());
 }
 
-Status ComputeStream::copy(const Buffer &source, uint64_t sourceOffset,
-                           Buffer &destination, uint64_t destinationOffset,
-                           uint64_t sizeBytes) {
+Status QueueStream::copy(const Buffer &source, uint64_t sourceOffset,
+                         Buffer &destination, uint64_t destinationOffset,
+                         uint64_t sizeBytes) {
   if (sizeBytes == 0)
     return {};
   const CudaBuffer *from = CudaBuffer::from(source);
@@ -118,26 +118,25 @@ Status ComputeStream::copy(const Buffer &source, uint64_t sourceOffset,
   });
 }
 
-Status ComputeStream::follow(ComputeStream &other) {
+Status QueueStream::follow(QueueStream &other) {
   WEIR_ASSIGN(Ref<const Fence> fence, other.makeFenceOn(other.handle()));
   return await(*fence);
 }
 
-Result<Ref<ComputeStream>>
-ComputeStream::lendTo(const ComputeStream &borrower) {
+Result<Ref<QueueStream>> QueueStream::lendTo(const QueueStream &borrower) {
   std::scoped_lock lock(mutex);
   std::erase_if(lent, [](const auto &loan) { return loan.first.expired(); });
   for (auto &[pool, helper] : lent)
     if (pool.lock() == borrower.events)
       return helper;
-  WEIR_ASSIGN(Ref<ComputeStream> helper, create(owner));
+  WEIR_ASSIGN(Ref<QueueStream> helper, create(owner));
   lent.emplace_back(borrower.events, helper);
   return helper;
 }
 
-Status ComputeStream::queuePieces(ComputeStream &sender, CUdeviceptr from,
-                                  ComputeStream &receiver, CUdeviceptr to,
-                                  uint64_t sizeBytes) {
+Status QueueStream::queuePieces(QueueStream &sender, CUdeviceptr from,
+                                QueueStream &receiver, CUdeviceptr to,
+                                uint64_t sizeBytes) {
   std::array<Ref<const Fence>, 2> emptied;
   for (uint64_t done = 0; done < sizeBytes; done += kPieceBytes) {
     size_t index = done / kPieceBytes % 2;
@@ -163,14 +162,14 @@ Status ComputeStream::queuePieces(ComputeStream &sender, CUdeviceptr from,
 
 /// A stream of the other GPU does that GPU's half. Its work starts after all
 /// that this stream has been given, and ends before all that comes next.
-Status ComputeStream::relay(const CudaBuffer &source, uint64_t sourceOffset,
-                            const CudaBuffer &destination,
-                            uint64_t destinationOffset, uint64_t sizeBytes) {
+Status QueueStream::relay(const CudaBuffer &source, uint64_t sourceOffset,
+                          const CudaBuffer &destination,
+                          uint64_t destinationOffset, uint64_t sizeBytes) {
   bool sends = source.context().handle() == owner->handle();
   NativeQueue *other =
       (sends ? destination : source).device().nativeQueue(QueueKind::Compute);
-  WEIR_ASSIGN(Ref<ComputeStream> helper,
-              static_cast<ComputeStream *>(other)->lendTo(*this));
+  WEIR_ASSIGN(Ref<QueueStream> helper,
+              static_cast<QueueStream *>(other)->lendTo(*this));
   if (!pieces) {
     WEIR_ASSIGN(pieces, owner->with([&] {
       return allocatePinned(owner, 2 * kPieceBytes);
@@ -194,7 +193,7 @@ Status ComputeStream::relay(const CudaBuffer &source, uint64_t sourceOffset,
   return status;
 }
 
-Result<Ref<ComputeStream::EventFence>> ComputeStream::mark(CUstream target) {
+Result<Ref<QueueStream::EventFence>> QueueStream::mark(CUstream target) {
   return owner->with([&]() -> Result<Ref<EventFence>> {
     WEIR_ASSIGN(Event event, events->take());
     auto fence = std::make_shared<EventFence>(events, std::move(event));
@@ -203,19 +202,19 @@ Result<Ref<ComputeStream::EventFence>> ComputeStream::mark(CUstream target) {
   });
 }
 
-Result<Ref<const Fence>> ComputeStream::makeFenceOn(CUstream target) {
+Result<Ref<const Fence>> QueueStream::makeFenceOn(CUstream target) {
   WEIR_ASSIGN(Ref<const Fence> fence, mark(target));
   return fence;
 }
 
-Result<Ref<const Fence>> ComputeStream::makeFence() {
+Result<Ref<const Fence>> QueueStream::makeFence() {
   WEIR_ASSIGN(Ref<EventFence> fence, mark(handle()));
   if (!relayed.empty())
     fence->relayed.swap(relayed);
   return fence;
 }
 
-Status ComputeStream::finish(const Status &status) {
+Status QueueStream::finish(const Status &status) {
   Result<Ref<const Fence>> fence = makeFence();
   Status outcome = fence.ok() ? (*fence)->wait() : fence.status();
   return status.ok() ? outcome : status;
