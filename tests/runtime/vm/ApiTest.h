@@ -110,9 +110,7 @@ protected:
     return *(*devices->set)[index].device;
   }
 
-  /// The gate is declared first, so that it outlives the work that the handles
-  /// below wait for.
-  Gate gate;
+  Gate &gate = Gate::make();
   ModulePtr module;
   DevicesPtr devices;
   WeightsPtr weights;
