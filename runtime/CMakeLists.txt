@@ -8,6 +8,7 @@ add_subdirectory(topology)
 add_subdirectory(collectives)
 add_subdirectory(vm)
 add_subdirectory(api)
+add_compile_options(-frtti) # For CLI11.
 if(WEIR_BUILD_TOOLS OR WEIR_BUILD_COMPILER)
   add_subdirectory(tools/common)
 endif()

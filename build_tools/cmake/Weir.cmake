@@ -27,7 +27,7 @@ target_include_directories(weir_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
 # Frame pointers shrink the unwind tables by more than they add to the code.
 macro(weir_keep_runtime_small)
   add_compile_options(-fvisibility=hidden -ffunction-sections -fdata-sections
-                      -fno-omit-frame-pointer $<$<CONFIG:Release>:-Os>)
+                      -fno-omit-frame-pointer -fno-rtti $<$<CONFIG:Release>:-Os>)
   # FlatBuffers' checks stay, without the text of a template's name for each.
   add_compile_options("-DFLATBUFFERS_ASSERT(x)=((x) ? void() : __builtin_trap())")
 endmacro()

@@ -24,6 +24,8 @@ public:
       : Buffer(borrowed.size(), const_cast<std::byte *>(borrowed.data())),
         executor(executor) {}
 
+  void adviseSparse() override { avoidHugePages(memory); }
+
 private:
   Status write(uint64_t offset, std::span<const std::byte> source) override {
     executor.copy(source, hostAddress() + offset);
@@ -46,9 +48,7 @@ public:
       : Device(std::move(description)),
         executor(threadCount, coreCount, info().stressSeed) {}
 
-  bool canRead(const Device &other) const override {
-    return dynamic_cast<const CpuDevice *>(&other);
-  }
+  bool canRead(const Device &other) const override { return other.isOf("cpu"); }
 
   bool hasGuards() override { return true; }
 

@@ -60,4 +60,9 @@ Result<Memory> allocateMemory(uint64_t sizeBytes) {
   return memory;
 }
 
+void avoidHugePages(const Memory &memory) {
+  if (size_t size = memory.get_deleter().mappedBytes)
+    ::madvise(memory.get(), size, MADV_NOHUGEPAGE);
+}
+
 } // namespace weir::hal::cpu

@@ -21,5 +21,7 @@ using Memory = std::unique_ptr<std::byte, MemoryDeleter>;
 /// Allocates whole cache lines, and at least one. Large blocks get huge pages
 /// where the system has them, and are unmapped when they are freed.
 Result<Memory> allocateMemory(uint64_t sizeBytes);
+/// Gives untouched memory small pages, so that only what is used is resident.
+void avoidHugePages(const Memory &memory);
 
 } // namespace weir::hal::cpu

@@ -48,9 +48,11 @@ public:
       : Buffer(sizeBytes, nullptr), memory(memory), start(borrowed) {}
   ~CudaBuffer() override;
 
-  /// Null for a buffer of another driver.
+  /// Null for a staging buffer, or one of another driver.
   static const CudaBuffer *from(const Buffer &buffer) {
-    return dynamic_cast<const CudaBuffer *>(&buffer);
+    return !buffer.hostAddress() && buffer.device().isOf("cuda")
+               ? static_cast<const CudaBuffer *>(&buffer)
+               : nullptr;
   }
 
   CUdeviceptr address() const { return start; }

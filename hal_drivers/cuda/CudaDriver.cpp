@@ -49,8 +49,9 @@ public:
         .get();
   }
   bool canRead(const Device &other) const override {
-    const auto *peer = dynamic_cast<const CudaDevice *>(&other);
-    return peer && memory.context->isLinkedTo(*peer->memory.context);
+    return other.isOf("cuda") &&
+           memory.context->isLinkedTo(
+               *static_cast<const CudaDevice &>(other).memory.context);
   }
   bool hasGuards() override {
     std::call_once(guardKernelLoaded,

@@ -158,11 +158,10 @@ public:
   }
 
   Status copy(Stream stream, const Ref<Buffer> &source,
-              const Ref<Buffer> &destination) override {
+              const Ref<Buffer> &destination, uint64_t sizeBytes) override {
     Status status = context.with([&] {
       return queueCopy(context, addressOf(*source), context,
-                       addressOf(*destination), source->sizeBytes(),
-                       toHandle(stream));
+                       addressOf(*destination), sizeBytes, toHandle(stream));
     });
     Result<Ref<const Fence>> fence = makeFence(stream);
     if (!fence.ok()) {

@@ -44,6 +44,7 @@ public:
       WEIR_TRY(fence->wait());
     return {};
   }
+  std::string_view driver() const override { return "cuda"; }
 
   Ref<EventPool> pool;
   Event event;
@@ -64,7 +65,7 @@ QueueStream::QueueStream(Ref<const Context> context, Stream stream)
 }
 
 bool QueueStream::canAwait(const Fence &fence) const {
-  return dynamic_cast<const EventFence *>(&fence);
+  return fence.driver() == "cuda";
 }
 
 bool QueueStream::canCopy(const Buffer &source, const Buffer &destination) {

@@ -17,7 +17,7 @@ public:
         memory(std::move(memory)) {}
 
   static bool isOne(const Buffer &buffer) {
-    return dynamic_cast<const StagingBuffer *>(&buffer);
+    return buffer.hostAddress() && buffer.device().isOf("cuda");
   }
 
 private:

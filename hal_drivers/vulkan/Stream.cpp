@@ -19,6 +19,7 @@ public:
     Status status = context->wait(queue, value);
     return failure.ok() ? status : failure;
   }
+  std::string_view driver() const override { return "vulkan"; }
 
   Ref<const Context> context;
   const DeviceQueue &queue;
@@ -118,8 +119,8 @@ Status Stream::Submitter::flush() {
 }
 
 bool Stream::canAwait(const Fence &fence) const {
-  const auto *known = dynamic_cast<const TimelineFence *>(&fence);
-  return known && known->context.get() == &context;
+  return fence.driver() == "vulkan" &&
+         static_cast<const TimelineFence &>(fence).context.get() == &context;
 }
 
 Status Stream::await(const Fence &fence) {

@@ -184,8 +184,7 @@ Result<View> importOnGpu(const Ref<const vm::DeviceSet> &devices, size_t index,
   isBorrowed = reason.empty() && options.copy != WEIR_COPY_ALWAYS;
   if (isBorrowed)
     return view;
-  return copyOnDevice(devices, index, view, source.copy,
-                      source.copy.sizeBytes());
+  return copyOnDevice(devices, index, view, source.copy, source.type);
 }
 
 bool isOnGpu(hal::Device &device, int32_t ordinal) {
@@ -220,7 +219,7 @@ importFromGpu(const Ref<const vm::DeviceSet> &set, size_t index,
     }
     options.copy = WEIR_COPY_IF_NEEDED;
     WEIR_ASSIGN(view, importOnGpu(gpu->set, 0, source, options, isBorrowed));
-    WEIR_ASSIGN(view, copyToDevice(devices, index, view));
+    WEIR_ASSIGN(view, copyToDevice(devices, index, view, source.type));
     isBorrowed = false;
   }
   return vm::Tensor::fromViews(source.type, nullptr, {&view, 1}, isBorrowed);
@@ -243,7 +242,7 @@ importArray(const weir_devices *devices, size_t index, const DLTensor &array,
   WEIR_ASSIGN(uint64_t size, source.type.sizeBytes());
   if (size == 0 || set[index].device->isRemote()) {
     View view;
-    WEIR_ASSIGN(view.buffer, vm::takeTensorBuffer(set, index, size));
+    WEIR_ASSIGN(view.buffer, vm::takeTensorBuffer(set, index, source.type));
     return vm::Tensor::fromViews(source.type, nullptr, {&view, 1},
                                  /*isBorrowed=*/false);
   }
@@ -288,7 +287,7 @@ void deleteExport(void *context) {
         !array->origin.isInherited()) {
       hal::TimePoint freed{std::make_shared<hal::Timeline>(), 1};
       Ref<hal::Device> device = buffer->device().shared_from_this();
-      vm::Tensor::expectBack(buffer, freed);
+      vm::BufferPool::expectBack(buffer, freed);
       device->interop()->retire(std::move(array->view.buffer), freed);
     }
     release(array);
@@ -332,10 +331,11 @@ Status exportOnGpu(const vm::Tensor &tensor, const Place &place,
   WEIR_ASSIGN(array.view, tensor.view(place.shard));
   if (isCopy) {
     Ref<hal::Buffer> source = array.view.buffer;
-    uint64_t size = source->sizeBytes();
-    WEIR_ASSIGN(array.view.buffer, takeBuffer(device, size));
+    io::TensorType tile = tensor.tileType();
+    uint64_t size = *tile.sizeBytes();
+    WEIR_ASSIGN(array.view.buffer, takeBuffer(device, tile));
     WEIR_TRY(hasStream
-                 ? interop.copy(options.stream, source, array.view.buffer)
+                 ? interop.copy(options.stream, source, array.view.buffer, size)
                  : hal::transfer(*source, 0, *array.view.buffer, 0, size));
     array.versioned.flags = io::kDlpackIsCopied;
   }
@@ -365,7 +365,7 @@ Status exportOnHost(const vm::Tensor &tensor, size_t shard, const Place &place,
     std::array<std::byte, 64> bytes;
   };
   uint64_t size =
-      place.buffer ? place.buffer->sizeBytes() : *tensor.type().sizeBytes();
+      *(place.buffer ? tensor.tileType() : tensor.type()).sizeBytes();
   Ref<CacheLine[]> lines(new CacheLine[size / sizeof(CacheLine) + 1]);
   std::span bytes(reinterpret_cast<std::byte *>(lines.get()), size);
   WEIR_TRY(shard == WEIR_WHOLE_TENSOR ? tensor.read(bytes)
@@ -382,7 +382,7 @@ void describeShape(const vm::Tensor &tensor, size_t shard, Export &array) {
   if (shard != WEIR_WHOLE_TENSOR) {
     const collectives::Sharding &tiles = *tensor.sharding();
     array.shape = tiles.unpaddedType(tensor.type(), tiles.tileOf[shard]).shape;
-    stored = tiles.tileType(tensor.type()).shape;
+    stored = tensor.tileType().shape;
   }
   array.strides.assign(stored.size(), 1);
   for (size_t i = stored.size(); i-- > 1;)

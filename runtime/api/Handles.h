@@ -6,18 +6,14 @@
 #include "runtime/include/weir/weir.h"
 #include "runtime/vm/Instance.h"
 
-#include <deque>
-
 namespace weir::api {
 
 /// A module, and its signatures as the C API shows them.
 struct ReflectedModule {
   Ref<const vm::Module> module;
-  /// The signatures point into the module, and into the containers below.
+  /// The signatures point into the module, and into `parts`.
   std::vector<weir_function> functions;
-  std::deque<weir_port> ports;
-  std::deque<collectives::Sharding> shardings;
-  std::vector<std::vector<const weir_port *>> portLists;
+  std::vector<Ref<const void>> parts;
 };
 
 /// A `weir_tensor` is a `vm::Tensor`, so a call needs no wrapper for each.

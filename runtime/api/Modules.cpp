@@ -8,47 +8,100 @@ using namespace weir::api;
 
 namespace {
 
+/// An array of zeros that lasts as long as `into`.
+template <typename T>
+T *makeArray(size_t count, ReflectedModule &into) {
+  Ref<std::byte[]> bytes(new std::byte[count * sizeof(T)]());
+  into.parts.push_back(bytes);
+  return reinterpret_cast<T *>(bytes.get());
+}
+
+/// The C API lists a struct that may grow by pointers.
+template <typename T>
+T **makeList(size_t count, ReflectedModule &into) {
+  T *items = makeArray<T>(count, into), **list = makeArray<T *>(count, into);
+  for (size_t i = 0; i < count; ++i)
+    list[i] = &items[i];
+  return list;
+}
+
+const weir_extent *const *reflectExtents(const schema::TensorType &type,
+                                         const vm::Extents *extents,
+                                         ReflectedModule &into) {
+  weir_extent **list = makeList<weir_extent>(type.shape()->size(), into);
+  for (uint32_t axis = 0; int64_t size : *type.shape()) {
+    const schema::Extent *extent = vm::findExtent(extents, axis);
+    *list[axis++] = extent ? weir_extent{extent->min(), extent->max(),
+                                         extent->formula()->c_str()}
+                           : weir_extent{size, size};
+  }
+  return list;
+}
+
 template <typename Declaration>
 weir_port reflectPort(const Declaration &port, ReflectedModule &into) {
   weir_sharding sharding{};
-  if (port.sharding())
-    sharding = reflect(into.shardings.emplace_back(
-        vm::getSharding(into.module->metadata(), *port.sharding())));
+  if (port.sharding()) {
+    auto kept = std::make_shared<const collectives::Sharding>(
+        vm::getSharding(into.module->metadata(), *port.sharding()));
+    into.parts.push_back(kept);
+    sharding = reflect(*kept);
+  }
   const schema::TensorType &type = *port.type();
   return {.name = port.name()->c_str(),
           .type = {static_cast<weir_element_type>(type.element()),
                    type.shape()->size(), type.shape()->data()},
           .device = port.device(),
           .donation = -1,
-          .sharding = sharding};
+          .sharding = sharding,
+          .extents = reflectExtents(type, port.extents(), into)};
 }
 
-void reflectFunction(const schema::Function &function, ReflectedModule &into) {
-  std::vector<const weir_port *> &list = into.portLists.emplace_back();
-  size_t firstInput = into.ports.size(), inputCount = function.inputs()->size();
-  for (const schema::Input *input : *function.inputs())
-    list.push_back(&into.ports.emplace_back(reflectPort(*input, into)));
-  for (const schema::Output *output : *function.outputs()) {
-    weir_port &port = into.ports.emplace_back(reflectPort(*output, into));
-    if (output->donor() >= 0) {
-      port.donation = output->donor();
-      into.ports[firstInput + port.donation].donation =
-          static_cast<int64_t>(list.size() - inputCount);
+weir_function reflectFunction(const schema::Function &function,
+                              ReflectedModule &into) {
+  uint32_t inputCount = function.inputs()->size(),
+           outputCount = function.outputs()->size();
+  weir_port **inputs = makeList<weir_port>(inputCount + outputCount, into),
+            **outputs = inputs + inputCount;
+  for (uint32_t i = 0; i < inputCount; ++i)
+    *inputs[i] = reflectPort(*function.inputs()->Get(i), into);
+  for (uint32_t i = 0; i < outputCount; ++i) {
+    const schema::Output &output = *function.outputs()->Get(i);
+    *outputs[i] = reflectPort(output, into);
+    if (output.donor() >= 0) {
+      outputs[i]->donation = output.donor();
+      inputs[output.donor()]->donation = i;
     }
-    list.push_back(&port);
   }
-  into.functions.push_back({.name = function.name()->c_str(),
-                            .input_count = inputCount,
-                            .inputs = list.data(),
-                            .output_count = list.size() - inputCount,
-                            .outputs = list.data() + inputCount});
+
+  uint32_t dimensionCount = vm::countOf(function.dimensions());
+  weir_dimension **dimensions = makeList<weir_dimension>(dimensionCount, into);
+  for (uint32_t i = 0; i < dimensionCount; ++i) {
+    const schema::Dimension &each = *function.dimensions()->Get(i);
+    uint32_t count = vm::countOf(each.choices());
+    *dimensions[i] = {each.name()->c_str(), each.min(), each.max(), count,
+                      count > 0 ? each.choices()->data() : nullptr};
+  }
+  uint32_t constraintCount = vm::countOf(function.constraints());
+  const char **constraints = makeArray<const char *>(constraintCount, into);
+  for (uint32_t i = 0; i < constraintCount; ++i)
+    constraints[i] = function.constraints()->Get(i)->text()->c_str();
+  return {.name = function.name()->c_str(),
+          .input_count = inputCount,
+          .inputs = inputs,
+          .output_count = outputCount,
+          .outputs = outputs,
+          .dimension_count = dimensionCount,
+          .dimensions = dimensions,
+          .constraint_count = constraintCount,
+          .constraints = constraints};
 }
 
 Status reflect(Result<Ref<const vm::Module>> module, weir_module **out_module) {
   auto reflected = std::make_shared<ReflectedModule>();
   WEIR_ASSIGN(reflected->module, std::move(module));
   for (const auto *function : *reflected->module->metadata().functions())
-    reflectFunction(*function, *reflected);
+    reflected->functions.push_back(reflectFunction(*function, *reflected));
   *out_module = new weir_module{std::move(reflected)};
   return {};
 }

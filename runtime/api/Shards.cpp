@@ -67,9 +67,8 @@ Result<View> placeShard(const Ref<const vm::DeviceSet> &set, size_t index,
                         weir_copy copy, bool &isBorrowed) {
   const vm::DeviceSet &devices = *set;
   io::TensorType padded = layout.sharding.tileType(layout.type);
-  uint64_t paddedBytes = *padded.sizeBytes();
   auto leaveEmpty = [&]() -> Result<View> {
-    WEIR_ASSIGN(auto buffer, vm::takeTensorBuffer(devices, index, paddedBytes));
+    WEIR_ASSIGN(auto buffer, vm::takeTensorBuffer(devices, index, padded));
     return View{std::move(buffer)};
   };
   if (devices[index].device->isRemote())
@@ -100,11 +99,11 @@ Result<View> placeShard(const Ref<const vm::DeviceSet> &set, size_t index,
                           ? concat("it lacks the padding of ", padded.str())
                           : concat("it is not on ", devices.describe(index)));
   if (!isThere) {
-    WEIR_ASSIGN(view, copyToDevice(devices, index, view));
+    WEIR_ASSIGN(view, copyToDevice(devices, index, view, type));
     if (type == padded)
       return view;
   }
-  return copyOnDevice(set, index, view, planPadding(type, padded), paddedBytes);
+  return copyOnDevice(set, index, view, planPadding(type, padded), padded);
 }
 
 } // namespace
@@ -141,8 +140,7 @@ weir_error *weir_tensor_from_shards(const weir_devices *devices,
                                     weir_tensor **out_tensor) {
   auto fill = [&](const vm::Tensor &tensor, uint32_t device,
                   hal::Buffer &buffer) -> Status {
-    WEIR_TRY(vm::checkSize(tensor.sharding()->tileType(tensor.type()),
-                           shard_size_bytes));
+    WEIR_TRY(vm::checkSize(tensor.tileType(), shard_size_bytes));
     if (shard_size_bytes == 0)
       return {};
     WEIR_TRY(require(static_cast<const void *>(shards), "shards"));
@@ -181,9 +179,8 @@ weir_error *weir_tensor_get_shard(const weir_tensor *tensor,
     WEIR_TRY(whole.origin.check("a tensor's shard"));
     WEIR_TRY(whole.checkShard(device_index));
     WEIR_ASSIGN(View view, whole.view(device_index));
-    *out_shard =
-        wrap(vm::Tensor::fromViews(whole.sharding()->tileType(whole.type()),
-                                   nullptr, {&view, 1}, /*isBorrowed=*/true));
+    *out_shard = wrap(vm::Tensor::fromViews(whole.tileType(), nullptr,
+                                            {&view, 1}, /*isBorrowed=*/true));
     return {};
   });
 }

@@ -50,7 +50,7 @@ void api::enrol(const Ref<const vm::DeviceSet> &devices) {
 }
 
 Result<Ref<hal::Buffer>> api::takeBuffer(hal::Device &device,
-                                         uint64_t sizeBytes) {
+                                         const io::TensorType &type) {
   std::unique_lock lock(enrolmentMutex);
   for (const Enrolment &each : getEnrolments()) {
     Ref<const vm::DeviceSet> set =
@@ -59,10 +59,10 @@ Result<Ref<hal::Buffer>> api::takeBuffer(hal::Device &device,
       continue;
     size_t index = each.index;
     lock.unlock();
-    return vm::takeTensorBuffer(*set, index, sizeBytes);
+    return vm::takeTensorBuffer(*set, index, type);
   }
   lock.unlock();
-  return device.allocate(sizeBytes);
+  return device.allocate(*type.sizeBytes());
 }
 
 Status api::refuseCopy(std::string_view reason) {
@@ -79,11 +79,11 @@ Status api::checkCopyMode(weir_copy copy) {
 Result<api::View> api::copyOnDevice(const Ref<const vm::DeviceSet> &devices,
                                     size_t index, const View &source,
                                     const hal::StridedCopy &copy,
-                                    uint64_t sizeBytes) {
+                                    const io::TensorType &type) {
   // The queue must not be given work that waits for what it will get later.
   WEIR_TRY(hal::waitForFence(source.ready, hal::kForever).status());
   View result{.ready = {std::make_shared<hal::Timeline>(), 1}};
-  WEIR_ASSIGN(result.buffer, vm::takeTensorBuffer(*devices, index, sizeBytes));
+  WEIR_ASSIGN(result.buffer, vm::takeTensorBuffer(*devices, index, type));
   hal::Command command = copy.toCommand(0, 1);
   WEIR_ASSIGN(auto commands,
               (*devices)[index].device->record(nullptr, {&command, 1}));
@@ -92,7 +92,7 @@ Result<api::View> api::copyOnDevice(const Ref<const vm::DeviceSet> &devices,
   work->steps.emplace_back(std::move(commands));
   work->bindings = {source.buffer, result.buffer};
   for (const Ref<hal::Buffer> &buffer : work->bindings)
-    vm::Tensor::expectBack(buffer, work->released);
+    vm::BufferPool::expectBack(buffer, work->released);
   WEIR_TRY(
       devices->queue(2 * index).submit({.waits = {&source.ready, 1},
                                         .steps = {work, &work->steps},
@@ -103,12 +103,13 @@ Result<api::View> api::copyOnDevice(const Ref<const vm::DeviceSet> &devices,
 }
 
 Result<api::View> api::copyToDevice(const vm::DeviceSet &devices, size_t index,
-                                    const View &source) {
+                                    const View &source,
+                                    const io::TensorType &type) {
   WEIR_TRY(source.ready.wait());
-  uint64_t sizeBytes = source.buffer->sizeBytes();
   View result;
-  WEIR_ASSIGN(result.buffer, vm::takeTensorBuffer(devices, index, sizeBytes));
-  WEIR_TRY(hal::transfer(*source.buffer, 0, *result.buffer, 0, sizeBytes));
+  WEIR_ASSIGN(result.buffer, vm::takeTensorBuffer(devices, index, type));
+  WEIR_TRY(
+      hal::transfer(*source.buffer, 0, *result.buffer, 0, *type.sizeBytes()));
   return result;
 }
 

@@ -15,6 +15,8 @@ public:
 
   Result<Reshard> run();
 
+  bool isReplayed = true;
+
 private:
   struct Target {
     /// The copies that read their sources in place.
@@ -105,8 +107,12 @@ void Planner::growScratch(uint32_t &slot, uint32_t device, uint64_t sizeBytes) {
 
 Status Planner::record(Reshard::Work &work,
                        std::span<const hal::Command> commands) {
-  WEIR_ASSIGN(auto recorded, devices[work.device]->record(nullptr, commands));
-  work.steps.emplace_back(std::move(recorded));
+  size_t count = isReplayed ? commands.size() : 1;
+  for (; !commands.empty(); commands = commands.subspan(count)) {
+    WEIR_ASSIGN(auto recorded,
+                devices[work.device]->record(nullptr, commands.first(count)));
+    work.steps.emplace_back(std::move(recorded));
+  }
   return {};
 }
 
@@ -124,7 +130,7 @@ Status Planner::planBox(Pack &pack, uint32_t target, hal::StridedCopy box) {
     // Targets with the same tile share what was packed for the first of them.
     auto &[packer, offset] = packed[to.tileOf[target]];
     if (std::exchange(packer, pack.source) != pack.source) {
-      constexpr uint64_t kAlignment = 64;
+      constexpr uint64_t kAlignment = Reshard::kAlignment;
       offset = (pack.sizeBytes + kAlignment - 1) / kAlignment * kAlignment;
       pack.sizeBytes = offset + box.sizeBytes();
       growScratch(pack.scratchSlot, pack.device, pack.sizeBytes);
@@ -187,8 +193,11 @@ Result<Reshard> Planner::run() {
 Result<Reshard> Reshard::plan(const io::TensorType &type, const Sharding &from,
                               std::span<hal::Device *const> sources,
                               const Sharding &to, uint32_t firstTarget,
-                              std::span<hal::Device *const> devices) {
-  return Planner(type, from, sources, to, firstTarget, devices).run();
+                              std::span<hal::Device *const> devices,
+                              bool isReplayed) {
+  Planner planner(type, from, sources, to, firstTarget, devices);
+  planner.isReplayed = isReplayed;
+  return planner.run();
 }
 
 } // namespace weir::collectives

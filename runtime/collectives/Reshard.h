@@ -14,6 +14,9 @@ namespace weir::collectives {
 /// Steps that use these slots: the source's shards, then the target's, and then
 /// `scratch`. Every process plans only what its own devices take part in.
 struct Reshard {
+  /// Each box that a source packs starts at a multiple of this.
+  static constexpr uint64_t kAlignment = 64;
+
   /// One submission, to the compute queue of `device`.
   struct Work {
     uint32_t device;
@@ -29,10 +32,13 @@ struct Reshard {
   /// `sources` has the device of each shard of `from`. Shard `i` of `to` goes
   /// to `devices[firstTarget + i]`. A source that is not among `devices` cannot
   /// be given work, so it sends all bytes from a box's first to its last.
+  /// Unless the plan `isReplayed`, each strided copy is a step of its own,
+  /// which CUDA launches without building a graph.
   static Result<Reshard> plan(const io::TensorType &type, const Sharding &from,
                               std::span<hal::Device *const> sources,
                               const Sharding &to, uint32_t firstTarget,
-                              std::span<hal::Device *const> devices);
+                              std::span<hal::Device *const> devices,
+                              bool isReplayed = true);
 
   std::vector<Work> packs;
   /// One for each shard of the target.

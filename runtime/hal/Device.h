@@ -66,6 +66,11 @@ public:
   /// Discards the contents, and sets a size of at most the capacity. Nothing
   /// else may be using the buffer.
   Status reuse(uint64_t sizeBytes);
+  /// A hint, before the first use, that most bytes may never be touched.
+  virtual void adviseSparse() {}
+
+  /// The pool that made the buffer, if one did. Set before the first use.
+  std::weak_ptr<void> pool;
 
 protected:
   Buffer(uint64_t sizeBytes, std::byte *hostAddress)
@@ -241,6 +246,10 @@ public:
 
   const DeviceInfo &info() const { return description; }
   bool isRemote() const { return description.remoteProcess.has_value(); }
+  /// Whether that driver made the device, which a proxy's driver did not.
+  bool isOf(std::string_view driver) const {
+    return !isRemote() && description.driver == driver;
+  }
   MemoryUse memoryUse() const;
 
   /// The contents are undefined, and the size may be zero. This can be slow,

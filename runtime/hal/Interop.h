@@ -40,10 +40,10 @@ public:
   virtual Result<TimePoint> mark(Stream stream) = 0;
   /// Has `stream` wait for `fence`. False if that is another driver's.
   virtual Result<bool> holdUp(Stream stream, const Fence &fence) = 0;
-  /// Queues a copy of all of `source`, and holds both buffers, which are this
-  /// device's, until it has ended.
+  /// Queues a copy of the first `sizeBytes`, and holds both buffers, which are
+  /// this device's, until it has ended.
   virtual Status copy(Stream stream, const Ref<Buffer> &source,
-                      const Ref<Buffer> &destination) = 0;
+                      const Ref<Buffer> &destination, uint64_t sizeBytes) = 0;
   /// Holds `buffer` until all streams of the GPU, whoever's they are, have done
   /// what they were given so far. Then reaches `freed`.
   virtual void retire(Ref<Buffer> buffer, TimePoint freed) noexcept = 0;

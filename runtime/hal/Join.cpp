@@ -40,8 +40,8 @@ Status JoinedFence::wait() const {
 }
 
 std::span<const Ref<const Fence>> getParts(const Ref<const Fence> &fence) {
-  if (const auto *joined = dynamic_cast<const JoinedFence *>(fence.get()))
-    return joined->parts;
+  if (fence && fence->driver().empty())
+    return static_cast<const JoinedFence &>(*fence).parts;
   return {&fence, fence ? size_t{1} : 0};
 }
 

@@ -10,6 +10,7 @@ namespace weir::hal {
 /// Done when all its parts are. No part is itself joined.
 struct JoinedFence final : Fence {
   Status wait() const override;
+  std::string_view driver() const override { return {}; }
 
   std::vector<Ref<const Fence>> parts;
 };

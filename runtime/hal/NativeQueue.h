@@ -17,6 +17,8 @@ public:
   virtual ~Fence() = default;
   /// Returns when that work is done, or with the fault that ended it.
   virtual Status wait() const = 0;
+  /// Lets a driver know its own fences. Empty for a `JoinedFence`.
+  virtual std::string_view driver() const = 0;
 };
 
 /// Holds up the work behind it in a native queue, until it is destroyed. Any

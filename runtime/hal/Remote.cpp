@@ -138,7 +138,8 @@ Status transferAnywhere(const Ref<Buffer> &source, uint64_t sourceOffset,
 }
 
 Status downloadTogether(Communicator &communicator, const Buffer &source,
-                        uint32_t receiver, std::span<std::byte> destination) {
+                        uint64_t sizeBytes, uint32_t receiver,
+                        std::span<std::byte> destination) {
   uint32_t self = communicator.process();
   uint32_t owner = source.device().info().remoteProcess.value_or(self);
   auto receives = [&](uint32_t process) {
@@ -148,7 +149,6 @@ Status downloadTogether(Communicator &communicator, const Buffer &source,
     return {};
   // The bytes are staged, because after a failure the transport keeps its
   // buffer for ever, and the caller's cannot be kept.
-  uint64_t sizeBytes = source.sizeBytes();
   Ref<std::byte[]> staging(new std::byte[std::min(sizeBytes, kPieceBytes)]);
   for (uint64_t done = 0; done < sizeBytes; done += kPieceBytes) {
     std::span piece(staging.get(), std::min(kPieceBytes, sizeBytes - done));

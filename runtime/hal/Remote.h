@@ -26,9 +26,11 @@ Status transferAnywhere(const Ref<Buffer> &source, uint64_t sourceOffset,
 
 inline constexpr uint32_t kEveryProcess = UINT32_MAX;
 
-/// A download that all processes make together, from a buffer of any of them.
-/// `destination` is filled in only in `receiver`, which may be `kEveryProcess`.
+/// A download that all processes make together, of the first `sizeBytes` of a
+/// buffer of any of them. `destination` is filled in only in `receiver`, which
+/// may be `kEveryProcess`.
 Status downloadTogether(Communicator &communicator, const Buffer &source,
-                        uint32_t receiver, std::span<std::byte> destination);
+                        uint64_t sizeBytes, uint32_t receiver,
+                        std::span<std::byte> destination);
 
 } // namespace weir::hal

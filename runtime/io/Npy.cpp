@@ -194,10 +194,12 @@ std::vector<std::byte> toRowMajor(std::span<const std::byte> columnMajor,
   return rowMajor;
 }
 
-Result<HostTensor> parseNpy(Ref<const MappedFile> file,
-                            const TensorType &expected) {
-  WEIR_ASSIGN(uint64_t size, expected.sizeBytes());
+Result<HostTensor> parseNpy(Ref<const MappedFile> file, TensorType expected,
+                            bool hasAnyShape) {
   WEIR_ASSIGN(Header header, readHeader(file->bytes()));
+  if (hasAnyShape)
+    expected.shape = header.shape;
+  WEIR_ASSIGN(uint64_t size, expected.sizeBytes());
   WEIR_TRY(checkType(header, expected));
   if (header.data.size() < size)
     return makeError(ErrorCode::Damaged, "the file is cut short: found ",
@@ -235,10 +237,10 @@ std::string makeHeader(const TensorType &type) {
 
 } // namespace
 
-Result<HostTensor> readNpy(const std::string &path,
-                           const TensorType &expected) {
+Result<HostTensor> readNpy(const std::string &path, const TensorType &expected,
+                           bool hasAnyShape) {
   WEIR_ASSIGN(Ref<const MappedFile> file, MappedFile::open(path));
-  Result<HostTensor> tensor = parseNpy(std::move(file), expected);
+  Result<HostTensor> tensor = parseNpy(std::move(file), expected, hasAnyShape);
   WEIR_TRY(tensor.status().withContext(path));
   return tensor;
 }

@@ -38,16 +38,17 @@ CallbackScope::~CallbackScope() { isInCallback = outer; }
 
 Status Scheduler::allocateFrame(Call &call, Instance &instance,
                                 const Program &program,
-                                std::span<Tensor *const> inputs) {
+                                std::span<Tensor *const> inputs,
+                                std::span<const int64_t> sizes) {
   WEIR_TRY(waitForFewerFramesThan(maxFrames));
-  Status status = call.allocate(instance, inputs, Pressure::Low);
+  Status status = call.allocate(instance, inputs, sizes, Pressure::Low);
   if (!isOutOfMemory(status))
     return status;
   WEIR_TRY(checkCouldFit(instance.devices(), program));
   // Waiting for a frame's buffers is better than freeing idle ones, which the
   // next call would only allocate again.
   return retryAsCallsEnd(instance.devices(), [&](bool hasFrames) {
-    return call.allocate(instance, inputs,
+    return call.allocate(instance, inputs, sizes,
                          hasFrames ? Pressure::Low : Pressure::High);
   });
 }

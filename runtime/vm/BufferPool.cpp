@@ -15,9 +15,11 @@ constexpr uint64_t kSmallBytes = uint64_t{64} << 10U;
 uint64_t findBin(BufferPool::Request request) {
   if (request.sizeBytes <= kSmallBytes)
     return request.sizeBytes;
-  return kSmallBytes + (request.use == BufferPool::Use::Arena
-                            ? 1
-                            : std::bit_width(request.sizeBytes - 1));
+  // Sparse buffers have bins of their own, since a CPU gives them small pages.
+  return kSmallBytes + (request.isSparse ? 64 : 0) +
+         (request.use == BufferPool::Use::Arena
+              ? 1
+              : std::bit_width(request.sizeBytes - 1));
 }
 
 /// The first of `idle` whose capacity is more than `sizeBytes`.
@@ -67,12 +69,24 @@ void BufferPool::Reservation::addFunction(std::span<const Request> requests,
   pool->callBytes += bytes - std::exchange(largestCallBytes, bytes);
 }
 
+void BufferPool::Reservation::addInput(VaryingInput input) {
+  auto added = std::make_shared<const VaryingInput>(std::move(input));
+  inputs.push_back(added.get());
+  std::scoped_lock lock(pool->mutex);
+  pool->varyingInputs.push_back(std::move(added));
+  pool->hasVaryingInputs = true;
+}
+
 BufferPool::Reservation::~Reservation() {
   if (!pool)
     return;
   std::scoped_lock lock(pool->mutex);
   pool->globalBytes -= globalBytes;
   pool->callBytes -= largestCallBytes;
+  std::erase_if(pool->varyingInputs, [&](const auto &input) {
+    return std::ranges::find(inputs, input.get()) != inputs.end();
+  });
+  pool->hasVaryingInputs = !pool->varyingInputs.empty();
   pool->forgetPastReturns();
   pool->returns.splice(pool->returns.end(), globalsFreed);
   for (auto [request, count] : entries) {
@@ -107,9 +121,10 @@ BufferPool::~BufferPool() {
 }
 
 // The runtime is built for size, but every call takes and gives back buffers,
-// so the callees of `take` and `giveBack` are inlined.
-[[gnu::flatten]] Result<Ref<hal::Buffer>> BufferPool::take(Request request,
-                                                           Pressure pressure) {
+// so the callees of `lend` and `giveBack` are inlined.
+[[gnu::flatten]] Result<Ref<hal::Buffer>>
+BufferPool::lend(Request request, Pressure pressure,
+                 Ref<const VaryingInput> input) {
   if (request.use == Use::Load)
     return allocate(request.sizeBytes, pressure);
   uint64_t key = findBin(request);
@@ -118,10 +133,49 @@ BufferPool::~BufferPool() {
     WEIR_TRY(buffer->reuse(request.sizeBytes));
   } else {
     WEIR_ASSIGN(buffer, allocate(request.sizeBytes, pressure));
+    buffer->pool = weak_from_this();
+    if (request.isSparse)
+      buffer->adviseSparse();
   }
   hal::Buffer *lent = buffer.get();
-  return Ref<hal::Buffer>(lent,
-                          Loan{shared_from_this(), key, std::move(buffer)});
+  return Ref<hal::Buffer>(
+      lent, Loan{shared_from_this(), key, std::move(buffer), std::move(input)});
+}
+
+bool BufferPool::VaryingInput::admits(const io::TensorType &type) const {
+  if (type.element != capacity.element ||
+      type.shape.size() != capacity.shape.size())
+    return false;
+  for (size_t axis = 0; axis < type.shape.size(); ++axis)
+    if (axes >> axis & 1U ? type.shape[axis] > capacity.shape[axis]
+                          : type.shape[axis] != capacity.shape[axis])
+      return false;
+  return true;
+}
+
+Ref<hal::Buffer> BufferPool::takeCapacity(const io::TensorType &type) {
+  if (!hasVaryingInputs)
+    return nullptr;
+  Ref<const VaryingInput> largest;
+  if (std::scoped_lock lock(mutex); isAmple())
+    for (const Ref<const VaryingInput> &input : varyingInputs)
+      if (std::cmp_less_equal(input.use_count(), input->count) &&
+          (!largest || input->sizeBytes > largest->sizeBytes) &&
+          input->admits(type))
+        largest = input;
+  if (!largest)
+    return nullptr;
+  auto buffer = lend({Use::Tensor, largest->sizeBytes, /*isSparse=*/true},
+                     Pressure::Low, largest);
+  return buffer.ok() ? *buffer : nullptr;
+}
+
+/// A tensor's spare bytes cannot be taken back while the tensor is held, so a
+/// tensor gets an oversized buffer only if memory is ample.
+bool BufferPool::isAmple() const {
+  constexpr uint64_t kAmpleCalls = 4;
+  return globalBytes + kAmpleCalls * callBytes <=
+         device->info().memoryLimitBytes;
 }
 
 Ref<hal::Buffer> BufferPool::takeIdle(uint64_t key, Request request,
@@ -144,12 +198,7 @@ Ref<hal::Buffer> BufferPool::takeIdle(uint64_t key, Request request,
       larger[-1]->capacityBytes() == request.sizeBytes)
     return extract(larger - 1);
 
-  // A tensor's spare bytes cannot be taken back while the tensor is held, so a
-  // tensor gets an oversized buffer only if memory is ample.
-  constexpr uint64_t kAmpleCalls = 4;
-  bool isAmple =
-      globalBytes + kAmpleCalls * callBytes <= device->info().memoryLimitBytes;
-  if (pressure == Pressure::High || (request.use == Use::Tensor && !isAmple))
+  if (pressure == Pressure::High || (request.use == Use::Tensor && !isAmple()))
     return {};
   if (larger != idle.end())
     return extract(larger);
@@ -223,10 +272,10 @@ Status BufferPool::checkCouldFit(uint64_t sizeBytes) {
 
 void BufferPool::expectBack(const Ref<hal::Buffer> &buffer,
                             const hal::TimePoint &point) {
-  const Loan *loan = std::get_deleter<Loan>(buffer);
-  if (!loan)
+  Ref<void> lender = buffer->pool.lock();
+  if (!lender)
     return;
-  BufferPool &pool = *loan->pool;
+  BufferPool &pool = *static_cast<BufferPool *>(lender.get());
   std::scoped_lock lock(pool.mutex);
   if (!pool.returns.empty() && pool.returns.back().timeline == point.timeline)
     return;

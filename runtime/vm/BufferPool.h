@@ -5,11 +5,16 @@
 // share one bin. Tensors may be held for long, so they have a bin for each
 // power of two, and waste less than half of a buffer. Each small size has a bin
 // to itself.
+//
+// The tensors that a caller makes for an input whose size varies have a new
+// size each time. A few of them at a time get a buffer of the input's capacity,
+// which the pool keeps and a call binds without a copy.
 
 #pragma once
 
 #include "runtime/hal/Device.h"
 #include "runtime/hal/Timeline.h"
+#include "runtime/io/TensorType.h"
 
 #include <list>
 #include <map>
@@ -28,6 +33,19 @@ public:
   struct Request {
     Use use;
     uint64_t sizeBytes;
+    /// Whether the size is a capacity, of which a call may touch little.
+    bool isSparse = false;
+  };
+  /// An input whose size varies, or its tile.
+  struct VaryingInput {
+    bool admits(const io::TensorType &type) const;
+
+    io::TensorType capacity;
+    /// A bit for each axis that varies.
+    uint64_t axes;
+    uint64_t sizeBytes;
+    /// How many tensors at a time may have a buffer of the capacity.
+    size_t count;
   };
 
   /// What one instance needs of a pool, for as long as it can be called.
@@ -41,11 +59,14 @@ public:
 
     /// Room for `count` idle sets of the buffers that one function's call uses.
     void addFunction(std::span<const Request> requests, size_t count);
+    /// Lets `takeCapacity` serve an input that `addFunction` has made room for.
+    void addInput(VaryingInput input);
 
   private:
     Ref<BufferPool> pool;
     uint64_t globalBytes, largestCallBytes = 0;
     std::vector<std::pair<Request, size_t>> entries;
+    std::list<const VaryingInput *> inputs;
     /// The point at which the globals are freed. It is in a list so that
     /// handing it to the pool allocates nothing.
     std::list<hal::TimePoint> globalsFreed;
@@ -59,7 +80,13 @@ public:
   ~BufferPool();
 
   /// An idle buffer, or else a new one. Its contents are undefined.
-  Result<Ref<hal::Buffer>> take(Request request, Pressure pressure);
+  Result<Ref<hal::Buffer>> take(Request request, Pressure pressure) {
+    return lend(request, pressure, nullptr);
+  }
+
+  /// For a tensor of `type`: a buffer as large as any varying input that it may
+  /// be passed to. Null if there is no such input, or no memory to spare.
+  Ref<hal::Buffer> takeCapacity(const io::TensorType &type);
 
   /// Fails if that many bytes would not fit even after all calls had ended and
   /// all tensors had been released.
@@ -89,9 +116,18 @@ private:
     Ref<BufferPool> pool;
     uint64_t bin;
     Ref<hal::Buffer> buffer;
-    void operator()(hal::Buffer *) { pool->giveBack(bin, std::move(buffer)); }
+    /// Set by `takeCapacity`, which counts an input's loans by its owners.
+    Ref<const VaryingInput> input;
+    void operator()(hal::Buffer *) {
+      input = nullptr;
+      pool->giveBack(bin, std::move(buffer));
+    }
   };
 
+  Result<Ref<hal::Buffer>> lend(Request request, Pressure pressure,
+                                Ref<const VaryingInput> input);
+  /// The caller must hold the mutex.
+  bool isAmple() const;
   Ref<hal::Buffer> takeIdle(uint64_t key, Request request, Pressure pressure);
   Result<Ref<hal::Buffer>> allocate(uint64_t sizeBytes, Pressure pressure);
   /// Frees all idle buffers, and returns whether there were any.
@@ -105,6 +141,9 @@ private:
   /// Sums over the reservations.
   uint64_t globalBytes = 0, callBytes = 0;
   std::list<hal::TimePoint> returns;
+  std::list<Ref<const VaryingInput>> varyingInputs;
+  /// Lets `takeCapacity` skip the mutex.
+  std::atomic<bool> hasVaryingInputs = false;
 };
 
 } // namespace weir::vm

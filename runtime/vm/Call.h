@@ -12,6 +12,7 @@ namespace weir::vm {
 struct MovePlan {
   bool suits(const Tensor &tensor) const;
 
+  std::vector<int64_t> shape;
   Ref<const collectives::Sharding> sharding;
   std::vector<std::weak_ptr<const hal::Device>> devices;
   collectives::Reshard reshard;
@@ -34,6 +35,7 @@ public:
   /// Allocates the frame, with all the memory that the call needs. On error it
   /// holds none.
   Status allocate(Instance &instance, std::span<Tensor *const> inputs,
+                  std::span<const int64_t> sizes,
                   BufferPool::Pressure pressure);
   /// Binds the inputs, consumes the donated ones, and creates the output
   /// tensors. The caller must hold `Tensor::mutex()`.
@@ -52,8 +54,9 @@ public:
   hal::Queue &latestQueue() const;
 
 private:
-  /// An input that comes from other devices or another sharding, or that is
-  /// donated while others read it.
+  /// An input that comes from other devices or another sharding, that is
+  /// donated while others read it, or whose buffer is below its port's
+  /// capacity.
   struct Move {
     uint32_t input;
     Ref<const MovePlan> plan;
@@ -72,6 +75,8 @@ private:
 
     Ref<const Instance> instance;
     hal::Bindings bindings;
+    /// The value of each of the function's `sizes`.
+    std::vector<int64_t> sizes;
     /// By rising input.
     std::vector<Move> moves;
     hal::TimePoint finished;

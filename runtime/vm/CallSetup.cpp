@@ -1,6 +1,7 @@
 //===- CallSetup.cpp - Gives a call its memory and its tensors ------------===//
 
 #include "runtime/vm/Call.h"
+#include "runtime/vm/Globals.h"
 #include "runtime/vm/Scheduler.h"
 
 #include <algorithm>
@@ -45,7 +46,8 @@ Call::Call(const Instance &instance, const Program &program, Ref<Trace> trace)
 
 bool Call::isInPlace(const DeviceSet &devices, const Tensor &tensor,
                      const Program::Port &port) const {
-  if (!tensor.hasSharding(port.sharding.get()))
+  if (!tensor.hasSharding(port.sharding.get()) ||
+      tensor.bufferBytes < port.sizeBytes)
     return false;
   for (uint32_t replica : replicas)
     if (tensor.shards[replica].device !=
@@ -58,6 +60,7 @@ bool Call::isInPlace(const DeviceSet &devices, const Tensor &tensor,
 }
 
 Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
+                      std::span<const int64_t> sizes,
                       BufferPool::Pressure pressure) {
   const DeviceSet &devices = instance.devices();
   size_t queueCount = latestOnQueue.size();
@@ -69,6 +72,11 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
         made->bindings[allocation.slot],
         devices[allocation.device].pool->take(allocation.request, pressure));
   }
+  if (!sizes.empty())
+    made->sizes.assign(sizes.begin(), sizes.end());
+  for (uint32_t slot : program.sizeTableSlots)
+    WEIR_TRY(fillSizeTable(*made->bindings[slot],
+                           slot / program.slotsPerReplica, &function, sizes));
   for (uint32_t i = 0; i < inputs.size(); ++i)
     if (!isInPlace(devices, *inputs[i], program.inputs[i]))
       WEIR_TRY(addMove(instance, *inputs[i], i, pressure, *made));
@@ -79,7 +87,7 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
 }
 
 bool MovePlan::suits(const Tensor &tensor) const {
-  if (!tensor.hasSharding(sharding.get()))
+  if (!tensor.hasSharding(sharding.get()) || tensor.type().shape != shape)
     return false;
   for (size_t i = 0; i < devices.size(); ++i)
     if (devices[i].lock().get() != tensor.shards[i].device)
@@ -92,6 +100,7 @@ bool MovePlan::suits(const Tensor &tensor) const {
 Call::planMove(const DeviceSet &devices, const Tensor &tensor,
                const Program::Port &port) const {
   auto plan = std::make_shared<MovePlan>();
+  plan->shape = tensor.type().shape;
   plan->sharding = tensor.tiles;
   // The buffers keep their devices alive, even if another thread donates them.
   hal::Bindings buffers(tensor.shards.size());
@@ -105,13 +114,22 @@ Call::planMove(const DeviceSet &devices, const Tensor &tensor,
   for (size_t i = 0; i < own.size(); ++i)
     own[i] = devices[i].device.get();
   auto whole = collectives::Sharding::whole(port.type->shape.size());
+  const collectives::Sharding &from = tensor.tiles ? *tensor.tiles : whole;
   WEIR_ASSIGN(plan->reshard,
-              collectives::Reshard::plan(
-                  *port.type, tensor.tiles ? *tensor.tiles : whole, sources,
-                  port.sharding ? *port.sharding : whole, port.device, own));
+              collectives::Reshard::plan(tensor.type(), from, sources,
+                                         port.sharding ? *port.sharding : whole,
+                                         port.device, own,
+                                         /*isReplayed=*/!port.extents));
   hal::TimePoint reached{std::make_shared<hal::Timeline>(), 0};
-  for (auto [device, sizeBytes] : plan->reshard.scratch) {
-    BufferPool::Request request{BufferPool::Use::Tensor, sizeBytes};
+  for (auto &[device, sizeBytes] : plan->reshard.scratch) {
+    // The plans for all sizes ask for the same buffers, which so stay pooled.
+    if (port.extents)
+      sizeBytes = sizeBytes <= port.sizeBytes
+                      ? port.sizeBytes
+                      : *from.tileType(*port.type).sizeBytes() +
+                            collectives::Reshard::kAlignment * own.size();
+    BufferPool::Request request = port.request();
+    request.sizeBytes = sizeBytes;
     plan->reservations.emplace_back(devices[device].pool, 0, reached)
         .addFunction({&request, 1}, devices.scheduler().maxFrameCount());
   }
@@ -136,16 +154,17 @@ Call::planMove(const DeviceSet &devices, const Tensor &tensor,
   if (!plans[0] || !plans[0]->suits(tensor)) {
     Result<Ref<const MovePlan>> plan = planMove(devices, tensor, port);
     if (!plan.ok())
-      return plan.status().withContext(program.describeInput(input));
+      return plan.status().withContext(describeInput(function, input));
     plans[0] = *plan;
   }
 
   Move &move = made.moves.emplace_back(
       Move{input, plans[0], hal::Bindings(tensor.shards.size())});
   auto take = [&](uint32_t device, uint64_t sizeBytes) -> Status {
+    BufferPool::Request request = port.request();
+    request.sizeBytes = sizeBytes;
     WEIR_ASSIGN(move.bindings.emplace_back(),
-                devices[device].pool->take({BufferPool::Use::Tensor, sizeBytes},
-                                           pressure));
+                devices[device].pool->take(request, pressure));
     return {};
   };
   for (uint32_t replica : replicas) {
@@ -161,7 +180,7 @@ Result<std::vector<std::unique_ptr<Tensor>>>
 Call::bindTensors(std::span<Tensor *const> inputs) {
   for (uint32_t i = 0; i < inputs.size(); ++i)
     if (Status status = takeInput(inputs, i); !status.ok())
-      return status.withContext(program.describeInput(i));
+      return status.withContext(describeInput(function, i));
   std::vector<std::unique_ptr<Tensor>> outputs(program.outputs.size());
   for (uint32_t i = 0; i < outputs.size(); ++i)
     outputs[i] = makeOutput(inputs, i);
@@ -226,7 +245,7 @@ Status Call::takeInput(std::span<Tensor *const> inputs, uint32_t index) {
         *std::ranges::lower_bound(frame->moves, index, {}, &Move::input);
     for (size_t i = 0; i < tensor.shards.size(); ++i) {
       move.bindings[i] = tensor.shards[i].buffer;
-      Tensor::expectBack(move.bindings[i], frame->finished);
+      BufferPool::expectBack(move.bindings[i], frame->finished);
     }
   } else {
     for (uint32_t replica : replicas)
@@ -261,8 +280,13 @@ std::unique_ptr<Tensor> Call::makeOutput(std::span<Tensor *const> inputs,
   }
   auto ready = std::make_shared<hal::Timeline>();
   outputTimelines[index] = ready;
-  auto output = std::make_unique<Tensor>(port.type, port.sharding, buffers,
-                                         hal::TimePoint{std::move(ready), 1});
+  Ref<const io::TensorType> type = port.type;
+  if (port.extents)
+    type = std::make_shared<const io::TensorType>(getTrueType(
+        *function.outputs()->Get(index)->type(), port.extents, frame->sizes));
+  auto output =
+      std::make_unique<Tensor>(std::move(type), port.sharding, buffers,
+                               hal::TimePoint{std::move(ready), 1});
   // A donor's earlier users, which this call may not wait for, still count.
   // The last user is this call, which is done with an output once it is ready.
   if (port.donation >= 0 &&

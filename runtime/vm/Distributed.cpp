@@ -26,10 +26,13 @@ Status checkSameModule(Communicator &communicator, const Module &module) {
 }
 
 void checkSameCall(const Ref<Communicator> &communicator, const Module &module,
-                   uint32_t function) {
+                   uint32_t function, std::span<const int64_t> sizes) {
   uint32_t count = communicator->processCount(), self = communicator->process();
   uint32_t previous = (self + count - 1) % count;
   auto own = std::make_shared<uint64_t>(checksumOf(module) + function);
+  constexpr uint64_t kHashFactor = 0x9E3779B97F4A7C15;
+  for (int64_t size : sizes)
+    *own = *own * kHashFactor + size;
   auto other = std::make_shared<uint64_t>();
   communicator->send((self + 1) % count, Communicator::CallStart, bytesOf(*own),
                      own);
@@ -37,7 +40,7 @@ void checkSameCall(const Ref<Communicator> &communicator, const Module &module,
       previous, Communicator::CallStart, bytesOf(*other), other);
   arrival.timeline->whenSettled(
       arrival.value,
-      [=, weak = std::weak_ptr(communicator),
+      [=, weak = std::weak_ptr(communicator), hasSizes = !sizes.empty(),
        name = module.metadata().functions()->Get(function)->name()->str()](
           const Status &outcome) {
         if (!outcome.ok() || *own == *other)
@@ -45,7 +48,8 @@ void checkSameCall(const Ref<Communicator> &communicator, const Module &module,
         if (Ref<Communicator> held = weak.lock())
           held->fail(makeError(ErrorCode::InvalidArgument, "process ", self,
                                " calls '", name, "', but process ", previous,
-                               " calls another function"));
+                               " calls another function",
+                               hasSizes ? ", or with other sizes" : ""));
       });
 }
 

@@ -15,9 +15,11 @@ namespace weir::vm {
 Status checkSameModule(hal::Communicator &communicator, const Module &module);
 
 /// Starts a check that the previous process's next call is of the same
-/// function, and fails the communicator if not. Never waits.
+/// function with the same sizes, and fails the communicator if not. Never
+/// waits.
 void checkSameCall(const Ref<hal::Communicator> &communicator,
-                   const Module &module, uint32_t function);
+                   const Module &module, uint32_t function,
+                   std::span<const int64_t> sizes);
 
 /// Gives every process the scalars that each of them has.
 class ScalarExchange {

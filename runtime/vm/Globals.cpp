@@ -45,6 +45,17 @@ std::vector<uint32_t> findReads(const schema::CommandList &commands,
 
 } // namespace
 
+Status fillSizeTable(hal::Buffer &table, uint32_t replica,
+                     const schema::Function *function,
+                     std::span<const int64_t> sizes) {
+  std::vector<uint32_t> entries(table.sizeBytes() / sizeof(uint32_t));
+  entries[0] = replica;
+  if (function && function->dimensions())
+    for (const schema::Dimension *dimension : *function->dimensions())
+      entries[dimension->slot()] = sizes[dimension->size()];
+  return table.upload(0, std::as_bytes(std::span(entries)));
+}
+
 Result<GlobalLoader> GlobalLoader::create(const Module &module,
                                           const Kernels &kernels,
                                           uint32_t device) {
@@ -161,6 +172,9 @@ Status GlobalLoader::run(std::span<const io::HostTensor> weights,
 Status GlobalLoader::runJob(const Job &job,
                             std::span<const io::HostTensor> weights,
                             const hal::Bindings &bindings) const {
+  const schema::Module &metadata = module.metadata();
+  if (metadata.globals()->Get(job.global)->holds_sizes())
+    return fillSizeTable(*bindings.back(), metadata.is_sharded() ? device : 0);
   const auto &sources = *job.initializer->sources();
   if (!hasCommands(*job.initializer))
     return upload(*sources[0], weights, *bindings.back());

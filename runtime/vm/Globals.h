@@ -10,6 +10,12 @@ namespace weir::vm {
 
 class DeviceSet;
 
+/// Fills a global that `holds_sizes`, for a call of `function` that has
+/// `sizes`. Without a function, all dimensions are zero.
+Status fillSizeTable(hal::Buffer &table, uint32_t replica,
+                     const schema::Function *function = nullptr,
+                     std::span<const int64_t> sizes = {});
+
 /// Makes the globals of one device, one at a time, so that little more than the
 /// finished ones is ever resident, on the device or in mapped files.
 class GlobalLoader {

@@ -36,19 +36,31 @@ findWeights(const Module &module, std::span<const io::Checkpoint> checkpoints,
   return weights;
 }
 
-Status checkInputs(const Program &program, std::span<Tensor *const> inputs) {
+/// Gives the values of the function's sizes.
+Result<std::vector<int64_t>> checkInputs(const Program &program,
+                                         std::span<Tensor *const> inputs) {
   if (inputs.size() != program.inputs.size())
     return makeError(ErrorCode::InvalidArgument, "found ", inputs.size(),
                      " inputs, expected ", program.inputs.size(), " for '",
                      program.function->name()->string_view(), "'");
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const io::TensorType &expected = *program.inputs[i].type;
-    if (!inputs[i] || inputs[i]->type() != expected)
-      return makeError(ErrorCode::InvalidArgument, program.describeInput(i),
-                       ": found ", inputs[i] ? inputs[i]->type().str() : "NULL",
-                       ", expected ", expected.str());
-  }
-  return {};
+  bool isPlain = !program.hasSizes;
+  for (size_t i = 0; isPlain && i < inputs.size(); ++i)
+    isPlain = inputs[i] && inputs[i]->type() == *program.inputs[i].type;
+  if (isPlain)
+    return std::vector<int64_t>();
+  std::vector<const io::TensorType *> types(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    types[i] = inputs[i] ? &inputs[i]->type() : nullptr;
+  return evaluateSizes(*program.function, types);
+}
+
+BufferPool::VaryingInput describeVarying(const Program::Port &port,
+                                         size_t count) {
+  uint64_t axes = 0;
+  for (const schema::Extent *extent : *port.extents)
+    axes |= uint64_t{1} << extent->axis();
+  return {port.sharding ? port.sharding->tileType(*port.type) : *port.type,
+          axes, port.sizeBytes, count};
 }
 
 } // namespace
@@ -103,7 +115,9 @@ Status Instance::checkCallsFit() const {
       std::vector<uint64_t> peaks = module().peakBytes(index, each);
       for (uint32_t device = 0; device < peaks.size(); ++device)
         if (each == &target(device))
-          WEIR_TRY(checkFit(devices(), device, work, peaks[device]));
+          WEIR_TRY(
+              blameDimension(*functions[index],
+                             checkFit(devices(), device, work, peaks[device])));
     }
   }
   return {};
@@ -144,16 +158,21 @@ Status Instance::preparePrograms() {
   // Each call in flight has a set of buffers, and the caller holds one more.
   size_t sets = devices().scheduler().maxFrameCount() + 1;
   Cliques cliques(devices());
-  for (uint32_t i = 0; i < module().metadata().functions()->size(); ++i) {
-    WEIR_ASSIGN(Program program,
-                Program::create(module(), i, kernels, cliques, globals));
+  const auto &functions = *module().metadata().functions();
+  for (uint32_t i = 0; i < functions.size(); ++i) {
+    auto made = Program::create(module(), i, kernels, cliques, globals);
+    WEIR_TRY(blameDimension(*functions[i], made.status()));
+    Program &program = *made;
     std::vector<std::vector<BufferPool::Request>> requests(kernels.size());
     for (const Program::Allocation &allocation : program.allocations)
       requests[allocation.device].push_back(allocation.request);
     for (const Program::Port &port : program.inputs)
-      for (uint32_t replica = 0; replica < program.replicaCount; ++replica)
-        requests[port.device + replica].push_back(
-            {BufferPool::Use::Tensor, port.sizeBytes});
+      for (uint32_t replica = 0; replica < program.replicaCount; ++replica) {
+        requests[port.device + replica].push_back(port.request());
+        if (port.extents)
+          reservations[port.device + replica].addInput(
+              describeVarying(port, sets));
+      }
     for (uint32_t device = 0; device < kernels.size(); ++device)
       reservations[device].addFunction(requests[device], sets);
     programs.push_back(std::move(program));
@@ -176,13 +195,16 @@ Instance::call(uint32_t function, std::span<Tensor *const> inputs,
   const Ref<hal::Communicator> &communicator = devices().communicator();
   std::vector<std::unique_ptr<Tensor>> outputs;
   WEIR_TRY(hal::failTogether(communicator, [&]() -> Status {
-    WEIR_TRY(checkInputs(program, inputs));
+    WEIR_ASSIGN(std::vector<int64_t> sizes, checkInputs(program, inputs));
     if (communicator) {
       WEIR_TRY(communicator->status());
-      checkSameCall(communicator, module(), function);
+      checkSameCall(communicator, module(), function, sizes);
     }
-    WEIR_ASSIGN(outputs, devices().scheduler().start(*this, program, inputs,
-                                                     std::move(trace)));
+    auto started = devices().scheduler().start(*this, program, inputs, sizes,
+                                               std::move(trace));
+    if (!started.ok())
+      return blameDimension(*program.function, started.status());
+    outputs = *std::move(started);
     return {};
   }));
   return outputs;

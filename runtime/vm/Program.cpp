@@ -12,6 +12,7 @@ Program::Port makePort(const schema::Module &module, const Declaration &port,
                        uint32_t slot) {
   return {.type = std::make_shared<const io::TensorType>(
               io::TensorType::from(*port.type())),
+          .extents = countOf(port.extents()) > 0 ? port.extents() : nullptr,
           .sharding = port.sharding()
                           ? std::make_shared<const collectives::Sharding>(
                                 getSharding(module, *port.sharding()))
@@ -48,7 +49,7 @@ Status checkPortsFit(const Program &program, std::span<const Kernels> kernels) {
     return Status();
   };
   for (size_t i = 0; i < program.inputs.size(); ++i)
-    WEIR_TRY(check(program.inputs[i], program.describeInput(i)));
+    WEIR_TRY(check(program.inputs[i], describeInput(*program.function, i)));
   for (size_t i = 0; i < program.outputs.size(); ++i)
     WEIR_TRY(check(
         program.outputs[i],
@@ -71,7 +72,9 @@ Status addArenas(const schema::Module &module, Program &program,
       Ref<hal::Buffer> &shared = program.bindings.emplace_back();
       if (block.sizeBytes > 0) {
         program.allocations.push_back(
-            {slot, device, {BufferPool::Use::Arena, block.sizeBytes}});
+            {slot,
+             device,
+             {BufferPool::Use::Arena, block.sizeBytes, program.hasSizes}});
       } else { // All calls can share an empty buffer.
         WEIR_ASSIGN(shared, kernels[device].executable->device().allocate(0));
       }
@@ -85,10 +88,25 @@ void addFreshOutputs(Program &program) {
   for (const Program::Port &port : program.outputs)
     for (uint32_t replica = 0;
          port.donation < 0 && replica < program.replicaCount; ++replica)
+      program.allocations.push_back({program.slotOf(port, replica),
+                                     port.device + replica, port.request()});
+}
+
+/// A function without sizes shares the instance's copies of the tables.
+void addSizeTables(const schema::Module &module, Program &program) {
+  for (uint32_t i = 0; program.hasSizes && i < module.globals()->size(); ++i) {
+    const schema::Global &global = *module.globals()->Get(i);
+    for (uint32_t replica = 0;
+         global.holds_sizes() && replica < program.replicaCount; ++replica) {
+      uint32_t slot =
+          replica * program.slotsPerReplica + program.firstGlobalSlot + i;
+      program.sizeTableSlots.push_back(slot);
       program.allocations.push_back(
-          {program.slotOf(port, replica),
-           port.device + replica,
-           {BufferPool::Use::Tensor, port.sizeBytes}});
+          {slot,
+           global.device() + replica,
+           {BufferPool::Use::Tensor, program.bindings[slot]->sizeBytes()}});
+    }
+  }
 }
 
 /// Clears `isLocal` on the inputs that another queue's partition touches. The
@@ -162,6 +180,7 @@ Result<Program> Program::create(const Module &module, uint32_t index,
   program.function = metadata.functions()->Get(index);
   program.index = index;
   program.replicaCount = countReplicas(metadata);
+  program.hasSizes = countOf(program.function->sizes()) > 0;
   program.hasLoop = jumpsBack(*program.function);
   addPorts(metadata, program);
   addPublishPoints(program);
@@ -178,6 +197,7 @@ Result<Program> Program::create(const Module &module, uint32_t index,
       addArenas(metadata, program, kernels)
           .withContext(concat("'", program.function->name()->c_str(), "'")));
   addFreshOutputs(program);
+  addSizeTables(metadata, program);
   for (const schema::Partition *partition : *program.function->partitions()) {
     findRemoteUses(program, *partition);
     program.labels.push_back(
@@ -201,12 +221,6 @@ hal::Range Program::locate(const schema::Range &range, uint32_t replica) const {
                       ? outputs[index].slot
                       : firstGlobalSlot + index;
   return {replica * slotsPerReplica + slot, range.offset(), range.size()};
-}
-
-std::string Program::describeInput(size_t index) const {
-  return concat("input ", index, " ('",
-                function->inputs()->Get(index)->name()->string_view(),
-                "') of '", function->name()->string_view(), "'");
 }
 
 } // namespace weir::vm

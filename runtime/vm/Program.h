@@ -7,6 +7,7 @@
 #include "runtime/vm/BufferPool.h"
 #include "runtime/vm/Phases.h"
 #include "runtime/vm/module/Loops.h"
+#include "runtime/vm/module/Sizes.h"
 
 namespace weir::vm {
 
@@ -32,7 +33,10 @@ struct Batches {
 /// after another, and then the blocks of the arenas, and any mailboxes.
 struct Program {
   struct Port {
+    /// The capacity, if there are `extents`.
     Ref<const io::TensorType> type;
+    /// Null unless the port's size varies.
+    const Extents *extents = nullptr;
     /// Null unless the module is sharded.
     Ref<const collectives::Sharding> sharding;
     /// `sizeBytes`, `device` and `slot` are those of replica 0.
@@ -45,9 +49,14 @@ struct Program {
     int32_t donation = -1;
     /// For an input, whether only its own device's compute queue touches it.
     bool isLocal = true;
+
+    BufferPool::Request request() const {
+      return {BufferPool::Use::Tensor, sizeBytes, extents != nullptr};
+    }
   };
 
-  /// A buffer that every call needs: a block of an arena, or a fresh output.
+  /// A buffer that every call needs: a block of an arena, a fresh output, or a
+  /// table of sizes.
   struct Allocation {
     uint32_t slot;
     uint32_t device;
@@ -80,18 +89,18 @@ struct Program {
     return 2 * (partition.device() + replica) +
            static_cast<uint32_t>(partition.queue());
   }
-  /// As in `input 2 ('x') of 'main'`.
-  std::string describeInput(size_t index) const;
 
   const schema::Function *function = nullptr;
   /// The function's index in its module.
   uint32_t index = 0;
   uint32_t replicaCount = 1, slotsPerReplica = 0, firstGlobalSlot = 0;
-  bool hasLoop = false, usesCliques = false;
+  bool hasSizes = false, hasLoop = false, usesCliques = false;
   std::vector<Port> inputs, outputs;
   /// The arena of each logical device.
   std::vector<Arena> arenas;
   std::vector<Allocation> allocations;
+  /// The slots in which a call has its own copy of a global that `holds_sizes`.
+  std::vector<uint32_t> sizeTableSlots;
   /// A table with only the globals, empty arenas and mailboxes filled in. It
   /// does not own the globals, so copying it for a call changes no reference
   /// count of theirs.

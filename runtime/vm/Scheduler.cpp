@@ -4,7 +4,8 @@ namespace weir::vm {
 
 Result<std::vector<std::unique_ptr<Tensor>>>
 Scheduler::start(Instance &instance, const Program &program,
-                 std::span<Tensor *const> inputs, Ref<Trace> trace) {
+                 std::span<Tensor *const> inputs,
+                 std::span<const int64_t> sizes, Ref<Trace> trace) {
   // The call is made in a list of its own, so that adding it to `calls` cannot
   // fail once inputs are consumed.
   std::list<Call> entry;
@@ -13,7 +14,7 @@ Scheduler::start(Instance &instance, const Program &program,
   bool isOldest = false;
   {
     WEIR_ASSIGN(auto admitting, lockAdmission());
-    WEIR_TRY(allocateFrame(call, instance, program, inputs));
+    WEIR_TRY(allocateFrame(call, instance, program, inputs, sizes));
     // Calls must be ordered as they took their tensors, on all schedulers.
     std::scoped_lock taking(Tensor::mutex());
     WEIR_ASSIGN(outputs, call.bindTensors(inputs));

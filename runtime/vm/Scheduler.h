@@ -38,11 +38,13 @@ public:
 
   size_t maxFrameCount() const { return maxFrames; }
 
-  /// Queues a call whose inputs have the right types, and returns its outputs.
-  /// Blocks while earlier calls hold all the frames, or the memory for one.
+  /// Queues a call whose inputs have the right types, which give it `sizes`,
+  /// and returns its outputs. Blocks while earlier calls hold all the frames,
+  /// or the memory for one.
   Result<std::vector<std::unique_ptr<Tensor>>>
   start(Instance &instance, const Program &program,
-        std::span<Tensor *const> inputs, Ref<Trace> trace);
+        std::span<Tensor *const> inputs, std::span<const int64_t> sizes,
+        Ref<Trace> trace);
 
   /// Allocates memory outside any call, on one of this scheduler's `devices`.
   /// Blocks while there is no room and calls are running, unless it could never
@@ -67,7 +69,8 @@ private:
   Result<std::unique_lock<std::timed_mutex>> lockAdmission();
   /// The caller of the next three must hold `admission` (Admission.cpp).
   Status allocateFrame(Call &call, Instance &instance, const Program &program,
-                       std::span<Tensor *const> inputs);
+                       std::span<Tensor *const> inputs,
+                       std::span<const int64_t> sizes);
   /// Repeats `attempt` while it is out of memory and some may still come back.
   /// The argument of `attempt` says whether frames are in flight.
   Status retryAsCallsEnd(const DeviceSet &devices,

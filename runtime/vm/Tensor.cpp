@@ -36,17 +36,19 @@ struct ViewOwner {
 } // namespace
 
 Result<Ref<hal::Buffer>> takeTensorBuffer(const DeviceSet &devices,
-                                          size_t device, uint64_t sizeBytes) {
-  return devices.scheduler().takeBuffer(devices, device,
-                                        {BufferPool::Use::Tensor, sizeBytes});
+                                          size_t device,
+                                          const io::TensorType &type) {
+  if (Ref<hal::Buffer> buffer = devices[device].pool->takeCapacity(type))
+    return buffer;
+  return devices.scheduler().takeBuffer(
+      devices, device, {BufferPool::Use::Tensor, *type.sizeBytes()});
 }
 
 Result<std::unique_ptr<Tensor>>
 Tensor::create(const DeviceSet &devices, size_t device, io::TensorType type,
                std::span<const std::byte> bytes) {
   WEIR_TRY(checkSize(type, bytes.size()));
-  WEIR_ASSIGN(Ref<hal::Buffer> buffer,
-              takeTensorBuffer(devices, device, bytes.size()));
+  WEIR_ASSIGN(Ref<hal::Buffer> buffer, takeTensorBuffer(devices, device, type));
   WEIR_TRY(buffer->upload(0, bytes));
   View view{std::move(buffer)};
   return fromViews(std::move(type), nullptr, {&view, 1}, /*isBorrowed=*/false);
@@ -55,10 +57,10 @@ Tensor::create(const DeviceSet &devices, size_t device, io::TensorType type,
 Result<std::unique_ptr<Tensor>>
 Tensor::createSharded(const DeviceSet &devices, io::TensorType type,
                       collectives::Sharding sharding, const Fill &fill) {
-  uint64_t tileBytes = *sharding.tileType(type).sizeBytes();
+  io::TensorType tile = sharding.tileType(type);
   hal::Bindings buffers(devices.size());
   for (size_t device = 0; device < buffers.size(); ++device) {
-    WEIR_ASSIGN(buffers[device], takeTensorBuffer(devices, device, tileBytes));
+    WEIR_ASSIGN(buffers[device], takeTensorBuffer(devices, device, tile));
   }
   auto tensor = std::make_unique<Tensor>(
       std::make_shared<const io::TensorType>(std::move(type)),
@@ -120,8 +122,10 @@ Tensor::Tensor(Ref<const io::TensorType> type,
                std::span<const Ref<hal::Buffer>> buffers, hal::TimePoint ready)
     : tensorType(std::move(type)), tiles(std::move(sharding)),
       ready(std::move(ready)) {
-  for (const Ref<hal::Buffer> &buffer : buffers)
+  for (const Ref<hal::Buffer> &buffer : buffers) {
     shards.push_back({&buffer->device(), buffer});
+    bufferBytes = std::min(bufferBytes, buffer->sizeBytes());
+  }
   while (firstLocalShard + 1 < shards.size() &&
          shards[firstLocalShard].device->isRemote())
     ++firstLocalShard;
@@ -156,18 +160,19 @@ Status Tensor::assemble(uint32_t start, const Download &download,
     if (holders.size() == 1)
       return download(*held[holders[0]].buffer, bytes);
     auto whole = collectives::Sharding::whole(type().shape.size());
+    uint64_t tileBytes = *tileType().sizeBytes();
     std::vector<std::byte> staged;
     for (uint32_t tile = 0; tile < holders.size(); ++tile) {
       const hal::Buffer &buffer = *held[holders[tile]].buffer;
       hal::StridedCopy copy;
       if (!bytes.empty())
         copy = collectives::findOverlap(type(), {*tiles, tile}, {whole, 0});
-      if (copy.axes.empty() && copy.runBytes == buffer.sizeBytes()) {
+      if (copy.axes.empty() && copy.runBytes == tileBytes) {
         WEIR_TRY(download(buffer, bytes.subspan(copy.to, copy.runBytes)));
       } else if (readsInPlace && buffer.hostAddress()) {
         copy.run(buffer.hostAddress(), bytes.data());
       } else {
-        staged.resize(bytes.empty() ? 0 : buffer.sizeBytes());
+        staged.resize(bytes.empty() ? 0 : tileBytes);
         WEIR_TRY(download(buffer, staged));
         copy.run(staged.data(), bytes.data());
       }
@@ -191,7 +196,8 @@ Status Tensor::gather(hal::Communicator &communicator, uint32_t receiver,
   else
     bytes = {};
   auto download = [&](const hal::Buffer &buffer, std::span<std::byte> tile) {
-    return hal::downloadTogether(communicator, buffer, receiver, tile);
+    return hal::downloadTogether(communicator, buffer, *tileType().sizeBytes(),
+                                 receiver, tile);
   };
   return assemble(0, download, /*readsInPlace=*/false, bytes);
 }
@@ -208,7 +214,7 @@ Status Tensor::checkShard(size_t device) const {
 
 Status Tensor::readShard(size_t device, std::span<std::byte> bytes) const {
   WEIR_TRY(checkShard(device));
-  WEIR_TRY(checkSize(tiles->tileType(type()), bytes.size()));
+  WEIR_TRY(checkSize(tileType(), bytes.size()));
   return withShards([&](std::span<const Shard> held) {
     return held[device].buffer->download(0, bytes);
   });
@@ -237,14 +243,6 @@ Result<Tensor::View> Tensor::view(size_t index) const {
   if (!buffer)
     shard.viewed = buffer = {shard.buffer.get(), ViewOwner{shard.buffer}};
   return View{std::move(buffer), ready, interest};
-}
-
-void Tensor::expectBack(const Ref<hal::Buffer> &buffer,
-                        const hal::TimePoint &point) {
-  const Ref<hal::Buffer> *lent = &buffer;
-  while (const auto *owner = std::get_deleter<ViewOwner>(*lent))
-    lent = &owner->buffer;
-  BufferPool::expectBack(*lent, point);
 }
 
 bool Tensor::isShared() const {

@@ -15,9 +15,11 @@ class DeviceSet;
 /// Fails unless an array of `type` has `found` bytes.
 Status checkSize(const io::TensorType &type, uint64_t found);
 
+/// A buffer for an array of a valid `type`, which may be larger than the array.
 /// Waits for memory as `Scheduler::takeBuffer` does.
 Result<Ref<hal::Buffer>> takeTensorBuffer(const DeviceSet &devices,
-                                          size_t device, uint64_t sizeBytes);
+                                          size_t device,
+                                          const io::TensorType &type);
 
 /// A token that shows that a result of a call is still wanted. The result's
 /// tensor holds it, as do its callbacks and the tokens of results that are
@@ -26,7 +28,7 @@ Result<Ref<hal::Buffer>> takeTensorBuffer(const DeviceSet &devices,
 using Interest = Ref<const void>;
 
 /// A tensor's contents never change, until a call that it is donated to
-/// consumes it.
+/// consumes it. Each shard lies at the start of a buffer, which may be larger.
 /// Threading: any thread may call the public methods.
 /// Ownership: a tensor keeps its devices alive, and nothing else. Calls share
 /// its buffers, so the tensor may be destroyed while they are in flight.
@@ -73,6 +75,10 @@ public:
          std::span<const Ref<hal::Buffer>> buffers, hal::TimePoint ready);
 
   const io::TensorType &type() const { return *tensorType; }
+  /// The type of each shard, padding included.
+  io::TensorType tileType() const {
+    return tiles ? tiles->tileType(type()) : type();
+  }
   /// Null if the tensor is all on one device.
   const collectives::Sharding *sharding() const { return tiles.get(); }
   bool hasSharding(const collectives::Sharding *other) const {
@@ -102,9 +108,6 @@ public:
   /// Does not wait. No donation overwrites the view's buffer while it is held.
   Result<View> view(size_t shard) const;
   const hal::TimePoint &readyPoint() const { return ready; }
-  /// As `BufferPool::expectBack`, also for the buffer of a view.
-  static void expectBack(const Ref<hal::Buffer> &buffer,
-                         const hal::TimePoint &point);
   /// Calls `callback` as `Timeline::whenSettled` does, even if the tensor is
   /// gone by then.
   Status whenSettled(hal::Timeline::Callback callback) const;
@@ -168,6 +171,8 @@ private:
   bool isBorrowed = false;
   std::vector<Shard> shards;
   uint32_t firstLocalShard = 0;
+  /// The size of the smallest of the shards' buffers.
+  uint64_t bufferBytes = UINT64_MAX;
   mutable std::vector<User> users;
 };
 

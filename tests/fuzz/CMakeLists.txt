@@ -9,6 +9,9 @@ function(weir_fuzzer name)
     target_compile_options(fuzz-${name} PRIVATE -O0)
   endif()
   target_link_libraries(fuzz-${name} PRIVATE ${ARGN})
+  if(NOT ARGN STREQUAL weir_compiler) # The runtime's classes have no RTTI.
+    target_compile_options(fuzz-${name} PRIVATE -fno-rtti)
+  endif()
 endfunction()
 
 weir_fuzzer(DeviceNames weir_hal)

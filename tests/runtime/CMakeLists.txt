@@ -8,8 +8,9 @@ function(weir_test name)
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(${name} PRIVATE
     weir_headers GTest::gmock GTest::gtest_main ${ARGN})
-  # Optimising the tests themselves takes far longer than it saves.
-  target_compile_options(${name} PRIVATE -O0)
+  # Optimising the tests themselves takes far longer than it saves. They derive
+  # from the runtime's classes, which have no RTTI.
+  target_compile_options(${name} PRIVATE -O0 -fno-rtti)
   weir_precompile(${name} <gmock/gmock.h>)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()

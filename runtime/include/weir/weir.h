@@ -150,15 +150,36 @@ WEIR_API size_t weir_type_get_size_bytes(const weir_type *type);
 /// load only modules that you trust: the checks find damage, not malice.
 typedef struct weir_module weir_module;
 
+/// The sizes that one axis of a port may have. Only the library makes these,
+/// and later versions may append fields.
+typedef struct weir_extent {
+  int64_t min;
+  int64_t max;
+  /// The size in terms of the function's dimensions, such as "batch" or
+  /// "2*n + 1". NULL if the size is fixed.
+  const char *formula;
+} weir_extent;
+
+/// A size that a call takes from the shapes of its inputs. Only the library
+/// makes these, and later versions may append fields.
+typedef struct weir_dimension {
+  const char *name;
+  int64_t min;
+  int64_t max;
+  size_t choice_count; // If not zero, only `choices` are allowed.
+  const int64_t *choices;
+} weir_dimension;
+
 /// An input or an output of a function. Only the library makes these, and later
 /// versions may append fields.
 typedef struct weir_port {
   const char *name;
-  weir_type type;
+  weir_type type;         // Along an axis that varies, the largest size.
   size_t device;          // The logical device that holds the array.
   int64_t donation;       // A donated input and the output that takes over its
                           // memory hold each other's index. Otherwise -1.
   weir_sharding sharding; // In a sharded module, where `device` is 0.
+  const weir_extent *const *extents; // One for each axis.
 } weir_port;
 
 /// A function's signature, weights left out. Only the library makes these, and
@@ -169,6 +190,10 @@ typedef struct weir_function {
   const weir_port *const *inputs;
   size_t output_count;
   const weir_port *const *outputs;
+  size_t dimension_count; // Zero if no size varies.
+  const weir_dimension *const *dimensions;
+  size_t constraint_count;
+  const char *const *constraints; // What must hold too, such as "a >= b".
 } weir_function;
 
 /// Maps a module file, which must not change while the module is in use.
@@ -505,6 +530,9 @@ WEIR_API void weir_instance_release(weir_instance *instance);
 /// and is overwritten only when earlier calls have finished reading it; memory
 /// that the host shares is copied instead. The caller still releases every
 /// input, and each of `out_outputs`, with weir_tensor_release.
+///
+/// Where a port's size varies, its tensor is a dense array of the true size. A
+/// result has its true type at once, but holds the memory of its largest.
 ///
 /// On an error nothing was queued or consumed. A later failure, of this call or
 /// of one that makes its inputs, comes from waiting for its results.

@@ -3,6 +3,7 @@
 #include "runtime/io/TensorType.h"
 #include "runtime/schema/FileFormat.h"
 #include "runtime/vm/module/Module.h"
+#include "runtime/vm/module/Sizes.h"
 
 #include <algorithm>
 #include <array>
@@ -66,13 +67,8 @@ Status checkType(const TensorType &type) {
   return checkLimit("bytes", size, kMaxBufferBytes);
 }
 
-uint32_t countLabels(const schema::Module &module) {
-  return module.labels() ? module.labels()->size() : 0;
-}
-
 Status checkDeviceList(const schema::Module &module, uint32_t index) {
-  const auto *lists = module.device_lists();
-  WEIR_TRY(checkIndex("device list", index, lists ? lists->size() : 0));
+  WEIR_TRY(checkIndex("device list", index, countOf(module.device_lists())));
   return checkCount("entries in a device list",
                     getDeviceList(module, index).size(), module.device_count());
 }
@@ -167,6 +163,7 @@ private:
   Status checkKernel(const Kernel &kernel) const;
   Status checkInitializer(const Initializer &initializer, uint32_t index);
   Status checkSource(const Source &source) const;
+  Status checkSizeTable(uint64_t sizeBytes) const;
   Status checkFunction(const Function &function, const FunctionCode &code);
   Status checkPartition(const Partition &partition, const FunctionCode &code);
   Status checkTransfer(const Transfer &transfer, uint32_t device) const;
@@ -228,10 +225,11 @@ Status TargetVerifier::checkKernel(const Kernel &kernel) const {
   WEIR_TRY(
       checkLimit("results", kernel.result_count(), kernel.binding_count()));
   if (const Work *work = kernel.work()) {
-    WEIR_TRY(checkIndex("kind label", work->kind(), countLabels(module)));
+    WEIR_TRY(checkIndex("kind label", work->kind(), countOf(module.labels())));
     WEIR_TRY(
         checkCount("types", work->types()->size(), kernel.binding_count()));
-    WEIR_TRY(checkIndices("type label", *work->types(), countLabels(module)));
+    WEIR_TRY(
+        checkIndices("type label", *work->types(), countOf(module.labels())));
   }
   return checkLimit("bytes of scratch", kernel.scratch_bytes(),
                     kMaxBufferBytes);
@@ -253,16 +251,30 @@ Status TargetVerifier::checkInitializer(const Initializer &initializer,
   // Later globals are still absent, so initializers cannot form a cycle.
   Memory &global = memoryIn(Space::Global)[index];
   global = {size, device, Access::Write};
+  bool holdsSizes = module.globals()->Get(index)->holds_sizes();
+  if (holdsSizes)
+    WEIR_TRY(checkSizeTable(size));
   if (hasCommands(initializer)) {
     memoryIn(Space::Arena)
         .assign(countNamedDevices(module),
                 {initializer.arena_bytes(), device, Access::Write});
     WEIR_TRY(checkCommands(*initializer.commands(), device));
-  } else {
+  } else if (!holdsSizes) {
     WEIR_TRY(checkCount("sources", sources.size(), 1));
     WEIR_TRY(checkCount("bytes in its source", sources[0].sizeBytes, size));
   }
   global.access = Access::Read;
+  return {};
+}
+
+Status TargetVerifier::checkSizeTable(uint64_t sizeBytes) const {
+  uint64_t count = sizeBytes / sizeof(int32_t);
+  WEIR_TRY(checkLimit("slots for sizes", count, kMaxSizeSlots));
+  WEIR_TRY(checkIndex("slot", 0, count));
+  for (const Function *function : *module.functions())
+    for (uint32_t i = 0; i < countOf(function->dimensions()); ++i)
+      WEIR_TRY(
+          checkIndex("slot", function->dimensions()->Get(i)->slot(), count));
   return {};
 }
 
@@ -360,8 +372,7 @@ Status TargetVerifier::checkCollective(const Collective &collective,
     return {};
   WEIR_TRY(checkRange(*collective.scratch(), 0, Access::Write));
   const Indices *combiners = code.combiners();
-  WEIR_TRY(checkIndex("combiner", collective.combiner(),
-                      combiners ? combiners->size() : 0));
+  WEIR_TRY(checkIndex("combiner", collective.combiner(), countOf(combiners)));
   uint32_t kernel = combiners->Get(collective.combiner());
   WEIR_TRY(checkIndex("kernel", kernel, target.kernels()->size()));
   return checkCount(
@@ -380,7 +391,7 @@ Status TargetVerifier::checkCommand(const Command &command,
                                     uint32_t device) const {
   const auto *ranges = command.ranges();
   WEIR_TRY(checkAligned("ranges", ranges));
-  uint32_t rangeCount = ranges ? ranges->size() : 0;
+  uint32_t rangeCount = countOf(ranges);
   WEIR_TRY(checkIndex("command kind", static_cast<uint64_t>(command.kind()),
                       static_cast<uint64_t>(CommandKind::MAX) + 1));
   if (command.kind() == CommandKind::Barrier)
@@ -388,7 +399,8 @@ Status TargetVerifier::checkCommand(const Command &command,
   WEIR_TRY(
       checkIndex("location", command.location(), module.locations()->size()));
   if (command.scope() >= 0)
-    WEIR_TRY(checkIndex("scope label", command.scope(), countLabels(module)));
+    WEIR_TRY(
+        checkIndex("scope label", command.scope(), countOf(module.labels())));
   if (command.kind() == CommandKind::Copy) {
     WEIR_TRY(checkCount("ranges", rangeCount, 2));
     return checkCopy(*ranges->Get(0), device, *ranges->Get(1), device);
@@ -448,10 +460,85 @@ Status checkDonor(const Function &function, const Output &output,
                     sizeBytes(*output.type(), output.sharding()));
 }
 
+Status checkBounds(int64_t min, int64_t max, int64_t lowest, int64_t highest) {
+  if (lowest <= min && min <= max && max <= highest)
+    return {};
+  return invalid("found sizes ", min, "..", max, ", expected a range within ",
+                 lowest, "..", highest);
+}
+
+Status checkExtents(const Function &function, const TensorType &type,
+                    const Extents *extents) {
+  for (uint32_t i = 0; i < countOf(extents); ++i) {
+    const Extent &extent = *extents->Get(i);
+    WEIR_TRY(checkIndex("axis", extent.axis(), type.shape()->size()));
+    if (findExtent(extents, extent.axis()) != &extent)
+      return invalid("axis ", extent.axis(), " has two extents");
+    WEIR_TRY(checkIndex("size", extent.size(), countOf(function.sizes())));
+    WEIR_TRY(checkBounds(extent.min(), extent.max(), 0,
+                         type.shape()->Get(extent.axis())));
+  }
+  return {};
+}
+
+Status checkAxis(const Function &function, uint32_t input, uint32_t axis) {
+  WEIR_TRY(checkIndex("input", input, function.inputs()->size()));
+  return checkIndex("axis", axis,
+                    function.inputs()->Get(input)->type()->shape()->size());
+}
+
+Status checkSize(const Function &function, uint32_t index) {
+  const Size &size = *function.sizes()->Get(index);
+  WEIR_TRY(checkIndex("op", static_cast<uint64_t>(size.op()),
+                      static_cast<uint64_t>(SizeOp::MAX) + 1));
+  if (size.op() == SizeOp::Constant)
+    return {};
+  if (size.op() == SizeOp::Axis)
+    return checkAxis(function, size.a(), size.b());
+  return checkIndex("operand", std::max(size.a(), size.b()), index);
+}
+
+Status checkDimension(const Function &function, uint32_t index) {
+  const Dimension &dimension = *function.dimensions()->Get(index);
+  WEIR_TRY(checkIndex("size", dimension.size(), countOf(function.sizes())));
+  WEIR_TRY(checkAxis(function, dimension.input(), dimension.axis()));
+  WEIR_TRY(checkBounds(dimension.min(), dimension.max(), 0, INT32_MAX));
+  WEIR_TRY(checkAligned("choices", dimension.choices()));
+  for (uint32_t i = 0; i < countOf(dimension.choices()); ++i) {
+    int64_t choice = dimension.choices()->Get(i);
+    WEIR_TRY(checkBounds(choice, choice, dimension.min(), dimension.max()));
+  }
+  bool isTaken = dimension.slot() == 0;
+  for (uint32_t i = 0; i < index; ++i)
+    isTaken |= function.dimensions()->Get(i)->slot() == dimension.slot();
+  return isTaken ? invalid("slot ", dimension.slot(), " is taken") : Status();
+}
+
+Status checkSizes(const Function &function) {
+  WEIR_TRY(checkAligned("sizes", function.sizes()));
+  uint32_t sizeCount = countOf(function.sizes());
+  for (uint32_t i = 0; i < sizeCount; ++i)
+    WEIR_TRY(inItem(checkSize(function, i), "size", i));
+  uint32_t count = countOf(function.dimensions());
+  WEIR_TRY(checkLimit("named dimensions", count, kMaxSizeSlots));
+  for (uint32_t i = 0; i < count; ++i)
+    WEIR_TRY(inItem(checkDimension(function, i), "dimension", i));
+  for (uint32_t i = 0; i < countOf(function.constraints()); ++i) {
+    const Constraint &constraint = *function.constraints()->Get(i);
+    Status status = checkIndex("size", constraint.size(), sizeCount);
+    if (status.ok())
+      status = checkIndices("dimension", *constraint.dimensions(), count);
+    WEIR_TRY(inItem(status, "constraint", i));
+  }
+  return checkIndex("costliest dimension", function.costliest_dimension(),
+                    std::max(count, 1U));
+}
+
 Status checkSignature(const schema::Module &module, const Function &function) {
   auto checkPort = [&](auto &port, uint32_t) -> Status {
     WEIR_TRY(checkIndex("device", port.device(), countNamedDevices(module)));
     WEIR_TRY(checkType(*port.type()));
+    WEIR_TRY(checkExtents(function, *port.type(), port.extents()));
     return checkSharding(module, *port.type(), port.sharding());
   };
   WEIR_TRY(checkEach("input", *function.inputs(), checkPort));
@@ -540,11 +627,14 @@ Status verify(const schema::Module &module, uint64_t blobBytes) {
     return checkType(*weight.type());
   }));
   WEIR_TRY(checkEach("global", *module.globals(), [&](auto &global, uint32_t) {
+    if (global.holds_sizes() && global.is_temporary())
+      return invalid("a global that holds sizes cannot be temporary");
     return checkIndex("device", global.device(), countNamedDevices(module));
   }));
   WEIR_TRY(checkEach("function", *module.functions(),
                      [&](const Function &function, uint32_t) -> Status {
                        WEIR_TRY(checkSignature(module, function));
+                       WEIR_TRY(checkSizes(function));
                        WEIR_TRY(
                            checkSchedule(function, countNamedDevices(module)));
                        return checkCode(function);

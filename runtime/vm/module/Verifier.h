@@ -11,6 +11,7 @@ namespace weir::vm {
 // damaged module is refused before it costs much memory.
 inline constexpr uint32_t kMaxRank = 64;
 inline constexpr uint32_t kMaxRegisterCount = 1 << 20;
+inline constexpr uint32_t kMaxSizeSlots = 1 << 14;
 inline constexpr uint64_t kMaxBufferBytes = uint64_t{1} << 46;
 
 /// Checks the meaning of a well-formed FlatBuffer, which `blobBytes` follow:

@@ -63,8 +63,8 @@ public:
   }
 
   bool canAwait(const Fence &fence) const override {
-    const auto *mark = dynamic_cast<const Mark *>(&fence);
-    return mark && mark->device == &device;
+    return fence.driver() == "fake" &&
+           static_cast<const Mark &>(fence).device == &device;
   }
   bool canCopy(const Buffer &source, const Buffer &destination) override {
     return &source.device() == &device && &destination.device() == &device;
@@ -111,6 +111,7 @@ public:
 private:
   struct Mark final : Fence {
     Status wait() const override { return point.wait(); }
+    std::string_view driver() const override { return "fake"; }
     const Device *device = nullptr;
     TimePoint point{std::make_shared<Timeline>(), 1};
   };

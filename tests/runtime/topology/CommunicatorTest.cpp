@@ -222,7 +222,8 @@ TEST(RemoteTest, TransfersAndDownloadsCrossProcesses) {
 
     Integers found(values.size());
     std::span bytes = std::as_writable_bytes(std::span(found));
-    must(downloadTogether(*self, *buffers[2], kEveryProcess, bytes));
+    must(downloadTogether(*self, *buffers[2], bytes.size(), kEveryProcess,
+                          bytes));
     EXPECT_TRUE(found == values);
     return buffers[2]->download(0, bytes);
   };
