@@ -45,6 +45,18 @@ std::string describe(const schema::Instruction &instruction) {
   return "return";
 }
 
+std::string describe(const schema::Size &size) {
+  if (size.op() == schema::SizeOp::Constant)
+    return concat(size.value());
+  if (size.op() == schema::SizeOp::Axis)
+    return concat("axis ", size.b(), " of input", size.a());
+  constexpr std::array kOps = {"",       "",    "add", "multiply",
+                               "divide", "min", "max"};
+  static_assert(kOps.size() == static_cast<size_t>(schema::SizeOp::MAX) + 1);
+  return concat(kOps[static_cast<size_t>(size.op())], " s", size.a(), ", s",
+                size.b());
+}
+
 /// As in `, waits [0, 2]`; nothing if there are no indices.
 std::string clause(std::string_view title, const Indices &indices) {
   return indices.size() ? concat(", ", title, " [", join(indices), "]") : "";
@@ -106,8 +118,35 @@ private:
     }
   }
 
+  void printSizes(const schema::Function &function) {
+    if (!function.sizes())
+      return;
+    forEach(*function.sizes(), [&](auto &size, uint32_t index) {
+      line(1, "s", index, " = ", describe(size));
+    });
+    if (function.dimensions())
+      for (const schema::Dimension *each : *function.dimensions())
+        line(1, "dimension ", name(each->name()), ": s", each->size(), " in ",
+             vm::describeRange(*each), ", slot ", each->slot());
+    if (function.constraints())
+      for (const schema::Constraint *each : *function.constraints())
+        line(1, "constraint s", each->size(), "  // ", name(each->text()));
+    auto printExtents = [&](const char *kind, const auto &ports) {
+      forEach(ports, [&](auto &port, uint32_t index) {
+        if (port.extents())
+          for (const schema::Extent *each : *port.extents())
+            line(1, "axis ", each->axis(), " of ", kind, index, ": s",
+                 each->size(), " in ", each->min(), "..", each->max(), "  // ",
+                 name(each->formula()));
+      });
+    };
+    printExtents("input", *function.inputs());
+    printExtents("output", *function.outputs());
+  }
+
   void printFunction(const schema::Function &function) {
     line(0, "function ", name(function.name()));
+    printSizes(function);
     forEach(*function.code(), [&](auto &instruction, uint32_t pc) {
       line(1, pc, ": ", describe(instruction));
     });
@@ -159,6 +198,8 @@ private:
           source->weight() >= 0
               ? concat("weight ", source->weight())
               : concat("a constant of ", source->constant()->size(), " bytes"));
+    if (module.globals()->Get(index)->holds_sizes())
+      sources = {"the sizes of each call"};
     line(1, "global ", index, ": ", initializer.size_bytes(),
          " bytes on device ", module.globals()->Get(index)->device(),
          sources.empty() ? "" : ", from ", join(sources));

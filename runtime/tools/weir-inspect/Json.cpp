@@ -15,12 +15,30 @@ Json mapToArray(const std::vector<T> &items, Function convert) {
   return array;
 }
 
+Json fromExtent(const schema::Extent *extent) {
+  return {{"axis", extent->axis()},
+          {"formula", extent->formula()->str()},
+          {"min", extent->min()},
+          {"max", extent->max()}};
+}
+
+Json fromDimension(const schema::Dimension *dimension) {
+  Json json = {{"name", dimension->name()->str()},
+               {"min", dimension->min()},
+               {"max", dimension->max()}};
+  for (uint32_t i = 0; i < vm::countOf(dimension->choices()); ++i)
+    json["choices"].push_back(dimension->choices()->Get(i));
+  return json;
+}
+
 Json fromPort(const Port &port) {
   Json json = {{"name", port.name},
-               {"type", port.type.str()},
+               {"type", port.typeName},
                {"element", io::elementName(port.type.element)},
                {"shape", port.type.shape},
                {"device", port.device}};
+  if (!port.extents.empty())
+    json["extents"] = mapToArray(port.extents, fromExtent);
   if (port.sharding)
     json["sharding"] = {{"tiles", port.sharding->tiles},
                         {"tile_of_device", port.sharding->tileOf}};
@@ -81,6 +99,8 @@ Json fromTotals(const CallTotals &totals) {
 Json fromFunction(const FunctionPlan &function) {
   return {{"name", function.name},
           {"totals", fromTotals(function.totals)},
+          {"dimensions", mapToArray(function.dimensions, fromDimension)},
+          {"constraints", function.constraints},
           {"inputs", mapToArray(function.inputs, fromInput)},
           {"outputs", mapToArray(function.outputs, fromOutput)},
           {"temporary_bytes", function.temporaryBytes},

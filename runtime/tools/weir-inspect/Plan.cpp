@@ -13,6 +13,14 @@ std::vector<T> toVector(const flatbuffers::Vector<T> &values) {
   return {values.begin(), values.end()};
 }
 
+/// The tables of a list that may be absent.
+template <typename T>
+std::vector<const T *>
+listTables(const flatbuffers::Vector<flatbuffers::Offset<T>> *list) {
+  return list ? std::vector<const T *>(list->begin(), list->end())
+              : std::vector<const T *>();
+}
+
 /// Adds `count` times `value` to `total`. A loop may run for practically ever,
 /// so the sum saturates.
 void addSaturating(uint64_t &total, uint64_t value, uint64_t count = 1) {
@@ -51,7 +59,8 @@ void addPorts(FunctionPlan &plan, const schema::Module &module,
               const schema::Function &function) {
   auto describe = [&](const auto &declared) {
     Port port{declared.name()->str(), io::TensorType::from(*declared.type()),
-              declared.device()};
+              vm::describeType(*declared.type(), declared.extents()),
+              listTables(declared.extents()), declared.device()};
     if (declared.sharding())
       port.sharding = vm::getSharding(module, *declared.sharding());
     return port;
@@ -188,6 +197,9 @@ FunctionPlan planFunction(const vm::Module &loaded, uint32_t index) {
   FunctionPlan plan{.name = function.name()->str(),
                     .peakBytes = loaded.peakBytes(index)};
   addPorts(plan, module, function);
+  plan.dimensions = listTables(function.dimensions());
+  for (const auto *constraint : listTables(function.constraints()))
+    plan.constraints.push_back(constraint->text()->str());
   plan.temporaryBytes.resize(module.device_count());
   for (const schema::Target *target : *module.targets())
     takeMaximum(plan.temporaryBytes,

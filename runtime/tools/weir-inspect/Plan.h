@@ -4,13 +4,18 @@
 
 #include "runtime/io/TensorType.h"
 #include "runtime/vm/module/Module.h"
+#include "runtime/vm/module/Sizes.h"
 
 namespace weir::inspect {
 
 /// An input or an output.
 struct Port {
   std::string name;
+  /// The capacity, if there are `extents`.
   io::TensorType type;
+  /// The type with the formula of each axis that varies.
+  std::string typeName;
+  std::vector<const schema::Extent *> extents;
   uint32_t device = 0;
   /// For a donated input, its output; for that output, the input.
   std::optional<uint32_t> sharedWith;
@@ -70,6 +75,8 @@ struct TargetPlan {
 struct FunctionPlan {
   std::string name;
   std::vector<Port> inputs, outputs;
+  std::vector<const schema::Dimension *> dimensions;
+  std::vector<std::string> constraints;
   /// The arena, and the peak memory of a call, on each device.
   std::vector<uint64_t> temporaryBytes, peakBytes;
   /// A sharded module has the partitions of one replica after another.

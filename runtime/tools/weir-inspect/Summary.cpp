@@ -62,15 +62,18 @@ std::string describeCalls(const Plan &plan) {
                                  "bytes", "transfers", "collectives", ""}};
   for (const FunctionPlan &function : plan.functions) {
     const CallTotals &totals = function.totals;
-    rows.push_back(
-        {"  " + printable(function.name), concat(totals.dispatches),
-         totals.operations ? formatCount(*totals.operations) : "",
-         totals.bytes ? formatBytes(*totals.bytes) : "",
-         totals.transfers > 0 ? concat(totals.transfers) : "",
-         totals.collectives > 0 ? concat(totals.collectives) : "",
-         totals.dependsOnData
-             ? "counting each branch and each loop of unknown length once"
-             : ""});
+    std::vector<std::string> notes;
+    if (!function.dimensions.empty())
+      notes.emplace_back("at the largest sizes");
+    if (totals.dependsOnData)
+      notes.emplace_back(
+          "counting each branch and each loop of unknown length once");
+    rows.push_back({"  " + printable(function.name), concat(totals.dispatches),
+                    totals.operations ? formatCount(*totals.operations) : "",
+                    totals.bytes ? formatBytes(*totals.bytes) : "",
+                    totals.transfers > 0 ? concat(totals.transfers) : "",
+                    totals.collectives > 0 ? concat(totals.collectives) : "",
+                    join(notes)});
   }
   return formatTable(rows, "lrrrrrl");
 }
@@ -81,14 +84,28 @@ std::string describePorts(std::span<const Port> ports, std::string_view kind,
   for (size_t index = 0; index < ports.size(); ++index) {
     const Port &port = ports[index];
     text += concat("  ", kind, " ", index, port.name.empty() ? "" : " ",
-                   printable(port.name), ": ", port.type.str(),
+                   printable(port.name), ": ", printable(port.typeName),
                    port.sharding
                        ? concat(" in [", join(port.sharding->tiles), "] tiles")
                        : concat(" on device ", port.device));
     if (port.sharedWith)
       text += concat(", ", sharing, " ", *port.sharedWith);
+    for (const schema::Extent *extent : port.extents)
+      text +=
+          concat(extent == port.extents[0] ? "; " : ", ", "axis ",
+                 extent->axis(), " is ", extent->min(), "..", extent->max());
     text += "\n";
   }
+  return text;
+}
+
+std::string describeDimensions(const FunctionPlan &function) {
+  std::string text;
+  for (const schema::Dimension *dimension : function.dimensions)
+    text += concat("  dimension ", printable(dimension->name()->string_view()),
+                   ": ", vm::describeRange(*dimension), "\n");
+  for (const std::string &constraint : function.constraints)
+    text += concat("  constraint ", printable(constraint), "\n");
   return text;
 }
 
@@ -139,6 +156,7 @@ std::string toSummary(const Plan &plan) {
   for (const FunctionPlan &function : plan.functions) {
     text +=
         concat("\nfunction ", printable(function.name), "\n",
+               describeDimensions(function),
                describePorts(function.inputs, "input", "donated to output"),
                describePorts(function.outputs, "output", "in place of input"),
                "\n", describeMemory(plan, function), "\n");

@@ -41,7 +41,8 @@ Json makeCommand(const Profile &profile, const Profile::Command &command,
   auto addAmount = [&](const char *name, const char *rateName,
                        uint64_t amount) {
     args[name] = amount;
-    if (int64_t ns = command.endNs - command.beginNs; ns > 0)
+    if (int64_t ns = command.endNs - command.beginNs;
+        ns > 0 && !profile.hasSizes)
       args[rateName] = 1e9 * amount / ns;
   };
   args["source"] = command.location;

@@ -60,13 +60,14 @@ std::string describeCostliest(const Profile &profile, int64_t totalNs) {
   for (const Group &group :
        std::span(groups).first(std::min(groups.size(), kMostRows))) {
     const Profile::Command &command = *group.sample;
+    int64_t ratedNs = profile.hasSizes ? 0 : group.totalNs;
     rows.push_back(
         {formatMs(group.totalNs), formatShare(group.totalNs, totalNs),
          concat(group.count), formatFixed(group.totalNs / 1e3 / group.count, 1),
-         formatRate(group.operations, group.totalNs),
-         formatRate(group.bytes, group.totalNs),
-         printable(profile.getKind(command)), printable(command.layer),
-         printable(command.name), printable(command.location),
+         formatRate(group.operations, ratedNs),
+         formatRate(group.bytes, ratedNs), printable(profile.getKind(command)),
+         printable(command.layer), printable(command.name),
+         printable(command.location),
          command.kernel
              ? printable(profile.describeShapes(*command.kernel, kMostShapes))
              : ""});
@@ -89,6 +90,8 @@ void Profile::print(std::FILE *stream) const {
     shares.push_back(concat(printable(getKind(*kind.sample)), " ",
                             formatShare(kind.totalNs, totalNs)));
   std::string text = describeCostliest(*this, totalNs);
+  if (hasSizes)
+    text += "The shapes are those of the largest sizes.\n";
   if (!shares.empty())
     text += concat("By kind: ", join(shares), "\n");
 

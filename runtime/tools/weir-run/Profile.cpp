@@ -122,6 +122,8 @@ Profile Profile::create(const vm::Instance &instance, uint32_t function,
   for (const schema::Target *target : *module.targets())
     globals[target] = traceGlobals(module, *target);
 
+  profile.hasSizes =
+      vm::countOf(module.functions()->Get(function)->sizes()) > 0;
   int64_t startNs = findStartNs(trace);
   std::vector<std::optional<size_t>> latestRun(
       size_t{vm::countReplicas(module)} * partitions.size());

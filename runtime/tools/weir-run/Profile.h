@@ -61,6 +61,9 @@ struct Profile {
   std::vector<Run> runs;
   int64_t endNs = 0;
   uint64_t droppedRunCount = 0;
+  /// If so, shapes and amounts are those of the largest sizes, and give no
+  /// rate.
+  bool hasSizes = false;
 };
 
 } // namespace weir::run

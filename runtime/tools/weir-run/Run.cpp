@@ -48,7 +48,7 @@ Status checkOverwrites(const Options &options, uint32_t process) {
 Status report(const Session &session, std::span<const std::string> paths) {
   for (size_t i = 0; i < session.function().output_count; ++i) {
     const weir_port &port = *session.function().outputs[i];
-    WEIR_ASSIGN(io::TensorType type, api::convert(port.type));
+    io::TensorType type = session.getOutputType(i);
     WEIR_ASSIGN(std::vector<std::byte> bytes, session.read(i));
     if (session.process() != 0)
       continue;

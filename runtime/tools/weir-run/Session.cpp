@@ -3,6 +3,7 @@
 #include "runtime/io/Npy.h"
 #include "runtime/tools/common/Progress.h"
 #include "runtime/tools/common/Units.h"
+#include "runtime/tools/weir-run/Dimensions.h"
 
 namespace weir::run {
 namespace {
@@ -20,42 +21,27 @@ const char *orNull(const std::optional<std::string> &text) {
 
 /// On a mismatch, lists the ports that the files are for.
 Status checkFileCount(const weir_function &function, std::string_view flag,
-                      size_t found, std::span<const weir_port *const> ports) {
+                      size_t found, const auto &ports) {
   std::string_view kind = flag == "input" ? flag : "output";
   if (found == ports.size())
     return {};
   std::string list;
-  for (const weir_port *port : ports) {
-    WEIR_ASSIGN(io::TensorType type, api::convert(port->type));
-    list += concat("\n  ", port->name, ": ", type.str());
-  }
+  for (const auto *port : ports)
+    list += concat("\n  ", port->name()->c_str(), ": ",
+                   vm::describeType(*port->type(), port->extents()));
   return makeError(ErrorCode::InvalidArgument, "found ", found, " --", flag,
                    found == 1 ? " file" : " files", ", expected ", ports.size(),
                    " ", kind, ports.size() == 1 ? "" : "s", " for '",
                    function.name, list.empty() ? "'" : "':", list);
 }
 
-/// Reads the file that `flag` gave for each of `ports`.
-Result<std::vector<io::HostTensor>>
-readArrays(const weir_function &function, std::string_view flag,
-           std::vector<std::string> paths,
-           std::span<const weir_port *const> ports) {
-  auto isRandom = [&](size_t i) {
-    return flag == "input" && paths[i] == "random";
-  };
-  if (paths.size() == 1 && isRandom(0))
-    paths.assign(ports.size(), "random");
-  WEIR_TRY(checkFileCount(function, flag, paths.size(), ports));
-  std::vector<io::HostTensor> arrays;
-  for (size_t i = 0; i < ports.size(); ++i) {
-    WEIR_ASSIGN(io::TensorType type, api::convert(ports[i]->type));
-    Result<io::HostTensor> array = isRandom(i) ? makeRandom(type, /*seed=*/i)
-                                               : io::readNpy(paths[i], type);
-    WEIR_TRY(array.status().withContext(
-        concat(flag, " ", i, " ('", ports[i]->name, "')")));
-    arrays.push_back(*std::move(array));
-  }
-  return arrays;
+/// Puts the array that `flag` gave for the port at `index` in `into`.
+Status store(Result<io::HostTensor> array, std::string_view flag, size_t index,
+             const weir_port &port, std::span<io::HostTensor> into) {
+  WEIR_TRY(array.status().withContext(
+      concat(flag, " ", index, " ('", port.name, "')")));
+  into[index] = *std::move(array);
+  return {};
 }
 
 } // namespace
@@ -68,18 +54,52 @@ Status Session::open(const Options &options) {
       module.get(), orNull(options.function), &signature)));
   loading = Clock::now() - start;
 
-  WEIR_ASSIGN(hostInputs,
-              readArrays(function(), "input", options.inputs,
-                         {function().inputs, function().input_count}));
-  std::span results(function().outputs, function().output_count);
+  WEIR_TRY(readInputs(options));
+  const auto &results = *metadata().outputs();
   if (!options.outputs.empty())
     WEIR_TRY(
         checkFileCount(function(), "output", options.outputs.size(), results));
-  if (!options.expected.empty()) {
-    WEIR_ASSIGN(hostExpected,
-                readArrays(function(), "expect", options.expected, results));
-  }
+  if (!options.expected.empty())
+    WEIR_TRY(
+        checkFileCount(function(), "expect", options.expected.size(), results));
+  hostExpected.resize(options.expected.size());
+  for (size_t i = 0; i < hostExpected.size(); ++i)
+    WEIR_TRY(store(io::readNpy(options.expected[i], getOutputType(i)), "expect",
+                   i, *function().outputs[i], hostExpected));
   return {};
+}
+
+/// The files come first, since they settle the sizes of the random inputs.
+Status Session::readInputs(const Options &options) {
+  const auto &ports = *metadata().inputs();
+  std::vector<std::string> paths = options.inputs;
+  if (paths.size() == 1 && paths[0] == "random")
+    paths.assign(ports.size(), "random");
+  WEIR_TRY(checkFileCount(function(), "input", paths.size(), ports));
+  hostInputs.resize(ports.size());
+  std::vector<const io::TensorType *> given(ports.size());
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (paths[i] == "random")
+      continue;
+    WEIR_TRY(
+        store(io::readNpy(paths[i], io::TensorType::from(*ports[i]->type()),
+                          vm::countOf(ports[i]->extents()) > 0),
+              "input", i, *function().inputs[i], hostInputs));
+    given[i] = &hostInputs[i].type;
+  }
+  WEIR_ASSIGN(sizes, chooseSizes(metadata(), given, options.dimensions));
+  for (size_t i = 0; i < ports.size(); ++i)
+    if (!given[i])
+      WEIR_TRY(store(makeRandom(vm::getTrueType(*ports[i]->type(),
+                                                ports[i]->extents(), sizes),
+                                /*seed=*/i),
+                     "input", i, *function().inputs[i], hostInputs));
+  return {};
+}
+
+io::TensorType Session::getOutputType(size_t output) const {
+  const schema::Output &port = *metadata().outputs()->Get(output);
+  return vm::getTrueType(*port.type(), port.extents(), sizes);
 }
 
 Status Session::load(const Options &options) {
@@ -133,12 +153,13 @@ Status Session::instantiate(const Options &options) {
 Status Session::upload(size_t input) {
   const weir_port &port = *function().inputs[input];
   const io::HostTensor &host = hostInputs[input];
+  weir_type type{port.type.element, port.type.rank, host.type.shape.data()};
   WEIR_TRY(check(
       port.sharding.device_count > 0
-          ? weir_tensor_create_sharded(devices.get(), &port.type,
-                                       &port.sharding, host.bytes.data(),
-                                       host.bytes.size(), out(inputs[input]))
-          : weir_tensor_create(devices.get(), port.device, &port.type,
+          ? weir_tensor_create_sharded(devices.get(), &type, &port.sharding,
+                                       host.bytes.data(), host.bytes.size(),
+                                       out(inputs[input]))
+          : weir_tensor_create(devices.get(), port.device, &type,
                                host.bytes.data(), host.bytes.size(),
                                out(inputs[input]))));
   host.file->release(host.bytes);
@@ -188,9 +209,8 @@ Status Session::feedBack() {
 }
 
 Result<std::vector<std::byte>> Session::read(size_t output) const {
-  const weir_type &type = function().outputs[output]->type;
-  std::vector<std::byte> bytes(process() == 0 ? weir_type_get_size_bytes(&type)
-                                              : 0);
+  std::vector<std::byte> bytes(
+      process() == 0 ? *getOutputType(output).sizeBytes() : 0);
   WEIR_TRY(
       check(weir_tensor_gather(devices.get(), outputs[output].get(),
                                /*process=*/0, bytes.size(), bytes.data())));

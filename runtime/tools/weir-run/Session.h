@@ -11,7 +11,7 @@ namespace weir::run {
 struct Options {
   std::string module;
   std::optional<std::string> function, devices, trace;
-  std::vector<std::string> weights, inputs, outputs, expected;
+  std::vector<std::string> weights, inputs, outputs, expected, dimensions;
   Tolerance tolerance;
   std::optional<double> benchmarkSeconds, timeoutSeconds;
   bool isDistributed = false;
@@ -34,6 +34,9 @@ public:
   /// must call it.
   Result<std::vector<std::byte>> read(size_t output) const;
 
+  /// The type that a result has with these inputs.
+  io::TensorType getOutputType(size_t output) const;
+
   uint32_t process() const { return devices->set->process(); }
   /// Waits for all processes, and returns the `flag` of process 0.
   Result<bool> broadcastFlag(bool flag) const;
@@ -55,6 +58,11 @@ public:
   Status wait(const hal::TimePoint &point) const;
 
 private:
+  const schema::Function &metadata() const {
+    return *module->reflected->module->metadata().functions()->Get(
+        functionIndex());
+  }
+  Status readInputs(const Options &options);
   Status openDevices(const Options &options);
   Status instantiate(const Options &options);
   Status upload(size_t input);
@@ -65,6 +73,8 @@ private:
   DevicesPtr devices;
   InstancePtr instance;
   std::vector<io::HostTensor> hostInputs, hostExpected;
+  /// The values of the function's sizes, for `hostInputs`.
+  std::vector<int64_t> sizes;
   std::vector<TensorPtr> inputs, outputs;
   /// The arrays that the C API takes, kept so that calls allocate none.
   std::vector<weir_tensor *> inputHandles, outputHandles;

@@ -14,7 +14,8 @@ constexpr const char *kExamples = R"(Examples:
       --device cpu:threads=2,cpu:threads=2 --input token.npy
   weir-run model.weir --input x.npy --expect y.npy --rtol 1e-3
   mpirun -n 2 weir-run model.weir --distributed --device cuda:local --input x.npy
-  weir-run model.weir --input random --benchmark 5 --trace trace.json)";
+  weir-run model.weir --input random --benchmark 5 --trace trace.json
+  weir-run encoder.weir --input random --dim batch=8 --dim length=128)";
 
 void declareOptions(CLI::App &app, weir::run::Options &options) {
   auto addFiles = [&](const char *name, auto &files, const char *help) {
@@ -42,6 +43,11 @@ void declareOptions(CLI::App &app, weir::run::Options &options) {
   addFiles("--input", options.inputs,
            "A .npy file for each input, in order, or `random`.\n"
            "A lone `random` stands for all inputs");
+  app.add_option("--dim", options.dimensions,
+                 "The value of a dimension in random inputs (default: the\n"
+                 "largest); may be repeated")
+      ->option_text("NAME=N")
+      ->allow_extra_args(false);
   addFiles("--output", options.outputs,
            "A .npy file for each result (default: print a summary)");
   addFiles("--expect", options.expected,
