@@ -127,13 +127,21 @@ nb::object describe(const weir_sharding &sharding, size_t rank) {
                         nb::tuple(nb::cast(tileOf)));
 }
 
+/// Only the axes that vary.
+nb::tuple describeExtents(const weir_port &port) {
+  nb::list list;
+  for (size_t axis = 0; axis < port.type.rank; ++axis)
+    if (const weir_extent &extent = *port.extents[axis]; extent.formula)
+      list.append(nb::make_tuple(axis, extent.formula, extent.min, extent.max));
+  return nb::tuple(list);
+}
+
 nb::list describe(const weir_port *const *ports, size_t count) {
   nb::list list;
-  for (size_t i = 0; i < count; ++i)
-    list.append(
-        nb::make_tuple(ports[i]->name, describe(ports[i]->type),
-                       ports[i]->device, ports[i]->donation >= 0,
-                       describe(ports[i]->sharding, ports[i]->type.rank)));
+  for (const weir_port *port : std::span(ports, count))
+    list.append(nb::make_tuple(
+        port->name, describe(port->type), port->device, port->donation >= 0,
+        describe(port->sharding, port->type.rank), describeExtents(*port)));
   return list;
 }
 
@@ -160,6 +168,21 @@ struct Module {
                           function->name,
                           describe(function->inputs, function->input_count),
                           describe(function->outputs, function->output_count));
+  }
+
+  nb::tuple getDimensions(size_t index) const {
+    const weir_function &function =
+        *weir_module_get_function(handle.get(), index);
+    nb::list dimensions, constraints;
+    for (const weir_dimension *each :
+         std::span(function.dimensions, function.dimension_count))
+      dimensions.append(nb::make_tuple(
+          each->name, each->min, each->max,
+          std::vector(each->choices, each->choices + each->choice_count)));
+    for (const char *text :
+         std::span(function.constraints, function.constraint_count))
+      constraints.append(text);
+    return nb::make_tuple(dimensions, constraints);
   }
 
   std::vector<std::string> listFunctions() const {
@@ -393,20 +416,23 @@ public:
     check(weir_devices_set_timeout(devices.get(), kSignalPollInterval.count()));
   }
 
-  /// `bytes` are a whole array of the input's type.
-  Tensor putInput(size_t function, size_t input,
-                  const ConstBytes &bytes) const {
+  /// `bytes` are a whole array of the input's type, with `shape` if that
+  /// varies.
+  Tensor putInput(size_t function, size_t input, const ConstBytes &bytes,
+                  const std::optional<std::vector<int64_t>> &shape) const {
     const weir_port &port =
         *weir_module_get_function(module.get(), function)->inputs[input];
+    weir_type type = port.type;
+    if (shape && shape->size() == type.rank)
+      type.shape = shape->data();
     Tensor tensor;
     retryWhileBusy([&] {
       if (port.sharding.device_count > 0)
-        return weir_tensor_create_sharded(
-            devices.get(), &port.type, &port.sharding, bytes.data(),
-            bytes.size(), weir::out(tensor.handle));
-      return weir_tensor_create(devices.get(), port.device, &port.type,
-                                bytes.data(), bytes.size(),
-                                weir::out(tensor.handle));
+        return weir_tensor_create_sharded(devices.get(), &type, &port.sharding,
+                                          bytes.data(), bytes.size(),
+                                          weir::out(tensor.handle));
+      return weir_tensor_create(devices.get(), port.device, &type, bytes.data(),
+                                bytes.size(), weir::out(tensor.handle));
     });
     return tensor;
   }
@@ -493,6 +519,7 @@ NB_MODULE(_native, m) {
            [](const Module &self) {
              return weir_module_get_device_count(self.handle.get());
            })
+      .def("get_dimensions", &Module::getDimensions)
       .def("list_functions", &Module::listFunctions)
       .def("find_function", &Module::findFunction, "name"_a.none());
 
@@ -527,6 +554,7 @@ NB_MODULE(_native, m) {
       .def(nb::init<const Module &, const std::optional<std::string> &,
                     const std::vector<std::string> &>(),
            "module"_a, "devices"_a.none(), "weights"_a)
-      .def("put_input", &Instance::putInput)
+      .def("put_input", &Instance::putInput, "function"_a, "input"_a, "data"_a,
+           "shape"_a.none())
       .def("call", &Instance::call);
 }

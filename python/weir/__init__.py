@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from weir import _native
 from weir._compile import CompileError, compile, export
+from weir._dims import Extent
 from weir._module import Function, Module, Port, load
 from weir._native import Error
 from weir._shards import Sharding
@@ -16,6 +17,7 @@ from weir._tensor import Tensor
 __all__ = [
     "CompileError",
     "Error",
+    "Extent",
     "Function",
     "Module",
     "Port",

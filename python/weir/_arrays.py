@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -33,7 +34,7 @@ NARROWED: dict[Dtype, Dtype] = {
 }
 
 
-def describe(dtype: Dtype, shape: tuple[int, ...]) -> str:
+def describe(dtype: Dtype, shape: Sequence[int | str]) -> str:
     return f"{dtype}[{','.join(map(str, shape))}]"
 
 

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from weir import _arrays, _held_files, _matching, _native, _signature, _trees, _weights
+from weir import _arrays, _dims, _held_files, _matching, _native, _signature, _trees, _weights
 from weir._module import Devices, Image, Module, join_devices
 from weir._signature import Constant, Leaf, Node, Signature
 from weir._static import Static
@@ -79,7 +79,12 @@ def _read_torch(program: Any, files: _weights.Weights | None) -> _Program:
     return _Program(exported.mlir_module(), signature, {}, arrays if has_weights else {}, narrows)
 
 
-def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None) -> _Program:
+def _read(
+    program: Any,
+    examples: Sequence[Any],
+    files: _weights.Weights | None,
+    dims: Mapping[str, _dims.Sizes],
+) -> _Program:
     torch = sys.modules.get("torch")
     if torch and isinstance(program, torch.nn.Module):
         from weir import _torch
@@ -100,7 +105,7 @@ def _read(program: Any, examples: Sequence[Any], files: _weights.Weights | None)
     from weir import _jax
 
     function = program if callable(program) else None
-    exported = _jax.export(function, examples) if function else program
+    exported = _jax.export(function, examples, dims) if function else program
     signature, arguments = _jax.get_signature(exported, function, examples)
     return _Program(
         exported.mlir_module(),
@@ -198,13 +203,16 @@ def _join(words: Any) -> str:
     return ",".join(map(str, words)) if isinstance(words, list | tuple) else str(words)
 
 
-def export(program: Any, /, *examples: Any, weights: Any = None) -> str:
+def export(
+    program: Any, /, *examples: Any, weights: Any = None, dims: _dims.Dims | None = None
+) -> str:
     """The StableHLO text that `compile` would give to `weir-compile`.
 
     A PyTorch program's weights are the arguments under `state_dict`. They are named as in the
-    safetensors files `weights`, or else as in the program.
+    safetensors files `weights`, or else as in the program. With symbolic examples, `dims` are as
+    for `compile`, and the text asserts their bounds.
     """
-    source = _read(program, examples, _weights.from_files(weights)).source
+    source = _read(program, examples, _weights.from_files(weights), _dims.parse(dims)).source
     return source if isinstance(source, str) else source.read_text(encoding="utf-8")
 
 
@@ -213,6 +221,7 @@ def compile(
     /,
     *examples: Any,
     weights: Any = None,
+    dims: _dims.Dims | None = None,
     device: Devices = None,
     target: str | Sequence[str] | None = None,
     split: int | Sequence[float] | None = None,
@@ -229,6 +238,8 @@ def compile(
         weights: Binds an argument, which calls then leave out. A tree of arrays binds the one that
             it is the example of, and a safetensors checkpoint, or a list of them, the one with its
             keys. A PyTorch program needs none.
+        dims: The sizes of each symbolic dimension of the examples or the export: one size, a
+            `range`, a tuple `(lowest, highest)` that includes both, or a set or list of choices.
         device: Where to run, as in `"cuda:0,cpu:threads=4"`. By default, on as many devices as the
             module needs, of its first target that is available.
         target: The drivers to make kernels for. By default, those in `device`, or else `"cpu"`.
@@ -237,9 +248,9 @@ def compile(
         shard: For each glob of argument names, the axes of `mesh`, as in `{"x": "data,_"}`.
         flags: Further options of `weir-compile`, as in `["--cpu", "x86-64-v3"]`.
     """
-    bound = _weights.from_files(weights)
+    bound, sizes = _weights.from_files(weights), _dims.parse(dims)
     named = program if isinstance(program, Mapping) else {"main": program}
-    programs = {name: _read(each, examples, bound) for name, each in named.items()}
+    programs = {name: _read(each, examples, bound, sizes) for name, each in named.items()}
     signatures = {name: each.signature for name, each in programs.items() if each.signature}
     narrows = all(each.narrows for each in programs.values())
     prefix, bindings = _get_weights_prefix(flags), None
@@ -263,6 +274,7 @@ def compile(
     if target is None and (names := join_devices(device)):
         target = list(dict.fromkeys(name.partition(":")[0] for name in names.split(",")))
     options = [*flags, *(f"--shard={glob}={axes}" for glob, axes in (shard or {}).items())]
+    options += [_dims.to_flag(*each) for each in sizes.items()]
     axes = [f"{axis}={size}" for axis, size in mesh.items()] if mesh else None
     for option, value in (("--target", target), ("--split", split), ("--mesh", axes)):
         if value is not None:

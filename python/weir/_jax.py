@@ -2,7 +2,8 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -26,10 +27,45 @@ def _to_example(leaf: Any) -> Any:
     return _arrays.to_numpy(leaf) if is_foreign else leaf
 
 
-def export(function: Callable[..., Any], arguments: Sequence[Any]) -> jax.export.Exported:
+def _add_bounds(examples: Any, dims: Mapping[str, Sequence[int]]) -> Any:
+    """The examples in a scope that knows the bounds of `dims`, so that JAX can tell, for one, that
+    `table[:n]` has `n` rows."""
+    shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(examples)]
+    symbols = [size for shape in shapes for size in shape if jax.export.is_symbolic_dim(size)]
+    # JAX has no public way to list the constraints that a scope has already.
+    scopes = {size.scope for size in symbols}
+    if len(scopes) != 1 or (known := getattr(scopes.pop(), "_explicit_constraints", None)) is None:
+        return examples
+    constraints = [each.debug_str for each in known]
+    for name in sorted(dims.keys() & set(re.findall(r"\w+", " ".join(map(str, symbols))))):
+        constraints += [f"{name} >= {dims[name][0]}"] * (dims[name][0] > 1)
+        constraints += [f"{name} <= {max(dims[name][-1], 1)}"]
+    scope = jax.export.SymbolicScope(constraints)
+
+    def move(leaf: Any) -> Any:
+        if not any(map(jax.export.is_symbolic_dim, getattr(leaf, "shape", ()))):
+            return leaf
+        text = ",".join(map(str, leaf.shape))
+        return leaf.update(shape=jax.export.symbolic_shape(text, scope=scope))
+
+    return jax.tree.map(move, examples)
+
+
+def export(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    dims: Mapping[str, Sequence[int]] | None = None,
+) -> jax.export.Exported:
     """Exports for the CPU platform. By default JAX's output depends on the devices that it sees."""
     jitted = function if isinstance(function, jax.stages.Wrapped) else jax.jit(function)
-    return jax.export.export(jitted, platforms=["cpu"])(*jax.tree.map(_to_example, arguments))
+    trace = jax.export.export(jitted, platforms=["cpu"])
+    examples = jax.tree.map(_to_example, arguments)
+    try:
+        return trace(*(_add_bounds(examples, dims) if dims else examples))
+    except ValueError as error:
+        if not dims or "scope" not in str(error):
+            raise
+    return trace(*examples)  # The function itself holds symbols of the examples' own scope.
 
 
 def is_narrow(exported: jax.export.Exported) -> bool:

@@ -25,6 +25,7 @@ from weir import (
     _signature,
     _weights,
 )
+from weir._dims import Extent
 from weir._shards import Sharding
 from weir._tensor import HostCopy, Tensor
 
@@ -42,13 +43,23 @@ class Port:
 
     name: str
     dtype: _arrays.Dtype
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # Along an axis that varies, the largest size.
     device: int  # The logical device that holds the array.
     donated: bool  # An input that the call consumes, or the output that takes its memory.
     sharding: Sharding | None = None  # In a sharded module, where `device` is 0.
+    extents: tuple[Extent, ...] = ()  # The axes whose sizes vary.
 
     def __str__(self) -> str:
-        return f"{self.name}: {_arrays.describe(self.dtype, self.shape)}"
+        return f"{self.name}: {self._describe_type()}"
+
+    def _describe_type(self) -> str:
+        formulas = {extent.axis: extent.formula for extent in self.extents}
+        return _arrays.describe(self.dtype, [formulas.get(*each) for each in enumerate(self.shape)])
+
+    def _widen(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """`shape`, with the largest size along each axis that varies."""
+        largest = {extent.axis: self.shape[extent.axis] for extent in self.extents}
+        return tuple(largest.get(*each) for each in enumerate(shape))
 
 
 def _read_signatures(file: BinaryIO) -> bytes:
@@ -103,9 +114,15 @@ class Image:
         inputs, outputs = (
             tuple(
                 Port(
-                    port, _arrays.DTYPES[element], shape, device, donated, cuts and Sharding(*cuts)
+                    port,
+                    _arrays.DTYPES[element],
+                    shape,
+                    device,
+                    donated,
+                    cuts and Sharding(*cuts),
+                    tuple(Extent(*each) for each in extents),
                 )
-                for port, (element, shape), device, donated, cuts in side
+                for port, (element, shape), device, donated, cuts, extents in side
             )
             for side in sides
         )
@@ -149,11 +166,20 @@ class _LazyInstance:
 
 
 class Function:
-    """A function of a module. Weights are not among its inputs."""
+    """A function of a module. Weights are not among its inputs.
+
+    `dims` has the sizes that each dimension may have, and `constraints` what else must hold.
+    """
 
     def __init__(self, instance: _LazyInstance, name: str | None) -> None:
         self._instance, image = instance, instance.image
         self._index, self.name, self.inputs, self.outputs = image.find_function(name)
+        dimensions, self.constraints = image.handle.get_dimensions(self._index)
+        self.dims = {
+            dimension: set(choices) or range(lowest, highest + 1)
+            for dimension, lowest, highest, choices in dimensions
+        }
+        self._varies = any(port.extents for port in self.inputs + self.outputs)
         inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))
         common = self.name, inputs, outputs, bool(instance.weights)
         self._convention = (
@@ -178,7 +204,12 @@ class Function:
             handles = instance.call(
                 self._index,
                 [
-                    instance.put_input(self._index, index, _arrays.as_bytes(each))
+                    instance.put_input(
+                        self._index,
+                        index,
+                        _arrays.as_bytes(each),
+                        each.shape if self._varies else None,
+                    )
                     if isinstance(each, np.ndarray)
                     else each
                     for index, each in enumerate(inputs)
@@ -186,6 +217,8 @@ class Function:
             )
         if shared:
             _dlpack.hold_up_writers(instance, shared, handles)
+        if self._varies:
+            return self._convention.rebuild(list(map(_inputs.wrap, handles)))
         results = zip(handles, self.outputs, strict=True)
         tensors = [Tensor(handle, port.dtype, port.shape) for handle, port in results]
         return self._convention.rebuild(tensors)
@@ -230,11 +263,14 @@ class Function:
             array = value if isinstance(value, Tensor) else _arrays.convert(value, port.dtype)
         except OverflowError as error:
             raise OverflowError(f"input {port.name} of {self.name}: {error}") from None
-        if array.dtype != port.dtype or array.shape != port.shape:
+        # The runtime checks the sizes that vary, since they depend on each other.
+        if array.dtype != port.dtype or (
+            array.shape != port.shape and port._widen(array.shape) != port.shape
+        ):
             raise TypeError(
                 f"input {port.name} of {self.name}: "
                 f"found {_arrays.describe(array.dtype, array.shape)}, "
-                f"expected {_arrays.describe(port.dtype, port.shape)}"
+                f"expected {port._describe_type()}"
             )
         if not isinstance(array, Tensor):
             return array

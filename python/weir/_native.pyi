@@ -9,8 +9,12 @@ from numpy.typing import NDArray
 _Type: TypeAlias = tuple[int, tuple[int, ...]]
 # The tiles along each dimension, and each device's tile.
 _Sharding: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
-# A name, a type, a device, whether it is donated, and a sharding.
-_Port: TypeAlias = tuple[str, _Type, int, bool, _Sharding | None]
+# An axis that varies, its formula, and its lowest and highest size.
+_Extent: TypeAlias = tuple[int, str, int, int]
+# A name, a type, a device, whether it is donated, a sharding, and the axes that vary.
+_Port: TypeAlias = tuple[str, _Type, int, bool, _Sharding | None, tuple[_Extent, ...]]
+# A name, the lowest and the highest size, and any choices.
+_Dimension: TypeAlias = tuple[str, int, int, list[int]]
 
 version: str
 element_types: list[str]
@@ -40,6 +44,8 @@ class Module:
     @staticmethod
     def parse(data: bytes, /) -> Module: ...
     def count_devices(self) -> int: ...
+    # The dimensions, and the constraints.
+    def get_dimensions(self, function: int, /) -> tuple[list[_Dimension], list[str]]: ...
     def list_functions(self) -> list[str]: ...
     def find_function(self, name: str | None) -> tuple[int, str, list[_Port], list[_Port]]: ...
 
@@ -86,5 +92,7 @@ class Devices:
 
 class Instance(Devices):
     def __init__(self, module: Module, devices: str | None, weights: Sequence[str]) -> None: ...
-    def put_input(self, function: int, input: int, data: NDArray[np.uint8], /) -> Tensor: ...
+    def put_input(
+        self, function: int, input: int, data: NDArray[np.uint8], shape: Sequence[int] | None
+    ) -> Tensor: ...
     def call(self, function: int, inputs: Sequence[Tensor], /) -> list[Tensor]: ...
