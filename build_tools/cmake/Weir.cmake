@@ -24,10 +24,12 @@ target_include_directories(weir_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
 
 # For a folder of the runtime: exports only the C API, and lets the linker drop
 # each function that is not used. Kernels do the work, so size comes first.
-# Frame pointers shrink the unwind tables by more than they add to the code.
+# Frame pointers shrink the unwind tables by more than they add to the code, and
+# let profilers do without tables for the functions that cannot throw.
 macro(weir_keep_runtime_small)
   add_compile_options(-fvisibility=hidden -ffunction-sections -fdata-sections
-                      -fno-omit-frame-pointer -fno-rtti $<$<CONFIG:Release>:-Os>)
+                      -fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-rtti
+                      $<$<CONFIG:Release>:-Os>)
   # FlatBuffers' checks stay, without the text of a template's name for each.
   add_compile_options("-DFLATBUFFERS_ASSERT(x)=((x) ? void() : __builtin_trap())")
 endmacro()
