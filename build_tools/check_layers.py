@@ -32,6 +32,7 @@ USES = {
     "compiler/Import": ["compiler/Dialects"],
     "compiler/Spmd": ["compiler/Cost"],
     "compiler/Placement": ["compiler/Cost", "compiler/Simplify"],
+    "compiler/Extents": ["compiler/Analysis"],
     "compiler/Fusion": ["compiler/Analysis"],
     "compiler/Stream": ["compiler/Cost"],
     "compiler/Codegen": ["compiler/Cost"],
@@ -44,6 +45,7 @@ USES = {
     "compiler/Bytecode": ["compiler/Codegen", "compiler/Commands"],
     "compiler": [
         *(f"compiler/{stage}" for stage in ("Import", "Spmd", "Placement", "Fusion", "Stream")),
+        "compiler/Extents",
         "compiler/Bytecode",
         "runtime/topology",
         "runtime/tools/common",

@@ -127,8 +127,11 @@ private:
   LogicalResult import(ModuleOp program) {
     for (NamedPath &input : options.inputs)
       input.name = input.name.empty() ? "main" : input.name;
+    importer::Dimensions dimensions;
+    if (failed(dimensions.parse(&context, options.dims)))
+      return failure();
     auto process = [&](ModuleOp input, StringRef name) {
-      for (const ProgramPass &pass : getStablehloPasses()) {
+      for (const ProgramPass &pass : getStablehloPasses(dimensions)) {
         stage = pass.name.data();
         if (failed(pass.run(input)))
           return failure();
@@ -139,7 +142,13 @@ private:
       }
       return importer::mergeInput(program, input, name);
     };
-    return importer::forEachInput(context, options.inputs, process);
+    LogicalResult imported =
+        importer::forEachInput(context, options.inputs, process);
+    // A misspelt name is the likeliest reason for a missing one.
+    bool sawAll = succeeded(imported) ? !program.getOps<func::FuncOp>().empty()
+                                      : dimensions.lacksFlag();
+    return sawAll && failed(dimensions.checkAllUsed(&context)) ? failure()
+                                                               : imported;
   }
 
   LogicalResult verifyAfter(StringRef stage, ModuleOp program) {
@@ -238,7 +247,8 @@ private:
 
 std::vector<std::string> getStages() {
   std::vector<std::string> stages;
-  for (const ProgramPass &pass : getStablehloPasses())
+  importer::Dimensions dimensions;
+  for (const ProgramPass &pass : getStablehloPasses(dimensions))
     stages.push_back(pass.name.str());
   stages.emplace_back(kImportStage);
   for (const ProgramPass &pass : getProgramPasses({}, {}))

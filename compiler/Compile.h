@@ -31,6 +31,8 @@ struct CompileOptions {
   /// The text of `--mesh`, and of each `--shard`.
   std::string mesh;
   std::vector<std::string> shard;
+  /// The text of each `--dim`.
+  std::vector<std::string> dims;
   /// The stage to print instead of writing a module, if any.
   std::string emit;
   /// Whether to describe each dispatch on standard error.

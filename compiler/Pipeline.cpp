@@ -13,6 +13,7 @@
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
+#include "compiler/Extents/Passes.h"
 #include "compiler/Fusion/Passes.h"
 #include "compiler/Import/Import.h"
 #include "compiler/Import/Stablehlo/Passes.h"
@@ -26,14 +27,16 @@ namespace weir {
 
 // These run on each input file as it was parsed, and leave one function, which
 // `mergeInput` then moves into the program.
-std::vector<ProgramPass> getStablehloPasses() {
+std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions) {
   using namespace importer;
   auto verifyOps = [](ModuleOp module) { return verify(module); };
   return {
       // The ops' verifiers rely on static, bounded shapes and on bodies that
-      // capture nothing, so these two passes take unverified IR.
+      // capture nothing, so these three passes take unverified IR.
       {"check-types", checkTypes},
       {"isolate-bodies", isolateBodies},
+      {"bound-shapes",
+       [&](ModuleOp module) { return boundShapes(module, dimensions); }},
       {"verify-input", verifyOps},
 
       // Shardings are read before the hints that carry them are dropped, and
@@ -95,6 +98,8 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"check-manual-regions", spmd::checkManualRegions},
       {"partition",
        [&](ModuleOp module) { return spmd::partition(module, machine); }},
+      // Each device's tile of a port is dense on its own.
+      {"pack-ports", extents::packPorts},
 
       // From core ops to dispatches on devices.
       {"simplify", simplifier::simplify},
@@ -105,8 +110,8 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},
       // After `simplify` has merged equal collectives and dropped dead ones,
-      // and
-      // before fusion, which can then write elementwise results into a bucket.
+      // and before fusion, which can then write elementwise results into a
+      // bucket.
       {"bucket-collectives", stream::bucketCollectives},
       // Last of these, because the passes above change each value's users.
       {"round-shared-values", simplifier::roundSharedValues},
@@ -119,12 +124,16 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       // After placement, because a global lives on one device. Before fusion,
       // which would merge work on weights into the dispatches of every call.
       {"hoist-to-globals", placement::hoistToGlobals},
+      // Until here, masks keep a program right whatever a pass does. Work at
+      // load knows no sizes, so it is hoisted first.
+      {"trim-to-extents", extents::trimToExtents},
       // Decides each dispatch's kind, once for all targets.
       {"form-dispatches", fusion::formDispatches},
       // Barriers have done their work once ops are grouped, and would hide from
       // `view-slices` that an operand is a global.
       {"remove-fusion-barriers", fusion::removeFusionBarriers},
       {"view-slices", fusion::viewSlices},
+      {"bind-sizes", extents::bindSizes},
 
       // From dispatches to partitions. All targets share the schedule, so it is
       // made before any of them rewrites a dispatch.

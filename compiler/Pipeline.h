@@ -5,6 +5,7 @@
 #include "compiler/Codegen/Target.h"
 #include "compiler/Commands/Plan.h"
 #include "compiler/Compile.h"
+#include "compiler/Import/Shapes/Dimensions.h"
 
 namespace weir {
 
@@ -39,7 +40,7 @@ inline constexpr StringLiteral kBindWeightsStage = "bind-weights";
 inline constexpr StringLiteral kKernelIrStage = "kernel-ir";
 
 /// In the order in which they run. The passes keep referring to the arguments.
-std::vector<ProgramPass> getStablehloPasses();
+std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions);
 std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
                                           const Machine &machine);
 std::vector<TargetPass> getTargetPasses();

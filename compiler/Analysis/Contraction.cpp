@@ -55,6 +55,11 @@ static void describe(Contraction &gemm, stablehlo::DotGeneralOp op) {
   gemm.rhs = toOperand(rhs);
   gemm.batches = product(lhs.getShape(lhs.batchDims));
   gemm.kShape = lhs.getShape(lhs.kDims);
+  Box result = getBox(op);
+  gemm.batchBox = result.slice(0, lhs.batchDims.size());
+  gemm.lhs.box = result.slice(lhs.batchDims.size(), lhs.freeDims.size());
+  gemm.rhs.box = result.takeBack(rhs.freeDims.size());
+  gemm.kBox = getOperandBox(op, 0).pick(lhs.kDims);
   gemm.locateResult = [=](const Index &batch, const Index &m, const Index &n) {
     Point point = delinearize(batch, lhs.getShape(lhs.batchDims));
     point.append(delinearize(m, lhs.getShape(lhs.freeDims)));
@@ -93,9 +98,15 @@ static void describe(Contraction &gemm, stablehlo::ConvolutionOp op,
   auto inInput = [=](const Index &group, const Index &k, const Index &m) {
     return getInputPoint(op, inResult(group, m, 0), inFilter(group, k, 0));
   };
-  gemm.lhs = {op.getLhs(), product(pick(shapeOf(op), pixelDims)), inInput,
-              true};
-  gemm.rhs = {op.getRhs(), features, inFilter};
+  gemm.lhs = {op.getLhs(),
+              product(pick(shapeOf(op), pixelDims)),
+              inInput,
+              true,
+              getBox(op).pick(pixelDims),
+              getOperandExtents(op, 0)};
+  gemm.rhs = {op.getRhs(), features, inFilter, false, Box(features)};
+  gemm.batchBox = Box(gemm.batches);
+  gemm.kBox = getOperandBox(op, 1).pick(kDims);
   gemm.locateResult = inResult;
 }
 

@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include "compiler/Analysis/Box.h"
 #include "compiler/Analysis/OpKinds.h"
 
 namespace weir {
@@ -42,6 +43,10 @@ struct Contraction {
     Locator locate;
     /// Whether this is a convolution's input, so that points may lie outside.
     bool isPadded = false;
+    /// The dimensions that make up `size`, and the part of them that is needed.
+    Box box;
+    /// If `isPadded`: the part of the tensor outside which it counts as zero.
+    Extents extents;
   };
 
   /// `op` is a dot or a convolution. The K of a convolution follows the order
@@ -61,6 +66,8 @@ struct Contraction {
   int64_t batches = 1;
   /// The sizes of the dimensions that make up K.
   SmallVector<int64_t, 4> kShape;
+  /// The batches that are needed, and the only part of K that may be summed.
+  Box batchBox, kBox;
 };
 
 } // namespace weir

@@ -11,8 +11,9 @@ using namespace stablehlo;
 bool isComputation(Operation *op) {
   if (isa<ConstantOp>(op))
     return isSplat(op);
-  return isa<StablehloDialect, chlo::ChloDialect>(op->getDialect()) &&
-         !isa<WhileOp, CaseOp, ReturnOp>(op);
+  return usesSize(op) ||
+         (isa<StablehloDialect, chlo::ChloDialect>(op->getDialect()) &&
+          !isa<WhileOp, CaseOp, ReturnOp>(op));
 }
 
 bool isView(Operation *op) {
@@ -82,7 +83,11 @@ bool isFree(Operation *op) {
   if (auto convert = dyn_cast<ConvertOp>(op))
     return getElementBytes(typeOf(convert).getElementType()) >
            getElementBytes(typeOf(convert.getOperand()).getElementType());
-  return isView(op) || isSplat(op) || isa<IotaOp, DynamicSliceOp>(op);
+  // To merge dimensions takes a division for each row.
+  if (auto regroup = dyn_cast<RegroupOp>(op))
+    return regroup.getFrom().size() == 1;
+  return isView(op) || isSplat(op) || usesSize(op) ||
+         isa<IotaOp, DynamicSliceOp>(op);
 }
 
 bool isTranscendental(Operation *op) {

@@ -17,6 +17,11 @@ inline bool isElementwise(Operation *op) {
   return op->hasTrait<OpTrait::Elementwise>();
 }
 
+/// Whether the result of `op` depends on the sizes of a call.
+inline bool usesSize(Operation *op) {
+  return isa<SizeOp, MaskOp, ShiftOp, RegroupOp>(op);
+}
+
 /// Whether `op` is a core op that ends up in a dispatch. Control flow,
 /// transfers, weights and constants that are not splats do not.
 bool isComputation(Operation *op);

@@ -1,6 +1,7 @@
 //===- BuildModule.cpp - Fills the schema from plans and kernels ----------===//
 
 #include "compiler/Bytecode/Module.h"
+#include "compiler/Bytecode/Sizes.h"
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
@@ -126,6 +127,7 @@ public:
       schema::GlobalT &added = append(metadata.globals);
       added.device = getDevice(global);
       added.is_temporary = global->hasAttr(kTemporaryAttr);
+      added.holds_sizes = isSizeTable(global.getValue());
     }
     for (const codegen::Target &target : targets)
       addTarget(target);
@@ -272,7 +274,8 @@ private:
   void addFunction(func::FuncOp function, const Plan &plan) {
     schema::FunctionT &added = append(metadata.functions);
     added.name = function.getName();
-    addSignature(function, plan, added);
+    SizeWriter sizes(function, added);
+    addSignature(function, plan, sizes, added);
     for (auto &target : metadata.targets) {
       schema::FunctionCodeT &code = append(target->functions);
       for (const commands::Arena &arena : plan.arenas)
@@ -283,13 +286,14 @@ private:
     addCode(plan, added);
   }
 
-  void addSignature(func::FuncOp function, const Plan &plan,
+  void addSignature(func::FuncOp function, const Plan &plan, SizeWriter &sizes,
                     schema::FunctionT &added) {
     auto describe = [&](auto &entry, Value value, DictionaryAttr attributes) {
       if (auto name = attributes.getAs<StringAttr>(kNameAttr))
         entry.name = name.str();
       entry.type = getType(value, attributes);
       entry.sharding = getSharding(attributes, *entry.type);
+      entry.extents = sizes.describePort(attributes);
     };
     for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
       describe(append(added.inputs), argument, function.getArgAttrDict(index));

@@ -103,7 +103,7 @@ bool isReadOnce(OpOperand &use) {
     return use.getOperandNumber() < user->getNumResults();
   if (auto gather = dyn_cast<GatherOp>(user))
     return countElements(gather) <= countElements(use.get());
-  if (isa<PadOp, DynamicSliceOp>(user))
+  if (isa<PadOp, DynamicSliceOp, ShiftOp, RegroupOp>(user))
     return use.getOperandNumber() == 0;
   if (isa<BroadcastInDimOp>(user))
     return countElements(user->getResult(0)) == countElements(use.get());
@@ -348,6 +348,9 @@ StringRef Grouping::mergeIntoConsumer(Group &producer) {
   int64_t copies = origin.copies;
   if (!isElementwise(reader))
     copies *= llvm::count(reader->getOperands(), exit->get());
+  // A vector that straddles two rows takes a path of its own.
+  if (isa<RegroupOp>(reader))
+    copies *= 2;
   int64_t branches = consumer->branches + producer.branches;
   if (consumer->ops.size() + producer.ops.size() > kMaxGroupOps ||
       branches >

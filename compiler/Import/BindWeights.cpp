@@ -5,6 +5,7 @@
 // Expects: arguments have `weir.name`. Ensures: each argument under a bound
 // root is a `weir.weight` that some file holds with the same type.
 
+#include "compiler/Dialects/Weir/Extents.h"
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 #include "runtime/io/Safetensors.h"
@@ -95,6 +96,18 @@ LogicalResult checkKeysDiffer(func::FuncOp function, const Keys &keys) {
       return function.emitError()
              << first->second << " and " << getName(argument)
              << " both have the key '" << key << "'; rename one";
+  return success();
+}
+
+LogicalResult checkStatic(func::FuncOp function, const Keys &keys) {
+  for (Value argument : llvm::make_first_range(keys))
+    for (Size size : readExtents(function.getArgAttr(
+             cast<BlockArgument>(argument).getArgNumber(), kExtentsAttr)))
+      if (!size.isConstant())
+        return function.emitError()
+               << "the weight " << getName(argument) << " has the dynamic size "
+               << size.str() << "; give it one value, as in --dim "
+               << size.getDimensions()[0].getName() << "=N";
   return success();
 }
 
@@ -201,7 +214,8 @@ LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files) {
     bool matches = false;
     for (auto function : module.getOps<func::FuncOp>()) {
       Keys found = matchRoot(function, file, *checkpoint);
-      if (failed(checkKeysDiffer(function, found)))
+      if (failed(checkKeysDiffer(function, found)) ||
+          failed(checkStatic(function, found)))
         return failure();
       matches |= !found.empty();
       for (const auto &entry : found)

@@ -2,8 +2,10 @@
 // Each exporter spells names and donation in its own way, among attributes that
 // would keep equal ops from being merged.
 // Ensures: every argument and result has `weir.name`, donated arguments have
-// `weir.donated`, and no op in a function has a discardable attribute.
+// `weir.donated`, and no op in a function has a discardable attribute but those
+// of `Extents.h`.
 
+#include "compiler/Dialects/Weir/Extents.h"
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 
@@ -81,19 +83,26 @@ static LogicalResult matchDonations(func::FuncOp function,
 
 LogicalResult describeSignature(ModuleOp module) {
   Builder b(module);
-  DictionaryAttr none = b.getDictionaryAttr({});
+  auto keepExtents = [](ArrayRef<NamedAttribute> attributes) {
+    return llvm::filter_to_vector(attributes, isAboutExtents);
+  };
+  auto rename = [&](NamedAttrList &attributes, StringRef name) {
+    attributes.assign(keepExtents(attributes));
+    attributes.set(kNameAttr, b.getStringAttr(name));
+  };
   for (auto function : module.getOps<func::FuncOp>()) {
     PortAttributes ports(function);
     for (auto [i, attributes] : llvm::enumerate(ports.arguments))
-      attributes.assign(
-          {{kNameAttr, b.getStringAttr(getArgumentName(function, i))}});
+      rename(attributes, getArgumentName(function, i));
     for (auto [i, attributes] : llvm::enumerate(ports.results))
-      attributes.assign(
-          {{kNameAttr, b.getStringAttr(getResultName(function, i))}});
+      rename(attributes, getResultName(function, i));
     if (failed(matchDonations(function, ports.arguments)))
       return failure();
     ports.writeTo(function);
-    function.walk([&](Operation *op) { op->setDiscardableAttrs(none); });
+    function.walk([&](Operation *op) {
+      op->setDiscardableAttrs(
+          keepExtents(op->getDiscardableAttrDictionary().getValue()));
+    });
   }
   return success();
 }

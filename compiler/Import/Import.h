@@ -26,6 +26,8 @@ forEachInput(MLIRContext &context, ArrayRef<io::NamedPath> inputs,
 /// Moves the only function of `input` into `program`, as `name`.
 LogicalResult mergeInput(ModuleOp program, ModuleOp input, StringRef name);
 
+class Dimensions;
+LogicalResult boundShapes(ModuleOp module, Dimensions &dimensions);
 LogicalResult describeSignature(ModuleOp module);
 LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files);
 

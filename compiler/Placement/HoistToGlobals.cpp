@@ -142,7 +142,7 @@ private:
       op->erase();
       return;
     }
-    if (!isSource(op) && !isComputation(op))
+    if ((!isSource(op) && !isComputation(op)) || usesSize(op))
       return;
 
     constOps.push_back(op);

@@ -6,8 +6,8 @@
 // A body with no known identity is given one: a flag beside each partial result
 // says whether that result holds any element yet.
 // Expects: real tensors. Ensures: the initial values of a reduce or a
-// reduce_window may be applied any number of times, and no reduce_window
-// dilates or crops its input.
+// reduce_window may be applied any number of times, and fill the padding of its
+// inputs; and no reduce_window dilates or crops its input.
 
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Simplify/Passes.h"
@@ -135,6 +135,15 @@ Operation *addValidFlags(Operation *op) {
   return flagged;
 }
 
+void maskInputs(Operation *op) {
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  Extents extents = getOperandExtents(op, 0);
+  for (unsigned i = 0, count = op->getNumResults(); i < count; ++i)
+    op->setOperand(
+        i, mask(b, op->getOperand(i), extents, op->getOperand(count + i)));
+  op->removeAttr(kOperandExtentsAttr);
+}
+
 } // namespace
 
 LogicalResult countInitialValuesOnce(ModuleOp module) {
@@ -149,6 +158,7 @@ LogicalResult countInitialValuesOnce(ModuleOp module) {
       startFromIdentities(op, combiners);
     else if (!op->removeAttr(kStartsFromIdentityAttr) && !isArgMaxLike(body))
       op = addValidFlags(op);
+    maskInputs(op);
     if (auto window = dyn_cast<ReduceWindowOp>(op))
       normalizeReduceWindow(window);
   }

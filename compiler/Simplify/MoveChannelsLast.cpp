@@ -24,7 +24,8 @@ constexpr int64_t kGatherCost = 4;
 
 bool commutesWithTranspose(Operation *op) {
   return isElementwise(op) ||
-         isa<PadOp, SliceOp, ConcatenateOp, ReduceWindowOp>(op);
+         isa<PadOp, SliceOp, ConcatenateOp, ReduceWindowOp, MaskOp, ShiftOp>(
+             op);
 }
 
 /// For each op that could become channels-last, the permutation of its result.
@@ -98,6 +99,11 @@ void reorderAttributes(Operation *op, ArrayRef<int64_t> order) {
       })
       .Case([&](ConcatenateOp op) {
         op.setDimension(position[op.getDimension()]);
+      })
+      .Case([&](ShiftOp op) { op.setDim(position[op.getDim()]); })
+      .Case([&](MaskOp op) {
+        op.setExtentsAttr(
+            ArrayAttr::get(op.getContext(), pick(op.getExtents(), order)));
       })
       .Case<PadOp, SliceOp, ReduceWindowOp>([&](Operation *op) {
         // Each array attribute of these ops has an entry for each dimension.

@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include "compiler/Analysis/Masks.h"
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"

@@ -45,18 +45,25 @@ Replacement reduceForInnerProduct(ImplicitLocOpBuilder &b, DotGeneralOp op) {
   if (countElements(op) != batches || batches == 0 || getElementBytes(type) < 4)
     return {};
 
-  auto asMatrix = [&](Value side, ArrayRef<int64_t> batchDims,
-                      ArrayRef<int64_t> summedDims) {
-    Shape order = joinDims(batchDims, summedDims);
+  // Both sides have the same padding, so one mask on the products will do.
+  Extents extents = getWhole(shape);
+  if (hasZeroPadding(op))
+    extents = readExtents(op.getLhs().getDefiningOp<MaskOp>().getExtents());
+  Shape lhsOrder = joinDims(dims.getLhsBatchingDimensions(),
+                            dims.getLhsContractingDimensions());
+  auto align = [&](Value side, Shape order) {
     order.append(getOtherDims(rankOf(side), order));
     side = ConvertOp::create(b, TransposeOp::create(b, side, order), type);
-    return Expr(b, side).reshape({batches, countElements(side) / batches});
+    return Expr(b, side).reshape(pick(shape, lhsOrder));
   };
-  Expr lhs = asMatrix(op.getLhs(), dims.getLhsBatchingDimensions(),
-                      dims.getLhsContractingDimensions());
-  Expr rhs = asMatrix(op.getRhs(), dims.getRhsBatchingDimensions(),
-                      dims.getRhsContractingDimensions());
-  return (lhs * rhs).sum(1).reshape(shapeOf(op));
+  Expr lhs = align(op.getLhs(), lhsOrder);
+  Expr rhs = align(op.getRhs(), joinDims(dims.getRhsBatchingDimensions(),
+                                         dims.getRhsContractingDimensions()));
+  Expr products(b, mask(b, lhs * rhs, pick(extents, lhsOrder),
+                        Expr::full(b, getScalarType(type), 0)));
+  auto summed =
+      llvm::seq(std::ssize(dims.getLhsBatchingDimensions()), lhs.rank());
+  return products.sum(llvm::to_vector(summed)).reshape(shapeOf(op));
 }
 
 /// The top-k kernel keeps a sorted list, and each insertion takes O(k) time.

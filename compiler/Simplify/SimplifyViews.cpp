@@ -166,6 +166,23 @@ Replacement reduceBeforeTranspose(ImplicitLocOpBuilder &b, ReduceOp op) {
   return TransposeOp::create(b, reduce.getResult(0), ranks);
 }
 
+/// A mask moves past a conversion or a transpose, so that it stays next to the
+/// reduction that will apply it.
+Replacement maskLater(ImplicitLocOpBuilder &b, Operation *op) {
+  auto inner = op->getOperand(0).getDefiningOp<MaskOp>();
+  if (!inner)
+    return {};
+  Extents extents = readExtents(inner.getExtents());
+  Value filler = inner.getFiller();
+  if (auto transpose = dyn_cast<TransposeOp>(op))
+    extents = pick(extents, transpose.getPermutation());
+  else if (filler)
+    filler = Expr(b, filler).convert(elementTypeOf(op->getResult(0)));
+  Operation *first = b.clone(*op);
+  first->setOperand(0, inner.getSource());
+  return mask(b, first->getResult(0), extents, filler);
+}
+
 } // namespace
 
 void addViewRewrites(Rewrites &rewrites) {
@@ -177,6 +194,7 @@ void addViewRewrites(Rewrites &rewrites) {
   rewrites.add<ConcatenateOp>(computeAfterConcatenation);
   rewrites.add<ConcatenateOp>(splitConcatenation);
   rewrites.add<ReduceOp>(reduceBeforeTranspose);
+  rewrites.add<ConvertOp, TransposeOp>(maskLater);
   rewrites.addForAnyOp(foldView);
 }
 

@@ -35,7 +35,9 @@ constexpr int64_t kMinLevel = 8, kMaxLevel = 32;
 struct Levels {
   /// If `op` sums narrow floats, it is widened, and all levels work in f32.
   Levels(ImplicitLocOpBuilder &b, Operation *op)
-      : b(b), body(op->getRegion(0)), types(op->getResultTypes()) {
+      : b(b), body(op->getRegion(0)), types(op->getResultTypes()),
+        extents(getMaskedExtents(op).value_or(
+            getWhole(shapeOf(op->getOperand(0))))) {
     widenAccumulators(op);
     inputs = op->getOperands().take_front(types.size());
     inits = op->getOperands().take_back(types.size());
@@ -73,6 +75,13 @@ struct Levels {
     return tensors;
   }
 
+  /// Says again, for a later level, that only initial values lie past `live`.
+  Values maskAgain(Values tensors, ArrayRef<Size> live) {
+    for (auto [x, init] : llvm::zip_equal(tensors, inits))
+      x = mask(b, x, live, init);
+    return tensors;
+  }
+
   Values addBody(Operation *level) {
     b.cloneRegionBefore(body, level->getRegion(0), level->getRegion(0).end());
     return level->getResults();
@@ -95,6 +104,8 @@ struct Levels {
   ImplicitLocOpBuilder &b;
   Region &body;
   SmallVector<Type> types;
+  /// The part of the inputs that is not masked.
+  Extents extents;
   Values inputs, inits;
 };
 
@@ -130,8 +141,16 @@ Replacement splitReduce(ImplicitLocOpBuilder &b, ReduceOp op) {
 
   Levels levels(b, op);
   Values blocks = levels.cutIntoBlocks(levels.inputs, dims[cut], block);
-  return levels.finish(levels.reduce(levels.reduce(blocks, firstDims),
-                                     ArrayRef(dims).take_front(cut + 1)));
+  Extents live = levels.extents, inBlocks = getWhole(shapeOf(blocks[0]));
+  live[dims[cut]] = divideCeil(live[dims[cut]], block);
+  live.insert(live.begin() + dims[cut] + 1, block);
+  for (int64_t dim : firstDims)
+    inBlocks[dim] = live[dim];
+  Values partials = levels.maskAgain(
+      levels.reduce(levels.maskAgain(blocks, inBlocks), firstDims),
+      pick(live, getOtherDims(std::ssize(live), firstDims)));
+  return levels.finish(
+      levels.reduce(partials, ArrayRef(dims).take_front(cut + 1)));
 }
 
 /// Scans each block, then the blocks' totals, and combines the two.
@@ -140,8 +159,10 @@ Values splitScan(Levels &levels, int64_t dim, bool isReverse) {
   Values within = levels.scan(blocks, dim + 1, isReverse);
   ArrayRef<int64_t> shape = shapeOf(within.front());
   int64_t end = isReverse ? 0 : kScanBlock - 1, shift = isReverse ? 1 : -1;
-  Values totals =
-      levels.scan(levels.take(within, dim + 1, end, end + 1), dim, isReverse);
+  Values totals = levels.take(within, dim + 1, end, end + 1);
+  Extents live = getWhole(shapeOf(totals[0]));
+  live[dim] = divideCeil(levels.extents[dim], kScanBlock);
+  totals = levels.scan(levels.maskAgain(totals, live), dim, isReverse);
   // Each block starts from the total of the blocks before it.
   Values carries = levels.take(totals, dim, shift, shape[dim] + shift);
   for (Value &carry : carries)

@@ -17,6 +17,7 @@ constexpr const char *kExamples = R"(Examples:
   weir-compile model.mlir --weights model.safetensors -o model.weir
   weir-compile prefill=a.mlir decode=b.mlir --weights w.safetensors \
       --split 2 -o model.weir
+  weir-compile model.mlir --dim batch=1..32 --dim seq=1..512 -o model.weir
   weir-compile model.mlir --mesh data=4 --shard 'images=data,_,_,_' -o model.weir
   weir-compile model.mlir --weights model.safetensors --explain
   weir-compile model.mlir --emit commands)";
@@ -67,6 +68,13 @@ std::optional<int> parseOptions(int argc, char **argv,
                  "What the keys in the weights files have before the "
                  "arguments' names, such as transformer.")
       ->type_name("TEXT");
+  app.add_option(
+         "--dim", options.dims,
+         "The sizes that a dynamic dimension may have: a range, one "
+         "size, or a list as in batch=1,8,32. NAME is the export's own, "
+         "or else ARGUMENT:AXIS. May be repeated")
+      ->type_name("NAME=LO..HI")
+      ->allow_extra_args(false);
   app.add_option("--signatures", options.signatures,
                  "For the Python package: JSON to store in the module, which "
                  "says how calls nest their arrays")

@@ -75,7 +75,8 @@ int main(int argc, char **argv) {
       llvm::cl::CommaSeparated, llvm::cl::location(options.split));
   std::vector<weir::ProgramPass> passes =
       weir::getProgramPasses(options, machine);
-  llvm::append_range(passes, weir::getStablehloPasses());
+  weir::importer::Dimensions dimensions;
+  llvm::append_range(passes, weir::getStablehloPasses(dimensions));
   passes.push_back({"verify-partitions", weir::stream::verifyPartitions});
   passes.push_back({"print-plans", printPlans});
   // A test may write configurations by hand, and run a target's passes on them.

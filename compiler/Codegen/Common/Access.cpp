@@ -41,6 +41,29 @@ ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch) {
   return shapeOf(op ? op->getResult(0) : dispatch.getResult(0));
 }
 
+Box getLoopBox(fusion::DispatchOp dispatch) {
+  if (dispatch.getKind() == fusion::Kind::Update)
+    return getOperandBox(dispatch.getDominantOp(), 1);
+  ArrayRef<int64_t> shape = getLoopShape(dispatch);
+  return {shape, getLoopExtents(dispatch, shape)};
+}
+
+RowSpace::RowSpace(fusion::DispatchOp dispatch) {
+  auto first = cast<stablehlo::ReduceOp>(dispatch.getDominantOp());
+  Shape dims(first.getDimensions());
+  llvm::sort(dims);
+  ArrayRef<int64_t> outer = shapeOf(first.getResult(0));
+  Shape shape = joinDims(outer, pick(shapeOf(first.getOperand(0)), dims));
+  Extents extents = getLoopExtents(dispatch, shape);
+  rows = {outer, unite(getLoopExtents(dispatch, outer),
+                       ArrayRef(extents).take_front(outer.size()))};
+  for (auto reduce : dispatch.getOps<stablehlo::ReduceOp>())
+    extents =
+        unite(extents, reshapeExtents(getOperandExtents(reduce, 0),
+                                      shapeOf(reduce.getOperand(0)), shape));
+  row = Box(shape, extents).takeBack(dims.size());
+}
+
 static Point getBatchPoint(const Indexing &indexing, ArrayRef<Index> packed) {
   Point point =
       pick(packed, getOtherDims(std::ssize(packed), indexing.packedWindowDims));

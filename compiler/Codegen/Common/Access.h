@@ -31,6 +31,16 @@ Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
 
 /// The shape whose points the `loop` emitter visits.
 ArrayRef<int64_t> getLoopShape(fusion::DispatchOp dispatch);
+/// That shape, and the part of it that is needed.
+Box getLoopBox(fusion::DispatchOp dispatch);
+
+/// The loops of a `rows` dispatch, and the parts that any of its passes need.
+struct RowSpace {
+  explicit RowSpace(fusion::DispatchOp dispatch);
+
+  /// The shape of the first reduction's result, and what each element reduces.
+  Box rows, row;
+};
 
 /// For the element at `packed` of a gather's result or a scatter's updates: the
 /// point of `indices` that has its window's start along `startDims[component]`.

@@ -106,34 +106,43 @@ Values Evaluator::reduceAcrossLanes(ReduceOp op, const Point &source,
                                     ArrayRef<int64_t> dims, int64_t innerDims,
                                     int64_t lanes) {
   Region &body = op.getBody();
-  SmallVector<int64_t, 4> shape = pick(shapeOf(op.getOperand(0)), dims);
-  ArrayRef<int64_t> inner = ArrayRef(shape).take_back(innerDims);
-  int64_t length = product(inner), rest = length % lanes;
+  Box box = getOperandBox(op, 0).pick(dims), inner = box.takeBack(innerDims);
+  int64_t length = inner.getCapacity(), rest = length % lanes;
+  Size live = inner.getCount();
 
   Values inits = getEach(op.getInitValues(), {}, 1);
   bool commutes = bool(getIdentity(body));
   auto addChunk = [&](Point reduced, const Index &first, int64_t count,
                       ValueRange partials) {
-    reduced.append(delinearize(first + b.lane(count), inner));
+    reduced.append(delinearize(first + b.lane(count), inner.shape));
     Point point = source;
     place(point, dims, reduced);
     Values chunk = getEach(op.getInputs(), point, count);
+    Value isLive = b.isLive(first + b.lane(count), live);
     for (auto [value, init] : llvm::zip_equal(chunk, inits))
-      value = b.widen(value, lanes, init);
+      value = b.widen(select(isLive, value, init), lanes, init);
     return combine(body, partials,
                    commutes ? chunk : combineLanes(body, chunk));
   };
 
   Values partials = llvm::map_to_vector<2>(
       inits, [&](Value init) { return b.splat(init, commutes ? lanes : 1); });
+  Span chunks = b.getSpan(length / lanes, divideCeil(live, lanes));
   partials = b.foldPoints(
-      ArrayRef(shape).drop_back(innerDims), partials,
+      box.dropBack(innerDims), partials,
       [&](const Point &outer, ValueRange before) {
-        Values after = b.fold(
-            length / lanes, before, [&](const Index &chunk, ValueRange values) {
+        Values after =
+            b.fold(chunks, before, [&](const Index &chunk, ValueRange values) {
               return addChunk(outer, chunk * lanes, lanes, values);
             });
-        return rest ? addChunk(outer, length - rest, rest, after) : after;
+        if (rest == 0)
+          return after;
+        auto addRest = [&] {
+          return addChunk(outer, length - rest, rest, after);
+        };
+        Value isLive = b.isLive(length - rest, live);
+        return isLive ? b.choose(isLive, addRest, [&] { return after; })
+                      : addRest();
       });
   return commutes ? combineLanes(body, partials) : partials;
 }
@@ -146,20 +155,23 @@ Values Evaluator::evaluate(ReduceOp op, ArrayRef<Index> point) {
   place(source, getOtherDims(std::ssize(shape), dims), point);
 
   int64_t lanes = weir::getLanes(point);
-  if (lanes > 1 || product(pick(shape, dims)) <= 1)
-    return b.foldPoints(
-        pick(shape, dims), getEach(op.getInitValues(), {}, lanes),
-        [&](const Point &reduced, ValueRange partials) {
-          place(source, dims, reduced);
-          return combine(op.getBody(), partials,
-                         getEach(op.getInputs(), source, lanes));
-        });
+  Box box = getOperandBox(op, 0).pick(dims);
+  if (lanes > 1 || box.getCapacity() <= 1)
+    return b.foldPoints(box, getEach(op.getInitValues(), {}, lanes),
+                        [&](const Point &reduced, ValueRange partials) {
+                          place(source, dims, reduced);
+                          return combine(
+                              op.getBody(), partials,
+                              getEach(op.getInputs(), source, lanes));
+                        });
 
   // Several registers of lanes hide the latency of the combining op.
   SmallVector<std::pair<int64_t, int64_t>> options;
   int64_t width = b.getWidth(b.getF32Type());
   for (int64_t innerDims = std::ssize(dims); innerDims > 0; --innerDims) {
-    int64_t length = product(pick(shape, ArrayRef(dims).take_back(innerDims)));
+    if (!box.takeBack(innerDims).isPrefix())
+      continue;
+    int64_t length = box.takeBack(innerDims).getCapacity();
     int64_t most = length >= 16 * width ? 4 : length >= 4 * width ? 2 : 1;
     for (int64_t registers : {most, int64_t{1}})
       options.emplace_back(
@@ -183,7 +195,7 @@ Values Evaluator::evaluate(ReduceWindowOp op, ArrayRef<Index> point) {
           index = point[dim] * strides[dim] + index * dilations[dim] - low[dim];
         Values elements;
         for (auto [input, init] : llvm::zip_equal(op.getInputs(), inits))
-          elements.push_back(getOr(input, tap, init));
+          elements.push_back(getOr(input, tap, init, getOperandExtents(op, 0)));
         return combine(op.getBody(), partials, elements);
       });
 }
@@ -203,8 +215,9 @@ Value Evaluator::evaluate(ConvolutionOp op, ArrayRef<Index> point) {
     kernel[dims.getKernelOutputFeatureDimension()] =
         point[dims.getOutputFeatureDimension()];
     Value left = getOr(op.getLhs(), getInputPoint(op, point, kernel),
-                       b.zero(getComputeType(from)));
-    Value right = get(op.getRhs(), kernel);
+                       b.zero(getComputeType(from)), getOperandExtents(op, 0));
+    Value right = getOr(op.getRhs(), kernel, b.zero(getComputeType(from)),
+                        getOperandExtents(op, 1));
     return Values{multiplyAdd(b, emitConvert(b, left, from, type),
                               emitConvert(b, right, from, type), sums[0])};
   };

@@ -37,6 +37,8 @@ Evaluator::Evaluator(KernelBuilder &b, fusion::DispatchOp dispatch,
   for (auto [input, pointer] : llvm::zip(dispatch.getInputs(), pointers)) {
     inputs.push_back(getBuffer(input, pointer));
     inputs.back().isConstant = true;
+    if (isSizeTable(input))
+      b.setSizeTable(inputs.back());
   }
   for (size_t i = 1; i < dispatch.getReusable().size(); i += 2)
     inputs[dispatch.getReusable()[i]].isConstant = false;
@@ -84,10 +86,12 @@ Value Evaluator::select(Value condition, Value onTrue, Value onFalse) {
   return arith::SelectOp::create(b, b.splatAlike({condition, onTrue, onFalse}));
 }
 
-Value Evaluator::getOr(Value value, ArrayRef<Index> point, Value filler) {
+Value Evaluator::getOr(Value value, ArrayRef<Index> point, Value filler,
+                       ArrayRef<Size> extents) {
   Value inside;
-  for (auto [index, size] : llvm::zip_equal(point, shapeOf(value)))
-    inside = b.both(inside, b.isInside(index, size));
+  for (auto [dim, size] : llvm::enumerate(shapeOf(value)))
+    inside = b.both(
+        inside, b.isLive(point[dim], extents.empty() ? size : extents[dim]));
   // One branch for a whole vector is cheaper than masks on its loads.
   if (int64_t lanes = weir::getLanes(point);
       inside && getLanes(inside) == 1 && lanes > 1)
@@ -171,7 +175,15 @@ Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
       .Case([&](ConcatenateOp op) -> Values {
         return {concatenate(op.getInputs(), op.getDimension(), Point(point))};
       })
-      .Case<PadOp, GatherOp, ConvolutionOp>(
+      .Case([&](SizeOp op) -> Values {
+        Size size(op.getSize());
+        Type type = b.getIntegerType(llvm::isInt<32>(size.getMin()) &&
+                                             llvm::isInt<32>(size.getMax())
+                                         ? 32
+                                         : 64);
+        return {emitConvert(b, b.getSize(size, type), type, elementTypeOf(op))};
+      })
+      .Case<PadOp, GatherOp, ConvolutionOp, ShiftOp, RegroupOp>(
           [&](auto op) -> Values { return {evaluate(op, point)}; })
       .Case<ReduceOp, ReduceWindowOp>(
           [&](auto op) { return evaluate(op, point); })

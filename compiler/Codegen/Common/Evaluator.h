@@ -25,8 +25,12 @@ public:
   Value get(Value value, ArrayRef<Index> point);
   /// `get` for each of `values`, as vectors of `lanes`.
   Values getEach(ValueRange values, ArrayRef<Index> point, int64_t lanes);
-  /// `get`, or `filler` where the point lies outside the tensor.
-  Value getOr(Value value, ArrayRef<Index> point, Value filler);
+  /// `get`, or `filler` where the point lies outside `extents`, which are by
+  /// default the whole tensor.
+  Value getOr(Value value, ArrayRef<Index> point, Value filler,
+              ArrayRef<Size> extents = {});
+  /// `onTrue` if `condition` is null.
+  Value select(Value condition, Value onTrue, Value onFalse);
 
   /// Makes `get` call `source` for the elements of `value`. This is how an
   /// epilogue reads a contraction's accumulators.
@@ -67,7 +71,10 @@ private:
   Value evaluate(stablehlo::PadOp op, ArrayRef<Index> point);
   Value evaluate(stablehlo::GatherOp op, ArrayRef<Index> point);
   Value concatenate(ValueRange inputs, int64_t dim, Point point);
-  Value select(Value condition, Value onTrue, Value onFalse);
+
+  // In EvaluateSizes.cpp.
+  Value evaluate(ShiftOp op, ArrayRef<Index> point);
+  Value evaluate(RegroupOp op, ArrayRef<Index> point);
 
   // The ops that need a loop for each element, in EvaluateLoops.cpp.
   Values evaluate(stablehlo::ReduceOp op, ArrayRef<Index> point);

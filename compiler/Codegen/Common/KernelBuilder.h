@@ -5,12 +5,16 @@
 
 #pragma once
 
+#include "compiler/Analysis/Box.h"
 #include "compiler/Analysis/Index.h"
 #include "mlir/IR/Builders.h"
 
 namespace weir::codegen {
 
 inline constexpr int64_t kCacheLineBytes = 64;
+
+/// On a loop whose bounds do not show it: how often its body can run.
+inline constexpr StringLiteral kTripsAttr = "weir.trips";
 
 using Values = SmallVector<Value, 2>;
 
@@ -36,6 +40,9 @@ struct Span {
   /// The length at run time. Null if `lengths` has only one entry.
   Value length;
   SmallVector<int64_t, 3> lengths;
+  /// If set, the index at which padding starts. A loop stops there, but the
+  /// last vector or tile is whole.
+  Value end;
 };
 
 class KernelBuilder : public ImplicitLocOpBuilder {
@@ -78,6 +85,29 @@ public:
   /// `value` made `lanes` long with copies of the scalar `filler`.
   Value widen(Value value, int64_t lanes, Value filler);
 
+  // Extents (KernelSizes.cpp).
+
+  /// Sizes are computed from `table`, at the present insertion point.
+  void setSizeTable(const Buffer &table);
+  /// The integer `size`, by default of the offset type.
+  Value getSize(Size size, Type type = {});
+  /// `isInside`, for a size that may vary.
+  Value isLive(const Index &index, Size extent);
+  /// The indices below `capacity`, of which those from `end` on are padding.
+  Span getSpan(int64_t capacity, Size end);
+  /// Numbers just the live positions of `box`. `locate` gives the position for
+  /// a number, and for any number past them, a position in the padding.
+  Span countLive(const Box &box) {
+    return getSpan(box.getCapacity(), box.getCount());
+  }
+  Index locate(Box box, const Index &number);
+  /// The positions of `box` up to its last live one, so with no need to locate.
+  Span cover(const Box &box) {
+    return getSpan(box.getCapacity(), box.getEnd());
+  }
+  /// How many indices of `span` are before its end.
+  Value getLiveLength(const Span &span);
+
   // Memory.
 
   /// Scratch memory that is private to the workgroup.
@@ -97,9 +127,17 @@ public:
   using Step = function_ref<Values(Index, ValueRange)>;
   /// A `for` loop over `span`. `step` takes and gives the loop-carried values.
   Values fold(const Span &span, ValueRange inits, Step step);
-  /// A nest of such loops, over every point of `shape`.
-  Values foldPoints(ArrayRef<int64_t> shape, ValueRange inits,
+  /// A nest of such loops, over every live point of `box`.
+  Values foldPoints(const Box &box, ValueRange inits,
                     function_ref<Values(Point, ValueRange)> step);
+  Values foldPoints(ArrayRef<int64_t> shape, ValueRange inits,
+                    function_ref<Values(Point, ValueRange)> step) {
+    return foldPoints(Box(shape), inits, step);
+  }
+  /// These two start a loop from `first` to `limit`, or an `if`, which holds
+  /// all the rest of the kernel.
+  Value loopToEnd(Value first, Value limit);
+  void exitUnless(Value condition);
   void forEach(const Span &span, function_ref<void(Index)> body);
   /// Covers `span` with chunks of `width` and then a shorter one. The body gets
   /// a chunk's first index and its length.
@@ -161,6 +199,17 @@ private:
   unsigned lastScope = 0;
   /// How often the body of each loop runs, at most.
   DenseMap<Operation *, int64_t> trips;
+
+  Buffer sizeTable{};
+  /// Sizes are computed once, before this op.
+  Operation *sizesEnd = nullptr;
+  DenseMap<std::pair<Attribute, Type>, Value> sizes;
+  struct Located {
+    Box box;
+    Index number, position;
+    unsigned scope;
+  };
+  SmallVector<Located, 0> located;
 };
 
 /// The number of lanes of a vector, or 1 for a scalar.

@@ -1,5 +1,6 @@
 //===- KernelControl.cpp - Loops, branches and their costs in kernels -----===//
 
+#include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Common/KernelBuilder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -28,15 +29,38 @@ Value KernelBuilder::getLength(const Span &span) {
                                   : span.length;
 }
 
+Value KernelBuilder::getLiveLength(const Span &span) {
+  Expr length(*this, getLength(span));
+  if (!span.end)
+    return length.value();
+  Expr left = Expr(*this, span.end) - Expr(*this, materialize(span.begin));
+  return emit<arith::MinSIOp>(emit<arith::MaxSIOp>(left, 0), length).value();
+}
+
+Value KernelBuilder::loopToEnd(Value first, Value limit) {
+  auto loop = scf::ForOp::create(*this, first, limit, constant(1));
+  setInsertionPoint(loop.getBody()->getTerminator());
+  return loop.getInductionVar();
+}
+
+void KernelBuilder::exitUnless(Value condition) {
+  if (condition)
+    setInsertionPoint(
+        scf::IfOp::create(*this, condition, /*withElseRegion=*/true)
+            .thenYield());
+}
+
 Values KernelBuilder::fold(const Span &span, ValueRange inits, Step step) {
   int64_t most = span.getMaxLength();
   if (most == 0)
     return inits;
-  if (most == 1 && span.lengths.size() == 1)
+  if (most == 1 && span.lengths.size() == 1 && !span.end)
     return step(span.begin, inits);
-  auto loop = scf::ForOp::create(*this, constant(0), getLength(span),
+  auto loop = scf::ForOp::create(*this, constant(0), getLiveLength(span),
                                  constant(1), inits, [](auto &&...) {});
   trips[loop] = most;
+  if (span.end)
+    loop->setAttr(kTripsAttr, getI64IntegerAttr(most));
   emitInto(loop.getBody(), [&] {
     Index index = span.begin + pool.getVariable(most, loop.getInductionVar());
     scf::YieldOp::create(*this, step(index, loop.getRegionIterArgs()));
@@ -44,18 +68,18 @@ Values KernelBuilder::fold(const Span &span, ValueRange inits, Step step) {
   return loop.getResults();
 }
 
-Values KernelBuilder::foldPoints(ArrayRef<int64_t> shape, ValueRange inits,
+Values KernelBuilder::foldPoints(const Box &box, ValueRange inits,
                                  function_ref<Values(Point, ValueRange)> step) {
-  if (shape.empty())
+  if (box.shape.empty())
     return step({}, inits);
-  return foldPoints(
-      shape.drop_back(), inits, [&](Point point, ValueRange outer) {
-        point.emplace_back();
-        return fold(shape.back(), outer, [&](Index index, ValueRange values) {
-          point.back() = std::move(index);
-          return step(point, values);
-        });
-      });
+  return foldPoints(box.dropBack(1), inits, [&](Point point, ValueRange outer) {
+    point.emplace_back();
+    return fold(cover(box.takeBack(1)), outer,
+                [&](Index index, ValueRange values) {
+                  point.back() = std::move(index);
+                  return step(point, values);
+                });
+  });
 }
 
 void KernelBuilder::forEach(const Span &span, function_ref<void(Index)> body) {
@@ -75,6 +99,10 @@ Span KernelBuilder::countPieces(const Span &span, int64_t size,
     count.length = arith::DivUIOp::create(
         *this, arith::AddIOp::create(*this, span.length, constant(extra)),
         constant(size));
+  if (span.end)
+    count.end = emit<arith::DivUIOp>(
+                    Expr(*this, getLiveLength(span)) + (size - 1), size)
+                    .value();
   return count;
 }
 
@@ -90,12 +118,18 @@ void KernelBuilder::forEachChunk(const Span &span, int64_t width,
     if (span.lengths.size() > 1)
       hasLength = arith::CmpIOp::create(*this, arith::CmpIPredicate::eq,
                                         span.length, constant(length));
-    when(hasLength, [&] { body(span.begin + (length - rest), rest); });
+    Index first = span.begin + (length - rest);
+    if (span.end)
+      hasLength = both(
+          hasLength,
+          (Expr(*this, materialize(first)) < Expr(*this, span.end)).value());
+    when(hasLength, [&] { body(first, rest); });
   }
 }
 
 Span KernelBuilder::cut(const Span &span, int64_t size, const Index &number) {
   Span piece(span.begin + number * size, nullptr, {});
+  piece.end = span.end;
   for (int64_t length : span.lengths) {
     if (length >= size)
       addOnce(piece.lengths, size);

@@ -95,7 +95,9 @@ bool Attention::rebatchScores() {
   };
   unsigned queries = swapScores ? 1 : 0, keys = 1 - queries;
   scores.batches = output.batches;
+  scores.batchBox = output.batchBox;
   scores.lhs.size = output.getM();
+  scores.lhs.box = output.lhs.box;
   scores.lhs.locate = [=](const Index &batch, const Index &k, const Index &m) {
     return inOperand(queries, batch, m, 0, k);
   };
@@ -108,7 +110,7 @@ bool Attention::rebatchScores() {
   };
   Index batch = variables[0], m = variables[1], n = variables[2];
   Index k = pool.getVariable(2);
-  return scores.getN() == output.getK() &&
+  return scores.getN() == output.getK() && output.kBox.isPrefix() &&
          inOperand(keys, batch, m, n, k) == scores.rhs.locate(batch, k, n) &&
          inOperand(queries, batch, m, n, k) == scores.lhs.locate(batch, k, m);
 }
@@ -157,18 +159,21 @@ static Matrix emitProbabilities(KernelContext &context,
   Matrix matrix =
       Matrix::allocate(b, getComputeType(scores.sumType), rows, panels * tileN);
   Matrix queries = scores.getLhs(evaluator, *config.getLhs(), batch, rows);
-  b.forEach(panels, [&](const Index &panel) {
-    multiplyPanel(context, scores, config, batch, queries, rows, panel,
-                  matrix.skipColumns(panel * tileN));
-  });
+  Size end = max(scores.rhs.box.getEnd(), output.kBox.getCount());
+  b.forEach(b.getSpan(panels, divideCeil(scores.rhs.box.getEnd(), tileN)),
+            [&](const Index &panel) {
+              multiplyPanel(context, scores, config, batch, queries, rows,
+                            panel, matrix.skipColumns(panel * tileN));
+            });
 
   // The probabilities overwrite the scores.
-  RowProgram softmax{.outputs = output.lhs.value, .rowShape = keys};
+  RowProgram softmax{.outputs = output.lhs.value, .row = Box(keys, end)};
   for (Operation &op : context.dispatch.getBody().front().without_terminator())
     if (attention.dependsOnScores(op.getResult(0)))
       softmax.ops.push_back(&op);
   softmax.locate = [&](Value value, const Index &m, ArrayRef<Index> key) {
-    return attention.locate(value, batch, m, key.empty() ? 0 : key.front());
+    return attention.locate(value, batch, b.locate(output.lhs.box, m),
+                            key.empty() ? 0 : key.front());
   };
   softmax.prologue = [&, score = scores.result](const Index &m) {
     evaluator.define(score, [=, &b](ArrayRef<Index> point) {
@@ -178,7 +183,7 @@ static Matrix emitProbabilities(KernelContext &context,
   };
   CpuConfigAttr softmaxConfig = context.config.getSoftmax();
   softmax.emit(evaluator, softmaxConfig, rows, [&](const Index &m) {
-    vectorLoop(b, keys, [&](const Point &key) {
+    vectorLoop(b, softmax.row, [&](const Point &key) {
       matrix.store(b, m, key[0],
                    output.read(evaluator, output.lhs, batch, key[0], m));
     });

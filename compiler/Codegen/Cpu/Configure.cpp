@@ -169,6 +169,11 @@ Config Configurer::configure() {
 
 /// How many of `count` items one workgroup takes.
 int64_t Configurer::chooseWorkgroup(int64_t count, double cyclesEach) {
+  // The kernel deals out as many of these as are live.
+  if (hasSizes(dispatch))
+    return chooseFirst<int64_t>(
+        {std::clamp<int64_t>(kMinWorkgroupCycles / cyclesEach, 1, count),
+         divideCeilSigned(count, 3)});
   // A power of two divides evenly among the usual numbers of cores.
   int64_t workgroups = llvm::bit_floor<uint64_t>(
       std::clamp<double>(count * cyclesEach / kMinWorkgroupCycles, 1,
@@ -195,22 +200,23 @@ Config Configurer::configureLoop() {
   KernelBuilder b(dispatch.getLoc(), trial, pointer, machine.vectorBytes);
   size_t bindings = dispatch.getNumOperands() + dispatch.getNumResults();
   Evaluator evaluator(b, dispatch, Values(bindings, pointer));
-  ArrayRef<int64_t> shape = getLoopShape(dispatch);
+  Box box = getLoopBox(dispatch);
   auto getCycles = [&](Vectorization vectors) {
-    std::array<int64_t, 2> sizes = vectors.collapse(shape);
+    std::array<Span, 2> spans = vectors.collapse(b, box);
     return b.estimate([&] {
-      vectors.emit(b, shape, sizes[0], sizes[1],
+      vectors.emit(b, box, spans[0], spans[1],
                    [&](const Point &point) { emitLoopBody(evaluator, point); });
     });
   };
   // A column reduction touches a page for each row, so wider vectors pay.
   int64_t wideLanes = dispatch.getKind() == Kind::Columns ? 64 : 0;
   Vectorization vectors =
-      choose(listVectorizations(shape, f32Lanes, wideLanes), getCycles);
+      choose(listVectorizations(box, f32Lanes, wideLanes), getCycles);
 
   // Memory, rather than arithmetic, bounds the simplest loops.
-  double cycles = std::max(getCycles(vectors), 0.25 * product(shape));
-  auto [rows, columns] = vectors.collapse(shape);
+  double cycles = std::max(getCycles(vectors), 0.25 * box.getCapacity());
+  int64_t rows = box.dropBack(vectors.dims).getCapacity();
+  int64_t columns = box.takeBack(vectors.dims).getCapacity();
   int64_t perRow = divideCeilSigned(columns, vectors.lanes);
   int64_t count = chooseWorkgroup(rows * perRow, cycles / (rows * perRow));
   // A workgroup takes whole rows, or a part of one.
@@ -303,7 +309,8 @@ void Configurer::chooseAccess(Config &config, const Gemm &gemm) {
     usual = Streamed;
   else if (rhs.allowsInPlace && hasFewTiles)
     usual = InPlace;
-  config.rhs = rhs.allowsInPlace
+  config.rhs = !gemm.kBox.isPrefix() ? Packed
+               : rhs.allowsInPlace
                    ? chooseFirst({usual, Packed, InPlace, Streamed, AlongK})
                    : chooseFirst({usual, Packed, AlongK});
   // The hardware prefetches a stream that only one tile reads.
@@ -326,8 +333,13 @@ void Configurer::chooseBlocks(Config &config, const Gemm &gemm, int64_t unitM,
   int64_t units = getEvenBlock(allUnits, divideCeilSigned(blockM, unitM));
   auto getRows = [&] { return std::min(units * unitM, gemm.getM()); };
   auto isWorthHalving = [&](int64_t workgroupsPerCore) {
-    int64_t workgroups = gemm.batches * divideCeilSigned(allUnits, units) *
-                         divideCeilSigned(allPanels, panels);
+    int64_t workgroups = divideCeilSigned(allPanels, panels);
+    // Where sizes vary, even the smallest call should keep the cores busy.
+    workgroups *=
+        std::max<int64_t>(gemm.batchBox.getCount().getMin(), 1) *
+        std::max<int64_t>(
+            divideCeilSigned(gemm.lhs.box.getCount().getMin(), unitM * units),
+            1);
     int64_t fmas = std::max(getRows(), tileM) * panels * tileN * gemm.getK();
     return workgroups < workgroupsPerCore * machine.cores &&
            fmas >= 2 * kMinWorkgroupFmas;

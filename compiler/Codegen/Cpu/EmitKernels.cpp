@@ -3,6 +3,7 @@
 // each distinct dispatch.
 
 #include "compiler/Codegen/Common/Dispatches.h"
+#include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Cpu/Gemm.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
@@ -16,6 +17,7 @@ bool fitsGemm(CpuConfigAttr config, const Gemm &gemm) {
   using enum CpuAccess;
   int64_t tileN = config.getTile()[1];
   return tileN % gemm.lanes == 0 &&
+         (gemm.kBox.isPrefix() || config.getRhs() == Packed) &&
          (config.getLhs() != InPlace || gemm.findLhsRun(config.getKBlock())) &&
          (config.getRhs() == Packed || config.getRhs() == AlongK ||
           gemm.getRhsStorage(tileN).allowsInPlace);
@@ -113,6 +115,7 @@ void emitKernel(DispatchOp dispatch, CpuConfigAttr config, Kernel &kernel,
   Value workgroupId = entry->getArgument(2);
   KernelContext context{b, evaluator, dispatch, config, machine, workgroupId};
   kEmitters[static_cast<size_t>(config.getEmitter())](context);
+  b.setInsertionPointToEnd(entry);
   LLVM::ReturnOp::create(b, ValueRange());
   kernel.grid[0] = context.workgroupCount;
   kernel.scratchBytes = b.getScratchBytes();
@@ -120,16 +123,42 @@ void emitKernel(DispatchOp dispatch, CpuConfigAttr config, Kernel &kernel,
 
 } // namespace
 
-SmallVector<Span> KernelContext::distribute(ArrayRef<int64_t> shape,
+SmallVector<Span> KernelContext::distribute(ArrayRef<Span> ranges,
                                             ArrayRef<int64_t> block) {
   SmallVector<int64_t> grid;
-  for (auto [size, blockSize] : llvm::zip_equal(shape, block))
-    grid.push_back(divideCeilSigned(size, blockSize));
+  for (auto [range, size] : llvm::zip_equal(ranges, block))
+    grid.push_back(divideCeilSigned(range.getMaxLength(), size));
   workgroupCount = product(grid);
-  Index id = b.getPool().getVariable(workgroupCount, workgroupId);
+  Point numbers =
+      delinearize(b.getPool().getVariable(workgroupCount, workgroupId), grid);
+
+  if (llvm::any_of(ranges, [](const Span &range) { return bool(range.end); })) {
+    // A workgroup with no block should cost little beside a small call's work.
+    constexpr int64_t kWorkgroupsPerCore = 8;
+    workgroupCount =
+        std::min(workgroupCount, kWorkgroupsPerCore * machine.cores);
+    Exprs counts;
+    Expr total(b, b.constant(1));
+    for (auto [range, size] : llvm::zip_equal(ranges, block))
+      total = total * counts.emplace_back(emit<arith::DivUIOp>(
+                          Expr(b, b.getLiveLength(range)) + (size - 1), size));
+    auto getFirst = [&](const Expr &workgroup) {
+      return emit<arith::DivUIOp>(workgroup * total + (workgroupCount - 1),
+                                  workgroupCount)
+          .value();
+    };
+    Expr id(b, workgroupId);
+    Value first = getFirst(id);
+    Expr rest(b, b.loopToEnd(first, getFirst(id + 1)));
+    for (size_t dim = grid.size(); dim-- > 0;) {
+      Expr own = dim == 0 ? rest : emit<arith::RemUIOp>(rest, counts[dim]);
+      numbers[dim] = b.getPool().getVariable(grid[dim], own.value());
+      rest = emit<arith::DivUIOp>(rest, counts[dim]);
+    }
+  }
   SmallVector<Span> spans;
-  for (auto [dim, index] : llvm::enumerate(delinearize(id, grid)))
-    spans.push_back(b.cut(shape[dim], block[dim], index));
+  for (auto [range, size, number] : llvm::zip_equal(ranges, block, numbers))
+    spans.push_back(b.cut(range, size, number));
   return spans;
 }
 

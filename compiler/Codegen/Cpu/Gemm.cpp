@@ -33,8 +33,10 @@ Value Gemm::toSumType(KernelBuilder &b, Value element) const {
 
 Value Gemm::read(Evaluator &evaluator, const Operand &operand,
                  const Index &batch, const Index &k, const Index &free) const {
-  Value element = evaluator.get(operand.value, operand.locate(batch, k, free));
-  return toSumType(evaluator.getBuilder(), element);
+  KernelBuilder &b = evaluator.getBuilder();
+  Index position = &operand == &lhs ? b.locate(lhs.box, free) : free;
+  Point point = operand.locate(batch, b.locate(kBox, k), position);
+  return toSumType(b, evaluator.get(operand.value, point));
 }
 
 std::optional<KRun> Gemm::findLhsRun(int64_t kBlock) const {
@@ -45,7 +47,7 @@ std::optional<KRun> Gemm::findLhsRun(int64_t kBlock) const {
   };
   std::optional<Access> access = trace(0);
   if (!access || typeOf(lhs.value).getElementType() != sumType ||
-      typeOf(access->input).getElementType() != sumType)
+      typeOf(access->input).getElementType() != sumType || !kBox.isPrefix())
     return std::nullopt;
   return findKRun(getK(), kBlock, pool, [&](const Index &k) {
     return getOffset(getStoredType(access->input), trace(k)->point);
@@ -55,7 +57,8 @@ std::optional<KRun> Gemm::findLhsRun(int64_t kBlock) const {
 Matrix Gemm::getLhs(Evaluator &evaluator, CpuAccess access, const Index &batch,
                     const Span &rows) const {
   auto find = [=, this, &evaluator](const Index &m, const Index &k) {
-    return *evaluator.locate(lhs.value, lhs.locate(batch, k, m));
+    Index row = evaluator.getBuilder().locate(lhs.box, m);
+    return *evaluator.locate(lhs.value, lhs.locate(batch, k, row));
   };
   if (access == CpuAccess::InPlace)
     return {find(0, 0).first,
@@ -66,7 +69,7 @@ Matrix Gemm::getLhs(Evaluator &evaluator, CpuAccess access, const Index &batch,
   auto get = [&](const Index &m, const Index &k) {
     return read(evaluator, lhs, batch, k, m);
   };
-  copyMatrix(b, rows, getK(), get, packed);
+  copyMatrix(b, rows, b.countLive(kBox), get, packed);
   return packed;
 }
 

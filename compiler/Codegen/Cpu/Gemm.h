@@ -35,9 +35,15 @@ struct Gemm : Contraction {
   int64_t getM() const { return lhs.size; }
   int64_t getN() const { return rhs.size; }
 
+  /// The columns of `panel`, for panels of `tileN`.
+  Span getColumns(KernelBuilder &b, int64_t tileN, const Index &panel) const {
+    return b.cut(b.cover(rhs.box), tileN, panel);
+  }
+
   /// Converts an element of either operand.
   Value toSumType(KernelBuilder &b, Value element) const;
-  /// The element at `operand.locate(batch, k, free)`, in `sumType`.
+  /// The element at `operand.locate(batch, k, free)`, in `sumType`. Here and in
+  /// all of a kernel's loops, M and K number just their live positions.
   Value read(Evaluator &evaluator, const Operand &operand, const Index &batch,
              const Index &k, const Index &free) const;
 
@@ -131,8 +137,8 @@ struct GemmBlock {
   Index batch;
   Span rows, panels;
 };
-GemmBlock distributeGemm(KernelContext &context, int64_t batches, int64_t m,
-                         int64_t n);
+GemmBlock distributeGemm(KernelContext &context, const Box &batches,
+                         const Gemm &gemm);
 
 /// Emits a GEMM and its epilogue. `getLhs` takes a batch and a block's rows.
 void emitTiledGemm(KernelContext &context, const Gemm &gemm,

@@ -3,6 +3,7 @@
 // sums in scratch memory, from where the epilogue reads them.
 
 #include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Cpu/Gemm.h"
 
 namespace weir::codegen::cpu {
@@ -38,7 +39,8 @@ void Epilogue::prefetch(const Span &rows, int64_t tileN) const {
     collectOperands(output, values);
   b.forEach(rows, [&](const Index &m) {
     for (int64_t i = 0; i < tileN; i += kCacheLineBytes / sizeof(float)) {
-      Point point = gemm.locateResult(batch, m, columns.begin + i);
+      Point point = gemm.locateResult(batch, b.locate(gemm.lhs.box, m),
+                                      columns.begin + i);
       auto pointIn = [&](Value value) {
         return reshapePoint(point, shapeOf(gemm.result), shapeOf(value));
       };
@@ -59,7 +61,8 @@ void Epilogue::apply(Value sum, const Index &m, const Index &n) const {
   Value element =
       convertAccumulator(b, sum, typeOf(gemm.result).getElementType());
   evaluator.define(gemm.result, [=](ArrayRef<Index>) { return element; });
-  evaluator.storeResults(gemm.locateResult(batch, m, n), shapeOf(gemm.result));
+  evaluator.storeResults(gemm.locateResult(batch, b.locate(gemm.lhs.box, m), n),
+                         shapeOf(gemm.result));
 }
 
 void Epilogue::emit(const Matrix &sums, const Span &rows, int64_t lanes) const {
@@ -88,7 +91,7 @@ void emitPanel(KernelContext &context, const Gemm &gemm, const GemmBlock &block,
   int64_t tileM = config.getTile()[0], tileN = config.getTile()[1];
   const Span &rows = block.rows;
   Epilogue epilogue{b, context.evaluator, gemm, block.batch,
-                    b.cut(gemm.getN(), tileN, panel)};
+                    gemm.getColumns(b, tileN, panel)};
   Matrix sums = Matrix::allocate(b, getComputeType(gemm.sumType), rows, tileN);
   int64_t lanes = b.findCheapest(
       std::array<int64_t, 3>{std::gcd(tileN, 2 * gemm.lanes), gemm.lanes, 0},
@@ -113,29 +116,50 @@ void emitPanel(KernelContext &context, const Gemm &gemm, const GemmBlock &block,
                 });
 }
 
+/// False if `count` positions from `first` all lie between two live rows of
+/// `box`. Null if that never happens.
+Value mayBeLive(KernelBuilder &b, const Box &box, const Index &first,
+                int64_t count) {
+  Value all;
+  for (size_t dims = 1; dims < box.shape.size(); ++dims) {
+    Box inner = box.takeBack(dims);
+    Index at = first % inner.getCapacity();
+    Value isLive = b.isLive(at, inner.getEnd());
+    if (!isLive || inner.getCapacity() < count)
+      continue;
+    Expr wraps = Expr(b, b.materialize(at)) > inner.getCapacity() - count;
+    all = b.both(all, (Expr(b, isLive) | wraps).value());
+  }
+  return all;
+}
+
 } // namespace
 
-GemmBlock distributeGemm(KernelContext &context, int64_t batches, int64_t m,
-                         int64_t n) {
+GemmBlock distributeGemm(KernelContext &context, const Box &batches,
+                         const Gemm &gemm) {
+  KernelBuilder &b = context.b;
   CpuConfigAttr config = context.config;
   int64_t tileN = config.getTile()[1];
   size_t mDim = config.getNMajor() ? 2 : 1, nDim = 3 - mDim;
-  std::array<int64_t, 3> shape = {batches}, block = {1};
-  shape[mDim] = m;
+  std::array<Span, 3> ranges = {b.countLive(batches), 0, 0};
+  std::array<int64_t, 3> block = {1};
+  ranges[mDim] = b.countLive(gemm.lhs.box);
   block[mDim] = config.getWorkgroup()[0];
-  shape[nDim] = divideCeilSigned(n, tileN);
+  ranges[nDim] = b.getSpan(divideCeilSigned(gemm.getN(), tileN),
+                           divideCeil(gemm.rhs.box.getEnd(), tileN));
   block[nDim] = config.getWorkgroup()[1] / tileN;
-  SmallVector<Span> spans = context.distribute(shape, block);
-  return {spans[0].begin, spans[mDim], spans[nDim]};
+  SmallVector<Span> spans = context.distribute(ranges, block);
+  return {b.locate(batches, spans[0].begin), spans[mDim], spans[nDim]};
 }
 
 void emitTiledGemm(KernelContext &context, const Gemm &gemm,
                    function_ref<Matrix(Index, Span)> getLhs) {
-  GemmBlock block =
-      distributeGemm(context, gemm.batches, gemm.getM(), gemm.getN());
+  GemmBlock block = distributeGemm(context, gemm.batchBox, gemm);
   Matrix lhs = getLhs(block.batch, block.rows);
   context.b.forEach(block.panels, [&](const Index &panel) {
-    emitPanel(context, gemm, block, lhs, panel);
+    int64_t tileN = context.config.getTile()[1];
+    context.b.when(mayBeLive(context.b, gemm.rhs.box, panel * tileN, tileN),
+                   [&] { emitPanel(context, gemm, block, lhs, panel); });
   });
 }
 

@@ -4,6 +4,7 @@
 // in which each row of a filter's window is one contiguous run of K.
 
 #include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Cpu/Gemm.h"
 
 namespace weir::codegen::cpu {
@@ -15,15 +16,22 @@ ImplicitGemm::ImplicitGemm(ConvolutionOp op, const Machine &machine,
     : Gemm(op, machine) {
   auto pixelDims = op.getDimensionNumbers().getOutputSpatialDimensions();
   pixelShape = pick(shapeOf(op), pixelDims);
-  while ((linePixels = product(ArrayRef(pixelShape).drop_front(bandDim + 1))) >
-         blockM)
+  // The batch, and then the spatial dimensions. A line has no padding.
+  Box all = lhs.box;
+  auto getLine = [&] { return all.takeBack(pixelDims.size() - bandDim - 1); };
+  while ((linePixels = getLine().getCapacity()) > blockM ||
+         !getLine().isWhole())
     pixelShape[bandDim++] = 1;
 
   // A batch is now a group and a slab: `pixels` consecutive pixels of an image.
   int64_t pixels = product(pixelShape), slabs = getM() / pixels;
   std::array batchShape = {batches, slabs};
+  batchBox = all.slice(0, bandDim + 1);
+  batchBox.shape.insert(batchBox.shape.begin(), batches);
+  batchBox.extents.insert(batchBox.extents.begin(), batches);
   batches *= slabs;
   lhs.size = pixels;
+  lhs.box = all.takeBack(pixelDims.size() - bandDim);
   rhs.locate = [=, inFilter = rhs.locate](const Index &batch, const Index &k,
                                           const Index &n) {
     return inFilter(delinearize(batch, batchShape)[0], k, n);
@@ -42,9 +50,10 @@ ImplicitGemm::ImplicitGemm(ConvolutionOp op, const Machine &machine,
   };
 }
 
-/// Copies `shape` (the spatial sizes, then channels) of the input at `corner`.
+/// Copies `spans` (the spatial ones, then channels) of the input at `corner`.
 static Buffer packPatch(Evaluator &evaluator, const Gemm &gemm,
-                        const Point &corner, ArrayRef<int64_t> shape) {
+                        const Point &corner, ArrayRef<int64_t> shape,
+                        ArrayRef<Span> spans) {
   KernelBuilder &b = evaluator.getBuilder();
   auto dims = gemm.result.getDefiningOp<ConvolutionOp>().getDimensionNumbers();
   SmallVector<int64_t> inputDims(dims.getInputSpatialDimensions());
@@ -62,12 +71,21 @@ static Buffer packPatch(Evaluator &evaluator, const Gemm &gemm,
       for (auto [dim, index] : llvm::zip_equal(inputDims, inPatch(x, channel)))
         point[dim] = point[dim] + index;
       Value zero = b.zero(getComputeType(typeOf(input).getElementType()));
-      return gemm.toSumType(b, evaluator.getOr(input, point, zero));
+      return gemm.toSumType(
+          b, evaluator.getOr(input, point, zero, gemm.lhs.extents));
     };
     auto locate = [&](const Index &x, const Index &channel) {
       return linearize(inPatch(x, channel), shape);
     };
-    copyMatrix(b, shape.end()[-2], shape.back(), get, {patch, locate});
+    Value isNeeded;
+    for (auto [index, span] : llvm::zip(line, spans))
+      if (span.end)
+        isNeeded =
+            b.both(isNeeded,
+                   (Expr(b, b.materialize(index)) < Expr(b, span.end)).value());
+    b.when(isNeeded, [&] {
+      copyMatrix(b, spans.end()[-2], spans.back(), get, {patch, locate});
+    });
     return Values();
   });
   return patch;
@@ -80,13 +98,26 @@ void emitImplicitGemm(KernelContext &context) {
   emitTiledGemm(context, gemm, [&](const Index &batch, const Span &rows) {
     SmallVector<int64_t, 4> band = gemm.pixelShape, shape = gemm.kShape;
     band[gemm.bandDim] = rows.getMaxLength() / gemm.linePixels;
-    for (auto [i, size] : llvm::enumerate(band))
-      shape[i] = (size - 1) * strides[i] + (shape[i] - 1) * dilations[i] + 1;
+    KernelBuilder &b = context.b;
+    SmallVector<Span> spans;
+    for (auto [i, size] : llvm::enumerate(band)) {
+      int64_t reach = (size - 1) * strides[i] + 1;
+      Size end = reach + (gemm.kBox.extents[i] - 1) * dilations[i];
+      shape[i] = reach + (shape[i] - 1) * dilations[i];
+      spans.push_back(b.getSpan(shape[i], end));
+      if (i != gemm.bandDim || !rows.end)
+        continue;
+      Expr lines = Expr(b, b.getLiveLength(rows)) / gemm.linePixels;
+      spans.back().end =
+          (Expr(b, b.getSize(end)) - (size - lines) * strides[i]).value();
+    }
+    spans.push_back(b.cover(gemm.kBox.takeBack(1)));
     Point corner = gemm.lhs.locate(batch, 0, rows.begin);
-    return Matrix{packPatch(context.evaluator, gemm, corner, shape),
-                  [=, &gemm](const Index &m, const Index &k) {
+    return Matrix{packPatch(context.evaluator, gemm, corner, shape, spans),
+                  [=, &b, &gemm](const Index &m, const Index &k) {
                     Point pixel = delinearize(m - rows.begin, band);
-                    Point tap = delinearize(k, gemm.kShape);
+                    Point tap =
+                        delinearize(b.locate(gemm.kBox, k), gemm.kShape);
                     for (auto [i, index] : llvm::enumerate(pixel))
                       tap[i] = index * strides[i] + tap[i] * dilations[i];
                     return linearize(tap, shape);

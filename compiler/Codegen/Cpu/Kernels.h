@@ -22,14 +22,14 @@ void configureDispatches(Target &target, bool mayPrepack);
 
 /// What an emitter works with.
 struct KernelContext {
-  /// Cuts `shape` into blocks, one for each workgroup, and returns this
+  /// Cuts `ranges` into blocks, one for each workgroup, and returns this
   /// workgroup's. Threads take consecutive workgroups, so blocks that differ
-  /// only in the last dimension share a cache.
-  SmallVector<Span> distribute(ArrayRef<int64_t> shape,
-                               ArrayRef<int64_t> block);
+  /// only in the last dimension share a cache. If a range has an end, the live
+  /// blocks are dealt out evenly, and what follows runs for each in turn.
+  SmallVector<Span> distribute(ArrayRef<Span> ranges, ArrayRef<int64_t> block);
   /// The same for the configuration's `workgroup`.
-  SmallVector<Span> distribute(ArrayRef<int64_t> shape) {
-    return distribute(shape, config.getWorkgroup());
+  SmallVector<Span> distribute(ArrayRef<Span> ranges) {
+    return distribute(ranges, config.getWorkgroup());
   }
 
   KernelBuilder &b;
@@ -103,24 +103,23 @@ void copyMatrix(KernelBuilder &b, const Span &rows, const Span &columns,
 
 /// Vectors of `lanes` run along the last `dims` dimensions, collapsed into one.
 struct Vectorization {
-  /// The rows and the columns of `shape` when it is collapsed.
-  std::array<int64_t, 2> collapse(ArrayRef<int64_t> shape) const {
-    return {product(shape.drop_back(dims)), product(shape.take_back(dims))};
+  /// The rows and the columns of `box` when it is collapsed.
+  std::array<Span, 2> collapse(KernelBuilder &b, const Box &box) const {
+    return {b.countLive(box.dropBack(dims)), b.cover(box.takeBack(dims))};
   }
-  void emit(KernelBuilder &b, ArrayRef<int64_t> shape, const Span &rows,
+  void emit(KernelBuilder &b, const Box &box, const Span &rows,
             const Span &columns, function_ref<void(Point)> body) const;
 
   int64_t dims, lanes;
 };
 
-/// The candidates for `shape`, with registers of `width` lanes. Vectors of
+/// The candidates for `box`, with registers of `width` lanes. Vectors of
 /// `wideLanes` are among them, unless that is zero.
-SmallVector<Vectorization> listVectorizations(ArrayRef<int64_t> shape,
-                                              int64_t width,
+SmallVector<Vectorization> listVectorizations(const Box &box, int64_t width,
                                               int64_t wideLanes = 0);
 
-/// Emits an inner loop over `shape`, vectorised as suits the strides of `body`.
-void vectorLoop(KernelBuilder &b, ArrayRef<int64_t> shape,
+/// Emits an inner loop over `box`, vectorised as suits the strides of `body`.
+void vectorLoop(KernelBuilder &b, const Box &box,
                 function_ref<void(Point)> body);
 
 /// The work of the `loop` emitter at a point of `getLoopShape`.
@@ -139,8 +138,9 @@ struct RowProgram {
 
   SmallVector<Operation *> ops;
   ValueRange outputs;
-  ArrayRef<int64_t> rowShape;
-  /// The point of a value for a row and a point of `rowShape`. The last is
+  /// A row, and the part of it that any pass needs.
+  Box row;
+  /// The point of a value for a row and a point of `row`. The last is
   /// empty for a reduction's result.
   std::function<Point(Value, Index, ArrayRef<Index>)> locate;
   /// Called before each pass over a row, if it is set.

@@ -35,33 +35,39 @@ void emitTranspose(KernelContext &context) {
                               context.config.getTranspose());
   ArrayRef<int64_t> shape = shapeOf(op), tile = context.config.getTile();
   int64_t rowDim = *getTransposedDim(op);
-  SmallVector<int64_t> tiles(shape);
-  tiles[rowDim] = divideCeilSigned(shape[rowDim], tile[0]);
-  tiles.back() = divideCeilSigned(shape.back(), tile[1]);
+  Extents extents = getLoopExtents(context.dispatch, shape);
+  Box tiles(shape, extents);
+  for (auto [dim, size] : llvm::zip(std::array{rowDim, rankOf(op) - 1}, tile)) {
+    tiles.shape[dim] = divideCeilSigned(shape[dim], size);
+    tiles.extents[dim] = divideCeil(extents[dim], size);
+  }
 
-  b.forEach(context.distribute(product(tiles))[0], [&](const Index &number) {
-    Point position = delinearize(number, tiles);
-    Span rows = b.cut(shape[rowDim], tile[0], position[rowDim]);
-    Span columns = b.cut(shape.back(), tile[1], position.back());
-    auto getPoint = [&](const Index &row, const Index &column) {
-      Point point = position;
-      std::tie(point[rowDim], point.back()) = std::tie(row, column);
-      return point;
-    };
-    auto get = [&](const Index &row, const Index &column) {
-      return evaluator.get(op, getPoint(row, column));
-    };
-    Type type = getComputeType(op.getType().getElementType());
-    Matrix transposed = Matrix::allocate(b, type, rows, tile[1])
-                            .skipColumns(columns.begin * -1);
-    copyMatrix(b, rows, columns, get, transposed);
-    auto storeResults = [&](const Index &row, const Index &column) {
-      Value elements = transposed.load(b, row, column);
-      evaluator.define(op, [=](ArrayRef<Index>) { return elements; });
-      evaluator.storeResults(getPoint(row, column), shape);
-    };
-    forEachVector(b, rows, columns, b.getWidth(type), storeResults);
-  });
+  b.forEach(
+      context.distribute(b.countLive(tiles))[0], [&](const Index &number) {
+        Point position = delinearize(b.locate(tiles, number), tiles.shape);
+        Span rows = b.cut(b.getSpan(shape[rowDim], extents[rowDim]), tile[0],
+                          position[rowDim]);
+        Span columns = b.cut(b.getSpan(shape.back(), extents.back()), tile[1],
+                             position.back());
+        auto getPoint = [&](const Index &row, const Index &column) {
+          Point point = position;
+          std::tie(point[rowDim], point.back()) = std::tie(row, column);
+          return point;
+        };
+        auto get = [&](const Index &row, const Index &column) {
+          return evaluator.get(op, getPoint(row, column));
+        };
+        Type type = getComputeType(op.getType().getElementType());
+        Matrix transposed = Matrix::allocate(b, type, rows, tile[1])
+                                .skipColumns(columns.begin * -1);
+        copyMatrix(b, rows, columns, get, transposed);
+        auto storeResults = [&](const Index &row, const Index &column) {
+          Value elements = transposed.load(b, row, column);
+          evaluator.define(op, [=](ArrayRef<Index>) { return elements; });
+          evaluator.storeResults(getPoint(row, column), shape);
+        };
+        forEachVector(b, rows, columns, b.getWidth(type), storeResults);
+      });
 }
 
 void emitLoopBody(Evaluator &evaluator, const Point &point) {
@@ -73,11 +79,12 @@ void emitLoopBody(Evaluator &evaluator, const Point &point) {
 }
 
 void emitLoop(KernelContext &context) {
-  ArrayRef<int64_t> shape = getLoopShape(context.dispatch);
+  Box box = getLoopBox(context.dispatch);
   Vectorization vectors{context.config.getVectorDims(),
                         context.config.getTile()[0]};
-  SmallVector<Span> block = context.distribute(vectors.collapse(shape));
-  vectors.emit(context.b, shape, block[0], block[1], [&](const Point &point) {
+  SmallVector<Span> block =
+      context.distribute(vectors.collapse(context.b, box));
+  vectors.emit(context.b, box, block[0], block[1], [&](const Point &point) {
     emitLoopBody(context.evaluator, point);
   });
 }
@@ -89,15 +96,16 @@ void emitRepack(KernelContext &context) {
   auto layout = cast<fusion::LayoutAttr>(type.getEncoding());
   int64_t dim = layout.getDim(), lanes = context.config.getTile()[0];
   auto blocks = pick(layout.getCounts(shape), layout.getOrder());
-  b.forEach(context.distribute(product(blocks))[0], [&](const Index &number) {
-    Point point(shape.size());
-    place(point, layout.getOrder(), delinearize(number, blocks));
-    Span block = b.cut(shape[dim], layout.getBlock(), point[dim]);
-    b.forEachChunk(block, lanes, [&](const Index &first, int64_t count) {
-      point[dim] = first + b.lane(count);
-      context.evaluator.storeResults(point, shape);
-    });
-  });
+  b.forEach(
+      context.distribute(Span(product(blocks)))[0], [&](const Index &number) {
+        Point point(shape.size());
+        place(point, layout.getOrder(), delinearize(number, blocks));
+        Span block = b.cut(shape[dim], layout.getBlock(), point[dim]);
+        b.forEachChunk(block, lanes, [&](const Index &first, int64_t count) {
+          point[dim] = first + b.lane(count);
+          context.evaluator.storeResults(point, shape);
+        });
+      });
 }
 
 /// Windows are applied in order by one thread, so that sums repeat exactly.
@@ -106,7 +114,8 @@ void emitScatter(KernelContext &context) {
   Evaluator &evaluator = context.evaluator;
   auto op = cast<ScatterOp>(context.dispatch.getDominantOp());
   Indexing indexing(op);
-  ArrayRef<int64_t> updateShape = shapeOf(op.getUpdates().front());
+  Box updates = getOperandBox(op, op.getNumResults() + 1);
+  ArrayRef<int64_t> updateShape = updates.shape;
   SmallVector<int64_t> batchDims =
       getOtherDims(std::ssize(updateShape), indexing.packedWindowDims);
 
@@ -115,8 +124,8 @@ void emitScatter(KernelContext &context) {
     Values arguments;
     for (unsigned result : llvm::seq(op.getNumResults()))
       arguments.push_back(evaluator.loadResult(result, target));
-    for (Value updates : op.getUpdates())
-      arguments.push_back(evaluator.get(updates, packed));
+    for (Value source : op.getUpdates())
+      arguments.push_back(evaluator.get(source, packed));
     Values elements = evaluator.apply(op.getUpdateComputation(), arguments);
     for (auto [result, element] : llvm::enumerate(elements))
       evaluator.storeResult(result, target, element);
@@ -128,14 +137,14 @@ void emitScatter(KernelContext &context) {
         evaluator.getWindowStart(indexing, shapeOf(op.getResult(0)), packed);
     ArrayRef<int64_t> windowDims = indexing.packedWindowDims;
     b.when(fits, [&] {
-      vectorLoop(b, pick(updateShape, windowDims), [&](const Point &window) {
+      vectorLoop(b, updates.pick(windowDims), [&](const Point &window) {
         place(packed, windowDims, window);
         update(packed, start);
       });
     });
     return Values();
   };
-  b.foldPoints(pick(updateShape, batchDims), {}, applyWindow);
+  b.foldPoints(updates.pick(batchDims), {}, applyWindow);
 }
 
 } // namespace weir::codegen::cpu

@@ -9,6 +9,8 @@
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <set>
+
 namespace weir::codegen::cpu {
 namespace {
 
@@ -67,6 +69,7 @@ struct Microkernel {
   RhsBlock getRhsBlock(const Span &runs);
   void prefetch(const RhsBlock &rhs, const Index &firstRow, const Index &k);
   void multiplyTile(const RhsBlock &rhs, const Index &firstRow, int64_t height);
+  void multiplyRows(const RhsBlock &rhs, const Span &tile);
   void multiplyAlongK(const Index &m);
 
   KernelContext &context;
@@ -84,6 +87,8 @@ struct Microkernel {
   Type type = getComputeType(gemm.sumType);
   /// K is looped over in runs, within which the strides are constant.
   int64_t runLength = 1, runsPerBlock = 1;
+  /// If the number of rows varies: the `share` of `prefetch`.
+  Value liveShare;
 };
 
 RhsBlock Microkernel::getRhsBlock(const Span &runs) {
@@ -100,13 +105,13 @@ RhsBlock Microkernel::getRhsBlock(const Span &runs) {
             gemm.getRhsStorage(tileN).type.getElementType()};
   }
 
-  Span ks =
-      b.cut(gemm.getK(), runsPerBlock * runLength, runs.begin / runsPerBlock);
+  Span ks = b.cut(b.countLive(gemm.kBox), runsPerBlock * runLength,
+                  runs.begin / runsPerBlock);
   Matrix packed{b.allocate(type, ks.getMaxLength() * tileN),
                 [=, this](const Index &k, const Index &n) {
                   return (k - ks.begin) * tileN + n;
                 }};
-  Span columns = b.cut(gemm.getN(), tileN, panel);
+  Span columns = gemm.getColumns(b, tileN, panel);
   auto get = [&](const Index &k, const Index &n) {
     return gemm.read(evaluator, gemm.rhs, batch, k, n);
   };
@@ -130,9 +135,13 @@ void Microkernel::prefetch(const RhsBlock &rhs, const Index &firstRow,
       divideCeilSigned(tileN, divideCeilSigned(rows.getMaxLength(), tileM));
   Index firstK = rhs.runs.begin * runLength;
   Index tile = (firstRow - rows.begin) / tileM;
-  fetch(rhs.matrix.locate(firstK, 0) + blockK * tileN +
-            (tile * blockK + (k - firstK)) * share,
-        share);
+  Index next = rhs.matrix.locate(firstK, 0) + blockK * tileN;
+  Index step = tile * blockK + (k - firstK);
+  if (!liveShare)
+    return fetch(next + step * share, share);
+  Expr offset = Expr(b, b.materialize(step)) * Expr(b, liveShare);
+  fetch(next + b.getPool().getVariable(2 * blockK * tileN, offset.value()),
+        divideCeilSigned(tileN, 2));
 }
 
 void Microkernel::multiplyTile(const RhsBlock &rhs, const Index &firstRow,
@@ -158,14 +167,18 @@ void Microkernel::multiplyTile(const RhsBlock &rhs, const Index &firstRow,
     }
     return after;
   };
+  // Rows that take a division to locate do so before the loop.
+  for (int64_t row = 0; row < height && !gemm.lhs.box.isPrefix(); ++row)
+    lhs.locate(firstRow + row, 0);
   clobberRegisters(b, context.machine);
   Values tile(height * tileVectors, b.splat(b.zero(type), lanes));
   // A panel that only one tile reads is bound by memory, so K is interleaved.
   Span runs = rhs.runs;
   bool isReadOnce =
       access == CpuAccess::Streamed && rows.getMaxLength() <= tileM;
-  int64_t streams =
-      isReadOnce && !runs.length ? std::gcd(runs.getMaxLength(), kStreams) : 1;
+  int64_t streams = isReadOnce && !runs.length && !runs.end
+                        ? std::gcd(runs.getMaxLength(), kStreams)
+                        : 1;
   runs.lengths.front() /= streams;
   tile = b.fold(runs, tile, [&](const Index &run, ValueRange before) {
     return b.fold(runLength, before, [&](const Index &inRun, Values values) {
@@ -195,8 +208,26 @@ void Microkernel::multiplyTile(const RhsBlock &rhs, const Index &firstRow,
   clobberRegisters(b, context.machine);
 }
 
+/// If the number of rows varies, the last tile takes the lowest of a few
+/// heights that holds them.
+void Microkernel::multiplyRows(const RhsBlock &rhs, const Span &tile) {
+  if (!tile.end)
+    return b.forEachChunk(tile, tileM, [&](const Index &first, int64_t height) {
+      multiplyTile(rhs, first, height);
+    });
+  std::set<int64_t> heights(tile.lengths.begin(), tile.lengths.end());
+  for (int64_t height : {int64_t{1}, tileM / 3, 2 * tileM / 3})
+    if (height > 0 && height < tile.getMaxLength())
+      heights.insert(height);
+  Expr live(b, b.getLiveLength(tile));
+  for (int64_t lower = 0; int64_t height : heights)
+    b.when(((live > std::exchange(lower, height)) & (live <= height)).value(),
+           [&] { multiplyTile(rhs, tile.begin, height); });
+}
+
 void Microkernel::multiplyAlongK(const Index &m) {
   int64_t sizeK = gemm.getK(), sizeN = gemm.getN(), rest = sizeK % lanes;
+  Size live = gemm.kBox.getCount();
   b.forEach(tileVectors, [&](const Index &vector) {
     // Columns past N repeat the last one.
     SmallVector<Index> columns;
@@ -207,7 +238,9 @@ void Microkernel::multiplyAlongK(const Index &m) {
     }
     auto addChunk = [&](const Index &first, int64_t count, ValueRange before) {
       Index k = first + b.lane(count);
+      Value isLive = b.isLive(k, live);
       auto widen = [&](Value value) {
+        value = evaluator.select(isLive, value, b.zero(type));
         return b.widen(b.splat(value, count), lanes, b.zero(type));
       };
       Value factors = widen(lhs.load(b, m, k));
@@ -219,8 +252,8 @@ void Microkernel::multiplyAlongK(const Index &m) {
       return after;
     };
     Values partials(lanes, b.splat(b.zero(type), lanes));
-    partials = b.fold(sizeK / lanes, partials,
-                      [&](const Index &chunk, ValueRange before) {
+    partials = b.fold(b.getSpan(sizeK / lanes, divideCeil(live, lanes)),
+                      partials, [&](const Index &chunk, ValueRange before) {
                         return addChunk(chunk * lanes, lanes, before);
                       });
     if (rest != 0)
@@ -243,19 +276,31 @@ void Microkernel::emit(TileWrapper wrapper) {
   int64_t sizeK = gemm.getK(), kBlock = config.getKBlock();
   // Locating an element may emit code, which `estimate` discards.
   b.estimate([&] {
+    if (!gemm.kBox.isPrefix())
+      return;
     auto locate = [&](const Index &k) { return lhs.locate(rows.begin, k); };
     int64_t length = findKRun(sizeK, kBlock, b.getPool(), locate).length;
-    runLength = length == sizeK ? 1 : length;
+    // The loop over K can stop only between runs.
+    Size live = gemm.kBox.getCount();
+    if (length != sizeK && divideFloor(live, length) * length == live)
+      runLength = length;
   });
   runsPerBlock = getEvenBlock(sizeK / runLength, kBlock / runLength);
-  b.forEachPiece(sizeK / runLength, runsPerBlock, [&](const Span &runs) {
-    RhsBlock rhs = getRhsBlock(runs);
-    forEachTile([&](const Span &tile) {
-      b.forEachChunk(tile, tileM, [&](const Index &first, int64_t height) {
-        multiplyTile(rhs, first, height);
+  if (rows.end) {
+    Expr tiles = codegen::emit<arith::DivUIOp>(
+        Expr(b, b.getLiveLength(rows)) + (tileM - 1), tileM);
+    liveShare =
+        codegen::emit<arith::DivUIOp>(tiles + (tileN - 1), tiles).value();
+  }
+  // Even a K of zero takes one block, which gives the sums their zeros.
+  Size live = divideFloor(gemm.kBox.getCount(), runLength);
+  Span all = b.getSpan(sizeK / runLength, live);
+  b.forEachPiece(
+      b.getSpan(sizeK / runLength, max(live, 1)), runsPerBlock, [&](Span runs) {
+        runs.end = all.end;
+        RhsBlock rhs = getRhsBlock(runs);
+        forEachTile([&](const Span &tile) { multiplyRows(rhs, tile); });
       });
-    });
-  });
 }
 
 } // namespace

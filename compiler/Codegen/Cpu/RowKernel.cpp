@@ -46,7 +46,7 @@ void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
                       const Span &rows,
                       function_ref<void(Index)> epilogue) const {
   KernelBuilder &b = evaluator.getBuilder();
-  int64_t rowSize = product(rowShape);
+  int64_t rowSize = row.getCapacity();
   DenseSet<Value> kept;
   if (rowSize > 1 && !config.getRecompute())
     kept = findKeptValues(*this);
@@ -72,16 +72,16 @@ void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
       bool isKept = kept.contains(op->getResult(0));
       if (!isKept && !isa<ReduceOp>(op))
         continue;
-      ArrayRef<int64_t> shape = isKept ? rowShape : ArrayRef<int64_t>();
+      Box box = isKept ? row : Box();
       auto matrices = llvm::map_to_vector(op->getResults(), [&](Value value) {
         Type type = getComputeType(typeOf(value).getElementType());
         return std::pair(value,
-                         Matrix::allocate(b, type, tile, product(shape)));
+                         Matrix::allocate(b, type, tile, box.getCapacity()));
       });
       makePass([&](const Index &row) {
-        vectorLoop(b, shape, [&](const Point &inner) {
+        vectorLoop(b, box, [&](const Point &inner) {
           for (auto &[value, matrix] : matrices)
-            matrix.store(b, row, linearize(inner, shape),
+            matrix.store(b, row, linearize(inner, box.shape),
                          evaluator.get(value, locate(value, row, inner)));
         });
       });
@@ -94,33 +94,29 @@ void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
 void emitRows(KernelContext &context) {
   Evaluator &evaluator = context.evaluator;
   auto first = cast<ReduceOp>(context.dispatch.getDominantOp());
-  ArrayRef<int64_t> inputShape = shapeOf(first.getOperand(0));
-  ArrayRef<int64_t> outerShape = shapeOf(first.getResult(0));
-  SmallVector<int64_t> rowDims(first.getDimensions());
-  llvm::sort(rowDims);
-  SmallVector<int64_t, 4> rowShape = pick(inputShape, rowDims);
-  SmallVector<int64_t> shape(outerShape);
-  llvm::append_range(shape, rowShape);
+  RowSpace space(context.dispatch);
+  ArrayRef<int64_t> outerShape = space.rows.shape;
+  Shape shape = joinDims(outerShape, space.row.shape);
   auto join = [&](const Index &row, ArrayRef<Index> inner) {
-    Point point = delinearize(row, outerShape);
+    Point point = delinearize(context.b.locate(space.rows, row), outerShape);
     llvm::append_range(point, inner);
     return point;
   };
   RowProgram program{
       llvm::to_vector(
           llvm::make_pointer_range(first->getBlock()->without_terminator())),
-      evaluator.getOutputs(), rowShape,
+      evaluator.getOutputs(), space.row,
       [&](Value value, const Index &row, ArrayRef<Index> inner) {
         return reshapePoint(join(row, inner),
                             inner.empty() ? outerShape : ArrayRef(shape),
                             shapeOf(value));
       }};
 
-  Span rows = context.distribute(product(outerShape))[0];
+  Span rows = context.distribute(context.b.countLive(space.rows))[0];
   program.emit(evaluator, context.config, rows, [&](const Index &row) {
     evaluator.storeResults(join(row, {}), outerShape);
-    if (product(rowShape) > 1)
-      vectorLoop(context.b, rowShape, [&](const Point &inner) {
+    if (space.row.getCapacity() > 1)
+      vectorLoop(context.b, space.row, [&](const Point &inner) {
         evaluator.storeResults(join(row, inner), shape);
       });
   });

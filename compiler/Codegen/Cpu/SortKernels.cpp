@@ -3,6 +3,7 @@
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Cpu/Kernels.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace weir::codegen::cpu {
 namespace {
@@ -11,12 +12,12 @@ namespace {
 /// function from a position on the line to a point.
 void forEachLine(KernelContext &context, ArrayRef<int64_t> shape, int64_t dim,
                  function_ref<void(function_ref<Point(Index)>)> body) {
-  SmallVector<int64_t> lines(shape);
-  lines[dim] = 1;
-  Span ownLines = context.distribute(product(lines))[0];
+  Box lines(shape, getOperandExtents(context.dispatch.getDominantOp(), 0));
+  lines.extents[dim] = lines.shape[dim] = 1;
+  Span ownLines = context.distribute(context.b.countLive(lines))[0];
   context.b.forEach(ownLines, [&](const Index &line) {
     body([&](Index position) {
-      Point point = delinearize(line, lines);
+      Point point = delinearize(context.b.locate(lines, line), lines.shape);
       point[dim] = std::move(position);
       return point;
     });
@@ -26,14 +27,16 @@ void forEachLine(KernelContext &context, ArrayRef<int64_t> shape, int64_t dim,
 /// Merges each pair of sorted runs of `width` elements, from offset `from` of
 /// `buffers` to offset `to`. No branch depends on the data.
 void mergeRuns(Evaluator &evaluator, stablehlo::SortOp op,
-               ArrayRef<Buffer> buffers, int64_t size, Value width,
+               ArrayRef<Buffer> buffers, const Span &line, Value width,
                const Index &from, const Index &to) {
   KernelBuilder &b = evaluator.getBuilder();
   Values zeros(4, b.constant(0));
-  b.fold(size, zeros, [&](const Index &position, ValueRange state) {
+  int64_t size = line.getMaxLength();
+  Expr length(b, b.getLiveLength(line));
+  b.fold(line, zeros, [&](const Index &position, ValueRange state) {
     Expr at(b, b.materialize(position));
     auto endOfRun = [&](const Expr &start) {
-      return emit<arith::MinSIOp>(start + Expr(b, width), size);
+      return emit<arith::MinSIOp>(start + Expr(b, width), length);
     };
     Expr isNewPair = at == Expr(b, state[3]);
     Expr left = select(isNewPair, at, {b, state[0]});
@@ -76,28 +79,36 @@ void emitSort(KernelContext &context) {
   auto buffers = llvm::map_to_vector(op.getInputs(), [&](Value input) {
     return b.allocate(getStorageType(typeOf(input).getElementType()), 2 * size);
   });
+  Span line = b.getSpan(size, getOperandExtents(op, 0)[dim]),
+       livePasses(passes);
+  Index sorted = passes % 2 * size;
+  if (line.end) {
+    Expr last = emit<arith::MaxSIOp>(Expr(b, line.end) - 1, 0);
+    Expr count = 64 - emit<math::CountLeadingZerosOp>(last);
+    livePasses.end = count.value();
+    sorted = b.getPool().getVariable(2, (count & 1).value()) * size;
+  }
 
   forEachLine(context, shape, dim, [&](auto getPoint) {
-    b.forEachChunk(size, lanes, [&](const Index &first, int64_t count) {
+    b.forEachChunk(line, lanes, [&](const Index &first, int64_t count) {
       Index at = first + b.lane(count);
       for (auto [buffer, input] : llvm::zip_equal(buffers, op.getInputs()))
         b.store(buffer, at,
                 emitEncode(b, evaluator.get(input, getPoint(at)),
                            typeOf(input).getElementType()));
     });
-    b.forEach(passes, [&](const Index &pass) {
+    b.forEach(livePasses, [&](const Index &pass) {
       Value run = arith::ShLIOp::create(b, b.constant(1), b.materialize(pass));
       Index from = pass % 2 * size;
-      mergeRuns(evaluator, op, buffers, size, run, from, size - from);
+      mergeRuns(evaluator, op, buffers, line, run, from, size - from);
     });
-    b.forEachChunk(size, lanes, [&](const Index &first, int64_t count) {
+    b.forEachChunk(line, lanes, [&](const Index &first, int64_t count) {
       Index at = first + b.lane(count);
       for (auto [index, output] : llvm::enumerate(evaluator.getOutputs())) {
         const Buffer &buffer =
             buffers[cast<OpResult>(output).getResultNumber()];
         evaluator.storeResult(index, getPoint(at),
-                              emitDecode(b,
-                                         b.load(buffer, passes % 2 * size + at),
+                              emitDecode(b, b.load(buffer, sorted + at),
                                          typeOf(output).getElementType()));
       }
     });
@@ -112,6 +123,7 @@ void emitTopK(KernelContext &context) {
   Value input = op.getOperand();
   ArrayRef<int64_t> shape = shapeOf(input);
   int64_t k = op.getK();
+  Size live = getOperandExtents(op, 0).back();
   Buffer keys = b.allocate(b.getI64Type(), k);
   Buffer positions = b.allocate(b.getI64Type(), k);
 
@@ -134,7 +146,7 @@ void emitTopK(KernelContext &context) {
     b.store(positions, slotAt(slot), position.value());
   };
   forEachLine(context, shape, std::ssize(shape) - 1, [&](auto getPoint) {
-    b.forEach(shape.back(), [&](const Index &at) {
+    b.forEach(b.getSpan(shape.back(), live), [&](const Index &at) {
       Expr position(b, b.materialize(at));
       // Keys are integers in the total order of the elements' type.
       Expr narrow(b, emitOrderKey(b, evaluator.get(input, getPoint(at)),
@@ -144,7 +156,7 @@ void emitTopK(KernelContext &context) {
       Expr belongs = hasRoom | (key > Expr(b, b.load(keys, k - 1)));
       b.when(belongs.value(), [&] { insert(key, position); });
     });
-    b.forEach(k, [&](const Index &rank) {
+    b.forEach(b.getSpan(k, live), [&](const Index &rank) {
       Value position = b.load(positions, rank);
       Index at = b.getPool().getVariable(shape.back(), position);
       for (auto [index, output] : llvm::enumerate(evaluator.getOutputs()))

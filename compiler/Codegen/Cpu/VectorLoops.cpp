@@ -14,8 +14,12 @@ void forEachVector(KernelBuilder &b, const Span &rows, const Span &columns,
   });
 }
 
-SmallVector<Vectorization>
-listVectorizations(ArrayRef<int64_t> shape, int64_t width, int64_t wideLanes) {
+SmallVector<Vectorization> listVectorizations(const Box &box, int64_t width,
+                                              int64_t wideLanes) {
+  // Vectors would also run over the padding between rows.
+  ArrayRef<int64_t> shape = box.shape;
+  while (!box.takeBack(shape.size()).isPrefix())
+    shape = shape.drop_front();
   SmallVector<Vectorization> candidates;
   int64_t previous = 1;
   for (int64_t dims = 1; dims <= std::ssize(shape); ++dims) {
@@ -35,25 +39,29 @@ listVectorizations(ArrayRef<int64_t> shape, int64_t width, int64_t wideLanes) {
   return candidates;
 }
 
-void Vectorization::emit(KernelBuilder &b, ArrayRef<int64_t> shape,
-                         const Span &rows, const Span &columns,
+void Vectorization::emit(KernelBuilder &b, const Box &box, const Span &rows,
+                         const Span &columns,
                          function_ref<void(Point)> body) const {
-  auto visit = [&](const Index &row, const Index &column) {
-    Point point = delinearize(row, shape.drop_back(dims));
-    point.append(delinearize(column, shape.take_back(dims)));
-    body(point);
-  };
-  forEachVector(b, rows, columns, lanes, visit);
+  Box outer = box.dropBack(dims);
+  b.forEach(rows, [&](const Index &row) {
+    Point start = delinearize(b.locate(outer, row), outer.shape);
+    b.forEachChunk(columns, lanes, [&](const Index &first, int64_t count) {
+      Point point = start;
+      point.append(
+          delinearize(first + b.lane(count), box.takeBack(dims).shape));
+      body(point);
+    });
+  });
 }
 
-void vectorLoop(KernelBuilder &b, ArrayRef<int64_t> shape,
+void vectorLoop(KernelBuilder &b, const Box &box,
                 function_ref<void(Point)> body) {
   auto emit = [&](Vectorization vectors) {
-    auto [rows, columns] = vectors.collapse(shape);
-    vectors.emit(b, shape, rows, columns, body);
+    auto [rows, columns] = vectors.collapse(b, box);
+    vectors.emit(b, box, rows, columns, body);
   };
   int64_t width = b.getWidth(b.getF32Type());
-  emit(b.findCheapest(listVectorizations(shape, width), emit));
+  emit(b.findCheapest(listVectorizations(box, width), emit));
 }
 
 /// Transposes a square of vectors, by interleaving its halves again and again.

@@ -24,18 +24,23 @@ Expr sumLanes(KernelBuilder &b, Value vector) {
 }
 
 /// How many tiles of `size` cover the batch, the height and the width.
-SmallVector<int64_t, 4> countTiles(ConvolutionOp op, int64_t size) {
+Box countTiles(ConvolutionOp op, int64_t size) {
   ConvDimensionNumbersAttr dims = op.getDimensionNumbers();
-  SmallVector<int64_t, 4> counts = {
-      shapeOf(op)[dims.getOutputBatchDimension()]};
-  for (int64_t dim : dims.getOutputSpatialDimensions())
-    counts.push_back(divideCeilSigned(shapeOf(op)[dim], size));
-  return counts;
+  Box tiles = getBox(op).pick(joinDims(dims.getOutputBatchDimension(),
+                                       dims.getOutputSpatialDimensions()));
+  for (size_t dim : {1, 2}) {
+    tiles.shape[dim] = divideCeilSigned(tiles.shape[dim], size);
+    tiles.extents[dim] = divideCeil(tiles.extents[dim], size);
+  }
+  return tiles;
 }
 
 struct Winograd {
   void emit();
 
+  Point locateTile(const Index &tile) const {
+    return delinearize(b.locate(gemm.lhs.box, tile), gemm.lhs.box.shape);
+  }
   /// The results of `tile` that lie in the tensor, along the height or width.
   Span getExtent(const Index &tile, int64_t axis) const;
   /// The row of a matrix that holds an input pixel, and a result pixel.
@@ -70,18 +75,17 @@ struct Winograd {
   int64_t channels = gemm.getK(), lanes = gemm.lanes;
   int64_t tileN = context.config.getTile()[1], tileVectors = tileN / lanes;
   int64_t resultLanes = std::gcd(tileN, 2 * lanes);
-  SmallVector<int64_t, 4> tiles = countTiles(op, m);
+  Box pixelBox = getBox(op).pick(dims.getOutputSpatialDimensions());
   Transforms transforms{n};
 };
 
 Span Winograd::getExtent(const Index &tile, int64_t axis) const {
-  return b.cut(shapeOf(gemm.result)[dims.getOutputSpatialDimensions()[axis]], m,
-               delinearize(tile, tiles)[1 + axis]);
+  return b.cut(b.cover(pixelBox.pick(axis)), m, locateTile(tile)[1 + axis]);
 }
 
 void Winograd::copyPatch(const Index &tile, const Matrix &patch,
                          const Buffer *energies) {
-  Point corner = delinearize(tile, tiles);
+  Point corner = locateTile(tile);
   SmallVector<int64_t> low = op.getLowPadding();
   int64_t chunks = channels / lanes, rest = channels % lanes;
   b.foldPoints({n, n}, {}, [&](const Point &pixel, ValueRange) {
@@ -94,8 +98,9 @@ void Winograd::copyPatch(const Index &tile, const Matrix &patch,
     auto copyChunk = [&](const Index &first, int64_t count, ValueRange sum) {
       Index channel = first + b.lane(count);
       point[dims.getInputFeatureDimension()] = channel;
-      Value inputs =
-          b.splat(evaluator.getOr(op.getLhs(), point, b.zero(sumType)), count);
+      Value inputs = b.splat(evaluator.getOr(op.getLhs(), point,
+                                             b.zero(sumType), gemm.lhs.extents),
+                             count);
       patch.store(b, row, channel, inputs);
       inputs = b.widen(inputs, lanes, b.zero(sumType));
       return Values{multiplyAdd(b, inputs, inputs, sum[0])};
@@ -124,8 +129,7 @@ Expr Winograd::isUnsafe(const Index &tile, const Matrix &patch,
   // Lanes take a row of windows. Windows past the edge do not count.
   Expr minEnergy(b, b.splat((total * (1 / kMaxEnergyRatio)).value(), m));
   Value isWanted =
-      b.isInside(getExtent(tile, 1).begin + b.lane(m),
-                 shapeOf(gemm.result)[dims.getOutputSpatialDimensions()[1]]);
+      b.isLive(getExtent(tile, 1).begin + b.lane(m), pixelBox.extents[1]);
   Span ys = getExtent(tile, 0);
   auto addRow = [&](const Index &y, ValueRange found) {
     Expr window = minEnergy.like(0);
@@ -211,7 +215,7 @@ void Winograd::storeResults(const Index &tile, const Index &panel,
   Span ys = getExtent(tile, 0), xs = getExtent(tile, 1);
   Span columns = b.cut(gemm.getN(), tileN, panel);
   Point point(op.getType().getRank());
-  point[dims.getOutputBatchDimension()] = delinearize(tile, tiles)[0];
+  point[dims.getOutputBatchDimension()] = locateTile(tile)[0];
   b.forEach(ys, [&](const Index &y) {
     auto store = [&](const Index &x, const Index &feature) {
       place(point, dims.getOutputSpatialDimensions(), {y, x});
@@ -226,7 +230,7 @@ void Winograd::storeResults(const Index &tile, const Index &panel,
 }
 
 void Winograd::emit() {
-  GemmBlock block = distributeGemm(context, 1, gemm.getM(), gemm.getN());
+  GemmBlock block = distributeGemm(context, Box(), gemm);
   const Span &someTiles = block.rows;
   Matrix lhs = Matrix::allocate(b, sumType, someTiles, n * n * channels);
   Matrix sums = Matrix::allocate(b, sumType, someTiles, n * n * tileN);
@@ -276,14 +280,17 @@ bool canUseWinograd(ConvolutionOp op) {
          op.getStrides() == ones && op.getDilations() == ones &&
          op.getFeatureGroupCount() == 1 && filter == taps &&
          dims.getOutputFeatureDimension() == op.getType().getRank() - 1 &&
-         isa<BlockArgument>(op.getRhs()) && op.getRhs().hasOneUse();
+         isa<BlockArgument>(op.getRhs()) && op.getRhs().hasOneUse() &&
+         Contraction(op).kBox.isWhole();
 }
 
 Gemm getWinogradGemm(ConvolutionOp op, const Machine &machine, int64_t window) {
   Gemm gemm(op, machine);
   gemm.batches = window * window;
-  gemm.lhs.size = product(countTiles(op, window - kTaps + 1));
+  gemm.lhs.box = countTiles(op, window - kTaps + 1);
+  gemm.lhs.size = gemm.lhs.box.getCapacity();
   gemm.kShape = {gemm.kShape.back()};
+  gemm.kBox = Box(gemm.kShape);
   gemm.rhs.locate = [order = getFilterLayout(op).layout.getOrder(), window](
                         const Index &batch, const Index &k, const Index &n) {
     Point point(order.size());

@@ -122,10 +122,11 @@ void emitWinogradFilters(KernelContext &context) {
   RankedTensorType type = typeOf(context.dispatch.getResult(0));
   Buffer buffer = context.evaluator.locateResult(0, Point(4)).first;
   WinogradFilters filters(context.b, buffer, type);
-  context.b.forEach(
-      context.distribute(filters.getPanels())[0], [&](const Index &panel) {
-        filters.store(context.evaluator, panel, context.config.getTile()[0]);
-      });
+  context.b.forEach(context.distribute(Span(filters.getPanels()))[0],
+                    [&](const Index &panel) {
+                      filters.store(context.evaluator, panel,
+                                    context.config.getTile()[0]);
+                    });
 }
 
 } // namespace weir::codegen::cpu

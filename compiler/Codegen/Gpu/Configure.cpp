@@ -81,9 +81,11 @@ Config configureLoop(const Machine &machine, DispatchOp dispatch) {
   int64_t elements = product(shape);
   auto dim = findTransposedDim(dispatch.getBody().front(), shape);
   // A small tensor is better spread over more threads.
-  int64_t lanes = elements < getBusyThreads(machine)
-                      ? 1
-                      : getDividingLanes(dim ? shape.back() : elements);
+  int64_t lanes =
+      elements < getBusyThreads(machine)
+          ? 1
+          : getDividingLanes(dim ? shape.back()
+                                 : getRun(getLoopBox(dispatch)).getCapacity());
   Config config = configureThreads(machine, GpuEmitter::Loop, elements, lanes);
   config.transposedDim = dim;
   return config;
@@ -116,7 +118,8 @@ Config configureReduction(const Machine &machine, stablehlo::ReduceOp op) {
   bool isRows = getRowSize(op) != 0, isContiguous = reducesLastDim(op);
   int64_t length = getReducedSize(op), lanes = 1;
   if (isRows)
-    lanes = getDividingLanes(length);
+    lanes =
+        getDividingLanes(getReducedRun(cast<DispatchOp>(op->getParentOp())));
   else if (op.getNumResults() <= 2) // More vectors overflow shared memory.
     lanes = getDividingLanes(shapeOf(op.getOperand(0)).back());
   Shape subTile = isContiguous ? Shape{1, lanes} : Shape{lanes, 1};

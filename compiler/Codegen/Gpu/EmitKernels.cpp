@@ -63,13 +63,15 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
     return (kind == Kind::Loop || kind == Kind::Window ||
             kind == Kind::Update || isa<stablehlo::ConvolutionOp>(op)) &&
            (!dim || (*dim >= 0 && *dim + 1 < std::ssize(shape))) &&
-           (dim ? shape.back() : product(shape)) % lanes[0] == 0;
+           (dim ? shape.back() : getRun(getLoopBox(dispatch)).getCapacity()) %
+                   lanes[0] ==
+               0;
   }
   case GpuEmitter::Rows:
   case GpuEmitter::Columns:
     return kind == (emitter == GpuEmitter::Rows ? Kind::Rows : Kind::Columns) &&
-           countElements(op->getResult(0)) % lanes[0] == 0 &&
-           getReducedSize(cast<stablehlo::ReduceOp>(op)) % lanes[1] == 0;
+           getRun(getBox(op->getResult(0))).getCapacity() % lanes[0] == 0 &&
+           getReducedRun(dispatch) % lanes[1] == 0;
   case GpuEmitter::Gemv:
   case GpuEmitter::Gemm:
   case GpuEmitter::TensorCores:
@@ -123,6 +125,7 @@ void emitKernel(DispatchOp dispatch, Kernel &kernel,
                   emitGemm,    emitTensorCores, emitSort,    emitMerge,
                   emitScatter, emitScatter,     emitScatter, emitScatter};
   emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
+  b.setInsertionPointToEnd(&function.front());
   LLVM::ReturnOp::create(b, ValueRange());
   kernel.grid[0] = b.getWorkgroupCount();
 

@@ -23,29 +23,36 @@ Gemm::Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile)
   rhs = {whole.rhs, isKMajor(whole.rhs), tile[1]};
 }
 
-Shape Gemm::countTiles() const {
-  return {whole.batches, b.config.getSplitK(),
-          divideCeilSigned(lhs.size, lhs.tileSize),
-          divideCeilSigned(rhs.size, rhs.tileSize)};
+Box Gemm::countTiles() const {
+  return {{whole.batches, b.config.getSplitK(),
+           divideCeilSigned(lhs.size, lhs.tileSize),
+           divideCeilSigned(rhs.size, rhs.tileSize)},
+          {whole.batchBox.getCount(), b.config.getSplitK(),
+           divideCeil(lhs.box.getCount(), lhs.tileSize),
+           divideCeil(rhs.box.getCount(), rhs.tileSize)}};
 }
 
 void Gemm::selectTile(ArrayRef<Index> position) {
-  batch = position[0];
+  batch = b.locate(whole.batchBox, position[0]);
   split = position[1];
   lhs.first = position[2] * lhs.tileSize;
   rhs.first = position[3] * rhs.tileSize;
 }
 
+Point Gemm::locate(const Operand &operand, const Index &k, const Index &mn) {
+  Index position = b.locate(whole.kBox, k);
+  return operand.locate(batch, position, b.locate(operand.box, mn));
+}
+
 Value Gemm::getElement(const Operand &operand, const Index &k,
                        const Index &mn) {
-  Point point = operand.locate(batch, b.limit(k, sizeK),
-                               b.limit(operand.first + mn, operand.size));
+  Point point = locate(operand, b.limit(k, sizeK),
+                       b.limit(operand.first + mn, operand.size));
   Value zero = b.zero(getComputeType(elementTypeOf(operand.value)));
-  Value element = operand.isPadded ? evaluator.getOr(operand.value, point, zero)
+  Value element = operand.isPadded ? evaluator.getOr(operand.value, point, zero,
+                                                     operand.extents)
                                    : evaluator.get(operand.value, point);
-  if (Value inside = b.isInside(k, sizeK))
-    return arith::SelectOp::create(b, b.splatAlike({inside, element, zero}));
-  return element;
+  return evaluator.select(b.isLive(k, whole.kBox.getCount()), element, zero);
 }
 
 Value Gemm::getFactor(const Operand &operand, const Index &k, const Index &mn) {
@@ -77,8 +84,13 @@ Values Gemm::emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
   };
   b.forEach(stages - 1, [&](const Index &tile) { copy(tile, [] {}); });
   synchronize();
+  Span live(tiles);
+  if (!whole.kBox.isWhole())
+    live.end = (Expr(b, b.getSize(divideCeil(whole.kBox.getCount(), tileK))) -
+                b.toExpr(split * rangeK / tileK))
+                   .value();
   Values sums;
-  sums = b.fold(tiles, accumulators, [&](const Index &tile, ValueRange before) {
+  sums = b.fold(live, accumulators, [&](const Index &tile, ValueRange before) {
     copy(tile + stages - 1, [&] { sums = multiply(tile % stages, before); });
     synchronize();
     return sums;
@@ -97,15 +109,16 @@ void Gemm::emitEpilogue(const Index &m, const Index &n, Value sums) {
     evaluator.define(result, [=](ArrayRef<Index>) { return elements; });
     evaluator.storeResults(point, shapeOf(result));
   };
-  int64_t lanes = getLanes(sums), unit = std::gcd(lanes, rhs.size);
-  b.whenInside(lhs.first + m, lhs.size, [&](const Index &row) {
+  int64_t lanes = getLanes(sums), unit = std::gcd(lanes, getGrain(rhs.box));
+  Box vectors(rhs.size / unit, divideCeil(rhs.box.getCount(), unit));
+  b.whenLive(lhs.first + m, lhs.box, [&](const Index &row) {
     for (int64_t lane = 0; lane < lanes; lane += unit)
-      b.whenInside((rhs.first + n + lane) / unit, rhs.size / unit,
-                   [&](const Index &vector) {
-                     Index column = vector * unit + b.lane(unit);
-                     store(whole.locateResult(batch, row, column),
-                           b.takeLanes(sums, lane, unit));
-                   });
+      b.whenLive(
+          (rhs.first + n + lane) / unit, vectors, [&](const Index &vector) {
+            Index column = b.locate(rhs.box, vector * unit + b.lane(unit));
+            store(whole.locateResult(batch, row, column),
+                  b.takeLanes(sums, lane, unit));
+          });
   });
 }
 

@@ -18,6 +18,7 @@ public:
 
 /// One tile of a `Contraction`, over one range of split-K. Positions along M
 /// and N count from the tile's corner, and those along K from the start of K.
+/// All three number only the live positions.
 class Gemm {
 public:
   struct Operand : Contraction::Operand {
@@ -31,10 +32,12 @@ public:
   Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile);
 
   /// The batches, the ranges of K, and the tiles along M and along N.
-  Shape countTiles() const;
+  Box countTiles() const;
   /// Makes this the tile at a point of `countTiles()`.
   void selectTile(ArrayRef<Index> position);
 
+  /// The point of `operand`, for `k` and `mn` that count from its start.
+  Point locate(const Operand &operand, const Index &k, const Index &mn);
   /// An element in its own compute type; `k` or `mn` may have lanes. It is zero
   /// past the end of K, and unspecified past the end of M or N.
   Value getElement(const Operand &operand, const Index &k, const Index &mn);

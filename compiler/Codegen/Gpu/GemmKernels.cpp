@@ -108,10 +108,11 @@ private:
 void emitGemv(GpuBuilder &b, Evaluator &evaluator) {
   ArrayRef<int64_t> tile = b.config.getThreadTile();
   Gemm gemm(b, evaluator, tile);
-  ReductionGroup group(b, product(gemm.countTiles()),
-                       llvm::divideCeilSigned(gemm.rangeK, tile[2]),
-                       gemm.rhs.isKMajor);
-  gemm.selectTile(delinearize(group.getNumber(), gemm.countTiles()));
+  ReductionGroup group(b, gemm.countTiles(), gemm.rhs.isKMajor);
+  gemm.selectTile(delinearize(group.getNumber(), gemm.countTiles().shape));
+  Box vectors(
+      llvm::divideCeilSigned(gemm.rangeK, tile[2]),
+      divideCeil(min(gemm.whole.kBox.getCount(), gemm.rangeK), tile[2]));
 
   auto accumulate = [&](const Index &vector, ValueRange before) {
     Index k = gemm.split * gemm.rangeK + vector * tile[2];
@@ -128,7 +129,7 @@ void emitGemv(GpuBuilder &b, Evaluator &evaluator) {
     return Values{(Expr(b, left[0]) + Expr(b, right[0])).value()};
   };
   Values sums =
-      group.fold(Values(tile[0], getZeros(gemm, tile[1])), accumulate);
+      group.fold(vectors, Values(tile[0], getZeros(gemm, tile[1])), accumulate);
   for (Value &sum : sums)
     sum = group.combine(sum, add).front();
   group.onLeader([&] {

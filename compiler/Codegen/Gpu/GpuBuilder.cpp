@@ -27,17 +27,19 @@ Index GpuBuilder::getThread() {
                  config.getThreads());
 }
 
-Point GpuBuilder::getWorkgroup(ArrayRef<int64_t> shape) {
-  workgroups = product(shape);
-  Expr number = toInteger(
-      *this, mlir::gpu::BlockIdOp::create(*this, mlir::gpu::Dimension::x));
-  return delinearize(toIndex(number, workgroups), shape);
+Point GpuBuilder::getWorkgroup(const Box &box) {
+  workgroups = box.getCapacity();
+  Index number = toIndex(toInteger(*this, mlir::gpu::BlockIdOp::create(
+                                              *this, mlir::gpu::Dimension::x)),
+                         workgroups);
+  exitUnless(isLive(number, box.getCount()));
+  return delinearize(locate(box, number), box.shape);
 }
 
-void GpuBuilder::forEachThread(int64_t count, function_ref<void(Index)> body) {
+void GpuBuilder::forEachThread(const Box &box, function_ref<void(Index)> body) {
   int64_t each = config.getThreads();
-  Index first = getWorkgroup(llvm::divideCeilSigned(count, each))[0] * each;
-  whenInside(first + getThread(), count, body);
+  Box all(llvm::divideCeilSigned(box.getCapacity(), each));
+  whenLive(getWorkgroup(all)[0] * each + getThread(), box, body);
 }
 
 Index GpuBuilder::limit(const Index &index, int64_t size) {
@@ -52,8 +54,17 @@ Index GpuBuilder::limit(const Index &index, int64_t size) {
 
 void GpuBuilder::whenInside(const Index &index, int64_t size,
                             function_ref<void(Index)> body) {
-  Value inside = isInside(index, size);
-  when(inside, [&] { body(inside ? toIndex(toExpr(index), size) : index); });
+  whenLive(index, Box(size), body);
+}
+
+void GpuBuilder::whenLive(const Index &number, const Box &box,
+                          function_ref<void(Index)> body) {
+  Value inside = isLive(number, box.getCount());
+  bool fits = number.getMin() >= 0 && number.getMax() < box.getCapacity();
+  when(inside, [&] {
+    body(locate(box,
+                fits ? number : toIndex(toExpr(number), box.getCapacity())));
+  });
 }
 
 Value GpuBuilder::join(ValueRange scalars) {

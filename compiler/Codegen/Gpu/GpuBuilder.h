@@ -25,10 +25,11 @@ public:
 
   /// This thread's number in its workgroup.
   Index getThread();
-  /// Launches a workgroup for each point of `shape`, and gives this one's.
-  Point getWorkgroup(ArrayRef<int64_t> shape);
-  /// Launches a thread to run `body` for each index below `count`.
-  void forEachThread(int64_t count, function_ref<void(Index)> body);
+  /// Launches a workgroup for each point of `box`, and gives this one's. Those
+  /// past the live ones end at once.
+  Point getWorkgroup(const Box &box);
+  /// Launches a thread to run `body` for each live position of `box`.
+  void forEachThread(const Box &box, function_ref<void(Index)> body);
   int64_t getWorkgroupCount() const { return workgroups; }
 
   // Indices.
@@ -38,6 +39,9 @@ public:
   /// Runs `body` if `index`, which has no lanes, is in [0, size).
   void whenInside(const Index &index, int64_t size,
                   function_ref<void(Index)> body);
+  /// The same for a live number of `box`. The body gets its position.
+  void whenLive(const Index &number, const Box &box,
+                function_ref<void(Index)> body);
   /// Between an index and its value, which must be in [0, size).
   Expr toExpr(const Index &index) { return {*this, materialize(index)}; }
   Index toIndex(const Expr &value, int64_t size) {
@@ -85,8 +89,5 @@ private:
   LLVM::LLVMFuncOp function;
   int64_t workgroups = 1, sharedArrays = 0;
 };
-
-/// On a loop whose bounds do not show it: how often its body can run.
-inline constexpr StringLiteral kTripsAttr = "weir.trips";
 
 } // namespace weir::codegen::gpu

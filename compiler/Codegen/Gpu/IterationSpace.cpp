@@ -12,6 +12,30 @@ using namespace stablehlo;
 
 int64_t getDividingLanes(int64_t count) { return std::gcd(count, kLanes); }
 
+/// How many of the last dimensions are whole.
+static size_t countWholeDims(const Box &box) {
+  size_t dims = 0;
+  while (dims < box.shape.size() && box.takeBack(dims + 1).isWhole())
+    ++dims;
+  return dims;
+}
+
+Box getRun(const Box &box) {
+  return box.takeBack(std::min(countWholeDims(box) + 1, box.shape.size()));
+}
+
+Box inVectors(const Box &box, int64_t lanes) {
+  Box run = getRun(box), vectors = box.dropBack(run.shape.size());
+  vectors.shape.push_back(run.getCapacity() / lanes);
+  vectors.extents.push_back(divideCeil(run.getCount(), lanes));
+  return vectors;
+}
+
+int64_t getGrain(const Box &box) {
+  return (box.isPrefix() ? box : box.takeBack(countWholeDims(box)))
+      .getCapacity();
+}
+
 IntegerType getOffsetType(fusion::DispatchOp dispatch) {
   // Leaves room for indices that overshoot a tensor, as the last tile's do.
   auto isLarge = [](Value value) { return countElements(value) > 1 << 30; };
@@ -24,6 +48,21 @@ IntegerType getOffsetType(fusion::DispatchOp dispatch) {
 
 int64_t getReducedSize(ReduceOp op) {
   return product(pick(shapeOf(op.getOperand(0)), op.getDimensions()));
+}
+
+Box getReducedBox(ReduceOp op) {
+  Shape dims(op.getDimensions());
+  llvm::sort(dims);
+  return getOperandBox(op, 0).pick(dims);
+}
+
+int64_t getReducedRun(fusion::DispatchOp dispatch) {
+  int64_t run = dispatch.getKind() == fusion::Kind::Rows
+                    ? getRun(RowSpace(dispatch).row).getCapacity()
+                    : 0;
+  for (ReduceOp op : dispatch.getOps<ReduceOp>())
+    run = std::gcd(run, getRun(getReducedBox(op)).getCapacity());
+  return run;
 }
 
 bool reducesLastDim(ReduceOp op) {
@@ -69,12 +108,20 @@ SortSpace::SortSpace(Operation *op)
   });
   length = shapeOf(inputs[0])[dim];
   lines = countElements(inputs[0]) / length;
+  Box input = getOperandBox(op, 0);
+  liveLines = input.pick(getOtherDims(rankOf(inputs[0]), dim));
+  liveLength = input.extents[dim];
   if (!isa<chlo::TopKOp>(op))
     comparator = &op->getRegion(0);
   for (unsigned i : llvm::seq(op->getNumOperands()))
     if (!comparator || !comparator->getArgument(2 * i).use_empty() ||
         !comparator->getArgument(2 * i + 1).use_empty())
       keys.push_back(i);
+}
+
+Size countKept(Size length, int64_t run, int64_t kept) {
+  Size runs = divideFloor(length, run);
+  return kept == run ? length : runs * kept + min(length - runs * run, kept);
 }
 
 ScatterSpace::ScatterSpace(Operation *op)
@@ -98,6 +145,10 @@ ScatterSpace::ScatterSpace(Operation *op)
   columnShape = pick(shapeOf(updates[0]), columnDims);
   rows = product(rowShape);
   columns = product(columnShape);
+  Operation *core = unwrapPhase(op);
+  Box live = getOperandBox(core, core->getNumOperands() - updates.size());
+  liveRows = live.pick(rowDims);
+  liveColumns = live.pick(columnDims);
 }
 
 bool ScatterSpace::isAssociative() const {

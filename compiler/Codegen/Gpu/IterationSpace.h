@@ -19,11 +19,25 @@ inline constexpr int kAmpere = 80;
 /// The most lanes, up to `kLanes`, that divide `count`.
 int64_t getDividingLanes(int64_t count);
 
+/// The last dimension of `box` that has padding, merged with those after it.
+/// A vector must not straddle two such runs. Without padding, it is all of it.
+Box getRun(const Box &box);
+/// `box`, with its runs counted in vectors of `lanes`.
+Box inVectors(const Box &box, int64_t lanes);
+/// Vectors of a length that divides this stay contiguous if `box` is numbered
+/// by its live positions.
+int64_t getGrain(const Box &box);
+
 /// i32, unless an op in `dispatch` has an operand too large for such indices.
 IntegerType getOffsetType(fusion::DispatchOp dispatch);
 
 /// How many elements `op` folds into each result.
 int64_t getReducedSize(stablehlo::ReduceOp op);
+/// Those elements' dimensions, in ascending order.
+Box getReducedBox(stablehlo::ReduceOp op);
+/// What the lanes along the reduction must divide, for all passes of
+/// `dispatch`.
+int64_t getReducedRun(fusion::DispatchOp dispatch);
 /// Whether `op` reduces the contiguous dimension.
 bool reducesLastDim(stablehlo::ReduceOp op);
 
@@ -43,9 +57,15 @@ struct SortSpace {
   /// The numbers of the inputs that are compared.
   SmallVector<unsigned> keys;
   int64_t dim, lines, length;
+  /// The lines that are needed, and how much of each is sorted.
+  Box liveLines;
+  Size liveLength;
   /// As in `sort_runs` and `merge_runs`. A sort or a top-k has one run.
   int64_t run, kept;
 };
+
+/// How many of `length` elements are left, if each `run` is cut to `kept`.
+Size countKept(Size length, int64_t run, int64_t kept);
 
 /// The updates of a scatter, `sorted_scatter` or `combine_updates`, as a
 /// matrix. The indices give each row a destination, and two rows have the same
@@ -63,6 +83,7 @@ struct ScatterSpace {
   Region *combiner;
   Shape rowDims = {0}, columnDims = {1}, rowShape, columnShape;
   int64_t rows, columns;
+  Box liveRows, liveColumns;
 };
 
 } // namespace weir::codegen::gpu

@@ -21,11 +21,10 @@ Values unwrap(const Exprs &exprs) {
 
 } // namespace
 
-ReductionGroup::ReductionGroup(GpuBuilder &b, int64_t groups, int64_t vectors,
+ReductionGroup::ReductionGroup(GpuBuilder &b, const Box &groups,
                                bool isContiguous)
-    : b(b), vectors(vectors),
-      size(b.config.getTile().asArrayRef().back() /
-           b.config.getThreadTile().asArrayRef().back()),
+    : b(b), size(b.config.getTile().asArrayRef().back() /
+                 b.config.getThreadTile().asArrayRef().back()),
       threads(b.config.getThreads()), isContiguous(isContiguous),
       thread(b.getThread()) {
   int64_t perWorkgroup = threads / size;
@@ -33,26 +32,30 @@ ReductionGroup::ReductionGroup(GpuBuilder &b, int64_t groups, int64_t vectors,
     std::tie(number, rank) = thread.divide(size);
   else
     std::tie(rank, number) = thread.divide(perWorkgroup);
-  number =
-      number + b.getWorkgroup(llvm::divideCeilSigned(groups, perWorkgroup))[0] *
-                   perWorkgroup;
-  isActive = b.isInside(number, groups);
-  number = b.limit(number, groups);
+  Box workgroups(llvm::divideCeilSigned(groups.getCapacity(), perWorkgroup),
+                 divideCeil(groups.getCount(), perWorkgroup));
+  number = number + b.getWorkgroup(workgroups)[0] * perWorkgroup;
+  isActive = b.isLive(number, groups.getCount());
+  number = b.locate(groups, b.limit(number, groups.getCapacity()));
 }
 
-Values ReductionGroup::fold(ValueRange inits, KernelBuilder::Step step,
-                            bool inOrder) {
-  int64_t share = llvm::divideCeilSigned(vectors, size);
+Values ReductionGroup::fold(const Box &vectors, ValueRange inits,
+                            KernelBuilder::Step step, bool inOrder) {
+  int64_t capacity = vectors.getCapacity();
+  int64_t share = llvm::divideCeilSigned(capacity, size);
+  Size count = vectors.getCount();
   auto iterate = [&](const Index &iteration, ValueRange values) -> Values {
     Index at = inOrder ? rank * share + iteration : iteration * size + rank;
-    Value inside = b.isInside(at, vectors);
+    Value inside = b.isLive(at, count);
     if (!inside)
-      return step(at, values);
-    return b.choose(
-        inside, [&] { return step(b.toIndex(b.toExpr(at), vectors), values); },
-        [&] { return Values(values); });
+      return step(b.locate(vectors, at), values);
+    auto take = [&] {
+      return step(b.locate(vectors, b.toIndex(b.toExpr(at), capacity)), values);
+    };
+    return b.choose(inside, take, [&] { return Values(values); });
   };
-  auto takeShare = [&] { return b.fold(share, inits, iterate); };
+  Span iterations = b.getSpan(share, inOrder ? count : divideCeil(count, size));
+  auto takeShare = [&] { return b.fold(iterations, inits, iterate); };
   return isActive ? b.choose(isActive, takeShare, [&] { return Values(inits); })
                   : takeShare();
 }

@@ -13,18 +13,19 @@ class ReductionGroup {
 public:
   using Combiner = function_ref<Values(ValueRange, ValueRange)>;
 
-  /// Launches `groups` groups, each of which reduces `vectors` vectors. If
-  /// those are contiguous in memory, a group's threads are neighbours and
+  /// Launches a group for each live position of `groups`. If the vectors that
+  /// it reduces are contiguous in memory, a group's threads are neighbours and
   /// combine by shuffles. Otherwise the groups are interleaved.
-  ReductionGroup(GpuBuilder &b, int64_t groups, int64_t vectors,
-                 bool isContiguous);
+  ReductionGroup(GpuBuilder &b, const Box &groups, bool isContiguous);
 
-  /// Below `groups`, even for the last workgroup's spare groups, which idle.
+  /// A position of `groups`, even for the last workgroup's spare groups, which
+  /// idle.
   const Index &getNumber() const { return number; }
 
-  /// Runs `step` on this thread's share of the vectors. With `inOrder`, that
-  /// share is a range, which ends where the next thread's begins.
-  Values fold(ValueRange inits, KernelBuilder::Step step, bool inOrder = false);
+  /// Runs `step` on this thread's share of the live `vectors`. With `inOrder`,
+  /// that share is a range, which ends where the next thread's begins.
+  Values fold(const Box &vectors, ValueRange inits, KernelBuilder::Step step,
+              bool inOrder = false);
   /// Combines the threads' values in order of rank. The leader gets the result,
   /// and in a contiguous group all threads do.
   Values combine(ValueRange values, Combiner combiner);
@@ -43,7 +44,7 @@ private:
 
   GpuBuilder &b;
   /// `size` counts the threads of a group, and `threads` those of a workgroup.
-  int64_t vectors, size, threads;
+  int64_t size, threads;
   bool isContiguous;
   Index thread, rank, number;
   /// False in a spare group, or null if the launch has no spare groups.

@@ -20,8 +20,8 @@ private:
   Values getUpdates(const Index &row, const Index &column) {
     return evaluator.getEach(updates, getPacked(row, column), lanes);
   }
-  /// Launches a thread for each of `count` rows and each vector of columns.
-  void forEachVector(int64_t count, function_ref<void(Index, Index)> body);
+  /// Launches a thread for each live row and each vector of columns.
+  void forEachVector(Box threads, function_ref<void(Index, Index)> body);
   void updateDestination(const Index &row, const Index &column,
                          function_ref<Values(Values)> apply);
   void applyRow(const Index &row, const Index &column);
@@ -51,6 +51,8 @@ private:
   Evaluator &evaluator;
   int64_t lanes, chunk = 0, chunks = 0;
   Value destinations, order;
+  /// How many rows are sorted.
+  Size ranks = liveRows.getEnd();
 };
 
 Point ScatterEmitter::getPacked(const Index &row, const Index &column) const {
@@ -60,9 +62,11 @@ Point ScatterEmitter::getPacked(const Index &row, const Index &column) const {
   return packed;
 }
 
-void ScatterEmitter::forEachVector(int64_t count,
+void ScatterEmitter::forEachVector(Box threads,
                                    function_ref<void(Index, Index)> body) {
-  b.forEachThread(count * (columns / lanes), [&](const Index &thread) {
+  threads.shape.push_back(columns / lanes);
+  threads.extents.push_back(divideCeil(liveColumns.getEnd(), lanes));
+  b.forEachThread(threads, [&](const Index &thread) {
     auto [row, vector] = thread.divide(columns / lanes);
     body(row, vector * lanes + b.lane(lanes));
   });
@@ -124,7 +128,8 @@ Values ScatterEmitter::foldChunk(const Index &rank, const Index &column,
                                  ValueRange values) {
   auto get = [&](const Index &at) { return getUpdates(getRow(at), column); };
   Expr destination = getDestination(rank);
-  Expr end = atMost(b.toExpr((rank / chunk + 1) * chunk), rows);
+  Expr end =
+      atMost(b.toExpr((rank / chunk + 1) * chunk), {b, b.getSize(ranks)});
   return values.empty()
              ? foldWhileEqual(destination, rank + 1, end, 1, get(rank), get)
              : foldWhileEqual(destination, rank, end, 1, values, get);
@@ -132,7 +137,8 @@ Values ScatterEmitter::foldChunk(const Index &rank, const Index &column,
 
 void ScatterEmitter::emitCarries(CombineUpdatesOp op) {
   readOperands(op);
-  forEachVector(chunks, [&](const Index &at, const Index &column) {
+  forEachVector({chunks, divideCeil(ranks, chunk)}, [&](const Index &at,
+                                                        const Index &column) {
     for (auto [result, carry] :
          llvm::zip_equal(op.getResults(), foldChunk(at * chunk, column, {})))
       evaluator.define(result,
@@ -145,7 +151,7 @@ void ScatterEmitter::emitCarries(CombineUpdatesOp op) {
 /// chunk, and then the carries of later chunks.
 void ScatterEmitter::emitSorted(SortedScatterOp op) {
   readOperands(op);
-  forEachVector(rows, [&](const Index &rank, const Index &column) {
+  forEachVector({rows, ranks}, [&](const Index &rank, const Index &column) {
     Expr destination = getDestination(rank);
     Expr previous = getDestination(b.limit(rank - 1, rows));
     auto getCarries = [&](const Index &at) {
@@ -156,7 +162,8 @@ void ScatterEmitter::emitSorted(SortedScatterOp op) {
       return chunks == 1
                  ? values
                  : foldWhileEqual(destination, rank / chunk + 1,
-                                  b.toExpr(chunks), chunk, values, getCarries);
+                                  {b, b.getSize(divideCeil(ranks, chunk))},
+                                  chunk, values, getCarries);
     };
     Expr isFirst = b.toExpr(rank) == 0;
     b.when((isFirst | (previous != destination)).value(),
@@ -172,11 +179,12 @@ void ScatterEmitter::emit() {
   case GpuEmitter::CombineUpdates:
     return emitCarries(cast<CombineUpdatesOp>(op));
   case GpuEmitter::SerialScatter:
-    return forEachVector(1, [&](const Index &, const Index &column) {
-      b.forEach(rows, [&](const Index &row) { applyRow(row, column); });
+    return forEachVector(Box(), [&](const Index &, const Index &column) {
+      b.forEach(b.cover(liveRows),
+                [&](const Index &row) { applyRow(row, column); });
     });
   default:
-    return forEachVector(rows,
+    return forEachVector(liveRows,
                          std::bind_front(&ScatterEmitter::applyRow, this));
   }
 }

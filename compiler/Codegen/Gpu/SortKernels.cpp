@@ -123,8 +123,10 @@ void SortEmitter::store(const Index &line, const Index &rank,
 void SortEmitter::emitSort() {
   int64_t slots = b.config.getTile()[0], threads = b.config.getThreads();
   Index thread = b.getThread();
-  Point group = b.getWorkgroup({llvm::divideCeilSigned(lines, slots / run),
-                                llvm::divideCeilSigned(length, run)});
+  Point group = b.getWorkgroup({{llvm::divideCeilSigned(lines, slots / run),
+                                 llvm::divideCeilSigned(length, run)},
+                                {divideCeil(liveLines.getCount(), slots / run),
+                                 divideCeil(liveLength, run)}});
   auto types = llvm::map_to_vector(keys, [&](unsigned i) {
     return getComputeType(elementTypeOf(inputs[i]));
   });
@@ -148,15 +150,16 @@ void SortEmitter::emitSort() {
     b.forEach(slots / threads, [&](const Index &iteration) {
       std::pair<Index, Index> slot = (iteration * threads + thread).divide(run);
       b.when((b.toExpr(slot.second) < count).value(), [&] {
-        b.whenInside(group[0] * (slots / run) + slot.first, lines,
-                     [&](const Index &line) {
-                       visit(line, slot.first * run, slot.second);
-                     });
+        b.whenLive(group[0] * (slots / run) + slot.first, liveLines,
+                   [&](const Index &line) {
+                     visit(line, slot.first * run, slot.second);
+                   });
       });
     });
   };
 
-  Expr count = atMost(b.toExpr(length - group[1] * run), run);
+  Expr count =
+      atMost(Expr(b, b.getSize(liveLength)) - b.toExpr(group[1] * run), run);
   forEachSlot(count,
               [&](const Index &line, const Index &first, const Index &at) {
                 Index position = b.limit(group[1] * run + at, length);
@@ -200,15 +203,17 @@ void SortEmitter::emitSort() {
 
 void SortEmitter::emitMerge() {
   int64_t merged = shapeOf(op->getResult(0))[dim];
-  b.forEachThread(lines * merged, [&](const Index &thread) {
-    Index line = thread / merged, at = thread % merged;
+  Box threads({lines, merged},
+              {liveLines.getCount(), countKept(liveLength, 2 * run, kept)});
+  b.forEachThread(threads, [&](const Index &thread) {
+    Index line = b.locate(liveLines, thread / merged), at = thread % merged;
     auto locate = [&](const Expr &position) {
       return b.clamp(position.value(), true, length);
     };
     Expr left = b.toExpr(at / kept * 2 * run), rank = b.toExpr(at % kept);
     Expr source = findInMerge(
         [&](const Expr &position) { return getKeys(line, locate(position)); },
-        left, left.like(run), left.like(length), rank);
+        left, left.like(run), {b, b.getSize(liveLength)}, rank);
     store(line, at, locate(source), {});
   });
 }

@@ -29,8 +29,9 @@ void eraseUnused(DispatchOp dispatch) {
     if (op.use_empty() && !isa<fusion::YieldOp>(op))
       op.erase();
   llvm::BitVector unused;
-  for (Value argument : body.getArguments())
-    unused.push_back(argument.use_empty());
+  for (auto [argument, input] :
+       llvm::zip_equal(body.getArguments(), dispatch.getInputs()))
+    unused.push_back(argument.use_empty() && !isSizeTable(input));
   // Tied operands come first and are used, so only reusable ones move.
   SmallVector<int64_t> reusable(dispatch.getReusable());
   for (size_t i = 1; i < reusable.size(); i += 2)
@@ -144,9 +145,12 @@ void Splitter::splitK() {
   auto partials = SplitKOp::create(
       b, typeOf(result).clone(joinDims(splits, shapeOf(result))),
       getSplitKRange(Contraction(op).getK(), splits));
+  Extents extents = getExtents(result);
   wrapIn(partials);
   Expr total = Expr(b, extractLaunch(partials, config)[0]).sum({0});
   Value sums = total.convert(element);
+  for (Value step : {total.get(), sums})
+    setExtents(step.getDefiningOp(), extents);
   if (isNarrowFloat(sums))
     sums.getDefiningOp()->setAttr(kKeepsPrecisionAttr, b.getUnitAttr());
   for (OpOperand *use : uses)
@@ -180,16 +184,19 @@ void Splitter::splitSort() {
         Expr::iota(b, typeOf(sort.inputs[0]).clone(position), sort.dim));
   // Each launch makes a run of every `width` elements. A top-k cuts the runs
   // off at k, and so halves its work from one launch to the next.
+  Extents live = getOperandExtents(op, 0);
   for (int64_t width = config.getTile()[0], run = 0;; width = 2 * run) {
     Shape shape(shapeOf(runs[0]));
     int64_t length = shape[sort.dim], kept = std::min(width, sort.kept);
-    shape[sort.dim] = length / width * kept + std::min(length % width, kept);
+    shape[sort.dim] = countKept(length, width, kept).getConstant();
     auto types = llvm::map_to_vector(
         runs, [&](Value input) -> Type { return typeOf(input).clone(shape); });
     Operation *step =
         run ? MergeRunsOp::create(b, types, runs, sort.dim, run, kept)
                   .getOperation()
             : SortRunsOp::create(b, types, runs, sort.dim, width, kept);
+    setOperandExtents(step, live);
+    live[sort.dim] = countKept(live[sort.dim], width, kept);
     if (Region &body = step->getRegion(0); sort.comparator)
       b.cloneRegionBefore(*sort.comparator, body, body.end());
     else
@@ -258,6 +265,8 @@ void Splitter::splitScatter() {
   auto sort = SortOp::create(b, TypeRange(ValueRange(sorted)), sorted,
                              /*dimension=*/0, /*is_stable=*/true);
   addComparator(sort.getComparator(), sorted, ComparisonDirection::LT);
+  Size ranks = space.liveRows.getEnd();
+  setOperandExtents(sort, Extents{ranks});
   sorted = extractLaunch(sort);
 
   int64_t chunk = config.getChunk() ? config.getChunk() : space.rows;
@@ -276,6 +285,8 @@ void Splitter::splitScatter() {
     }
     auto combine = CombineUpdatesOp::create(b, types, sorted[0], sorted[1],
                                             matrices, chunk);
+    setOperandExtents(combine,
+                      {{ranks}, {ranks}, {ranks, space.liveColumns.getEnd()}});
     Region &body = combine.getBody();
     b.cloneRegionBefore(*space.combiner, body, body.end());
     carries = extractLaunch(combine);

@@ -74,8 +74,9 @@ SwizzledTile::SwizzledTile(Gemm &gemm, const Gemm::Operand &operand,
     : gemm(gemm), b(gemm.b), operand(operand), thread(thread), shared(shared),
       start(start), tileK(b.config.getTile()[2]) {
   int64_t elements = operand.tileSize * tileK, threads = b.config.getThreads();
-  int64_t longest = std::gcd(operand.isKMajor ? gemm.sizeK : operand.size,
-                             std::min(elements / threads, kChunk));
+  int64_t longest =
+      std::gcd(getGrain(operand.isKMajor ? gemm.whole.kBox : operand.box),
+               std::min(elements / threads, kChunk));
   lanes = longest;
   while (lanes > 1 && !canCopyDirectly(lanes))
     lanes /= 2;
@@ -109,9 +110,9 @@ bool SwizzledTile::canCopyDirectly(int64_t length) {
           elementTypeOf(operand.value))
     return false;
   // A vector must not reach from an image into its padding.
-  for (auto [index, size] : llvm::zip_equal(point, shapeOf(operand.value)))
-    if (operand.isPadded && index.getLanes() > 1 &&
-        (index.getMin() < 0 || index.getMax() >= size))
+  for (auto [index, size] : llvm::zip(point, operand.extents))
+    if (index.getLanes() > 1 &&
+        (index.getMin() < 0 || index.getMax() >= size.getMin()))
       return false;
   auto &[buffer, offset] = *source;
   return offset.getStride(b.lane(length)) == 1 &&
@@ -148,18 +149,21 @@ Value SwizzledTile::copyVector(const Index &k, const Index &mn,
     return b.limit(index / unit, size / unit) * unit;
   };
   Index limitedK = limit(k, gemm.sizeK, operand.isKMajor);
-  Point point = operand.locate(
-      gemm.batch, limitedK,
-      limit(operand.first + mn, operand.size, !operand.isKMajor));
+  Point point =
+      gemm.locate(operand, limitedK,
+                  limit(operand.first + mn, operand.size, !operand.isKMajor));
   auto [buffer, offset] = *gemm.evaluator.locate(operand.value, point);
   Value inImage;
-  for (auto [index, size] : llvm::zip_equal(point, shapeOf(operand.value)))
-    if (operand.isPadded)
-      inImage = b.both(inImage, b.isInside(index, size));
+  for (auto [index, size] : llvm::zip(point, operand.extents))
+    inImage = b.both(inImage, b.isLive(index, size));
   if (inImage)
     offset = b.toIndex(select({b, inImage}, b.toExpr(offset), 0), buffer.size);
   Value address = b.getAddress(buffer, offset);
-  Value inside = b.both(inImage, b.isInside(k, gemm.sizeK));
+  Size liveK = gemm.whole.kBox.getCount();
+  // K may end inside a vector.
+  bool isCut = operand.isKMajor && divideFloor(liveK, lanes) * lanes != liveK;
+  Value inside = b.both(
+      inImage, b.isLive(isCut && !isAsync ? k + b.lane(lanes) : k, liveK));
   int64_t bytes = lanes * kElementBytes;
 
   if (!isAsync) {
@@ -173,6 +177,9 @@ Value SwizzledTile::copyVector(const Index &k, const Index &mn,
   // `cp.async` sets the bytes that it does not read to zero.
   Expr all(b, arith::ConstantIntOp::create(b, b.getI32Type(), bytes));
   SmallVector<Value> operands = {b.getAddress(shared, target), address};
+  if (isCut)
+    all = atMost((Expr(b, b.getSize(liveK)) - b.toExpr(k)).resize(32), lanes) *
+          kElementBytes;
   if (inside)
     operands.push_back(select({b, inside}, all, 0).value());
   return callNvvm(b,

@@ -23,7 +23,7 @@ uint64_t getTrips(Operation *loop) {
   if (auto counted = dyn_cast<scf::ForOp>(loop);
       counted && matchPattern(counted.getUpperBound(), m_ConstantInt(&bound)))
     return bound.getZExtValue();
-  auto stated = loop->getAttrOfType<IntegerAttr>(gpu::kTripsAttr);
+  auto stated = loop->getAttrOfType<IntegerAttr>(kTripsAttr);
   return stated ? stated.getInt() : kMaxMathTrips;
 }
 

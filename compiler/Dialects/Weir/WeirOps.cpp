@@ -2,6 +2,7 @@
 
 #include "compiler/Dialects/Weir/WeirOps.h"
 
+#include "compiler/Dialects/Weir/Extents.h"
 #include "mlir/IR/Builders.h"
 
 #include "compiler/Dialects/Weir/WeirDialect.cpp.inc"
@@ -15,6 +16,7 @@ void WeirDialect::initialize() {
 #define GET_OP_LIST
 #include "compiler/Dialects/Weir/WeirOps.cpp.inc"
       >();
+  addSizeAttr();
 }
 
 LogicalResult RepeatOp::verifyRegions() {
@@ -23,6 +25,26 @@ LogicalResult RepeatOp::verifyRegions() {
       !llvm::equal(body.getTerminator()->getOperandTypes(), getResultTypes()))
     return emitOpError("R1: the body must take and return ")
            << getResultTypes();
+  return success();
+}
+
+LogicalResult MaskOp::verify() {
+  if (!llvm::equal(getCapacity(readExtents(getExtents())), shapeOf(*this),
+                   std::less_equal()))
+    return emitOpError("M1: the extents do not fit in ") << getType();
+  return success();
+}
+
+LogicalResult RegroupOp::verify() {
+  auto getOthers = [&](Value tensor, size_t count) {
+    SmallVector<int64_t> shape(shapeOf(tensor));
+    if (getDim() + count <= shape.size())
+      shape.erase(shape.begin() + getDim(), shape.begin() + getDim() + count);
+    return shape;
+  };
+  if (getOthers(getSource(), getFrom().size()) !=
+      getOthers(*this, getTo().size()))
+    return emitOpError("G1: the dimensions that stay are not equal");
   return success();
 }
 

@@ -7,7 +7,17 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Weir_Dialect : Dialect {
   let name = "weir";
   let cppNamespace = "::weir";
-  let summary = "Weights, manual placement, barriers and counted loops";
+  let summary = "Weights, placement, barriers, counted loops and varying sizes";
+  let extraClassDeclaration = [{
+    /// The only attribute is `SizeAttr`, in Size.h.
+    mlir::Attribute parseAttribute(mlir::DialectAsmParser &parser,
+                                   mlir::Type type) const override;
+    void printAttribute(mlir::Attribute size,
+                        mlir::DialectAsmPrinter &printer) const override;
+
+  private:
+    void addSizeAttr();
+  }];
 }
 
 class Weir_Op<string mnemonic, list<Trait> traits = []>
@@ -67,4 +77,68 @@ def Weir_RepeatOp : Weir_Op<"repeat",
     $count `(` $inits `)` attr-dict-with-keyword (`:` type($inits)^)? $body
   }];
   let hasRegionVerifier = 1;
+}
+
+// Varying sizes. Extents.h explains the terms.
+
+def Weir_SizeOp : Weir_Op<"size", [Pure]> {
+  let summary = "The value of a `Size` in this call, as a scalar";
+  let arguments = (ins AnyAttr:$size);
+  let results = (outs 0DTensorOf<[AnyInteger]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result) `=` $size";
+}
+
+def Weir_MaskOp : Weir_Op<"mask", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "The same tensor, with `filler` in all that is past `extents`";
+  let description = [{
+    Without a filler those elements may hold any bits, so the op only says that
+    nothing needs them. `trim-to-extents` removes all masks.
+
+    The verifier guarantees:
+    - M1: each dimension has an extent, which never exceeds its capacity.
+  }];
+  let arguments = (ins AnyStaticShapeTensor:$source,
+                       Optional<AnyStaticShapeTensor>:$filler, ArrayAttr:$extents);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = [{
+    $source `to` $extents (`with` $filler^ `:` type($filler))? attr-dict `:`
+    type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Weir_ShiftOp : Weir_Op<"shift", [Pure]> {
+  let summary = "A dynamic slice along `dim` whose start is not clamped";
+  let description = [{
+    Element `i` is the source's `i + start`, or any bits if that is outside it.
+    So `start` may be negative, and the result longer than the source.
+  }];
+  let arguments = (ins AnyStaticShapeTensor:$source,
+                       0DTensorOf<[I32, I64]>:$start, I64Attr:$dim);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = [{
+    $source `by` $start `along` $dim attr-dict `:`
+    functional-type(operands, results)
+  }];
+}
+
+def Weir_RegroupOp : Weir_Op<"regroup", [Pure]> {
+  let summary = "A reshape of just the live elements";
+  let description = [{
+    From `dim` on, the source's dimensions with the extents `from` become the
+    result's with the extents `to`, in row-major order. The other dimensions
+    stay as they are. With no extents at all, the op is a copy.
+    Example: `[b, s, 8]` becomes `[b * s, 8]`, with no padding between its rows.
+
+    The verifier guarantees:
+    - G1: the other dimensions are equal.
+  }];
+  let arguments = (ins AnyStaticShapeTensor:$source, I64Attr:$dim,
+                       ArrayAttr:$from, ArrayAttr:$to);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = [{
+    $source `at` $dim `from` $from `to` $to attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
 }

@@ -1,8 +1,8 @@
 //===- CheckTypes.cpp - Refuse values that Weir cannot hold ---------------===//
 // The ops' verifiers would refuse some of these types too, but without advice,
 // and they rely on sizes being too small to overflow.
-// Expects: any module that parses. Ensures: values are static tensors of known
-// types and bounded sizes, or tuples of them, and constants have their data.
+// Expects: any module that parses. Ensures: values are tensors of known types
+// and bounded sizes, or tuples of static ones, and constants have their data.
 
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Weir/Locations.h"
@@ -18,7 +18,10 @@ enum class Fault : uint8_t { Dynamic, Token, Quantized, Element, Size, Other };
 std::optional<Fault> findFault(Type type) {
   if (auto tuple = dyn_cast<TupleType>(type)) {
     for (Type element : tuple.getTypes())
-      if (std::optional<Fault> fault = findFault(element))
+      if (auto tensor = dyn_cast<TensorType>(element);
+          tensor && !tensor.hasStaticShape())
+        return Fault::Dynamic;
+      else if (std::optional<Fault> fault = findFault(element))
         return fault;
     return std::nullopt;
   }
@@ -27,16 +30,19 @@ std::optional<Fault> findFault(Type type) {
   auto tensor = dyn_cast<TensorType>(type);
   if (!tensor)
     return Fault::Other;
-  if (!tensor.hasStaticShape())
+  if (!tensor.hasRank())
     return Fault::Dynamic;
-  if (cast<RankedTensorType>(tensor).getEncoding())
+  // An encoding may give the bounds of dynamic dimensions.
+  if (cast<RankedTensorType>(tensor).getEncoding() && tensor.hasStaticShape())
     return Fault::Other;
   auto opaque = dyn_cast<OpaqueType>(tensor.getElementType());
   if (opaque && opaque.getDialectNamespace() == "quant")
     return Fault::Quantized;
   if (!getRuntimeElementType(tensor.getElementType()))
     return Fault::Element;
-  if (!isSaneShape(tensor.getShape()))
+  Shape least(tensor.getShape());
+  llvm::replace(least, ShapedType::kDynamic, int64_t{1});
+  if (!isSaneShape(least))
     return Fault::Size;
   return std::nullopt;
 }
@@ -45,10 +51,8 @@ void report(Fault fault, Location location, Type type) {
   InFlightDiagnostic error = emitError(location);
   switch (fault) {
   case Fault::Dynamic:
-    error << type << " has a dynamic shape, and Weir needs static ones";
-    error.attachNote() << "export with concrete shapes; for several sizes, "
-                          "compile each export as a function, as in "
-                          "small=a.mlir large=b.mlir";
+    error << "found " << type
+          << ", but a dynamic shape needs a rank, and may not be in a tuple";
     return;
   case Fault::Token:
     error << "tokens are not supported: they order effects outside the device, "
@@ -121,11 +125,10 @@ LogicalResult checkTypes(ModuleOp module) {
   });
   for (auto [fault, example] : examples)
     report(fault, example.first, example.second);
-  // Most ops that go with dynamic shapes would vanish along with them.
-  if (!examples.empty() && !examples.contains(Fault::Dynamic))
+  if (!examples.empty()) {
     (void)refuseUnsupportedOps(module);
-  if (!examples.empty())
     return failure();
+  }
 
   WalkResult walk = module.walk(
       [](stablehlo::ConstantOp op) { return WalkResult(checkData(op)); });

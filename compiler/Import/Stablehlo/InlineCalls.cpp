@@ -147,8 +147,7 @@ void Inliner::inlineCall(Operation *call, SmallVectorImpl<Operation *> &calls) {
   call->erase();
 }
 
-/// `@main`, or else the only public function. Gives null after an error.
-static func::FuncOp findEntry(ModuleOp module) {
+func::FuncOp findEntry(ModuleOp module) {
   if (auto main = module.lookupSymbol<func::FuncOp>("main"))
     return main;
   auto exported = llvm::filter_to_vector(module.getOps<func::FuncOp>(),

@@ -18,6 +18,9 @@ LogicalResult inlineCalls(ModuleOp module);
 LogicalResult choosePlatform(ModuleOp module);
 LogicalResult refuseUnsupportedOps(ModuleOp module);
 
+/// `@main`, or else the only public function. Gives null after an error.
+func::FuncOp findEntry(ModuleOp module);
+
 /// Whether `op` is a core op, or a later pass can reduce it to core ops.
 bool isSupported(Operation *op);
 

@@ -88,11 +88,13 @@ static Replacement splitCompare(ImplicitLocOpBuilder &b, CompareOp op) {
 }
 
 void addComplexRewrites(Rewrites &rewrites) {
-  rewrites.add<AddOp, SubtractOp, NegOp, SelectOp, BroadcastInDimOp, ReshapeOp,
-               TransposeOp, SliceOp, ReverseOp, PadOp, ConcatenateOp,
-               DynamicSliceOp, DynamicUpdateSliceOp, GatherOp, TransferOp,
-               BarrierOp, FusionBarrierOp, spmd::ConstrainOp, spmd::EnterOp,
-               spmd::LeaveOp, spmd::CollectiveOp>(applyToEachPart);
+  rewrites
+      .add<AddOp, SubtractOp, NegOp, SelectOp, BroadcastInDimOp, ReshapeOp,
+           TransposeOp, SliceOp, ReverseOp, PadOp, ConcatenateOp,
+           DynamicSliceOp, DynamicUpdateSliceOp, GatherOp, TransferOp,
+           BarrierOp, FusionBarrierOp, MaskOp, ShiftOp, RegroupOp,
+           spmd::ConstrainOp, spmd::EnterOp, spmd::LeaveOp, spmd::CollectiveOp>(
+          applyToEachPart);
   rewrites.add<MulOp, DotGeneralOp, ConvolutionOp>(expandProduct);
   rewrites.add<ConstantOp>(splitConstant);
   rewrites.add<IotaOp>(splitIota);

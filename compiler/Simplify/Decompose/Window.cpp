@@ -111,6 +111,7 @@ static Expr selectIndices(ImplicitLocOpBuilder &b, SelectAndScatterOp op,
   auto search = createReduceWindow(b, {operand, indices},
                                    {op.getInitValue(), none}, getWindow(op));
   search->setAttr(kStartsFromIdentityAttr, b.getUnitAttr());
+  setOperandExtents(search, getOperandExtents(op, 0));
 
   Type scalar = op.getInitValue().getType();
   auto keepSelected = [&](ValueRange x) {
@@ -122,7 +123,7 @@ static Expr selectIndices(ImplicitLocOpBuilder &b, SelectAndScatterOp op,
   };
   buildBody(b, search.getBody(), {scalar, none.type(), scalar, none.type()},
             keepSelected);
-  return {b, search.getResult(1)};
+  return {b, mask(b, search.getResult(1), getOperandExtents(op, 1), none)};
 }
 
 /// A reduce_window finds the selected indices, and a scatter adds the source

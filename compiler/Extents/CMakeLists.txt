@@ -1,0 +1,1 @@
+weir_stage(weir_extents DEPENDS weir_analysis)

@@ -1,0 +1,194 @@
+//===- FoldSizes.cpp - The values of the tensors that hold shapes ---------===//
+
+#include "compiler/Import/Shapes/FoldSizes.h"
+
+#include "compiler/Dialects/Stablehlo/CompoundOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+namespace weir::importer {
+using namespace stablehlo;
+namespace {
+
+/// The number of elements, if `tensor` could hold a shape or paddings.
+int64_t countIntegers(Value tensor) {
+  auto type = dyn_cast<RankedTensorType>(tensor.getType());
+  return type && type.hasStaticShape() && type.getElementType().isInteger() &&
+                 type.getNumElements() <= 2 * kMaxRank
+             ? type.getNumElements()
+             : 0;
+}
+
+/// Whether `size` is worth tracking, and has not wrapped around in `type`.
+bool fitsIn(Size size, Type type) {
+  bool isSigned = !type.isUnsignedInteger() && !type.isInteger(1);
+  int64_t bits = std::min<int64_t>(type.getIntOrFloatBitWidth() - isSigned, 41);
+  int64_t limit = int64_t{1} << bits;
+  return size.getCost() <= kMaxSizeCost && size.getMax() < limit &&
+         size.getMin() >= (isSigned ? -limit : 0);
+}
+
+Size getSign(Size x) { return isLess(0, x) - isLess(x, 0); }
+Size differ(Size a, Size b) { return 1 - isEqual(a, b); }
+Size choose(Size condition, Size a, Size b) { return b + condition * (a - b); }
+
+Size compare(Size a, ComparisonDirection direction, Size b) {
+  using enum ComparisonDirection;
+  Size holds = direction == EQ || direction == NE   ? isEqual(a, b)
+               : direction == LT || direction == GE ? isLess(a, b)
+                                                    : isLess(b, a);
+  return direction == NE || direction == GE || direction == LE ? 1 - holds
+                                                               : holds;
+}
+
+} // namespace
+
+std::optional<Size> SizeFolder::get(Value tensor, size_t position) const {
+  auto found = known.find(tensor);
+  return found != known.end() && position < found->second.size()
+             ? found->second[position]
+             : std::nullopt;
+}
+
+std::optional<Extents> SizeFolder::getAll(Value tensor) const {
+  Extents all;
+  for (std::optional<Size> element : get(tensor))
+    if (element)
+      all.push_back(*element);
+  auto type = dyn_cast<RankedTensorType>(tensor.getType());
+  if (!type || !type.hasStaticShape() ||
+      std::ssize(all) != type.getNumElements())
+    return std::nullopt;
+  return all;
+}
+
+void SizeFolder::set(Value tensor, Elements elements) {
+  if (std::ssize(elements) == countIntegers(tensor) && !elements.empty())
+    known[tensor] = std::move(elements);
+  else
+    known.erase(tensor);
+}
+
+/// Rounds toward zero, as StableHLO does. Where signs are in doubt, a program
+/// that rounds down mends the result by a select, which this prepares to see.
+Size SizeFolder::divide(Size a, Size b) {
+  Size down = divideFloor(a, b), rest = a - down * b;
+  Size isNegative = differ(getSign(a), getSign(b));
+  Size quotient = down + isNegative * differ(rest, 0);
+  if (quotient == down || quotient.getCost() > kMaxSizeCost)
+    return quotient;
+  Size remainder = a - quotient * b, isInexact = differ(remainder, 0);
+  idioms[choose(isNegative * isInexact, quotient - 1, quotient)
+             .toAttribute(context)] = down;
+  idioms[choose(differ(isLess(remainder, 0), isLess(b, 0)) * isInexact,
+                remainder + b, remainder)
+             .toAttribute(context)] = rest;
+  return quotient;
+}
+
+std::optional<Size> SizeFolder::compute(Operation *op, ArrayRef<Size> x) {
+  using Result = std::optional<Size>;
+  bool isBoolean = elementTypeOf(op->getResult(0)).isInteger(1);
+  if (x.size() == 1)
+    return TypeSwitch<Operation *, Result>(op)
+        .Case([&](ConvertOp) { return isBoolean ? differ(x[0], 0) : x[0]; })
+        .Case([&](NegOp) { return 0 - x[0]; })
+        .Case([&](AbsOp) { return max(x[0], 0 - x[0]); })
+        .Case([&](SignOp) { return getSign(x[0]); })
+        .Case([&](NotOp) { return (isBoolean ? 1 : -1) - x[0]; })
+        .Default(std::nullopt);
+  if (x.size() == 3 && isa<ClampOp>(op))
+    return min(max(x[0], x[1]), x[2]);
+  if (x.size() == 3 && isa<SelectOp>(op)) {
+    Size chosen = choose(x[0], x[1], x[2]);
+    return chosen.isConstant()
+               ? chosen
+               : idioms.lookup_or(chosen.toAttribute(context), chosen);
+  }
+  if (x.size() != 2)
+    return std::nullopt;
+
+  Size a = x[0], b = x[1];
+  auto magnitude = [](Size size) {
+    return std::max<double>(size.getMax(), -size.getMin());
+  };
+  if (auto compareOp = dyn_cast<CompareOp>(op);
+      compareOp && compareOp.getComparisonDirectionAttr())
+    return compare(a, compareOp.getComparisonDirection(), b);
+  if ((isa<MulOp>(op) && magnitude(a) * magnitude(b) <= kMaxElements) ||
+      (isBoolean && isa<AndOp>(op)))
+    return a * b;
+  // A division by zero gives -1.
+  if (isa<DivOp, RemOp>(op)) {
+    Size quotient = divide(a, b);
+    return isa<DivOp>(op) ? choose(isEqual(b, 0), -1, quotient)
+                          : a - quotient * b;
+  }
+  if (isa<AddOp, SubtractOp>(op))
+    return isa<AddOp>(op) ? a + b : a - b;
+  if (isa<MaxOp>(op) || (isBoolean && isa<OrOp>(op)))
+    return max(a, b);
+  if (isa<MinOp>(op))
+    return min(a, b);
+  return std::nullopt;
+}
+
+/// The elements of an op that only moves those of its operands.
+Elements SizeFolder::move(Operation *op, int64_t count) const {
+  Elements elements;
+  for (Value operand : op->getOperands())
+    for (int64_t i : llvm::seq(countIntegers(operand)))
+      elements.push_back(get(operand, i));
+  if (isa<BroadcastInDimOp>(op) && elements.size() == 1)
+    return Elements(count, elements[0]);
+  auto join = dyn_cast<ConcatenateOp>(op);
+  if (isa<ReshapeOp>(op) ||
+      (join && join.getDimensionAttr() && join.getDimension() == 0))
+    return elements;
+  auto slice = dyn_cast<SliceOp>(op);
+  if (!slice || count != 1 || !slice.getStartIndicesAttr() ||
+      slice.getStartIndices().size() != 1)
+    return {};
+  return {get(op->getOperand(0), slice.getStartIndices()[0])};
+}
+
+void SizeFolder::fold(Operation *op, function_ref<Extents(Value)> getShape) {
+  int64_t count =
+      op->getNumResults() == 1 ? countIntegers(op->getResult(0)) : 0;
+  if (count == 0)
+    return;
+  context = op->getContext();
+  Type type = elementTypeOf(op->getResult(0));
+  Elements elements;
+  if (auto constant = dyn_cast<ConstantOp>(op)) {
+    bool isSigned = !type.isUnsignedInteger() && !type.isInteger(1);
+    if (auto dense =
+            dyn_cast_if_present<DenseIntElementsAttr>(constant.getValueAttr()))
+      for (const APInt &n : dense)
+        elements.emplace_back(isSigned ? n.getSExtValue()
+                                       : n.getLimitedValue(INT64_MAX));
+  } else if (op->getNumOperands() == 0) {
+    return;
+  } else if (auto query = dyn_cast<GetDimensionSizeOp>(op)) {
+    Extents shape = getShape(op->getOperand(0));
+    if (query.getDimensionAttr() && size_t(query.getDimension()) < shape.size())
+      elements = {shape[query.getDimension()]};
+  } else if (isa<ReshapeOp, BroadcastInDimOp, ConcatenateOp, SliceOp>(op)) {
+    elements = move(op, count);
+  } else {
+    for (int64_t i : llvm::seq(count)) {
+      Extents operands;
+      for (Value operand : op->getOperands())
+        if (auto element = get(operand, countIntegers(operand) == 1 ? 0 : i))
+          operands.push_back(*element);
+      elements.push_back(operands.size() == op->getNumOperands()
+                             ? compute(op, operands)
+                             : std::nullopt);
+    }
+  }
+  for (std::optional<Size> &element : elements)
+    if (element && !fitsIn(*element, type))
+      element.reset();
+  set(op->getResult(0), elements);
+}
+
+} // namespace weir::importer
