@@ -7,6 +7,18 @@ target_link_libraries(sample-pipeline PRIVATE weir_headers Weir::weir CLI11::CLI
 add_subdirectory(embed)
 add_custom_target(weir_samples DEPENDS sample-embed sample-gpt2 sample-pipeline)
 
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h)
+find_library(UTF8PROC_LIBRARY utf8proc)
+if(UTF8PROC_INCLUDE_DIR AND UTF8PROC_LIBRARY)
+  add_executable(sample-sentences sentences/Embed.cpp sentences/Tokenizer.cpp)
+  target_include_directories(sample-sentences SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
+  target_link_libraries(sample-sentences PRIVATE
+    weir_headers Weir::weir CLI11::CLI11 ${UTF8PROC_LIBRARY})
+  add_dependencies(weir_samples sample-sentences)
+else()
+  message(STATUS "Leaving out samples/sentences, which needs utf8proc")
+endif()
+
 if(WEIR_BUILD_MPI)
   add_executable(sample-replicas processes/Replicas.cpp)
   target_link_libraries(sample-replicas PRIVATE Weir::weir weir_open_mpi)

@@ -6,11 +6,13 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+from samples.common.checkpoints import fetch
 from samples.common.commands import BUILD, call, make_parser
 from samples.gpt2.export import export
+
+FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
 # A matrix that is cut by columns feeds one that is cut by rows, so each pair needs one all-reduce.
 TENSOR_PARALLEL = (
@@ -19,15 +21,6 @@ TENSOR_PARALLEL = (
     "*.c_proj.weight=model,_",
     "wte.weight=model,_",
 )
-
-
-def fetch(checkpoint: str) -> Path:
-    """The folder with the checkpoint's files, downloaded if it is not a local one."""
-    if Path(checkpoint).is_dir():
-        return Path(checkpoint)
-    names = ("config.json", "tokenizer.json", "model.safetensors")
-    paths = [hf_hub_download(checkpoint, name) for name in names]
-    return Path(paths[0]).parent
 
 
 def parse_options() -> argparse.Namespace:
@@ -81,7 +74,7 @@ def generate(*command: object) -> Iterator[int]:
 
 def main() -> None:
     options = parse_options()
-    checkpoint = fetch(options.checkpoint)
+    checkpoint = fetch(options.checkpoint, *FILES)
     tokenizer = Tokenizer.from_file(str(checkpoint / "tokenizer.json")).compile()
     tokens = list(tokenizer.encode(options.prompt).ids)
     if not tokens:

@@ -237,7 +237,7 @@ def minilm(rng: Random, size: TransformerSize = MINILM_L6) -> Case:
     def embed(params: Params, input_ids: Array, attention_mask: Array, token_types: Array) -> Array:
         x = (
             params["embeddings.word_embeddings.weight"][input_ids]
-            + params["embeddings.position_embeddings.weight"][: size.tokens]
+            + params["embeddings.position_embeddings.weight"][: input_ids.shape[1]]
             + params["embeddings.token_type_embeddings.weight"][token_types]
         )
         x = layer_norm(params, "embeddings.LayerNorm", x, 1e-12)

@@ -15,8 +15,9 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, pre_tokenizers
 from tokenizers.models import WordLevel
 
+from samples.common.checkpoints import fetch
 from samples.gpt2.export import export
-from samples.gpt2.run import fetch
+from samples.gpt2.run import FILES
 from tests.e2e.cases import models
 from tests.e2e.cases.case import Random
 from tests.e2e.support.tools import ROOT, TIMEOUT_SECONDS
@@ -145,7 +146,7 @@ def test_tensor_parallel_gpt2_picks_the_same_tokens_as_jax(weir, seeded_checkpoi
 def test_gpt2_with_its_real_weights_picks_the_same_tokens_as_jax(weir, flags):
     check_gpt2(
         weir,
-        fetch("openai-community/gpt2"),
+        fetch("openai-community/gpt2", *FILES),
         "Alan Turing theorized that computers would one day become",
         *flags,
     )

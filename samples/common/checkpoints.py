@@ -1,0 +1,13 @@
+"""Finds a checkpoint by its name on Hugging Face's hub, or by its folder."""
+
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
+
+
+def fetch(checkpoint: str, *names: str) -> Path:
+    """The folder with the checkpoint's files, downloaded if it is not a local one."""
+    if Path(checkpoint).is_dir():
+        return Path(checkpoint)
+    paths = [hf_hub_download(checkpoint, name) for name in names]
+    return Path(paths[0]).parent
