@@ -80,7 +80,12 @@ def conditions(options: argparse.Namespace) -> str:
     return f"{processor()}, {CORES} cores. Medians of {rounds}."
 
 
-def print_header(options: argparse.Namespace, *titles: str) -> None:
-    print(f"{conditions(options)}\n")
+def print_titles(*titles: str) -> None:
+    print()
     print_row(*titles)
     print_row("---", *["---:"] * (len(titles) - 1))
+
+
+def print_header(options: argparse.Namespace, *titles: str) -> None:
+    print(conditions(options))
+    print_titles(*titles)

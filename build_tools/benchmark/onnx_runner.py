@@ -3,9 +3,11 @@
 import inspect
 import time
 import zlib
-from importlib import metadata
+from collections.abc import Mapping
+from importlib import import_module, metadata
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,28 +29,46 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
-def export(name: str, workload: Workload, inputs: list[np.ndarray], cache: Path) -> Path:
+def export(
+    name: str,
+    weights: Mapping[str, np.ndarray],
+    inputs: list[np.ndarray],
+    cache: Path,
+    limits: Mapping[str, int] | None = None,
+) -> Path:
+    """The cached file from `torch_models.export`."""
+
     def fill(folder: Path) -> None:
         from build_tools.benchmark import torch_models
 
         size = inspect.signature(models.suite[name]).parameters["size"].default
-        torch_models.export(name, size, workload.case.weights, inputs, folder / "model.onnx")
+        torch_models.export(name, size, weights, inputs, folder / "model.onnx", limits)
 
     key = (
         name,
         Path(__file__).with_name("torch_models.py").read_text(),
         [metadata.version(package) for package in PACKAGES[1:]],
         [array.shape for array in inputs],
-        sorted((key, zlib.crc32(w.data)) for key, w in workload.case.weights.items()),
+        limits,
+        sorted((key, zlib.crc32(w.data)) for key, w in weights.items()),
     )
     return harness.cached(cache / "onnx", key, fill) / "model.onnx"
+
+
+def open_session(path: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = harness.CORES
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
 class OnnxRunner:
     """Calls a session whose inputs and results are bound ahead. `name` is one of CASES."""
 
     def __init__(self, name: str, workload: Workload, cache: Path) -> None:
-        import onnxruntime
+        import_module("onnxruntime")  # Its time is no part of making a session.
 
         # A donated cache is split into its layers, each bound as both an input and a result.
         results = [aligned_copy(np.zeros_like(e)) for e in workload.case.expected]
@@ -61,13 +81,10 @@ class OnnxRunner:
                 inputs += outputs[argument.donated_to]
             elif not argument.is_fixed:
                 inputs.append(aligned_copy(argument.value))
-        path = export(name, workload, inputs, cache)
+        path = export(name, workload.case.weights, inputs, cache)
 
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads = harness.CORES
         start = time.perf_counter()
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._session = open_session(path)
         self.compile_seconds = time.perf_counter() - start
 
         self._arrays = (inputs, results)  # The binding does not keep them alive.

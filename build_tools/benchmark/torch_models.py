@@ -192,8 +192,16 @@ def export(
     weights: Mapping[str, np.ndarray],
     inputs: Sequence[np.ndarray],
     path: Path,
+    limits: Mapping[str, int] | None = None,
 ) -> None:
-    """Writes the function called `name` to an ONNX file, with these weights and input shapes."""
+    """Writes the function called `name` to an ONNX file, with these weights and input shapes.
+
+    `limits` makes the leading axes of every input dynamic, with these names and largest sizes.
+    """
     model = Model(partial(globals()[name], size), unstack(name, weights)).eval()
     arguments = tuple(map(torch.tensor, inputs))
-    torch.onnx.export(model, arguments, path, opset_version=OPSET, verbose=False)
+    dims = [torch.export.Dim(key, max=limit) for key, limit in (limits or {}).items()]
+    shapes = {"inputs": (dict(enumerate(dims)),) * len(inputs)} if dims else None
+    torch.onnx.export(
+        model, arguments, path, opset_version=OPSET, dynamic_shapes=shapes, verbose=False
+    )

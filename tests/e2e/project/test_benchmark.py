@@ -1,5 +1,6 @@
 """The benchmark compares like with like, and reports only right results."""
 
+import argparse
 import json
 import re
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from jax import lax
 from safetensors.numpy import save_file
 
-from build_tools.benchmark import harness, limits, report, workload
+from build_tools.benchmark import harness, limits, report, varying, workload
 from build_tools.benchmark.runners import WeirRunner
 from tests.e2e.cases import models
 from tests.e2e.cases.case import Case
@@ -122,3 +123,25 @@ def test_cache_keeps_finished_entries_only(tmp_path):
     entry = harness.cached(tmp_path, ["key"], lambda folder: (folder / "whole").touch())
     assert harness.cached(tmp_path, ["key"], fail) == entry
     assert [file.name for file in entry.iterdir()] == ["whole"]
+
+
+def test_varying_benchmark_reports_ratios_of_results_that_agree(weir, capsys):
+    options = argparse.Namespace(rounds=1, seconds=0.001, sizes=[(3, 17)], requests=2)
+    program = varying.Program(weir, models.SMALL_TRANSFORMER)
+    encode = varying.compare_with_static(program, options)
+    function = jax.jit(program.case.function)
+
+    def xla(request):
+        return np.asarray(function(program.weights, *request))
+
+    varying.compare_streams(program, {"XLA": xla, "Weir": encode}, options)
+    rows = re.findall(
+        r"^\| (.*) \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|$", capsys.readouterr().out, re.M
+    )
+    labels = ["Compiling, against 2x19", "A call at 3x17", "2 requests, 116 tokens"]
+    assert [row[0] for row in rows] == labels
+    for _, first, second, ratio in rows:
+        assert float(ratio) == pytest.approx(float(first) / float(second), rel=1e-3, abs=0.006)
+
+    with pytest.raises(AssertionError, match="result 0"):
+        varying.compare_streams(program, {"XLA": lambda r: xla(r) + 1, "Weir": encode}, options)
