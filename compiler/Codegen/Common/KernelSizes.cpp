@@ -110,12 +110,22 @@ Index KernelBuilder::locate(Box box, const Index &number) {
   auto getSplat = [&](Size size) {
     return Expr(*this, splat(getSize(size, type), lanes));
   };
+  // A reciprocal is quicker still, and exact for small numbers, where the
+  // kernel has wide integers anyway.
+  auto divide = [&](const Expr &x, Size divisor) {
+    constexpr int64_t kScale = int64_t{1} << 32;
+    if (!offsetType.isInteger(64) || divisor.getMax() > kScale / capacity)
+      return emit<arith::DivUIOp>(x, getSplat(divisor));
+    Expr reciprocal(*this,
+                    splat(getSize(divideFloor(kScale - 1, divisor) + 1), lanes));
+    return (x.resize(64) * reciprocal >> 32).resize(x.width());
+  };
   Expr all = resizeSigned({*this, materialize(outer)}, type);
   Expr rest = all, position = all.like(0);
   int64_t stride = 1;
   for (size_t dim = box.shape.size() - 1; dim > 0; stride *= box.shape[dim--]) {
-    Expr extent = getSplat(max(box.extents[dim], 1));
-    Expr quotient = emit<arith::DivUIOp>(rest, extent);
+    Size divisor = max(box.extents[dim], 1);
+    Expr extent = getSplat(divisor), quotient = divide(rest, divisor);
     position = position + (rest - quotient * extent) * stride;
     rest = quotient;
   }
