@@ -10,9 +10,10 @@
 
 #include "compiler/Analysis/Masks.h"
 #include "compiler/Analysis/OpKinds.h"
-#include "compiler/Analysis/Values.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
 #include "compiler/Dialects/Weir/Devices.h"
+#include "compiler/Extents/Copies.h"
 #include "compiler/Extents/Demand.h"
 #include "compiler/Extents/Passes.h"
 
@@ -66,20 +67,6 @@ Extents cutToMask(Extents wanted, MaskOp mask) {
   return wanted;
 }
 
-/// Whether `use` needs a buffer of its own, and could not take over that of
-/// `source`. The planner would then copy all of the capacity.
-bool needsCopy(OpOperand &use, Value source) {
-  Operation *user = use.getOwner();
-  if (!isa<func::ReturnOp>(user) && !isLoop(user) &&
-      use.getOperandNumber() >= getTiedOperands(user).size())
-    return false;
-  source = traceViews(source).first;
-  if (auto argument = dyn_cast<BlockArgument>(source))
-    return isa<func::FuncOp>(argument.getOwner()->getParentOp()) &&
-           !getDonatedResult(argument);
-  return source.getDefiningOp<fusion::LoadOp>();
-}
-
 /// Puts each new op on the device of `model`, and gives it `extents`.
 struct Annotator : OpBuilder::Listener {
   Annotator(Value model, Extents extents)
@@ -114,18 +101,14 @@ public:
 
 private:
   void demand(OpOperand &use, Extents extents) {
-    Value source = lookThrough<MaskOp>(use.get());
     if (auto mask = use.get().getDefiningOp<MaskOp>();
         mask && !mask.getFiller())
       extents = cutToMask(extents, mask);
     require(use.get(), extents);
-    if (isWhole(extents, shapeOf(source)) || !needsCopy(use, source))
+    if (isWhole(extents, shapeOf(use.get())) || !needsCopy(use))
       return;
-    Annotator annotator(use.get(), extents);
-    OpBuilder b(use.getOwner(), &annotator);
-    ArrayAttr none = b.getArrayAttr({});
-    use.set(RegroupOp::create(b, use.getOwner()->getLoc(), source.getType(),
-                              use.get(), 0, none, none));
+    copyLivePart(use, extents);
+    require(use.get(), extents);
   }
 
   void require(Value value, const Extents &extents) {

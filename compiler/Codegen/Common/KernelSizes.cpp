@@ -116,8 +116,8 @@ Index KernelBuilder::locate(Box box, const Index &number) {
     constexpr int64_t kScale = int64_t{1} << 32;
     if (!offsetType.isInteger(64) || divisor.getMax() > kScale / capacity)
       return emit<arith::DivUIOp>(x, getSplat(divisor));
-    Expr reciprocal(*this,
-                    splat(getSize(divideFloor(kScale - 1, divisor) + 1), lanes));
+    Expr reciprocal(
+        *this, splat(getSize(divideFloor(kScale - 1, divisor) + 1), lanes));
     return (x.resize(64) * reciprocal >> 32).resize(x.width());
   };
   Expr all = resizeSigned({*this, materialize(outer)}, type);

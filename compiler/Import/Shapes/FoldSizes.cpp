@@ -28,12 +28,12 @@ bool fitsIn(Size size, Type type) {
 }
 
 Size getSign(Size x) { return isLess(0, x) - isLess(x, 0); }
-Size differ(Size a, Size b) { return 1 - isEqual(a, b); }
+Size differ(Size a, Size b) { return isLess(0, max(a - b, b - a)); }
 Size choose(Size condition, Size a, Size b) { return b + condition * (a - b); }
 
 Size compare(Size a, ComparisonDirection direction, Size b) {
   using enum ComparisonDirection;
-  Size holds = direction == EQ || direction == NE   ? isEqual(a, b)
+  Size holds = direction == EQ || direction == NE   ? 1 - differ(a, b)
                : direction == LT || direction == GE ? isLess(a, b)
                                                     : isLess(b, a);
   return direction == NE || direction == GE || direction == LE ? 1 - holds
@@ -73,13 +73,18 @@ void SizeFolder::set(Value tensor, Elements elements) {
 Size SizeFolder::divide(Size a, Size b) {
   Size down = divideFloor(a, b), rest = a - down * b;
   Size isNegative = differ(getSign(a), getSign(b));
-  Size quotient = down + isNegative * differ(rest, 0);
-  if (quotient == down || quotient.getCost() > kMaxSizeCost)
+  Size quotient = a.getMin() >= 0 && b.getMin() >= 0
+                      ? down
+                      : down + isNegative * differ(rest, 0);
+  if (isNegative == Size(0) || quotient.getCost() > kMaxSizeCost)
     return quotient;
   Size remainder = a - quotient * b, isInexact = differ(remainder, 0);
-  idioms[choose(isNegative * isInexact, quotient - 1, quotient)
+  // The bounds of a product with a quotient are too wide to show this.
+  if (b.getMin() > 0)
+    rest = min(max(rest, 0), b - 1);
+  idioms[choose(min(isNegative, isInexact), quotient - 1, quotient)
              .toAttribute(context)] = down;
-  idioms[choose(differ(isLess(remainder, 0), isLess(b, 0)) * isInexact,
+  idioms[choose(min(differ(isLess(remainder, 0), isLess(b, 0)), isInexact),
                 remainder + b, remainder)
              .toAttribute(context)] = rest;
   return quotient;
@@ -114,20 +119,19 @@ std::optional<Size> SizeFolder::compute(Operation *op, ArrayRef<Size> x) {
   if (auto compareOp = dyn_cast<CompareOp>(op);
       compareOp && compareOp.getComparisonDirectionAttr())
     return compare(a, compareOp.getComparisonDirection(), b);
-  if ((isa<MulOp>(op) && magnitude(a) * magnitude(b) <= kMaxElements) ||
-      (isBoolean && isa<AndOp>(op)))
+  if (isa<MulOp>(op) && magnitude(a) * magnitude(b) <= kMaxElements)
     return a * b;
   // A division by zero gives -1.
   if (isa<DivOp, RemOp>(op)) {
     Size quotient = divide(a, b);
-    return isa<DivOp>(op) ? choose(isEqual(b, 0), -1, quotient)
+    return isa<DivOp>(op) ? choose(differ(b, 0), quotient, -1)
                           : a - quotient * b;
   }
   if (isa<AddOp, SubtractOp>(op))
     return isa<AddOp>(op) ? a + b : a - b;
   if (isa<MaxOp>(op) || (isBoolean && isa<OrOp>(op)))
     return max(a, b);
-  if (isa<MinOp>(op))
+  if (isa<MinOp>(op) || (isBoolean && isa<AndOp>(op)))
     return min(a, b);
   return std::nullopt;
 }

@@ -66,7 +66,7 @@ Results OpLowering::lowerSlice(RealDynamicSliceOp slice) {
     if (ShapedType::isStatic(declared))
       size = declared;
     else if (span)
-      size = max(divideCeil(*span, stride), 0);
+      size = divideCeil(*span, stride);
     else
       return refuseDataDependent();
     b.requireAtLeast(stride, 1);
