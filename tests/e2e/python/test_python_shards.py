@@ -25,9 +25,13 @@ X = np.arange(30, dtype=np.float32).reshape(6, 5)
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("modules")
     for index, port in enumerate(scenarios.PORTS):
+        # The last module's sizes vary, so its buffers are larger than the arrays.
+        varies = port == scenarios.PORTS[-1]
+        shape = jax.export.symbolic_shape("i, j, 7") if varies else scenarios.SHAPE
         package.compile(
             lambda w, x, y, z: (w, x, y, z),
-            *scenarios.ARRAYS,
+            *(jax.ShapeDtypeStruct(shape, array.dtype) for array in scenarios.ARRAYS),
+            dims={"i": (1, 9), "j": (1, 8)} if varies else None,
             target="cpu,vulkan,cuda",
             mesh={"a": 2, "b": 2},
             shard=dict.fromkeys("wxyz", port),
