@@ -190,9 +190,11 @@ private:
                     const Extents &wanted) {
     Expr x(b, mask.getSource());
     std::optional<Expr> isLive;
+    bool fillsCapacity = false;
     for (auto [dim, size] : llvm::enumerate(readExtents(mask.getExtents()))) {
       if ((size - wanted[dim]).getMin() >= 0)
         continue;
+      fillsCapacity |= wanted[dim].isConstant();
       Type type = b.getIntegerType(llvm::isInt<32>(x.shape()[dim]) ? 32 : 64);
       Expr end =
           x.make<SizeOp>(getScalarType(type), size.toAttribute(b.getContext()));
@@ -200,6 +202,11 @@ private:
           Expr::iota(b, x.type().clone(type), dim) < end.broadcast(x.shape());
       isLive = isLive ? *isLive & isBefore : isBefore;
     }
+    // Fused with the fill, the producer would compute all of the padding too.
+    if (Operation *producer = x.get().getDefiningOp();
+        fillsCapacity && producer && isComputation(producer) &&
+        !isFree(producer))
+      x = x.make<FusionBarrierOp>(x.get());
     return isLive ? select(*isLive, x,
                            Expr(b, mask.getFiller()).broadcast(x.shape()))
                   : x;

@@ -18,7 +18,11 @@ Value Evaluator::evaluate(ShiftOp op, ArrayRef<Index> point) {
     index = index - before +
             b.clamp((Expr(b, get(op.getStart(), {})) + before).value(),
                     /*isUnsigned=*/false, before + after + 1);
-  llvm::SaveAndRestore speculate(speculating, true);
+  // Even a load that is masked off is slow if its page is not mapped.
+  bool isUniform = index.getLanes() == 1 && after > 0;
+  if (isUniform && (index.getMin() < 0 || index.getMax() >= after))
+    index = b.clamp(b.materialize(index), /*isUnsigned=*/false, after);
+  llvm::SaveAndRestore speculate(speculating, speculating || !isUniform);
   return get(op.getSource(), source);
 }
 
