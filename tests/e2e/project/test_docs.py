@@ -23,7 +23,14 @@ from tests.e2e.support.tools import ROOT
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, *sorted(ROOT.glob("samples/*/README.md"))]
-RUNNABLE_PAGES = {"README.md", "devices.md", "embedding.md", "python.md", "tools.md"}
+RUNNABLE_PAGES = {
+    "README.md",
+    "devices.md",
+    "embedding.md",
+    "python.md",
+    "tools.md",
+    "varying-sizes.md",
+}
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)\n((?s:.*?))^```$", re.M)
 
 
