@@ -63,6 +63,8 @@ struct Command {
   /// For a collective, `writes` has the result and then any scratch buffer, and
   /// `dispatch` is the combiner.
   Operation *collective = nullptr;
+  /// The op of a copy between devices.
+  Operation *transfer = nullptr;
 
   bool isCopy() const { return !dispatch && !collective; }
   auto getSlices() const { return llvm::concat<const Slice>(reads, writes); }
@@ -125,6 +127,10 @@ struct BasicBlock {
   /// If not zero, the block ends a loop of this many iterations. Its successors
   /// are the loop's exit and then its start.
   int64_t repeatCount = 0;
+  /// If the next block starts such a loop and its count varies: that `Size`, of
+  /// which `repeatCount` is the most. The successors are those of the loop's
+  /// end.
+  Attribute tripCount;
 };
 
 struct Output {

@@ -35,26 +35,59 @@ void *addressOf(const Range &range, const Bindings &bindings,
   return reinterpret_cast<void *>(buffer.address() + range.offset + skip);
 }
 
-Status queueMessages(ncclComm_t handle, int count, const Collective &collective,
-                     const Bindings &bindings, CUstream stream) {
-  bool isAll = collective.kind == Kind::AllToAll;
-  uint64_t size = collective.source.size / (isAll ? count : 1);
-  for (int peer = 0; peer < count; ++peer) {
-    uint64_t skip = isAll ? peer * size : 0;
-    if (isAll || std::ranges::count(collective.receivers, peer))
-      WEIR_TRY(WEIR_NCCL(Send, addressOf(collective.source, bindings, skip),
-                         size, ncclUint8, peer, handle, stream));
-    if (isAll || collective.sender == peer)
-      WEIR_TRY(WEIR_NCCL(Recv,
-                         addressOf(collective.destination, bindings, skip),
-                         size, ncclUint8, peer, handle, stream));
+/// Queues the call for one piece of a collective, or for one peer of a
+/// permutation.
+Status queuePiece(ncclComm_t handle, int piece, const Collective &collective,
+                  const Bindings &bindings, CUstream stream) {
+  Kind kind = collective.kind;
+  uint64_t size = collective.liveBytes,
+           skip = kind == Kind::Permute ? 0 : piece * collective.pieceBytes;
+  void *from = addressOf(collective.source, bindings,
+                         kind == Kind::AllGather ? 0 : skip),
+       *to = addressOf(collective.destination, bindings,
+                       kind == Kind::ReduceScatter ? 0 : skip);
+  auto [type, elementBytes] =
+      kElements[static_cast<size_t>(collective.element)];
+  ncclRedOp_t reduction =
+      kReductions[static_cast<size_t>(collective.reduction)];
+  switch (kind) {
+  case Kind::AllReduce:
+    if (skip >= collective.source.size)
+      return {};
+    return WEIR_NCCL(AllReduce, from, to, size / elementBytes, type, reduction,
+                     handle, stream);
+  case Kind::ReduceScatter:
+    return WEIR_NCCL(Reduce, from, to, size / elementBytes, type, reduction,
+                     piece, handle, stream);
+  case Kind::AllGather:
+    return WEIR_NCCL(Broadcast, from, to, size, ncclUint8, piece, handle,
+                     stream);
+  default:
+    bool isAll = kind == Kind::AllToAll;
+    if (isAll || std::ranges::count(collective.receivers, piece))
+      WEIR_TRY(WEIR_NCCL(Send, from, size, ncclUint8, piece, handle, stream));
+    if (isAll || collective.sender == piece)
+      WEIR_TRY(WEIR_NCCL(Recv, to, size, ncclUint8, piece, handle, stream));
+    return {};
   }
-  return {};
 }
 
 Status queueCollective(ncclComm_t handle, int members,
                        const Collective &collective, const Bindings &bindings,
                        CUstream stream) {
+  bool hasGaps = collective.liveBytes < collective.pieceBytes;
+  if (hasGaps && collective.liveBytes == 0)
+    return {};
+  // NCCL's collectives take no gaps between pieces, but a group of calls is one
+  // launch too.
+  if (hasGaps || collective.kind > Kind::AllGather) {
+    WEIR_TRY(WEIR_NCCL(GroupStart));
+    Status status;
+    for (int piece = 0; status.ok() && piece < members; ++piece)
+      status = queuePiece(handle, piece, collective, bindings, stream);
+    Status ended = WEIR_NCCL(GroupEnd);
+    return status.ok() ? ended : status;
+  }
   void *from = addressOf(collective.source, bindings),
        *to = addressOf(collective.destination, bindings);
   auto [type, elementBytes] =
@@ -62,23 +95,14 @@ Status queueCollective(ncclComm_t handle, int members,
   ncclRedOp_t reduction =
       kReductions[static_cast<size_t>(collective.reduction)];
   size_t count = collective.destination.size / elementBytes;
-  switch (collective.kind) {
-  case Kind::AllReduce:
+  if (collective.kind == Kind::AllReduce)
     return WEIR_NCCL(AllReduce, from, to, count, type, reduction, handle,
                      stream);
-  case Kind::ReduceScatter:
+  if (collective.kind == Kind::ReduceScatter)
     return WEIR_NCCL(ReduceScatter, from, to, count, type, reduction, handle,
                      stream);
-  case Kind::AllGather:
-    return WEIR_NCCL(AllGather, from, to, collective.source.size, ncclUint8,
-                     handle, stream);
-  default:
-    WEIR_TRY(WEIR_NCCL(GroupStart));
-    Status status =
-        queueMessages(handle, members, collective, bindings, stream);
-    Status ended = WEIR_NCCL(GroupEnd);
-    return status.ok() ? ended : status;
-  }
+  return WEIR_NCCL(AllGather, from, to, collective.source.size, ncclUint8,
+                   handle, stream);
 }
 
 class NcclClique final : public Clique {

@@ -13,7 +13,7 @@
   X(GetVersion) X(GetErrorString) X(GetUniqueId) X(CommInitRankConfig)         \
   X(CommFinalize) X(CommDestroy) X(CommAbort) X(CommGetAsyncError)             \
   X(CommCount) X(GroupStart) X(GroupEnd) X(AllReduce) X(ReduceScatter)         \
-  X(AllGather) X(Send) X(Recv)
+  X(AllGather) X(Reduce) X(Broadcast) X(Send) X(Recv)
 // clang-format on
 
 namespace weir::hal::cuda {

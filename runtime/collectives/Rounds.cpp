@@ -19,9 +19,7 @@ public:
   Planner(const schema::Collective &collective, const Mesh &mesh)
       : rounds(RoundCount), collective(collective), mesh(mesh),
         scatters(collective.kind() == CollectiveKind::ReduceScatter),
-        pieceBytes(std::max(collective.source()->size(),
-                            collective.destination()->size()) /
-                   collective.pieces()) {}
+        pieceBytes(getPieceBytes(collective)) {}
 
   bool isLocal(uint32_t device) const {
     return mesh.processOfDevice[device] == mesh.process;
@@ -186,6 +184,13 @@ std::string_view getName(CollectiveKind kind) {
                                  "all_to_all", "permute"};
   static_assert(kNames.size() == static_cast<size_t>(CollectiveKind::MAX) + 1);
   return kNames[static_cast<size_t>(kind)];
+}
+
+uint64_t getPieceBytes(const schema::Collective &collective) {
+  bool permutes = collective.kind() == CollectiveKind::Permute;
+  return std::max(collective.source()->size(),
+                  collective.destination()->size()) /
+         (permutes ? 1 : collective.pieces());
 }
 
 std::vector<Round> planRounds(const schema::Collective &collective,

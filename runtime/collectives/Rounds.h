@@ -18,6 +18,9 @@ namespace weir::collectives {
 /// As in `all_reduce`.
 std::string_view getName(schema::CollectiveKind kind);
 
+/// The size of one piece. A `Permute` has only one.
+uint64_t getPieceBytes(const schema::Collective &collective);
+
 /// Bytes of one device.
 struct Operand {
   uint32_t device = 0;

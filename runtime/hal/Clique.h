@@ -44,6 +44,9 @@ struct Collective {
   uint32_t rank = 0;
   /// Neither range is empty.
   Range source, destination;
+  /// The ranges are cut into pieces, as in `Module.fbs`. Only the first
+  /// `liveBytes` of each piece are moved, which may be none.
+  uint64_t pieceBytes = 0, liveBytes = 0;
   /// For `Permute`: the rank that sends to this one, or -1 for none, and the
   /// ranks that this one sends to.
   int32_t sender = -1;

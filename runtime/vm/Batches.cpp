@@ -129,15 +129,15 @@ Status recordCounted(const Program &program, Batches &batches,
                             kernels[batches.device + replica], nullptr);
     WEIR_ASSIGN(count, iterations.back().limitCount(count));
   }
-  if (count == 0)
-    return {};
-  batches.large.count = count;
-  batches.small.count = left % count;
-  for (Batches::Batch *batch : {&batches.large, &batches.small})
-    for (size_t i = 0; batch->count > 0 && i < iterations.size(); ++i) {
-      WEIR_ASSIGN(auto commands, iterations[i].record(batch->count));
-      batch->steps.emplace_back().emplace_back(std::move(commands));
+  // Halves, quarters and so on make up any count.
+  for (; count > 0; count = batches.loop.varies ? count / 2 : left %= count) {
+    Batches::Batch &batch = batches.choices.emplace_back();
+    batch.count = count;
+    for (const Iteration &iteration : iterations) {
+      WEIR_ASSIGN(auto commands, iteration.record(count));
+      batch.steps.emplace_back().emplace_back(std::move(commands));
     }
+  }
   return {};
 }
 
@@ -162,18 +162,19 @@ Status recordGuarded(Program &program, Batches &batches,
   program.allocations.push_back(
       {slot, batches.device, {BufferPool::Use::Tensor, 2 * kFlagStride}});
   batches.flags = {{{slot, 0, 1}, {slot, kFlagStride, 1}}};
-  batches.large.count = count;
-  batches.small.count = std::min(count, kFirstGuardedIterations);
+  int64_t smallCount = std::min(count, kFirstGuardedIterations);
+  batches.choices.emplace_back().count = count;
+  batches.choices.emplace_back().count = smallCount;
   WEIR_ASSIGN(auto large, iteration.record(count));
   Ref<const hal::CommandBuffer> small = large;
-  if (batches.small.count < count) {
-    WEIR_ASSIGN(small, iteration.record(batches.small.count));
+  if (smallCount < count) {
+    WEIR_ASSIGN(small, iteration.record(smallCount));
   }
   for (const hal::Range &copy : batches.flags) {
     hal::Command command{hal::Command::Kind::Copy, 0, {flag, copy}};
     WEIR_ASSIGN(auto save, iteration.device().record(nullptr, {&command, 1}));
-    batches.large.steps.push_back({large, save});
-    batches.small.steps.push_back({small, save});
+    batches.choices[0].steps.push_back({large, save});
+    batches.choices[1].steps.push_back({small, save});
   }
   return {};
 }
@@ -188,7 +189,7 @@ Status addBatches(Program &program, std::span<const Kernels> kernels) {
     WEIR_TRY(batches.loop.count > 0
                  ? recordCounted(program, batches, kernels)
                  : recordGuarded(program, batches, kernels[device]));
-    if (batches.large.count == 0)
+    if (batches.choices.empty())
       continue;
     program.batchesAt.resize(program.function->code()->size());
     uint32_t pc = batches.loop.pc;

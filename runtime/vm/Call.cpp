@@ -118,6 +118,11 @@ Result<Call::Pause> Call::interpret() {
       for (uint32_t replica : replicas)
         registerOf(replica, a) = instruction.value();
       break;
+    case Opcode::SetSize:
+      for (uint32_t replica : replicas)
+        registerOf(replica, a) = std::max<int64_t>(
+            std::min(frame->sizes[instruction.b()], instruction.value()), 0);
+      break;
     case Opcode::Add: // Wraps around.
       if (const Batches *batches = findBatches())
         if (const Batches::Batch *batch = chooseCountedBatch(*batches))
@@ -261,17 +266,20 @@ const Batches::Batch *Call::chooseCountedBatch(const Batches &batches) {
   for (uint32_t replica : replicas)
     if (registerOf(replica, counter) != done)
       return nullptr;
-  int64_t left = batches.loop.count - 1 - done;
-  if (left >= batches.large.count)
-    return &batches.large;
-  return left > 0 && left == batches.small.count ? &batches.small : nullptr;
+  // This iteration is not yet in the counter.
+  int64_t left = batches.loop.varies ? done : batches.loop.count - done;
+  for (const Batches::Batch &batch : batches.choices)
+    if (batch.count < left)
+      return &batch;
+  return nullptr;
 }
 
 Result<Call::Pause> Call::runCountedBatch(const Batches &batches,
                                           const Batches::Batch &batch) {
+  const schema::Instruction &add = *function.code()->Get(pc);
   for (uint32_t replica : replicas) {
     WEIR_TRY(submitBatch(batches, replica, batch.steps[replica]));
-    registerOf(replica, function.code()->Get(pc)->a()) += batch.count;
+    registerOf(replica, add.a()) += batch.count * add.value();
   }
   return jumpBack(pc, kMaxBatchBacklog);
 }
@@ -280,9 +288,8 @@ Result<Call::Pause> Call::runCountedBatch(const Batches &batches,
 /// reads the flag of the first.
 Result<Call::Pause> Call::runGuardedBatch(const Batches &batches) {
   for (; guarded.submitted < guarded.tested + 2; ++guarded.submitted) {
-    const Batches::Batch &batch = guarded.iterations < kSmallBatchIterations
-                                      ? batches.small
-                                      : batches.large;
+    const Batches::Batch &batch =
+        batches.choices[guarded.iterations < kSmallBatchIterations ? 1 : 0];
     WEIR_TRY(submitBatch(batches, 0, batch.steps[guarded.submitted % 2]));
     guarded.iterations += batch.count;
   }
@@ -426,7 +433,8 @@ Status Call::submitPhase(uint32_t index, const Phase &phase) {
       waits.push_back(pointOn(other, previousPhase[other]));
     }
     WEIR_TRY(
-        submit(queue, {.steps = {frame, &part.steps},
+        submit(queue, {.steps = phase.hasSizes ? cutToSizes(partition, part)
+                                               : Steps(frame, &part.steps),
                        .timings = traceTimings(
                            {index, partition.device() + replica, part.origins}),
                        .label = program.labels[index],
@@ -438,6 +446,30 @@ Status Call::submitPhase(uint32_t index, const Phase &phase) {
   }
   quorum = nullptr;
   return {};
+}
+
+/// A copy of the steps, in which transfers and collectives move only the bytes
+/// that are live in this call.
+Call::Steps Call::cutToSizes(const schema::Partition &partition,
+                             const Phase::Part &part) const {
+  // The steps go first, since the frame keeps their instance alive.
+  struct Copy {
+    Ref<Frame> frame;
+    std::vector<hal::Step> steps;
+  };
+  auto copy = std::make_shared<Copy>(frame, part.steps);
+  for (size_t i = 0; hal::Step &step : copy->steps) {
+    const schema::Step &origin = *partition.steps()->Get(part.origins[i++]);
+    if (auto *transfer = std::get_if<hal::Transfer>(&step)) {
+      transfer->source.size = transfer->destination.size =
+          getLiveBytes(origin, transfer->source.size, frame->sizes);
+    } else if (auto *whole = std::get_if<Ref<const hal::Collective>>(&step)) {
+      auto cut = std::make_shared<hal::Collective>(**whole);
+      cut->liveBytes = getLiveBytes(origin, cut->liveBytes, frame->sizes);
+      *whole = std::move(cut);
+    }
+  }
+  return {copy, &copy->steps};
 }
 
 Status Call::submit(uint32_t queue, hal::Submission submission) {

@@ -54,6 +54,8 @@ public:
   hal::Queue &latestQueue() const;
 
 private:
+  using Steps = Ref<const std::vector<hal::Step>>;
+
   /// An input that comes from other devices or another sharding, that is
   /// donated while others read it, or whose buffer is below its port's
   /// capacity.
@@ -129,6 +131,8 @@ private:
   Status checkGroupsConverged(uint32_t partition) const;
   Status submitPartition(uint32_t index);
   Status submitPhase(uint32_t index, const Phase &phase);
+  Steps cutToSizes(const schema::Partition &partition,
+                   const Phase::Part &part) const;
   /// Fills in the submission's waits and signal, and by default its bindings.
   Status submit(uint32_t queue, hal::Submission submission);
   Ref<std::vector<hal::Timing>> traceTimings(Trace::Submission submission);

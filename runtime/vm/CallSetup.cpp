@@ -187,8 +187,10 @@ Call::bindTensors(std::span<Tensor *const> inputs) {
   trackInterest(inputs, outputs);
   if (program.usesCliques)
     turn = takeTurn(frame->instance->devices(), frame->finished);
-  if (trace)
+  if (trace) {
     trace->finished = frame->finished;
+    trace->sizes = frame->sizes;
+  }
 
   // Nothing can fail from here on.
   for (size_t i = 0; i < inputs.size(); ++i)

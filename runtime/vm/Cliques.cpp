@@ -1,5 +1,7 @@
 #include "runtime/vm/Cliques.h"
 
+#include "runtime/collectives/Rounds.h"
+
 #include <numeric>
 
 namespace weir::vm {
@@ -42,6 +44,7 @@ std::optional<hal::Collective> convert(const schema::Collective &from) {
   if (from.source()->size() == 0)
     return std::nullopt;
   hal::Collective to{.kind = static_cast<hal::Collective::Kind>(from.kind())};
+  to.pieceBytes = to.liveBytes = collectives::getPieceBytes(from);
   if (from.reduction() == schema::Reduction::None)
     return to;
   std::optional<Element> element = convert(from.element());

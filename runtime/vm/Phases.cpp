@@ -66,6 +66,7 @@ private:
   void append(Phase &phase, uint32_t replica, hal::Step step) const {
     phase.parts[replica].steps.push_back(std::move(step));
     phase.parts[replica].origins.push_back(origin);
+    phase.hasSizes |= findLiveBytes(*partition->steps()->Get(origin)) >= 0;
   }
   void startPhase();
   bool overwritesExposed(const schema::Step &step) const;
@@ -240,6 +241,8 @@ Status PhaseBuilder::addAction(const Action &action,
     return {};
   command.kernel =
       getCode(action.device).combiners()->Get(collective.combiner());
+  if (const schema::Range *table = collective.size_table())
+    command.ranges.push_back(program.locate(*table, action.device));
   command.ranges.push_back(destination);
   if (command.kernel != combiner.kernel ||
       !std::ranges::equal(command.ranges, combiner.ranges, isSame)) {

@@ -26,6 +26,9 @@ struct Phase {
   std::vector<Part> parts;
   /// Whether the parts of this process's replicas need a `hal::Quorum`.
   bool usesCliques = false;
+  /// Whether any step moves a number of bytes that varies. It then has the
+  /// most.
+  bool hasSizes = false;
 };
 
 struct Program;

@@ -22,8 +22,9 @@ struct Batches {
 
   Loop loop;
   uint32_t device = 0;
-  /// `small` is the end of a counted loop, or the beginning of a while loop.
-  Batch large, small;
+  /// By falling count. The small ones are for the end of a counted loop, or the
+  /// beginning of a while loop.
+  std::vector<Batch> choices;
   /// Where a while loop's batches, in turn, leave a copy of its flag.
   std::array<hal::Range, 2> flags;
 };

@@ -23,6 +23,8 @@ struct Trace {
   };
 
   hal::TimePoint finished;
+  /// The value of each of the function's `sizes`.
+  std::vector<int64_t> sizes;
   /// The submissions, in the order in which they were made.
   std::deque<Submission> submissions;
   /// How many submissions past `kMaxSubmissions` were not recorded.

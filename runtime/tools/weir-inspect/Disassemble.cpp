@@ -33,6 +33,8 @@ std::string describe(const schema::Instruction &instruction) {
     return concat("r", a, " = read ", b);
   case Set:
     return concat("r", a, " = ", instruction.value());
+  case SetSize:
+    return concat("r", a, " = s", b, ", at most ", instruction.value());
   case Add:
     return concat("r", a, " += ", instruction.value());
   case Jump:
@@ -102,17 +104,20 @@ private:
          clause("extra waits", *partition.extra_waits()),
          clause("inputs", *partition.inputs()));
     for (const schema::Step *step : *partition.steps()) {
+      int32_t size = vm::findLiveBytes(*step);
+      std::string live = size < 0 ? "" : concat(", s", size, " bytes live");
       if (const schema::Collective *collective = step->collective())
         line(2, collectives::getName(collective->kind()), " ",
              describe(*collective->source()), " -> ",
              describe(*collective->destination()), " among ",
              collective->group_size(), " of [",
-             join(vm::getDeviceList(module, collective->devices())), "]",
+             join(vm::getDeviceList(module, collective->devices())), "]", live,
              comment(collective->location()));
       else if (const schema::Transfer *transfer = step->transfer())
         line(2, "transfer ", describe(*transfer->source()), " on device ",
              transfer->from(), " -> ", describe(*transfer->destination()),
-             " on device ", transfer->to(), comment(transfer->location()));
+             " on device ", transfer->to(), live,
+             comment(transfer->location()));
       else
         line(2, "segment ", step->segment());
     }

@@ -145,8 +145,8 @@ void markLoops(FunctionPlan &plan, const schema::Function &function) {
   }
 }
 
-/// Sets `runCount`. A counted loop ends with `Add counter, 1`, `JumpIfEqual
-/// counter, exit, trips` and `Jump start`.
+/// Sets `runCount`, from the forms of loop that `Loops.h` shows. A count that
+/// varies is taken at its most.
 void countRuns(FunctionPlan &plan, const schema::Function &function) {
   using schema::Opcode;
   const auto &code = *function.code();
@@ -155,10 +155,13 @@ void countRuns(FunctionPlan &plan, const schema::Function &function) {
         code[end - 1]->opcode() != Opcode::JumpIfEqual ||
         code[end]->opcode() != Opcode::Jump)
       continue;
-    for (uint32_t pc = code[end]->b(); pc < end; ++pc)
+    uint32_t start = code[end]->b();
+    bool varies = code[end - 2]->value() < 0 && start >= 2;
+    int64_t trips = code[varies ? start - 2 : end - 1]->value();
+    for (uint32_t pc = start; pc < end; ++pc)
       if (code[pc]->opcode() == Opcode::Submit) {
         uint64_t &count = plan.partitions[code[pc]->a()].runCount;
-        addSaturating(count, std::exchange(count, 0), code[end - 1]->value());
+        addSaturating(count, std::exchange(count, 0), trips);
       }
   }
 }

@@ -42,7 +42,7 @@ Json makeCommand(const Profile &profile, const Profile::Command &command,
                        uint64_t amount) {
     args[name] = amount;
     if (int64_t ns = command.endNs - command.beginNs;
-        ns > 0 && !profile.hasSizes)
+        ns > 0 && profile.hasRate(command))
       args[rateName] = 1e9 * amount / ns;
   };
   args["source"] = command.location;

@@ -60,7 +60,7 @@ std::string describeCostliest(const Profile &profile, int64_t totalNs) {
   for (const Group &group :
        std::span(groups).first(std::min(groups.size(), kMostRows))) {
     const Profile::Command &command = *group.sample;
-    int64_t ratedNs = profile.hasSizes ? 0 : group.totalNs;
+    int64_t ratedNs = profile.hasRate(command) ? group.totalNs : 0;
     rows.push_back(
         {formatMs(group.totalNs), formatShare(group.totalNs, totalNs),
          concat(group.count), formatFixed(group.totalNs / 1e3 / group.count, 1),

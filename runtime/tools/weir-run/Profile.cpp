@@ -67,6 +67,7 @@ Profile::Command describeDispatch(const schema::Module &module,
 
 Profile::Command describe(const vm::Instance &instance, uint32_t function,
                           const schema::Partition &partition,
+                          std::span<const int64_t> sizes,
                           const vm::Trace::Submission &submission,
                           const hal::Timing &timing,
                           std::span<const LargestWeight> globals) {
@@ -75,14 +76,19 @@ Profile::Command describe(const vm::Instance &instance, uint32_t function,
   };
   const schema::Step &step =
       *partition.steps()->Get(submission.origins[timing.step]);
-  if (const auto *collective = step.collective())
+  if (const auto *collective = step.collective()) {
+    uint64_t pieceBytes = collectives::getPieceBytes(*collective);
     return {"collective", std::string(collectives::getName(collective->kind())),
             location(collective->location()),
-            collective->destination()->size()};
+            collective->destination()->size() /
+                std::max<uint64_t>(pieceBytes, 1) *
+                vm::getLiveBytes(step, pieceBytes, sizes)};
+  }
   if (const schema::Transfer *transfer = step.transfer())
     return {"transfer",
             concat("transfer ", transfer->from(), " -> ", transfer->to()),
-            location(transfer->location()), transfer->source()->size()};
+            location(transfer->location()),
+            vm::getLiveBytes(step, transfer->source()->size(), sizes)};
 
   const schema::Target &target = instance.target(submission.device);
   const schema::Command &command = *target.functions()
@@ -135,8 +141,8 @@ Profile Profile::create(const vm::Instance &instance, uint32_t function,
     run.onTransferQueue = partition.queue() == schema::Queue::Transfer;
     for (const hal::Timing &timing : submission.timings) {
       Command command =
-          describe(instance, function, partition, submission, timing,
-                   globals[&instance.target(submission.device)]);
+          describe(instance, function, partition, trace.sizes, submission,
+                   timing, globals[&instance.target(submission.device)]);
       command.beginNs = timing.beginNs - startNs;
       command.endNs = timing.endNs - startNs;
       run.beginNs = std::min(run.beginNs, command.beginNs);

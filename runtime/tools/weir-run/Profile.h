@@ -48,6 +48,11 @@ struct Profile {
   /// Chrome's trace format, which Perfetto reads too (ChromeTrace.cpp).
   std::string toChromeTrace() const;
 
+  /// Whether the command's amounts are this call's, and so give a rate. Where
+  /// sizes vary, a dispatch has the shapes and amounts of the largest.
+  bool hasRate(const Command &command) const {
+    return !hasSizes || (!command.kernel && command.category != "dispatch");
+  }
   /// A dispatch's kind, such as `contraction`, or else the command's category.
   std::string_view getKind(const Command &command) const;
   /// As in `f32[8,4], f32[4,2] -> f32[8,2]`, with at most `limit` operands and
@@ -61,8 +66,6 @@ struct Profile {
   std::vector<Run> runs;
   int64_t endNs = 0;
   uint64_t droppedRunCount = 0;
-  /// If so, shapes and amounts are those of the largest sizes, and give no
-  /// rate.
   bool hasSizes = false;
 };
 

@@ -38,7 +38,7 @@ uint32_t LoopFinder::collect(uint32_t pc, Loop &loop) const {
     }
     auto inner = std::ranges::lower_bound(loops, pc - 1, {}, &Loop::exit);
     if (inner == loops.end() || inner->exit != pc - 1 || inner->count == 0 ||
-        inner->start < loop.start ||
+        inner->varies || inner->start < loop.start ||
         static_cast<uint64_t>(inner->count) >
             (maxPartitions - partitions.size()) / inner->partitions.size())
       break;
@@ -55,12 +55,18 @@ bool LoopFinder::matchCounted(Loop &loop) const {
     return false;
   loop.pc = loop.exit - 3;
   const schema::Instruction &test = *code[loop.pc + 1];
-  loop.count = test.value();
-  // With no other use, the counter is zero whenever the loop is entered.
+  uint32_t counter = test.a();
+  loop.varies = loop.start >= 2 &&
+                code[loop.start - 2]->opcode() == Opcode::SetSize &&
+                code[loop.start - 2]->a() == counter && test.value() == 0;
+  loop.count = loop.varies ? code[loop.start - 2]->value() : test.value();
+  // With no other use, a counter that counts up is zero whenever the loop is
+  // entered.
   return test.opcode() == Opcode::JumpIfEqual && test.b() == loop.exit &&
-         loop.count > 0 && useCounts[test.a()] == 3 &&
-         is(loop.pc, Opcode::Add, test.a(), 1) &&
-         is(loop.exit, Opcode::Set, test.a(), 0) &&
+         loop.count > 0 &&
+         is(loop.pc, Opcode::Add, counter, loop.varies ? -1 : 1) &&
+         (loop.varies || (useCounts[counter] == 3 &&
+                          is(loop.exit, Opcode::Set, counter, 0))) &&
          collect(loop.pc, loop) == loop.start;
 }
 

@@ -1,5 +1,5 @@
 //===- Loops.h - Finds the loops in a function's bytecode -----------------===//
-// The compiler writes a loop in one of two forms:
+// The compiler writes a loop in one of three forms:
 //
 //   counted:  start: BODY             while:  start: TEST
 //                    Add r, 1                        Read r
@@ -7,6 +7,13 @@
 //                    Jump start                      BODY
 //             exit:  Set r, 0                        Jump start
 //                                             exit:
+//   varying:         SetSize r, size, count
+//                    JumpIfEqual r, exit, 0
+//             start: BODY
+//                    Add r, -1
+//                    JumpIfEqual r, exit, 0
+//                    Jump start
+//             exit:
 
 #pragma once
 
@@ -23,6 +30,8 @@ struct Loop {
   uint32_t start = 0, pc = 0, exit = 0;
   /// Zero for a while loop.
   int64_t count = 0;
+  /// Whether each call has a count of its own, of which `count` is the most.
+  bool varies = false;
   /// What is submitted between one visit to `pc` and the next, with any counted
   /// loops inside unrolled.
   std::vector<uint32_t> partitions;

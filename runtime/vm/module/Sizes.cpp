@@ -218,6 +218,14 @@ io::TensorType getTrueType(const schema::TensorType &capacity,
   return type;
 }
 
+uint64_t getLiveBytes(const schema::Step &step, uint64_t pieceBytes,
+                      std::span<const int64_t> sizes) {
+  int32_t index = findLiveBytes(step);
+  return index < 0 ? pieceBytes
+                   : std::min<uint64_t>(std::max<int64_t>(sizes[index], 0),
+                                        pieceBytes);
+}
+
 std::string describeType(const schema::TensorType &capacity,
                          const Extents *extents) {
   std::string text = concat(io::elementName(capacity.element()), "[");

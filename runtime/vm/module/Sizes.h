@@ -36,6 +36,17 @@ io::TensorType getTrueType(const schema::TensorType &capacity,
                            const Extents *extents,
                            std::span<const int64_t> sizes);
 
+/// The `live_bytes` of a transfer or a collective, and -1 for any other step.
+inline int32_t findLiveBytes(const schema::Step &step) {
+  return step.collective() ? step.collective()->live_bytes()
+         : step.transfer() ? step.transfer()->live_bytes()
+                           : -1;
+}
+/// How many of the `pieceBytes` in each piece of `step` a call with `sizes`
+/// moves.
+uint64_t getLiveBytes(const schema::Step &step, uint64_t pieceBytes,
+                      std::span<const int64_t> sizes);
+
 /// As in `f32[batch,2*n,4]`.
 std::string describeType(const schema::TensorType &capacity,
                          const Extents *extents);

@@ -375,9 +375,15 @@ Status TargetVerifier::checkCollective(const Collective &collective,
   WEIR_TRY(checkIndex("combiner", collective.combiner(), countOf(combiners)));
   uint32_t kernel = combiners->Get(collective.combiner());
   WEIR_TRY(checkIndex("kernel", kernel, target.kernels()->size()));
-  return checkCount(
-      "bindings of a combiner", target.kernels()->Get(kernel)->binding_count(),
-      (collective.combines_all() ? collective.group_size() : 2) + 1);
+  const Range *table = collective.size_table();
+  if (table)
+    WEIR_TRY(checkRange(*table, 0, Access::Read));
+  if (table && table->space() != Space::Global)
+    return invalid("found a combiner's sizes outside the globals");
+  return checkCount("bindings of a combiner",
+                    target.kernels()->Get(kernel)->binding_count(),
+                    (collective.combines_all() ? collective.group_size() : 2) +
+                        (table ? 2 : 1));
 }
 
 Status TargetVerifier::checkCommands(const CommandList &list,
@@ -554,6 +560,11 @@ Status checkSignature(const schema::Module &module, const Function &function) {
 }
 
 Status checkSchedule(const Function &function, uint32_t deviceCount) {
+  auto checkStep = [&](const Step &step, uint32_t) {
+    int32_t size = findLiveBytes(step);
+    return size < 0 ? Status()
+                    : checkIndex("size", size, countOf(function.sizes()));
+  };
   uint32_t count = function.partitions()->size();
   WEIR_TRY(checkEach(
       "partition", *function.partitions(),
@@ -561,6 +572,7 @@ Status checkSchedule(const Function &function, uint32_t deviceCount) {
         WEIR_TRY(checkIndex("device", partition.device(), deviceCount));
         WEIR_TRY(checkIndices("partition", *partition.waits(), count));
         WEIR_TRY(checkIndices("partition", *partition.extra_waits(), count));
+        WEIR_TRY(checkEach("step", *partition.steps(), checkStep));
         return checkIndices("input", *partition.inputs(),
                             function.inputs()->size());
       }));
@@ -585,6 +597,9 @@ Status checkInstruction(const Function &function, const Instruction &current) {
   case Opcode::Read:
     WEIR_TRY(checkRegister());
     return checkIndex("read", current.b(), function.reads()->size());
+  case Opcode::SetSize:
+    WEIR_TRY(checkIndex("size", current.b(), countOf(function.sizes())));
+    [[fallthrough]];
   case Opcode::Set:
   case Opcode::Add:
     return checkRegister();

@@ -117,15 +117,16 @@ uint64_t toAddress(const void *pointer) {
   return reinterpret_cast<uint64_t>(pointer);
 }
 
-/// Each rank sends to all, from `from` or from the receiver's piece of it.
+/// Each rank sends to all, from `from` or from the receiver's piece of it. If
+/// there is a `root`, only it receives a reduction, or sends anything else.
 ncclResult_t addCollective(const char *function, const void *from, void *to,
                            size_t count, ncclDataType_t type,
                            std::optional<ncclRedOp_t> op, bool scatters,
-                           ncclComm_t comm, CUstream stream) {
+                           ncclComm_t comm, CUstream stream, int root = -1) {
   size_t size = sizeOf(count, type);
   std::ostringstream call;
   call << function << '(' << count << ", " << type << ", "
-       << op.value_or(ncclSum) << ')';
+       << op.value_or(ncclSum) << ", " << root << ')';
   auto reduce = [=](std::byte *sums, const std::byte *terms, size_t sizeBytes) {
     withElement(type, [&]<typename T>(T) {
       for (size_t at = 0; at < sizeBytes; at += sizeof(T)) {
@@ -141,16 +142,27 @@ ncclResult_t addCollective(const char *function, const void *from, void *to,
     if ((toAddress(from) | toAddress(to)) % sizeOf(1, type) != 0)
       violation(function, ": an address is misaligned");
     ++exchange.collectives;
-    bool isAllReduce = op && !scatters;
+    if (root >= comm->count)
+      violation(function, ": there is no rank ", root);
+    bool isAllReduce = op && !scatters && root < 0;
     int hops = (isAllReduce ? 2 : 1) * (comm->count - 1);
-    exchange.hops += hops;
-    exchange.sizeBytes += 1.0 * hops * size / (isAllReduce ? comm->count : 1);
+    // The rings of a group run side by side.
+    exchange.hops = std::max(exchange.hops, hops);
+    exchange.sizeBytes +=
+        1.0 * hops * size / (isAllReduce || root >= 0 ? comm->count : 1);
+    auto carries = [&](int sender, int receiver) {
+      return root < 0 || root == (op ? receiver : sender);
+    };
     for (int peer = 0; peer < comm->count; ++peer) {
-      exchange.sends.push_back({peer, call.str(),
-                                toAddress(from) + (scatters ? peer * size : 0),
-                                size});
+      if (carries(comm->rank, peer))
+        exchange.sends.push_back(
+            {peer, call.str(), toAddress(from) + (scatters ? peer * size : 0),
+             size});
+      if (!carries(peer, comm->rank))
+        continue;
       exchange.receives.push_back(
-          {peer, call.str(), toAddress(to) + (op ? 0 : peer * size), size});
+          {peer, call.str(),
+           toAddress(to) + (op || root >= 0 ? 0 : peer * size), size});
       if (op && peer > 0)
         exchange.receives.back().combine = reduce;
     }
@@ -184,6 +196,20 @@ ncclResult_t ncclAllGather(const void *from, void *to, size_t count,
                            cudaStream_t stream) {
   return addCollective(__func__, from, to, count, type, std::nullopt, false,
                        comm, stream);
+}
+
+ncclResult_t ncclReduce(const void *from, void *to, size_t count,
+                        ncclDataType_t type, ncclRedOp_t op, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
+  return addCollective(__func__, from, to, count, type, op, false, comm, stream,
+                       root);
+}
+
+ncclResult_t ncclBroadcast(const void *from, void *to, size_t count,
+                           ncclDataType_t type, int root, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return addCollective(__func__, from, to, count, type, std::nullopt, false,
+                       comm, stream, root);
 }
 
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type,
