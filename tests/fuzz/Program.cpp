@@ -9,8 +9,10 @@ void weir::fuzz::tryInput(std::string_view input) {
   MLIRContext context(getPipelineDialects(), MLIRContext::Threading::DISABLED);
   context.loadAllAvailableDialects();
   context.getDiagEngine().registerHandler([](Diagnostic &) {});
-  auto runPasses = [](ModuleOp module, StringRef) {
-    for (const ProgramPass &pass : getStablehloPasses())
+  importer::Dimensions dimensions;
+  (void)dimensions.parse(&context, {"n=1..9", "arg0:0=0..4", "arg0:1=2,8"});
+  auto runPasses = [&](ModuleOp module, StringRef) {
+    for (const ProgramPass &pass : getStablehloPasses(dimensions))
       if (failed(pass.run(module)))
         return failure();
     return success();
