@@ -69,6 +69,16 @@ Status checkTarget(const hal::DeviceInfo &device,
   return makeError(ErrorCode::Unsupported, "it lacks ", lacks);
 }
 
+std::string adviseOnSizes(const schema::Function &function) {
+  if (!function.dimensions() || function.dimensions()->size() == 0)
+    return "";
+  const schema::Dimension &costliest =
+      *function.dimensions()->Get(function.costliest_dimension());
+  return concat(", or narrow the --dim of '", costliest.name()->string_view(),
+                "' (up to ", costliest.max(),
+                "), the dimension that costs most");
+}
+
 Status checkMemory(const Topology &topology, const schema::Module &module,
                    const schema::Target &target) {
   for (uint32_t index = 0; index < module.functions()->size(); ++index) {
@@ -83,7 +93,8 @@ Status checkMemory(const Topology &topology, const schema::Module &module,
             formatBytes(peaks[id]), " on ", describe(topology, id),
             ", which has ", formatBytes(device.memoryLimitBytes),
             "; spread the model with --split auto or --shard, over enough "
-            "devices");
+            "devices",
+            adviseOnSizes(*module.functions()->Get(index)));
     }
   }
   return {};

@@ -10,21 +10,27 @@ namespace weir::extents {
 using namespace stablehlo;
 namespace {
 
-/// Whether anything may read `value` after `use` has taken it.
-bool isUsedAfter(Value value, OpOperand &use) {
-  Block *block = value.getParentBlock();
-  Operation *user = use.getOwner();
-  for (; user->getBlock() != block; user = user->getParentOp())
-    if (isLoop(user->getParentOp()))
-      return true;
+/// Whether `value` or a view of it has a reader after `user`, which holds
+/// `use`.
+bool isReadAfter(Value value, OpOperand &use, Operation *user) {
   return llvm::any_of(value.getUses(), [&](OpOperand &other) {
     Operation *reader = other.getOwner();
     if (isa<MaskOp, ReshapeOp>(reader))
-      return isUsedAfter(reader->getResult(0), use);
+      return isReadAfter(reader->getResult(0), use, user);
     return reader == use.getOwner()
                ? &other != &use
-               : user->isBeforeInBlock(block->findAncestorOpInBlock(*reader));
+               : user->isBeforeInBlock(
+                     user->getBlock()->findAncestorOpInBlock(*reader));
   });
+}
+
+/// Whether anything may read `value` after `use` has taken it.
+bool isUsedAfter(Value value, OpOperand &use) {
+  Operation *user = use.getOwner();
+  for (; user->getBlock() != value.getParentBlock(); user = user->getParentOp())
+    if (isLoop(user->getParentOp()))
+      return true;
+  return isReadAfter(value, use, user);
 }
 
 /// Whether only elementwise ops lie between `value` and the end of its block.

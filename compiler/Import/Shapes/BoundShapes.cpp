@@ -12,7 +12,7 @@
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 #include "compiler/Import/Stablehlo/Passes.h"
-#include "llvm/ADT/ScopeExit.h"
+#include "mlir/IR/IRMapping.h"
 
 #include <map>
 
@@ -59,6 +59,34 @@ LogicalResult checkStructure(Operation *op) {
   return failure(isBroken);
 }
 
+/// Replaces each call of `jnp.where` on scalars, so that the folder sees the
+/// whole of a division that rounds down.
+void inlineSelects(ModuleOp module, SymbolTable &symbols) {
+  module.walk([&](func::CallOp call) {
+    auto callee = call.getCalleeAttr()
+                      ? symbols.lookup<func::FuncOp>(call.getCallee())
+                      : nullptr;
+    Block *body = callee ? getOnlyBlock(callee) : nullptr;
+    if (!body || !llvm::hasNItems(*body, 2) || call.getNumResults() != 1)
+      return;
+    Operation &select = body->front();
+    auto isScalarArgument = [&](Value operand) {
+      return llvm::is_contained(body->getArguments(), operand) &&
+             isTensor(operand.getType()) && rankOf(operand) == 0;
+    };
+    if (!isa<SelectOp>(select) || select.getNumRegions() != 0 ||
+        !llvm::all_of(select.getOperands(), isScalarArgument) ||
+        !llvm::equal(body->back().getOperands(), select.getResults()) ||
+        !llvm::equal(body->getArgumentTypes(), call.getOperandTypes()) ||
+        !llvm::equal(select.getResultTypes(), call.getResultTypes()))
+      return;
+    IRMapping operands;
+    operands.map(body->getArguments(), call.getOperands());
+    call.replaceAllUsesWith(OpBuilder(call).clone(select, operands));
+    call.erase();
+  });
+}
+
 class Bounder {
 public:
   explicit Bounder(ModuleOp module)
@@ -81,7 +109,7 @@ private:
   Facts describe(Value value);
   LogicalResult define(Value value, const Facts &facts);
   LogicalResult replace(Value old, Sized x);
-  void replaceBySize(Value value);
+  void replaceBySizes(func::FuncOp function);
   LogicalResult lowerBlock(Operation *owner, Region &region,
                            ArrayRef<Facts> arguments);
   LogicalResult lowerOp(Operation *op);
@@ -93,7 +121,7 @@ private:
   ModuleOp module;
   SymbolTable symbols;
   SizedBuilder b;
-  SizeFolder folder;
+  SizeFolder folder{/*hasRanges=*/true};
   /// The true shape of each value whose type was dynamic.
   DenseMap<Value, Extents> shapes;
   /// The copy of a function, by its name and the facts about its arguments.
@@ -122,18 +150,10 @@ LogicalResult Bounder::define(Value value, const Facts &facts) {
   if (!isSaneShape(shapeOf(value))) {
     InFlightDiagnostic error = emitError(b.getLoc());
     error << "at its largest this is " << facts.type << ", which is too large";
-    if (auto dimensions = product(facts.extents).getDimensions();
-        !dimensions.empty()) {
-      Size worst = *llvm::max_element(
-          dimensions, [](Size a, Size b) { return a.getMax() < b.getMax(); });
-      error.attachNote() << "the dimension that costs most is "
-                         << worst.getName() << ", up to " << worst.getMax()
-                         << "; give it a smaller range with --dim";
-    }
+    blameDimension(error, product(facts.extents));
     return error;
   }
   folder.set(value, facts.elements);
-  replaceBySize(value);
   return success();
 }
 
@@ -159,17 +179,24 @@ LogicalResult Bounder::replace(Value old, Sized x) {
   return success();
 }
 
-/// Makes the users of a known scalar take it from a `weir.size` or a constant.
-void Bounder::replaceBySize(Value value) {
-  std::optional<Size> size = folder.get(value, 0);
-  if (!size || rankOf(value) != 0 || value.use_empty() ||
-      value.getDefiningOp<ConstantOp>())
-    return;
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointAfterValue(value);
-  Value scalar = b.toTensor(*size, elementTypeOf(value));
-  folder.set(scalar, {size});
-  value.replaceAllUsesWith(scalar);
+/// Makes the users of each known scalar take it from a `weir.size` or a
+/// constant.
+void Bounder::replaceBySizes(func::FuncOp function) {
+  SmallVector<Value> values;
+  function.walk([&](Block *block) {
+    llvm::append_range(values, block->getArguments());
+    for (Operation &op : *block)
+      if (!isa<ConstantOp>(op))
+        llvm::append_range(values, op.getResults());
+  });
+  for (Value value : values) {
+    std::optional<Size> size = folder.get(value, 0);
+    if (!size || rankOf(value) != 0 || value.use_empty())
+      continue;
+    b.setLoc(value.getLoc());
+    b.setInsertionPointAfterValue(value);
+    value.replaceAllUsesWith(b.toTensor(*size, elementTypeOf(value)));
+  }
 }
 
 LogicalResult Bounder::lowerBlock(Operation *owner, Region &region,
@@ -225,8 +252,6 @@ LogicalResult Bounder::lowerOp(Operation *op) {
     return lowerControlFlow(op);
   if (!varies || isa<GetDimensionSizeOp>(op)) {
     folder.fold(op, [&](Value tensor) { return describe(tensor).extents; });
-    if (op->getNumResults() == 1)
-      replaceBySize(op->getResult(0));
     return success();
   }
 
@@ -365,6 +390,7 @@ LogicalResult Bounder::run(Dimensions &dimensions) {
     return failure();
   if (!getOnlyBlock(entry))
     return entry.emitError("the entry must have a body of one block");
+  inlineSelects(module, symbols);
   FailureOr<ArgumentShapes> named = nameDimensions(entry, symbols, dimensions);
   if (failed(named))
     return failure();
@@ -410,10 +436,23 @@ LogicalResult Bounder::run(Dimensions &dimensions) {
             .toAttribute(b.getContext()));
   }
   eraseUnusedFunctions(entry);
+  for (auto function : module.getOps<func::FuncOp>())
+    replaceBySizes(function);
   return success();
 }
 
 } // namespace
+
+void blameDimension(InFlightDiagnostic &error, Size size) {
+  SmallVector<Size, 4> dimensions = size.getDimensions();
+  if (dimensions.empty())
+    return;
+  Size worst = *llvm::max_element(
+      dimensions, [](Size a, Size b) { return a.getMax() < b.getMax(); });
+  error.attachNote() << "the dimension that costs most is " << worst.getName()
+                     << ", up to " << worst.getMax()
+                     << "; give it a smaller range with --dim";
+}
 
 LogicalResult boundShapes(ModuleOp module, Dimensions &dimensions) {
   bool varies = false;

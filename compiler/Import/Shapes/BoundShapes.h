@@ -37,6 +37,9 @@ inline StringRef getCustomCallName(Operation *op) {
   return call && call.getCallTargetNameAttr() ? call.getCallTargetName() : "";
 }
 
+/// Says which dimension does most to make `size` too large.
+void blameDimension(InFlightDiagnostic &error, Size size);
+
 /// The tensors that replace an op's results, or nothing after an error.
 using Results = std::optional<SmallVector<Sized, 1>>;
 

@@ -18,18 +18,17 @@ int64_t countIntegers(Value tensor) {
              : 0;
 }
 
-/// Whether `size` is worth tracking, and has not wrapped around in `type`.
-bool fitsIn(Size size, Type type) {
-  bool isSigned = !type.isUnsignedInteger() && !type.isInteger(1);
-  int64_t bits = std::min<int64_t>(type.getIntOrFloatBitWidth() - isSigned, 41);
-  int64_t limit = int64_t{1} << bits;
-  return size.getCost() <= kMaxSizeCost && size.getMax() < limit &&
-         size.getMin() >= (isSigned ? -limit : 0);
-}
-
 Size getSign(Size x) { return isLess(0, x) - isLess(x, 0); }
 Size differ(Size a, Size b) { return isLess(0, max(a - b, b - a)); }
 Size choose(Size condition, Size a, Size b) { return b + condition * (a - b); }
+
+/// Rounds toward zero, as StableHLO does.
+Size divide(Size a, Size b) {
+  Size down = divideFloor(a, b);
+  return a.getMin() >= 0 && b.getMin() >= 0
+             ? down
+             : down + min(differ(getSign(a), getSign(b)), differ(a, down * b));
+}
 
 Size compare(Size a, ComparisonDirection direction, Size b) {
   using enum ComparisonDirection;
@@ -41,6 +40,29 @@ Size compare(Size a, ComparisonDirection direction, Size b) {
 }
 
 } // namespace
+
+/// Without ranges, this is what keeps coefficients from overflowing.
+std::pair<double, double> SizeFolder::getRange(Size size) const {
+  if (hasRanges || size.isConstant())
+    return {size.getMin(), size.getMax()};
+  double most = 1;
+  if (size.getKind() == Size::Kind::Sum)
+    for (int64_t factor : joinDims(size.getCoefficients(), size.getConstant()))
+      most = std::max(most, std::abs(double(factor)));
+  return {0, most};
+}
+
+/// Whether `size` is worth tracking, and has not wrapped around in `type`.
+bool SizeFolder::fitsIn(Size size, Type type) {
+  bool isSigned = !type.isUnsignedInteger() && !type.isInteger(1);
+  int bits = std::min<int>(type.getIntOrFloatBitWidth() - isSigned, 41);
+  auto [low, high] = getRange(size);
+  double limit = std::ldexp(1, bits);
+  if (high >= limit && bits >= 31 && !size.isConstant())
+    overflow = size;
+  return size.getCost() <= kMaxSizeCost && high < limit &&
+         low >= (isSigned ? -limit : 0);
+}
 
 std::optional<Size> SizeFolder::get(Value tensor, size_t position) const {
   auto found = known.find(tensor);
@@ -68,26 +90,48 @@ void SizeFolder::set(Value tensor, Elements elements) {
     known.erase(tensor);
 }
 
-/// Rounds toward zero, as StableHLO does. Where signs are in doubt, a program
-/// that rounds down mends the result by a select, which this prepares to see.
-Size SizeFolder::divide(Size a, Size b) {
-  Size down = divideFloor(a, b), rest = a - down * b;
-  Size isNegative = differ(getSign(a), getSign(b));
-  Size quotient = a.getMin() >= 0 && b.getMin() >= 0
-                      ? down
-                      : down + isNegative * differ(rest, 0);
-  if (isNegative == Size(0) || quotient.getCost() > kMaxSizeCost)
-    return quotient;
-  Size remainder = a - quotient * b, isInexact = differ(remainder, 0);
+/// The last `depth` levels of the ops that compute `value` from `a` and `b`.
+std::string SizeFolder::spell(Value value, Value a, Value b, int depth) const {
+  if (value == a || value == b)
+    return value == a ? "a" : "b";
+  Operation *op = value.getDefiningOp();
+  if (std::optional<Size> size = get(value, 0);
+      size && isa_and_present<ConstantOp>(op))
+    return size->str();
+  if (!op || depth == 0 || op->getNumOperands() > 3)
+    return "?";
+  auto compare = dyn_cast<CompareOp>(op);
+  std::string text(compare && compare.getComparisonDirectionAttr()
+                       ? stringifyEnum(compare.getComparisonDirection())
+                       : op->getName().stripDialect());
+  for (Value operand : op->getOperands())
+    text += " " + spell(operand, a, b, depth - 1);
+  return "(" + text + ")";
+}
+
+/// JAX rounds a division down by mending one that rounds toward zero. Op by op,
+/// that would be a formula fifty times as long.
+std::optional<Size> SizeFolder::matchFloorDivision(Operation *select) const {
+  constexpr StringLiteral kQuotient =
+      "(select (and (NE (sign a) (sign b)) (NE (remainder a b) 0)) "
+      "(subtract (divide a b) 1) (divide a b))";
+  constexpr StringLiteral kRemainder =
+      "(select (and (NE (LT (remainder a b) 0) (LT b 0)) "
+      "(NE (remainder a b) 0)) (add (remainder a b) b) (remainder a b))";
+  Operation *plain = select->getOperands().back().getDefiningOp();
+  if (!isa_and_present<DivOp, RemOp>(plain) || plain->getNumOperands() != 2)
+    return std::nullopt;
+  Value top = plain->getOperand(0), bottom = plain->getOperand(1);
+  std::optional<Size> a = get(top, 0), b = get(bottom, 0);
+  if (!a || !b || (hasRanges && b->getMin() <= 0 && b->getMax() >= 0) ||
+      spell(select->getResult(0), top, bottom, 5) !=
+          (isa<DivOp>(plain) ? kQuotient : kRemainder))
+    return std::nullopt;
+  Size down = divideFloor(*a, *b), rest = *a - down * *b;
+  if (isa<DivOp>(plain))
+    return down;
   // The bounds of a product with a quotient are too wide to show this.
-  if (b.getMin() > 0)
-    rest = min(max(rest, 0), b - 1);
-  idioms[choose(min(isNegative, isInexact), quotient - 1, quotient)
-             .toAttribute(context)] = down;
-  idioms[choose(min(differ(isLess(remainder, 0), isLess(b, 0)), isInexact),
-                remainder + b, remainder)
-             .toAttribute(context)] = rest;
-  return quotient;
+  return b->getMin() > 0 ? min(max(rest, 0), *b - 1) : rest;
 }
 
 std::optional<Size> SizeFolder::compute(Operation *op, ArrayRef<Size> x) {
@@ -103,23 +147,20 @@ std::optional<Size> SizeFolder::compute(Operation *op, ArrayRef<Size> x) {
         .Default(std::nullopt);
   if (x.size() == 3 && isa<ClampOp>(op))
     return min(max(x[0], x[1]), x[2]);
-  if (x.size() == 3 && isa<SelectOp>(op)) {
-    Size chosen = choose(x[0], x[1], x[2]);
-    return chosen.isConstant()
-               ? chosen
-               : idioms.lookup_or(chosen.toAttribute(context), chosen);
-  }
+  if (x.size() == 3 && isa<SelectOp>(op))
+    return choose(x[0], x[1], x[2]);
   if (x.size() != 2)
     return std::nullopt;
 
   Size a = x[0], b = x[1];
-  auto magnitude = [](Size size) {
-    return std::max<double>(size.getMax(), -size.getMin());
+  auto magnitude = [&](Size size) {
+    auto [low, high] = getRange(size);
+    return std::max(high, -low);
   };
   if (auto compareOp = dyn_cast<CompareOp>(op);
       compareOp && compareOp.getComparisonDirectionAttr())
     return compare(a, compareOp.getComparisonDirection(), b);
-  if (isa<MulOp>(op) && magnitude(a) * magnitude(b) <= kMaxElements)
+  if (isa<MulOp>(op) && magnitude(a) * magnitude(b) <= 0x1p62)
     return a * b;
   // A division by zero gives -1.
   if (isa<DivOp, RemOp>(op)) {
@@ -160,7 +201,6 @@ void SizeFolder::fold(Operation *op, function_ref<Extents(Value)> getShape) {
       op->getNumResults() == 1 ? countIntegers(op->getResult(0)) : 0;
   if (count == 0)
     return;
-  context = op->getContext();
   Type type = elementTypeOf(op->getResult(0));
   Elements elements;
   if (auto constant = dyn_cast<ConstantOp>(op)) {
@@ -178,6 +218,10 @@ void SizeFolder::fold(Operation *op, function_ref<Extents(Value)> getShape) {
       elements = {shape[query.getDimension()]};
   } else if (isa<ReshapeOp, BroadcastInDimOp, ConcatenateOp, SliceOp>(op)) {
     elements = move(op, count);
+  } else if (std::optional<Size> size = isa<SelectOp>(op) && count == 1
+                                            ? matchFloorDivision(op)
+                                            : std::nullopt) {
+    elements = {size};
   } else {
     for (int64_t i : llvm::seq(count)) {
       Extents operands;

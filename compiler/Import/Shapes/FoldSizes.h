@@ -14,6 +14,9 @@ using Elements = SmallVector<std::optional<Size>, 4>;
 
 class SizeFolder {
 public:
+  /// Until dimensions have their ranges, no size is taken to overflow.
+  explicit SizeFolder(bool hasRanges) : hasRanges(hasRanges) {}
+
   /// Works out what it can of the result of `op`. `getShape` gives the true
   /// shape of a tensor.
   void fold(Operation *op, function_ref<Extents(Value)> getShape);
@@ -24,16 +27,20 @@ public:
   /// Nothing unless every element is known.
   std::optional<Extents> getAll(Value tensor) const;
   void set(Value tensor, Elements elements);
+  /// A varying size that was given up because it may overflow its type.
+  std::optional<Size> getOverflow() const { return overflow; }
 
 private:
+  std::pair<double, double> getRange(Size size) const;
+  bool fitsIn(Size size, Type type);
   Elements move(Operation *op, int64_t count) const;
   std::optional<Size> compute(Operation *op, ArrayRef<Size> operands);
-  Size divide(Size a, Size b);
+  std::string spell(Value value, Value a, Value b, int depth) const;
+  std::optional<Size> matchFloorDivision(Operation *select) const;
 
+  bool hasRanges;
+  std::optional<Size> overflow;
   DenseMap<Value, Elements> known;
-  /// For the long way in which JAX rounds a division down, the short way.
-  DenseMap<Attribute, Size> idioms;
-  MLIRContext *context = nullptr;
 };
 
 } // namespace weir::importer

@@ -25,6 +25,14 @@ std::nullopt_t OpLowering::refuseMisfit() const {
 }
 
 std::nullopt_t OpLowering::refuseDataDependent() const {
+  if (std::optional<Size> size = folder.getOverflow()) {
+    InFlightDiagnostic error = emitError(op->getLoc());
+    error
+        << "the size " << size->str() << " can reach " << size->getMax()
+        << ", which is too large for the type that the program computes it in";
+    blameDimension(error, *size);
+    return std::nullopt;
+  }
   return refuse("has a shape that depends on data; sizes may depend only on "
                 "the shapes of the arguments, so give it a fixed size and mask "
                 "the rest, as `size=` does in JAX");

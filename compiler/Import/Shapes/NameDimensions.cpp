@@ -184,6 +184,9 @@ private:
                       : nullptr;
     if (!callee || !getOnlyBlock(callee) || callee == entry)
       return;
+    // A helper's values are those of its latest call.
+    for (Value result : call.getResults())
+      folder.set(result, {});
     if (llvm::any_of(call.getOperands(),
                      [&](Value operand) { return !folder.get(operand, 0); }))
       return depth == 0 ? takeNames(call, callee) : void();
@@ -212,7 +215,7 @@ private:
 
   func::FuncOp entry;
   SymbolTable &symbols;
-  SizeFolder folder;
+  SizeFolder folder{/*hasRanges=*/false};
   DenseMap<Value, Extents> shapes;
   std::vector<Variable> variables;
   /// Sizes that must be zero, and sizes that must not be negative.
