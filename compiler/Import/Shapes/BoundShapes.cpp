@@ -207,7 +207,8 @@ LogicalResult Bounder::lowerBlock(Operation *owner, Region &region,
     return owner->emitOpError("needs a body of one block that takes ")
            << arguments.size() << " arguments, and ends in a return";
   auto ops = llvm::to_vector(llvm::make_pointer_range(region.front()));
-  if ((opCount += ops.size()) > kMaxOps)
+  opCount += ops.size();
+  if (opCount > kMaxOps)
     return owner->emitError("the program has too many ops; use a loop");
   for (auto [argument, facts] : llvm::zip(region.getArguments(), arguments))
     if (failed(define(argument, facts)))

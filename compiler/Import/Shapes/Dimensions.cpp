@@ -69,14 +69,15 @@ FailureOr<NamedDimension> Dimensions::get(ArrayRef<std::string> names,
                ? Bounds{1, 0}
                : Bounds{given.choices.front(), given.choices.back()};
   }
-  if (both.min > both.max) {
-    InFlightDiagnostic error = emitError(location);
-    error << "--dim allows no value of '" << name
-          << "' that the program does, which needs at least " << bounds.min;
-    if (bounds.max != Bounds::kLimit)
-      error << " and at most " << bounds.max;
-    return error;
-  }
+  bool isTooLow = given.bounds.min < bounds.min;
+  std::string need = "the program needs '" + name + "' to be at " +
+                     (isTooLow ? "least " + std::to_string(bounds.min)
+                               : "most " + std::to_string(bounds.max));
+  if (both.min > both.max)
+    return emitError(location) << need << ", so --dim leaves it no size";
+  if (isTooLow || given.bounds.max > bounds.max)
+    emitWarning(location) << need << ", so calls may give only " << both.min
+                          << ".." << both.max;
   int64_t slot = llvm::find(slots, name) - slots.begin() + 1;
   return NamedDimension{
       Size::getDimension(location.getContext(), name, slot, both.min, both.max),
