@@ -1,1 +1,1 @@
-weir_stage(weir_spmd DEPENDS weir_cost)
+weir_stage(weir_spmd DEPENDS weir_cost weir_extents)

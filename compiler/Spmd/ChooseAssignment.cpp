@@ -78,7 +78,9 @@ int64_t getResultBytes(const Rule &rule, const Assignment &assignment,
   Value result = rule.values[tensor];
   Sharding made = rule.project(assignment, tensor);
   RankedTensorType type = typeOf(result);
-  int64_t bytes = ReshardPlan::find(rule.mesh, type, made, wanted).linkBytes;
+  int64_t bytes =
+      ReshardPlan::find(rule.mesh, type, made, wanted, rule.cuts[tensor])
+          .linkBytes;
   if (rule.getReducedAxes(assignment).empty())
     return bytes;
   if (isa<stablehlo::DotGeneralOp, stablehlo::ConvolutionOp>(

@@ -2,6 +2,7 @@
 // Most ops only get smaller types. The ops here also name positions, need a
 // halo, or must keep the padding of uneven shards out of a reduction.
 
+#include "compiler/Analysis/Masks.h"
 #include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
@@ -22,18 +23,18 @@ public:
       : b(b), op(op), rule(rule), assignment(assignment),
         operands(std::move(operands)),
         reducedAxes(rule.getReducedAxes(assignment)) {
-    for (Value result : op->getResults())
-      results.push_back(
-          {nullptr, typeOf(result),
-           rule.project(assignment, op->getNumOperands() + results.size())});
+    for (size_t tensor : llvm::seq(this->operands.size(), rule.values.size()))
+      results.push_back(b.makeShard(nullptr, rule.values[tensor],
+                                    rule.project(assignment, tensor),
+                                    rule.cuts[tensor]));
   }
 
   SmallVector<Shard> run(const Sharding &wanted) && {
     TypeSwitch<Operation *>(op)
         .Case<ConstantOp, IotaOp, SliceOp, PadOp, ConcatenateOp, DynamicSliceOp,
               DynamicUpdateSliceOp, GatherOp, ScatterOp, ReduceOp,
-              ReduceWindowOp, DotGeneralOp, ConvolutionOp, CollectiveOp>(
-            [&](auto known) { emit(known); })
+              ReduceWindowOp, DotGeneralOp, ConvolutionOp, CollectiveOp, MaskOp,
+              ShiftOp, RegroupOp>([&](auto known) { emit(known); })
         .Case<EnterOp, LeaveOp>([&](auto) { emitBoundary(); })
         .Default([&](Operation *) {
           exchangeHalos();
@@ -59,12 +60,9 @@ private:
     return isSharded(operand, dim) &&
            rule.factors[rule.tensors[operand][dim].front()].isReduced;
   }
-  /// Where the shard of operand 0 starts along `dim`, in the type of `like`.
-  Expr getOffset(int64_t dim, Expr like) {
-    const Axes &axes = operands[0].sharding[dim];
-    return b.getOffset(
-        axes, b.mesh.getShardSize(operands[0].whole.getDimSize(dim), axes),
-        like.element());
+  /// Where a position along `dim` of operand 0 is in its shard.
+  Expr locate(int64_t dim, Expr position) {
+    return b.locate(operands[0], dim, position);
   }
   std::string explain(StringRef what) const {
     return (what + " of " + op->getName().stripDialect()).str();
@@ -97,19 +95,39 @@ private:
 
   /// `fillers`, if given, has the scalar that lies outside each operand.
   void exchangeHalos(ValueRange fillers = {}) {
-    for (const Stencil &stencil : rule.stencils)
-      if (isSharded(stencil.operand, stencil.dim))
-        if (auto halo = Halo::find(rule, assignment, stencil))
-          operands[stencil.operand].value = b.exchangeHalo(
-              operands[stencil.operand], stencil, *halo,
-              fillers.empty() ? Value() : fillers[stencil.operand],
-              explain("halo"));
+    for (const Stencil &stencil : rule.stencils) {
+      if (!isSharded(stencil.operand, stencil.dim))
+        continue;
+      Shard &shard = operands[stencil.operand];
+      Value filler = fillers.empty() ? Value() : fillers[stencil.operand];
+      const Factor &factor = rule.factors[rule.getFactor(stencil)];
+      if (factor.cut.varies() ||
+          rule.cuts[stencil.operand][stencil.dim].varies()) {
+        std::optional<Size> start;
+        if (auto shift = dyn_cast<ShiftOp>(op))
+          start = matchSize(shift.getStart());
+        shard.value = b.exchangeEnds(
+            shard, stencil, start.value_or(stencil.start),
+            factor.cut.getBlocks(factor.size,
+                                 b.getBlocks(shard, stencil.dim).count),
+            filler, explain("halo"));
+      } else if (auto halo = Halo::find(rule, assignment, stencil)) {
+        shard.value =
+            b.exchangeHalo(shard, stencil, *halo, filler, explain("halo"));
+      }
+    }
   }
 
   void fillReducedPadding(unsigned operand, Value filler) {
     Shard &shard = operands[operand];
-    for (int64_t dim : llvm::seq(shard.whole.getRank()))
-      if (isReduced(operand, dim))
+    // A mask with the same filler has done that, and must stay next to the op.
+    Extents masked = getWhole(shard.whole.getShape());
+    if (isa<ReduceOp>(op))
+      masked = getMaskedExtents(op).value_or(masked);
+    else if (!isa<ScatterOp>(op))
+      masked = matchZeroMask(op->getOperand(operand)).value_or(masked);
+    for (auto [dim, size] : llvm::enumerate(shard.whole.getShape()))
+      if (isReduced(operand, dim) && masked[dim] == Size(size))
         shard.value = b.fillPadding(shard, dim, filler);
   }
 
@@ -184,7 +202,7 @@ private:
         continue;
       if (clamps)
         part = clampStart(part, dim, 1);
-      part = part - getOffset(dim, part).broadcast(part.shape());
+      part = locate(dim, part);
       Expr here = (part >= 0) & (part < in(0).shape()[dim]);
       inside = inside ? *inside & here : here;
     }
@@ -202,12 +220,43 @@ private:
 
   void emit(IotaOp op) {
     int64_t dim = op.getIotaDimension();
-    const Axes &axes = results[0].sharding[dim];
-    if (axes.empty())
+    if (results[0].sharding[dim].empty())
       clone(op);
     else
       results[0].value =
-          b.getPositions(getType(), dim, axes).convert(elementTypeOf(op));
+          b.getPositions(results[0], dim).convert(elementTypeOf(op));
+  }
+
+  void emit(MaskOp op) {
+    results[0].value = b.maskShard(operands[0], readExtents(op.getExtents()),
+                                   op.getFiller() ? in(1).get() : Value());
+  }
+
+  void emit(ShiftOp op) {
+    exchangeHalos();
+    results[0].value =
+        isSharded(0, op.getDim()) ? in(0).get() : clone(op).getResult();
+  }
+
+  void emit(RegroupOp op) {
+    Extents from = readExtents(op.getFrom()), to = readExtents(op.getTo());
+    size_t dim = op.getDim();
+    if (!from.empty() && !to.empty() && isSharded(0, dim)) {
+      from[0] = b.getBlocks(operands[0], dim).tile;
+      to[0] = b.getBlocks(results[0], dim).tile;
+    }
+    ArrayRef<int64_t> shape = getType().getShape();
+    if (product(shape) == product(in(0).shape()) &&
+        weir::isPrefix(from, in(0).shape().slice(dim, from.size())) &&
+        weir::isPrefix(to, shape.slice(dim, to.size()))) {
+      Extents extents = getWhole(in(0).shape());
+      llvm::copy(from, extents.begin() + dim);
+      results[0].value = Expr(b, mask(b, in(0), extents)).reshape(shape);
+      return;
+    }
+    RegroupOp local = clone(op);
+    local.setFromAttr(toAttribute(b.getContext(), from));
+    local.setToAttr(toAttribute(b.getContext(), to));
   }
 
   void emit(SliceOp op) {
@@ -237,7 +286,7 @@ private:
       return;
     }
     exchangeHalos();
-    Expr positions = b.getPositions(getType(), dim, results[0].sharding[dim]);
+    Expr positions = b.getPositions(results[0], dim);
     Expr result = in(0);
     for (const Stencil &stencil : llvm::drop_begin(rule.stencils))
       result = select(positions >= -stencil.start, in(stencil.operand), result);
@@ -253,7 +302,7 @@ private:
       if (isReduced(0, dim)) {
         // Slice the shard with zeros around it. An all-reduce adds the slices.
         int64_t size = sizes[dim];
-        start = clampStart(start, dim, size) + size - getOffset(dim, start);
+        start = locate(dim, clampStart(start, dim, size)) + size;
         x = b.padAlong(x, dim, size, size, 0, getZero(x.element()));
       }
       starts.push_back(start);
@@ -279,7 +328,7 @@ private:
       if (isShifted(dim)) {
         int64_t size = update.shape()[dim], shardSize = x.shape()[dim];
         int64_t length = std::min(size, shardSize);
-        Expr wanted = clampStart(start, dim, size) - getOffset(dim, start);
+        Expr wanted = locate(dim, clampStart(start, dim, size));
         start = min(max(wanted, 0), shardSize - length);
         Expr skip = start - wanted;
         update = b.sliceAlong(b.padAlong(update, dim, length - 1, length - 1),

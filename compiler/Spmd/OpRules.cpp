@@ -4,6 +4,7 @@
 
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
+#include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Spmd/Rule.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -24,15 +25,17 @@ bool hasZero(Value value) {
 class RuleBuilder {
 public:
   RuleBuilder(ValueRange values, const Mesh &mesh) : rule{mesh, values} {
-    for (Value value : values)
+    for (Value value : values) {
       rule.tensors.emplace_back(rankOf(value));
+      rule.cuts.emplace_back(rankOf(value));
+    }
   }
 
   void describe(Operation *op) {
     if (isa<EnterOp, LeaveOp>(op))
       return describeBoundary(op);
     if (op->hasTrait<OpTrait::Elementwise>() ||
-        isa<ConstrainOp, BarrierOp, FusionBarrierOp, IotaOp>(op))
+        isa<ConstrainOp, BarrierOp, FusionBarrierOp, IotaOp, MaskOp>(op))
       return tieAllExcept();
     if (llvm::any_of(rule.values,
                      [](Value v) { return !typeOf(v).getNumElements(); }))
@@ -41,7 +44,8 @@ public:
         .Case<BroadcastInDimOp, TransposeOp, ReshapeOp, SliceOp, ReverseOp,
               PadOp, ConcatenateOp, DynamicSliceOp, DynamicUpdateSliceOp,
               GatherOp, ScatterOp, ReduceOp, ReduceWindowOp, DotGeneralOp,
-              ConvolutionOp, CollectiveOp>([&](auto known) { describe(known); })
+              ConvolutionOp, CollectiveOp, ShiftOp, RegroupOp>(
+            [&](auto known) { describe(known); })
         .Case([&](ConstantOp constant) {
           if (isa<SplatElementsAttr>(constant.getValue()))
             tieAllExcept();
@@ -150,6 +154,23 @@ private:
           right *= to[j++];
       }
     }
+  }
+
+  /// Only the major dimension of the group can be sharded.
+  void describe(RegroupOp op) {
+    int64_t first = op.getDim();
+    int64_t from = std::ssize(op.getFrom()), to = std::ssize(op.getTo());
+    for (int64_t dim : llvm::seq(first))
+      tieAll(dim);
+    if (from > 0 && to > 0)
+      add({.mustDivide = true}, {{0, first}, {kResult, first}});
+    for (int64_t dim = first; dim + to < rankOf(op); ++dim)
+      tie({{0, dim + from}, {kResult, dim + to}});
+  }
+
+  void describe(ShiftOp op) {
+    tieAllExcept();
+    rule.stencils.push_back({0, static_cast<unsigned>(op.getDim())});
   }
 
   void describe(SliceOp op) {
@@ -359,6 +380,14 @@ Rule Rule::elementwise(ValueRange values, const Mesh &mesh) {
   RuleBuilder builder(values, mesh);
   builder.tieAllExcept();
   return std::move(builder.rule);
+}
+
+Rule Rule::ofControlFlow(OpResult result, const Mesh &mesh) {
+  SmallVector<Value> values = {result};
+  if (isLoop(result.getOwner()))
+    values.push_back(result.getOwner()->getOperand(result.getResultNumber()));
+  values.append(getYieldedValues(result));
+  return elementwise(values, mesh);
 }
 
 Rule Rule::of(Operation *op, const Mesh &mesh) {

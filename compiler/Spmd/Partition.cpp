@@ -29,7 +29,8 @@ class Partitioner {
 public:
   Partitioner(func::FuncOp function, const Mesh &mesh, const Machine &machine)
       : function(function), mesh(mesh), machine(machine),
-        propagation(function, mesh), b(mesh, function.getLoc()) {}
+        analysis(function, mesh), propagation(function, mesh, analysis),
+        b(mesh, analysis, function.getLoc()) {}
 
   /// Replaces the function by its per-device form.
   void run() {
@@ -48,9 +49,11 @@ public:
 
 private:
   /// Whether `value` is computed again in each sharding, instead of resharded.
+  /// That keeps a mask next to the reduction that will apply it.
   bool isRematerialized(Value value) const {
     return propagation.isGenerated(value) ||
-           value.getDefiningOp<stablehlo::BroadcastInDimOp>();
+           isa_and_present<stablehlo::BroadcastInDimOp, MaskOp>(
+               value.getDefiningOp());
   }
 
   /// A weight is read from its file in any sharding, unless that takes more
@@ -62,13 +65,14 @@ private:
   }
 
   Sharding getCurrentSharding(Value value) const {
+    value = lookThrough<MaskOp>(value);
     return isRematerialized(value) ? propagation.get(value)
                                    : shards.at(value).front().sharding;
   }
 
   /// The visible shard of `value` that is cheapest to reshard, and the bytes.
   std::pair<const Shard *, int64_t>
-  findNearest(Value value, const Sharding &sharding) const {
+  findNearest(Value value, const Sharding &sharding, const Cuts &cuts) const {
     std::pair<const Shard *, int64_t> nearest;
     auto found = shards.find(value);
     if (found == shards.end())
@@ -78,10 +82,10 @@ private:
                .getParentRegion()
                ->isAncestor(b.getInsertionBlock()->getParent()))
         continue;
-      if (shard.sharding == sharding)
+      if (shard.sharding == sharding && b.hasCuts(shard, cuts))
         return {&shard, 0};
-      auto plan =
-          ReshardPlan::find(mesh, shard.whole, shard.sharding, sharding);
+      auto plan = ReshardPlan::find(mesh, shard.whole, shard.sharding, sharding,
+                                    shard.cuts);
       if (!nearest.first || plan.linkBytes < nearest.second)
         nearest = {&shard, plan.linkBytes};
     }
@@ -92,36 +96,52 @@ private:
     if (propagation.isGenerated(value) || canLoad(value, sharding))
       return 0;
     if (!isRematerialized(value))
-      return findNearest(value, sharding).second;
-    Operation *broadcast = value.getDefiningOp();
-    Rule rule = Rule::of(broadcast, mesh);
-    return getReshardBytes(broadcast->getOperand(0),
-                           rule.project(rule.getAssignment(1, sharding), 0));
+      return findNearest(value, sharding, analysis.get(value)).second;
+    Operation *op = value.getDefiningOp();
+    Rule rule = Rule::of(op, mesh);
+    return getReshardBytes(
+        op->getOperand(0),
+        rule.project(rule.getAssignment(op->getNumOperands(), sharding), 0));
   }
 
-  Shard get(Value value, const Sharding &sharding, const Twine &reason) {
-    const Shard *nearest = findNearest(value, sharding).first;
-    if (nearest && nearest->sharding == sharding)
-      return *nearest;
-    Shard shard = isRematerialized(value)
-                      ? rematerialize(value.getDefiningOp(), sharding, reason)
-                  : canLoad(value, sharding)
-                      ? load(getSingleUseWeight(value), sharding)
-                      : b.reshard(*nearest, sharding, reason);
+  Shard get(Value value, const Sharding &sharding, const Cuts &cuts,
+            const Twine &reason) {
+    const Shard *nearest = findNearest(value, sharding, cuts).first;
+    if (nearest && nearest->sharding == sharding && b.hasCuts(*nearest, cuts))
+      return b.makeShard(nearest->value, value, sharding, cuts);
+    // A weight's file is cut by its capacity.
+    bool loads = canLoad(value, sharding) &&
+                 b.hasCuts(b.makeShard(nullptr, value, sharding, cuts),
+                           Cuts(cuts.size()));
+    Shard shard =
+        isRematerialized(value)
+            ? rematerialize(value.getDefiningOp(), sharding, cuts, reason)
+        : loads ? load(getSingleUseWeight(value), sharding)
+                : b.reshard(*nearest, sharding, cuts, reason);
     return shards[value].emplace_back(shard);
   }
 
-  Shard rematerialize(Operation *op, const Sharding &sharding,
+  /// `value` in the sharding and the cuts that are binding for `model`.
+  Value getLike(Value value, Value model, const Twine &reason) {
+    return get(value, propagation.get(model), analysis.get(model), reason)
+        .value;
+  }
+
+  Shard rematerialize(Operation *op, const Sharding &sharding, const Cuts &cuts,
                       const Twine &reason) {
     Rule rule = Rule::of(op, mesh);
+    // Each factor of these ops has the number of a dimension of the result.
+    for (auto [dims, own] : llvm::zip_equal(rule.tensors, rule.cuts))
+      for (auto [factors, cut] : llvm::zip_equal(dims, own))
+        cut = factors.empty() ? Cut() : cuts[factors.front()];
     Assignment assignment = rule.getAssignment(op->getNumOperands(), sharding);
     SmallVector<Shard> operands;
-    for (Value operand : op->getOperands())
-      operands.push_back(
-          get(operand, rule.project(assignment, operands.size()), reason));
+    for (auto [index, operand] : llvm::enumerate(op->getOperands()))
+      operands.push_back(get(operand, rule.project(assignment, index),
+                             rule.cuts[index], reason));
     Shard shard =
         emitLocalOp(b, op, rule, assignment, operands, sharding).front();
-    return b.reshard(shard, sharding, reason);
+    return b.reshard(shard, sharding, cuts, reason);
   }
 
   Shard load(WeightOp weight, const Sharding &sharding) {
@@ -129,12 +149,14 @@ private:
     local->getResult(0).setType(mesh.getShardType(weight.getType(), sharding));
     local->setAttr(kTilingAttr, mesh.getTiling(sharding));
     local->setAttr(kWholeTypeAttr, TypeAttr::get(weight.getType()));
-    return {local->getResult(0), weight.getType(), sharding};
+    return b.makeShard(local->getResult(0), weight, sharding,
+                       analysis.get(weight));
   }
 
   /// Records the shard of a value whose propagated sharding is binding.
   void define(Value value, Value shard) {
-    shards[value] = {{shard, typeOf(value), propagation.get(value)}};
+    shards[value] = {
+        b.makeShard(shard, value, propagation.get(value), analysis.get(value))};
   }
 
   void partitionOps(Block &block) {
@@ -146,16 +168,15 @@ private:
       else if (auto weight = dyn_cast<WeightOp>(op))
         define(result, load(weight, propagation.get(result)).value);
       else if (isa<ConstrainOp>(op))
-        define(result, get(op.getOperand(0), propagation.get(result),
-                           "sharding that the program asks for")
-                           .value);
+        define(result, getLike(op.getOperand(0), result,
+                               "sharding that the program asks for"));
       else if (!isRematerialized(result))
         partitionOp(&op);
     }
   }
 
   void partitionOp(Operation *op) {
-    Rule rule = Rule::of(op, mesh);
+    Rule rule = analysis.getRule(op);
     SmallVector<Sharding> shardings;
     for (Value operand : op->getOperands())
       shardings.push_back(getCurrentSharding(operand));
@@ -184,7 +205,7 @@ private:
               << getShardBytes(mesh, typeOf(operand), sharding) << " bytes of "
               << operand.getType() << " as " << reason;
       }
-      operands.push_back(get(operand, sharding, reason));
+      operands.push_back(get(operand, sharding, rule.cuts[index], reason));
     }
     SmallVector<Shard> results = emitLocalOp(b, op, rule, assignment, operands,
                                              shardings[op->getNumOperands()]);
@@ -198,9 +219,8 @@ private:
       SmallVector<Value> all;
       for (auto [value, model] : llvm::zip_equal(values, like))
         all.push_back(
-            get(value, propagation.get(model),
-                isLoop ? "value carried by a loop" : "result of a branch")
-                .value);
+            getLike(value, model,
+                    isLoop ? "value carried by a loop" : "result of a branch"));
       return all;
     };
     ValueRange like = isLoop ? ValueRange(op->getResults()) : op->getOperands();
@@ -280,7 +300,12 @@ private:
       Sharding sharding = getCurrentSharding(followsDonor ? donor : value);
       TilingAttr external = getSignatureTiling(constraint, sharding);
       b.setLoc(value.getLoc());
-      results.push_back(b.permute(get(value, sharding, "donated result").value,
+      Cuts cuts;
+      for (Size size :
+           readExtents(ports.results[index].get(kExtentsAttr), shapeOf(value)))
+        cuts.push_back({size});
+      StringRef reason = followsDonor ? "donated result" : "tiles of a result";
+      results.push_back(b.permute(get(value, sharding, cuts, reason).value,
                                   mesh.getTiling(sharding), external,
                                   "order of a result's devices"));
       ports.results[index].set(kTilingAttr, external);
@@ -296,6 +321,7 @@ private:
   func::FuncOp function;
   const Mesh &mesh;
   const Machine &machine;
+  CutAnalysis analysis;
   Propagation propagation;
   ShardBuilder b;
   /// The shards of each value, in every sharding so far, the original first.

@@ -17,7 +17,9 @@ ConstrainOp getOnlyConstraint(Value value) {
                            : nullptr;
 }
 
-Propagation::Propagation(func::FuncOp function, const Mesh &mesh) : mesh(mesh) {
+Propagation::Propagation(func::FuncOp function, const Mesh &mesh,
+                         const CutAnalysis &cuts)
+    : mesh(mesh), cuts(cuts) {
   addOps(function.front());
   for (BlockArgument argument : function.getArguments())
     if (OpOperand *result = getDonatedResult(argument);
@@ -67,13 +69,8 @@ void Propagation::seed(Value value, TilingAttr tiling) {
 void Propagation::addControlFlow(Operation *op) {
   for (Region &region : op->getRegions())
     addOps(region.front());
-  for (OpResult result : op->getResults()) {
-    SmallVector<Value> values = {result};
-    if (isLoop(op))
-      values.push_back(op->getOperand(result.getResultNumber()));
-    values.append(getYieldedValues(result));
-    links.push_back({Rule::elementwise(values, mesh)});
-  }
+  for (OpResult result : op->getResults())
+    links.push_back({Rule::ofControlFlow(result, mesh)});
 }
 
 void Propagation::addOps(Block &block) {
@@ -94,7 +91,8 @@ void Propagation::addOps(Block &block) {
     auto constant = dyn_cast<ConstantOp>(op);
     if (rankOf(result) > 0 &&
         (constant ? isa<SplatElementsAttr>(constant.getValue())
-                  : isElementwise(&op) || isa<IotaOp, BroadcastInDimOp>(op)) &&
+                  : isElementwise(&op) ||
+                        isa<IotaOp, BroadcastInDimOp, MaskOp>(op)) &&
         llvm::all_of(op.getOperands(), [&](Value operand) {
           return rankOf(operand) == 0 || isGenerated(operand);
         })) {
@@ -102,9 +100,9 @@ void Propagation::addOps(Block &block) {
       continue;
     }
     bool isPassThrough =
-        isElementwise(&op) ||
-        isa<ConstrainOp, ReshapeOp, TransposeOp, EnterOp, LeaveOp>(op);
-    if (Rule rule = Rule::of(&op, mesh); !rule.factors.empty())
+        isElementwise(&op) || isa<ConstrainOp, ReshapeOp, TransposeOp, EnterOp,
+                                  LeaveOp, MaskOp, RegroupOp>(op);
+    if (Rule rule = cuts.getRule(&op); !rule.factors.empty())
       links.push_back({std::move(rule), isPassThrough});
   }
 }
@@ -124,8 +122,14 @@ bool Propagation::apply(const Rule &rule) {
           assignment, tensor, getState(rule.values[tensor]).sharding,
           [&](unsigned i) { return rule.factors[i].isReduced == reduced; });
   bool changed = false;
-  for (auto [tensor, value] : llvm::enumerate(rule.values))
-    changed |= addAxes(value, rule.project(assignment, tensor));
+  for (auto [tensor, value] : llvm::enumerate(rule.values)) {
+    // Shards of a fixed size would not line up with those of a varying one.
+    Sharding wanted = rule.project(assignment, tensor);
+    for (auto [dim, cut] : llvm::enumerate(rule.cuts[tensor]))
+      if (cut.varies() && cuts.isFixed(value, dim))
+        wanted[dim].clear();
+    changed |= addAxes(value, wanted);
+  }
   return changed;
 }
 

@@ -2,8 +2,7 @@
 
 #pragma once
 
-#include "compiler/Spmd/Rule.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "compiler/Spmd/Cuts.h"
 
 namespace weir::spmd {
 
@@ -14,7 +13,7 @@ ConstrainOp getOnlyConstraint(Value value);
 /// constraints and the values of loops and branches, it is binding.
 class Propagation {
 public:
-  Propagation(func::FuncOp function, const Mesh &mesh);
+  Propagation(func::FuncOp function, const Mesh &mesh, const CutAnalysis &cuts);
 
   Sharding get(Value value) const;
   /// Whether any shard of `value` is cheap to compute from scalars alone, as a
@@ -42,6 +41,7 @@ private:
   bool addAxes(Value value, const Sharding &wanted);
 
   const Mesh &mesh;
+  const CutAnalysis &cuts;
   DenseMap<Value, State> states;
   DenseSet<Value> generated;
   std::vector<Link> links;

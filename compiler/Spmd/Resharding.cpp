@@ -14,12 +14,15 @@ int64_t getShardBytes(const Mesh &mesh, RankedTensorType type,
   return bytes;
 }
 
-bool nests(const Mesh &mesh, int64_t size, ArrayRef<Axis> coarse,
+bool nests(const Mesh &mesh, int64_t size, Cut cut, ArrayRef<Axis> coarse,
            ArrayRef<Axis> fine) {
-  return isPrefix(coarse, fine) &&
-         (coarse.empty() ||
-          mesh.getShardSize(size, coarse) * mesh.countShards(coarse) ==
-              mesh.getShardSize(size, fine) * mesh.countShards(fine));
+  if (coarse.empty() || !isPrefix(coarse, fine))
+    return coarse.empty();
+  Blocks few = cut.getBlocks(size, mesh.countShards(coarse));
+  Blocks many = cut.getBlocks(size, mesh.countShards(fine));
+  return few.room * few.count == many.room * many.count &&
+         (!cut.varies() ||
+          areEqual(few.tile * few.count, many.tile * many.count));
 }
 
 namespace {
@@ -30,8 +33,8 @@ using Step = ReshardPlan::Step;
 class ReshardPlanner {
 public:
   ReshardPlanner(const Mesh &mesh, RankedTensorType type, const Sharding &from,
-                 const Sharding &to)
-      : mesh(mesh), type(type), from(from), to(to), current(from) {}
+                 const Sharding &to, const Cuts &cuts)
+      : mesh(mesh), type(type), from(from), to(to), cuts(cuts), current(from) {}
 
   /// Moves each axis straight to its place, and all-gathers axes in the way.
   ReshardPlan planByAxes() && {
@@ -90,7 +93,7 @@ public:
 private:
   /// Whether slicing alone takes `dim` from `axes` to its final sharding.
   bool nestsInTarget(size_t dim, ArrayRef<Axis> axes) const {
-    return nests(mesh, type.getDimSize(dim), axes, to[dim]);
+    return nests(mesh, type.getDimSize(dim), cuts[dim], axes, to[dim]);
   }
   /// Whether `dim` has too few shards, by a multiple of the size of `axis`.
   bool lacks(const Sharding &sharding, size_t dim, Axis axis) const {
@@ -104,9 +107,10 @@ private:
   bool addStep(Step::Kind kind, const Sharding &next) {
     if (next == current)
       return false;
-    for (auto [size, before, after] : llvm::zip(type.getShape(), current, next))
-      if (kind != Step::Permute && !nests(mesh, size, before, after) &&
-          !nests(mesh, size, after, before))
+    for (auto [size, cut, before, after] :
+         llvm::zip(type.getShape(), cuts, current, next))
+      if (kind != Step::Permute && !nests(mesh, size, cut, before, after) &&
+          !nests(mesh, size, cut, after, before))
         return false;
     if (kind == Step::AllGather && !plan.steps.empty() &&
         plan.steps.back().kind == Step::AllGather)
@@ -164,6 +168,7 @@ private:
   const Mesh &mesh;
   RankedTensorType type;
   const Sharding &from, &to;
+  const Cuts &cuts;
   Sharding current;
   ReshardPlan plan;
 };
@@ -171,12 +176,13 @@ private:
 } // namespace
 
 ReshardPlan ReshardPlan::find(const Mesh &mesh, RankedTensorType type,
-                              const Sharding &from, const Sharding &to) {
-  ReshardPlan direct = ReshardPlanner(mesh, type, from, to).planByAxes();
+                              const Sharding &from, const Sharding &to,
+                              const Cuts &cuts) {
+  ReshardPlan direct = ReshardPlanner(mesh, type, from, to, cuts).planByAxes();
   if (direct.linkBytes == 0)
     return direct;
   std::optional<ReshardPlan> other =
-      ReshardPlanner(mesh, type, from, to).planByCounts();
+      ReshardPlanner(mesh, type, from, to, cuts).planByCounts();
   return other && other->linkBytes < direct.linkBytes ? *other : direct;
 }
 

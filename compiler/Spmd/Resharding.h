@@ -14,7 +14,7 @@ int64_t getShardBytes(const Mesh &mesh, RankedTensorType type,
 
 /// Whether slicing the shards of `coarse` gives those of `fine`. Padding may
 /// prevent that, even where `coarse` is a prefix of `fine`.
-bool nests(const Mesh &mesh, int64_t size, ArrayRef<Axis> coarse,
+bool nests(const Mesh &mesh, int64_t size, Cut cut, ArrayRef<Axis> coarse,
            ArrayRef<Axis> fine);
 
 /// The steps that take a tensor from one sharding to another.
@@ -27,7 +27,8 @@ struct ReshardPlan {
   };
 
   static ReshardPlan find(const Mesh &mesh, RankedTensorType type,
-                          const Sharding &from, const Sharding &to);
+                          const Sharding &from, const Sharding &to,
+                          const Cuts &cuts);
 
   SmallVector<Step, 2> steps;
   int64_t linkBytes = 0;

@@ -4,6 +4,13 @@
 
 namespace weir::spmd {
 
+Blocks Cut::getBlocks(int64_t capacity, int64_t shards) const {
+  int64_t room = llvm::divideCeilSigned(capacity, shards);
+  return {shards, room,
+          varies() && shards > 1 ? min(divideCeil(count, shards) * unit, room)
+                                 : room};
+}
+
 Assignment Rule::getInitialAssignment() const {
   return llvm::map_to_vector<4>(factors, std::mem_fn(&Factor::manualAxes));
 }
@@ -17,7 +24,8 @@ Assignment Rule::getAssignment(unsigned tensor,
 
 bool Rule::canAdd(const Assignment &assignment, unsigned factor,
                   Axis axis) const {
-  if (usesAxis(assignment, axis) || llvm::is_contained(reservedAxes, axis))
+  if (factors[factor].isWhole || usesAxis(assignment, axis) ||
+      llvm::is_contained(reservedAxes, axis))
     return false;
   if (!factors[factor].mustDivide)
     return true;

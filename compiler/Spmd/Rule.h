@@ -5,9 +5,41 @@
 
 #pragma once
 
+#include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Dialects/Weir/Extents.h"
 #include "compiler/Spmd/Mesh.h"
 
 namespace weir::spmd {
+
+/// The `count` shards of a dimension, of `room` positions each. Each starts
+/// with `tile` of the dimension's first positions. The positions after all of
+/// those are *spare*, and fill the rest of the shards in order:
+///   count = 3, room = 4, tile = 1:  [0 3 4 5] [1 6 7 8] [2 9 10 11]
+struct Blocks {
+  bool isFull() const { return tile == Size(room); }
+  Expr getPosition(Expr block, Expr offset) const;
+  /// The block of each position, and its offset there.
+  std::pair<Expr, Expr> getPlace(Expr position) const;
+
+  int64_t count, room;
+  Size tile;
+};
+
+/// How a dimension is shared out if it is sharded: each shard takes an equal
+/// number of its first `count` runs of `unit` positions. A cut that does not
+/// vary shares out the whole capacity.
+struct Cut {
+  Size getExtent() const { return count * unit; }
+  bool varies() const { return !count.isConstant() || !unit.isConstant(); }
+  /// Whether none of the first `extent` positions is ever spare.
+  bool covers(Size extent) const {
+    return !varies() || (getExtent() - extent).getMin() >= 0;
+  }
+  Blocks getBlocks(int64_t capacity, int64_t shards) const;
+
+  Size count = 0, unit = 1;
+};
+using Cuts = SmallVector<Cut, 0>;
 
 struct Factor {
   int64_t size = 1;
@@ -18,6 +50,10 @@ struct Factor {
   bool mustDivide = false;
   /// At the edge of a manual region: the axes that must shard this factor.
   Axes manualAxes;
+  /// Whether no other axis may shard it.
+  bool isWhole = false;
+  /// With a stencil: the cut of the dimension that the stencil gives.
+  Cut cut;
 };
 
 /// Which elements an op reads along a dimension that needs a halo exchange if
@@ -41,6 +77,8 @@ struct Rule {
 
   /// The rule for `values` that have one shape, and must be sharded alike.
   static Rule elementwise(ValueRange values, const Mesh &mesh);
+  /// The rule for a result of a loop or a branch, and all that becomes it.
+  static Rule ofControlFlow(OpResult result, const Mesh &mesh);
   /// The rule of any op but a loop or a branch.
   static Rule of(Operation *op, const Mesh &mesh);
 
@@ -68,6 +106,8 @@ struct Rule {
   SmallVector<Factor, 4> factors;
   /// The dimensions of each of `values`.
   SmallVector<SmallVector<Dim, 4>, 3> tensors;
+  /// The cuts of each of `values`. Only `CutAnalysis` gives any that vary.
+  SmallVector<Cuts, 0> cuts;
   SmallVector<Stencil, 0> stencils;
   /// The axes of a manual region, which only `Factor::manualAxes` may hold.
   Axes reservedAxes;

@@ -17,13 +17,16 @@ Expr ShardBuilder::lookUp(ArrayRef<Axis> axes, Type type,
                           llvm::map_to_vector(mesh.getIndices(axes), values))};
 }
 
-Expr ShardBuilder::getPositions(RankedTensorType type, int64_t dim,
-                                ArrayRef<Axis> axes) {
-  int64_t size = type.getDimSize(dim);
-  Type index = getPositionType(size * mesh.countShards(axes));
-  Expr offset = getOffset(axes, size, index);
-  Expr line = Expr::iota(*this, RankedTensorType::get(size, index), 0);
-  return (line + offset.broadcast(size)).broadcast(type.getShape(), dim);
+Expr ShardBuilder::getPositions(const Shard &shard, int64_t dim) {
+  Blocks blocks = getBlocks(shard, dim);
+  Type index = getPositionType(blocks.room * blocks.count);
+  Expr own =
+      getOffset(shard.sharding[dim], blocks.isFull() ? blocks.room : 1, index);
+  Expr line = Expr::iota(*this, RankedTensorType::get(blocks.room, index), 0);
+  own = own.broadcast(blocks.room);
+  return (blocks.isFull() ? line + own : blocks.getPosition(own, line))
+      .broadcast(mesh.getShardType(shard.whole, shard.sharding).getShape(),
+                 dim);
 }
 
 Expr ShardBuilder::padAlong(Expr x, int64_t dim, int64_t low, int64_t high,
@@ -55,7 +58,7 @@ Value ShardBuilder::fillPadding(const Shard &shard, int64_t dim, Value filler) {
   if (size % mesh.countShards(shard.sharding[dim]) == 0)
     return shard.value;
   Expr x(*this, shard.value);
-  return select(getPositions(x.type(), dim, shard.sharding[dim]) < size, x,
+  return select(getPositions(shard, dim) < size, x,
                 Expr(*this, filler).broadcast(x.shape()));
 }
 
@@ -70,14 +73,36 @@ static Sharding getExtraAxes(const Sharding &coarse, const Sharding &fine) {
   return extra;
 }
 
+static bool keepsSpare(const Shard &shard, int64_t dim) {
+  return !shard.cuts[dim].covers(shard.needed[dim]);
+}
+
+Blocks ShardBuilder::getParts(const Shard &shard, int64_t dim,
+                              const Sharding &coarse,
+                              const Sharding &fine) const {
+  Blocks parts = shard.cuts[dim].getBlocks(shard.whole.getDimSize(dim),
+                                           mesh.countShards(fine[dim]));
+  parts.count = mesh.countShards(getExtraAxes(coarse, fine)[dim]);
+  return parts;
+}
+
 /// Pads the dimensions that `to` shards further, so that they divide evenly.
 Expr ShardBuilder::padToDivide(const Shard &shard, const Sharding &to) {
-  Expr x(*this, shard.value);
+  Expr x(*this, maskShard(shard, shard.needed));
   Shape counts = mesh.getShardCounts(getExtraAxes(shard.sharding, to));
   for (int64_t dim : llvm::seq(x.rank()))
     x = padAlong(x, dim, 0,
                  (counts[dim] - x.shape()[dim] % counts[dim]) % counts[dim]);
   return x;
+}
+
+Value ShardBuilder::stackParts(const Shard &shard, const Sharding &to) {
+  Expr x = padToDivide(shard, to);
+  for (int64_t dim : llvm::seq(x.rank()))
+    x = reorder(x, dim, getParts(shard, dim, shard.sharding, to),
+                /*intoBlocks=*/true, keepsSpare(shard, dim));
+  return stackTiles(*this, x,
+                    mesh.getShardCounts(getExtraAxes(shard.sharding, to)));
 }
 
 Value ShardBuilder::emitStep(const Shard &shard, const ReshardPlan::Step &step,
@@ -101,37 +126,59 @@ Value ShardBuilder::emitStep(const Shard &shard, const ReshardPlan::Step &step,
                             exchange);
   }
 
-  Expr x = padToDivide(shard, step.to);
-  RankedTensorType type = mesh.getShardType(shard.whole, step.to);
   if (step.kind == ReshardPlan::Step::Slice) {
-    for (auto [dim, axes, size] : llvm::enumerate(gained, type.getShape()))
+    Expr x = padToDivide(shard, step.to);
+    for (auto [dim, axes] : llvm::enumerate(gained))
       if (!axes.empty())
-        x = sliceAlong(x, dim,
-                       getOffset(axes, size, getPositionType(x.shape()[dim])),
-                       size);
+        x = takeBlock(x, dim, getParts(shard, dim, shard.sharding, step.to),
+                      axes, keepsSpare(shard, dim));
     return x;
   }
-  Exchange groups = mesh.getGroups(getUsedAxes(lost), reason);
-  Value stack =
-      step.kind == ReshardPlan::Step::AllGather
-          ? createCollective(*this, CollectiveKind::AllGather, x, groups)
-          : createCollective(*this, CollectiveKind::AllToAll,
-                             stackTiles(*this, x, mesh.getShardCounts(gained)),
-                             groups);
-  x = {*this, unstackTiles(*this, stack, mesh.getShardCounts(lost))};
+  bool gathers = step.kind == ReshardPlan::Step::AllGather;
+  Value stack = createCollective(
+      *this, gathers ? CollectiveKind::AllGather : CollectiveKind::AllToAll,
+      gathers ? padToDivide(shard, step.to).get() : stackParts(shard, step.to),
+      mesh.getGroups(getUsedAxes(lost), reason));
+  Expr x(*this, unstackTiles(*this, stack, mesh.getShardCounts(lost)));
   // Drop the padding of the dimensions that are now whole.
+  RankedTensorType type = mesh.getShardType(shard.whole, step.to);
   for (int64_t dim : llvm::seq(x.rank()))
-    x = x.slice(dim, 0, type.getDimSize(dim));
+    x = reorder(x, dim, getParts(shard, dim, step.to, shard.sharding),
+                /*intoBlocks=*/false, keepsSpare(shard, dim))
+            .slice(dim, 0, type.getDimSize(dim));
   return x;
 }
 
-Shard ShardBuilder::reshard(Shard shard, const Sharding &to,
+bool ShardBuilder::hasCuts(const Shard &shard, const Cuts &cuts) const {
+  return llvm::all_of(llvm::seq(shard.whole.getRank()), [&](int64_t dim) {
+    Blocks own = getBlocks(shard, dim);
+    return areEqual(
+        own.tile,
+        cuts[dim].getBlocks(shard.whole.getDimSize(dim), own.count).tile);
+  });
+}
+
+Shard ShardBuilder::reshard(Shard shard, const Sharding &to, const Cuts &cuts,
                             const Twine &reason) {
   if (shard.whole.getNumElements() == 0 && shard.sharding != to)
     return {Expr::full(*this, mesh.getShardType(shard.whole, to), 0),
-            shard.whole, to};
+            shard.whole, to, cuts, shard.needed};
+  // A dimension takes another cut by way of being whole.
+  for (auto [dim, axes] : llvm::enumerate(to)) {
+    Cuts changed = shard.cuts;
+    changed[dim] = cuts[dim];
+    if (axes.empty())
+      continue;
+    if (!hasCuts(shard, changed)) {
+      Sharding gathered = shard.sharding;
+      gathered[dim].clear();
+      shard = reshard(shard, gathered, shard.cuts, reason);
+    }
+    shard.cuts = changed;
+  }
   for (const ReshardPlan::Step &next :
-       ReshardPlan::find(mesh, shard.whole, shard.sharding, to).steps) {
+       ReshardPlan::find(mesh, shard.whole, shard.sharding, to, shard.cuts)
+           .steps) {
     shard.value = emitStep(shard, next, reason);
     shard.sharding = next.to;
   }
@@ -154,35 +201,32 @@ Value ShardBuilder::permute(Value shard, TilingAttr from, TilingAttr to,
 Shard ShardBuilder::reduce(Shard partial, Axes axes, Reduction reduction,
                            const Sharding &wanted, const Twine &reason) {
   Sharding to = partial.sharding;
-  for (auto [current, target, size] :
-       llvm::zip_equal(to, wanted, partial.whole.getShape())) {
+  for (auto [current, target, size, cut] :
+       llvm::zip_equal(to, wanted, partial.whole.getShape(), partial.cuts)) {
     if (!isPrefix(current, target))
       continue;
     Axes extended = current;
     while (extended.size() < target.size() &&
            llvm::is_contained(axes, target[extended.size()]))
       extended.push_back(target[extended.size()]);
-    if (nests(mesh, size, current, extended) &&
-        nests(mesh, size, extended, target))
+    if (nests(mesh, size, cut, current, extended) &&
+        nests(mesh, size, cut, extended, target))
       current = extended;
   }
   if (to != partial.sharding) {
-    Sharding gained = getExtraAxes(partial.sharding, to);
-    Axes scattered = getUsedAxes(gained);
-    partial.value =
-        createCollective(*this, CollectiveKind::ReduceScatter,
-                         stackTiles(*this, padToDivide(partial, to),
-                                    mesh.getShardCounts(gained)),
-                         mesh.getGroups(scattered, reason), reduction);
+    Axes scattered = getUsedAxes(getExtraAxes(partial.sharding, to));
+    partial.value = createCollective(
+        *this, CollectiveKind::ReduceScatter, stackParts(partial, to),
+        mesh.getGroups(scattered, reason), reduction);
     partial.sharding = to;
     llvm::erase_if(
         axes, [&](Axis axis) { return llvm::is_contained(scattered, axis); });
   }
   llvm::sort(axes);
   if (!axes.empty())
-    partial.value =
-        createCollective(*this, CollectiveKind::AllReduce, partial.value,
-                         mesh.getGroups(axes, reason), reduction);
+    partial.value = createCollective(*this, CollectiveKind::AllReduce,
+                                     maskShard(partial, partial.needed),
+                                     mesh.getGroups(axes, reason), reduction);
   return partial;
 }
 

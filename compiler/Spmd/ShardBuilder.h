@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Spmd/Cuts.h"
 #include "compiler/Spmd/Resharding.h"
 
 namespace weir::spmd {
@@ -12,12 +12,25 @@ struct Shard {
   Value value;
   RankedTensorType whole;
   Sharding sharding;
+  Cuts cuts;
+  /// The part of the whole that resharding must keep.
+  Extents needed;
 };
 
 class ShardBuilder : public ImplicitLocOpBuilder {
 public:
-  ShardBuilder(const Mesh &mesh, Location location)
-      : ImplicitLocOpBuilder(location, location.getContext()), mesh(mesh) {}
+  ShardBuilder(const Mesh &mesh, const CutAnalysis &analysis, Location location)
+      : ImplicitLocOpBuilder(location, location.getContext()), mesh(mesh),
+        analysis(analysis) {}
+
+  Shard makeShard(Value local, Value whole, Sharding sharding,
+                  Cuts cuts) const {
+    return {local, typeOf(whole), std::move(sharding), std::move(cuts),
+            analysis.getNeeded(whole)};
+  }
+  Blocks getBlocks(const Shard &shard, int64_t dim) const;
+  /// Whether `shard` would hold the same elements under `cuts`.
+  bool hasCuts(const Shard &shard, const Cuts &cuts) const;
 
   /// An integer type that holds positions up to about `size`.
   Type getPositionType(int64_t size);
@@ -29,7 +42,10 @@ public:
     return lookUp(axes, type, [&](int64_t i) { return i * size; });
   }
   /// For each element of a shard, its position in the whole tensor along `dim`.
-  Expr getPositions(RankedTensorType type, int64_t dim, ArrayRef<Axis> axes);
+  Expr getPositions(const Shard &shard, int64_t dim);
+  /// Where each position along `dim` is in this device's shard. One that
+  /// another device has gets an index outside the shard.
+  Expr locate(const Shard &shard, int64_t dim, Expr position);
 
   Expr padAlong(Expr x, int64_t dim, int64_t low, int64_t high,
                 int64_t interior = 0, Value filler = {});
@@ -37,8 +53,12 @@ public:
   Expr sliceAlong(Expr x, int64_t dim, Expr start, int64_t length);
   /// Puts the scalar `filler` in the shard's padding along `dim`.
   Value fillPadding(const Shard &shard, int64_t dim, Value filler);
+  /// This device's part of a `weir.mask` of the whole.
+  Value maskShard(const Shard &shard, ArrayRef<Size> extents,
+                  Value filler = {});
 
-  Shard reshard(Shard shard, const Sharding &to, const Twine &reason);
+  Shard reshard(Shard shard, const Sharding &to, const Cuts &cuts,
+                const Twine &reason);
   /// Moves whole shards between two tilings with the same shard counts.
   Value permute(Value shard, TilingAttr from, TilingAttr to,
                 const Twine &reason);
@@ -51,15 +71,32 @@ public:
   /// is null.
   Value exchangeHalo(const Shard &shard, const Stencil &stencil,
                      const Halo &halo, Value filler, const Twine &reason);
+  /// The same, where the shards' starts vary. `to` has the result's shards, and
+  /// `start` replaces the stencil's. No spare position is read or given.
+  Value exchangeEnds(const Shard &shard, const Stencil &stencil, Size start,
+                     const Blocks &to, Value filler, const Twine &reason);
 
   const Mesh &mesh;
 
 private:
+  /// The blocks into which `fine` cuts a shard of `coarse`, along `dim`.
+  Blocks getParts(const Shard &shard, int64_t dim, const Sharding &coarse,
+                  const Sharding &fine) const;
+  /// Moves the positions of `x` into the order of `blocks`, or back.
+  Expr reorder(Expr x, int64_t dim, const Blocks &blocks, bool intoBlocks,
+               bool keepsSpare);
+  /// This device's one of `blocks`, which are along `axes`.
+  Expr takeBlock(Expr x, int64_t dim, const Blocks &blocks, ArrayRef<Axis> axes,
+                 bool keepsSpare);
   Expr padToDivide(const Shard &shard, const Sharding &to);
+  /// The shards of `to` that lie in `shard`, along a new leading dimension.
+  Value stackParts(const Shard &shard, const Sharding &to);
   Expr takeWindows(Expr x, int64_t dim, ArrayRef<Axis> axes,
                    ArrayRef<int64_t> starts, int64_t length);
   Value emitStep(const Shard &shard, const ReshardPlan::Step &step,
                  const Twine &reason);
+
+  const CutAnalysis &analysis;
 };
 
 /// Creates the per-device form of `op`, whose `operands` are sharded as

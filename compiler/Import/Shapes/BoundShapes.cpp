@@ -233,7 +233,8 @@ LogicalResult Bounder::lowerOp(Operation *op) {
     return success();
   }
   auto hasSize = [&](Value value) { return shapes.contains(value); };
-  bool varies = llvm::any_of(op->getOperands(), hasSize) ||
+  bool isManual = op->getName().getStringRef() == "sdy.manual_computation";
+  bool varies = llvm::any_of(op->getOperands(), hasSize) || isManual ||
                 llvm::any_of(op->getResultTypes(), isDynamic) ||
                 isa<DynamicConvOp, DynamicPadOp, RealDynamicSliceOp>(op) ||
                 getCustomCallName(op).starts_with("stablehlo.dynamic_");
@@ -260,7 +261,19 @@ LogicalResult Bounder::lowerOp(Operation *op) {
       !llvm::all_of(op->getResultTypes(), isTensor))
     return op->emitOpError("mixes tuples with varying sizes, which is not "
                            "supported");
-  Results results = OpLowering(op, b, folder, shapes).run();
+  OpLowering lowering(op, b, folder, shapes);
+  auto lowerBody = [&](ArrayRef<Extents> parts) {
+    SmallVector<Facts> arguments;
+    for (auto [whole, part] : llvm::zip(op->getOperands(), parts)) {
+      Type type = typeOf(whole).clone(getCapacity(part));
+      arguments.push_back(
+          {type, part,
+           type == whole.getType() ? folder.get(whole) : Elements()});
+    }
+    return lowerBlock(op, op->getRegion(0), arguments);
+  };
+  Results results =
+      isManual ? lowering.lowerManualComputation(lowerBody) : lowering.run();
   if (!results || b.hasFailed)
     return failure();
   if (results->size() != op->getNumResults())

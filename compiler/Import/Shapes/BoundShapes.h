@@ -53,6 +53,9 @@ public:
 
   /// Any op but a call, a loop or a branch (LowerOps.cpp).
   Results run();
+  /// `lowerBody` is given the true shapes of the body's arguments.
+  Results lowerManualComputation(
+      function_ref<LogicalResult(ArrayRef<Extents>)> lowerBody);
 
   Sized get(Value tensor) const;
 
@@ -99,6 +102,10 @@ private:
                       const std::optional<Extents> &window);
   Results lowerScatter(stablehlo::ScatterOp scatter);
   SmallVector<Expr> splitIndices(const Sized &indices, int64_t vectorDim);
+
+  // LowerManual.cpp
+  Results lowerShapeCall(bool enters, Value shape);
+  Results lowerCollective();
 
   // LowerReductions.cpp
   Results lowerReduce(stablehlo::ReduceOp reduce);

@@ -4,6 +4,7 @@
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Import/Shapes/BoundShapes.h"
 #include "compiler/Import/Stablehlo/Passes.h"
+#include "compiler/Import/Stablehlo/ShardingText.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace weir::importer {
@@ -350,6 +351,9 @@ Results OpLowering::lowerCustomCall(StringRef name) {
   }
   if (resultShapes.empty())
     return lowerIdentity();
+  if (bool enters = name == "SPMDFullToShardShape";
+      op->getNumOperands() == 1 && (enters || name == "SPMDShardToFullShape"))
+    return lowerShapeCall(enters, resultShapes[0]);
 
   // What is left is a hint, or is refused later along with other ops.
   Operation *same = copy(op->getOperands(), {});
@@ -380,6 +384,8 @@ Results OpLowering::run() {
                           "sdy.propagation_barrier", "sdy.sharding_group"},
                          name))
     return lowerIdentity();
+  if (isCollective(op))
+    return lowerCollective();
   auto getDeclared = [&]() -> std::optional<Extents> {
     if (!typeOf(op->getResult(0)).hasStaticShape())
       return refuseMisfit();

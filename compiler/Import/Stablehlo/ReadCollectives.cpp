@@ -19,14 +19,18 @@ namespace {
 
 class CollectiveReader {
 public:
-  CollectiveReader(Operation *op, int64_t deviceCount,
-                   const ShardingReader &reader)
-      : op(op), name(op->getName().stripDialect()), deviceCount(deviceCount),
-        reader(reader), b(op->getLoc(), op) {
+  CollectiveReader(Operation *op, const ShardingReader &reader)
+      : op(op), name(op->getName().stripDialect()),
+        deviceCount(reader.deviceCount), reader(reader), b(op->getLoc(), op) {
     exchange.reason = op->getName().getStringRef();
   }
 
   LogicalResult run();
+  FailureOr<int64_t> readGroupSize() {
+    if (failed(readDevices()))
+      return failure();
+    return exchange.groupSize;
+  }
 
 private:
   bool isPermute() const { return name.starts_with("collective_"); }
@@ -250,18 +254,29 @@ LogicalResult CollectiveReader::run() {
 
 } // namespace
 
-LogicalResult readCollectives(ModuleOp module) {
+bool isCollective(Operation *op) {
   constexpr StringLiteral kCollectives[] = {
       "stablehlo.all_gather",         "stablehlo.all_reduce",
       "stablehlo.all_to_all",         "stablehlo.collective_broadcast",
       "stablehlo.collective_permute", "stablehlo.reduce_scatter"};
-  int64_t deviceCount = spmd::getMeshSize(module);
-  ShardingReader reader(deviceCount);
-  if (deviceCount > 1 && failed(reader.addMeshes(module)))
+  return llvm::is_contained(kCollectives, op->getName().getStringRef());
+}
+
+FailureOr<int64_t> readGroupSize(Operation *op) {
+  FailureOr<ShardingReader> reader = ShardingReader::of(op);
+  if (failed(reader))
     return failure();
+  return CollectiveReader(op, *reader).readGroupSize();
+}
+
+LogicalResult readCollectives(ModuleOp module) {
+  FailureOr<ShardingReader> reader = ShardingReader::of(module);
+  if (failed(reader))
+    return failure();
+  int64_t deviceCount = reader->deviceCount;
   WalkResult walk = module.walk([&](Operation *op) -> WalkResult {
-    if (llvm::is_contained(kCollectives, op->getName().getStringRef()))
-      return CollectiveReader(op, deviceCount, reader).run();
+    if (isCollective(op))
+      return CollectiveReader(op, *reader).run();
     if (isa<stablehlo::PartitionIdOp>(op)) {
       ImplicitLocOpBuilder b(op->getLoc(), op);
       Value id = op->getResult(0);

@@ -186,33 +186,21 @@ LogicalResult Converter::convertSignature(func::FuncOp function) {
 }
 
 LogicalResult Converter::convertManualComputation(Operation *op) {
-  Block *body = getOnlyBlock(op);
-  if (!body || body->getNumArguments() != op->getNumOperands() ||
-      body->back().getNumOperands() != op->getNumResults())
-    return op->emitOpError("must take and return a value for each operand and "
-                           "result");
-  StringRef axes = getText(getAnyAttr(op, "manual_axes"));
-  axes.consume_front("manual_axes");
-  Annotations in =
-      reader.readShardy(op->getLoc(), getText(getAnyAttr(op, "in_shardings")),
-                        op->getOperandTypes(), axes);
-  Annotations out =
-      reader.readShardy(op->getLoc(), getText(getAnyAttr(op, "out_shardings")),
-                        op->getResultTypes(), axes);
-  if (failed(in) || failed(out))
+  FailureOr<ManualEdges> edges = readManualEdges(op);
+  if (failed(edges))
     return failure();
-
+  Block *body = getOnlyBlock(op);
   rewriter.setInsertionPoint(op);
   SmallVector<Value> arguments, results;
   for (auto [whole, part, annotation] :
-       llvm::zip(op->getOperands(), body->getArgumentTypes(), *in))
+       llvm::zip(op->getOperands(), body->getArgumentTypes(), edges->in))
     arguments.push_back(enter(op, whole, part, annotation));
   if (llvm::is_contained(arguments, Value()))
     return failure();
   Operation *terminator = &body->back();
   rewriter.inlineBlockBefore(body, op, arguments);
   for (auto [part, whole, annotation] :
-       llvm::zip(terminator->getOperands(), op->getResultTypes(), *out))
+       llvm::zip(terminator->getOperands(), op->getResultTypes(), edges->out))
     results.push_back(leave(op, part, whole, annotation));
   rewriter.eraseOp(terminator);
   if (llvm::is_contained(results, Value()))
@@ -273,37 +261,38 @@ LogicalResult Converter::convert(Operation *op) {
 
 } // namespace
 
-static FailureOr<int64_t> countDevices(ModuleOp module) {
-  auto getCount = [&](StringRef name) {
-    auto count = module->getAttrOfType<IntegerAttr>(name);
-    return count ? std::max<uint64_t>(count.getValue().getLimitedValue(), 1)
-                 : 1;
+FailureOr<ManualEdges> readManualEdges(Operation *op) {
+  Block *body = getOnlyBlock(op);
+  if (!body || body->getNumArguments() != op->getNumOperands() ||
+      body->back().getNumOperands() != op->getNumResults())
+    return op->emitOpError("must take and return a value for each operand and "
+                           "result");
+  FailureOr<ShardingReader> reader = ShardingReader::of(op);
+  if (failed(reader))
+    return failure();
+  StringRef axes = getText(getAnyAttr(op, "manual_axes"));
+  axes.consume_front("manual_axes");
+  auto read = [&](StringRef name, TypeRange types) -> Annotations {
+    if (reader->deviceCount == 1)
+      return SmallVector<Annotation>(types.size());
+    return reader->readShardy(op->getLoc(), getText(getAnyAttr(op, name)),
+                              types, axes);
   };
-  if (uint64_t replicas = getCount("mhlo.num_replicas"); replicas > 1) {
-    InFlightDiagnostic error = module.emitError();
-    error << "mhlo.num_replicas is " << replicas << ", expected 1";
-    error.attachNote() << "a program for several devices is partitioned, not "
-                          "replicated: use jit or shard_map in place of pmap";
-    return error;
-  }
-  uint64_t count = getCount("mhlo.num_partitions");
-  if (count > spmd::kMaxMeshSize)
-    return module.emitError() << "mhlo.num_partitions is " << count
-                              << ", expected at most " << spmd::kMaxMeshSize;
-  return static_cast<int64_t>(count);
+  Annotations in = read("in_shardings", op->getOperandTypes());
+  Annotations out = read("out_shardings", op->getResultTypes());
+  if (failed(in) || failed(out))
+    return failure();
+  return ManualEdges{*in, *out};
 }
 
 LogicalResult readShardings(ModuleOp module) {
   module->removeAttr(spmd::kMeshSizeAttr);
-  FailureOr<int64_t> count = countDevices(module);
-  if (failed(count) || *count == 1)
-    return count;
+  FailureOr<ShardingReader> reader = ShardingReader::of(module);
+  if (failed(reader) || reader->deviceCount == 1)
+    return reader;
   module->setAttr(spmd::kMeshSizeAttr,
-                  Builder(module).getI64IntegerAttr(*count));
-  ShardingReader reader(*count);
-  if (failed(reader.addMeshes(module)))
-    return failure();
-  Converter converter(reader, module.getContext());
+                  Builder(module).getI64IntegerAttr(reader->deviceCount));
+  Converter converter(*reader, module.getContext());
   SmallVector<Operation *> ops;
   module.getBody()->walk([&](Operation *op) {
     if (op->getNumResults() > 0 || op->getNumRegions() > 0)

@@ -439,16 +439,43 @@ StringRef getText(Attribute attribute) {
   return string ? string.getValue() : "";
 }
 
-LogicalResult ShardingReader::addMeshes(ModuleOp module) {
-  for (Operation &op : *module.getBody()) {
-    if (op.getName().getStringRef() != "sdy.mesh")
+static FailureOr<int64_t> countDevices(ModuleOp module) {
+  auto getCount = [&](StringRef name) {
+    auto count = module->getAttrOfType<IntegerAttr>(name);
+    return count ? std::max<uint64_t>(count.getValue().getLimitedValue(), 1)
+                 : 1;
+  };
+  if (uint64_t replicas = getCount("mhlo.num_replicas"); replicas > 1) {
+    InFlightDiagnostic error = module.emitError();
+    error << "mhlo.num_replicas is " << replicas << ", expected 1";
+    error.attachNote() << "a program for several devices is partitioned, not "
+                          "replicated: use jit or shard_map in place of pmap";
+    return error;
+  }
+  uint64_t count = getCount("mhlo.num_partitions");
+  if (count > spmd::kMaxMeshSize)
+    return module.emitError() << "mhlo.num_partitions is " << count
+                              << ", expected at most " << spmd::kMaxMeshSize;
+  return static_cast<int64_t>(count);
+}
+
+FailureOr<ShardingReader> ShardingReader::of(Operation *op) {
+  while (op->getParentOp())
+    op = op->getParentOp();
+  auto module = cast<ModuleOp>(op);
+  FailureOr<int64_t> count = countDevices(module);
+  if (failed(count))
+    return failure();
+  ShardingReader reader(*count);
+  for (Operation &mesh : *module.getBody()) {
+    if (*count == 1 || mesh.getName().getStringRef() != "sdy.mesh")
       continue;
-    Parser parser(op.getLoc(), getText(getAnyAttr(&op, "mesh")), deviceCount);
-    meshes[getText(getAnyAttr(&op, "sym_name"))] = parser.mesh();
+    Parser parser(mesh.getLoc(), getText(getAnyAttr(&mesh, "mesh")), *count);
+    reader.meshes[getText(getAnyAttr(&mesh, "sym_name"))] = parser.mesh();
     if (failed(parser.finish({}, {})))
       return failure();
   }
-  return success();
+  return reader;
 }
 
 FailureOr<spmd::Exchange> ShardingReader::readGroups(Location location,

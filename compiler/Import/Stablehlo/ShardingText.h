@@ -29,10 +29,9 @@ StringRef getText(Attribute attribute);
 
 class ShardingReader {
 public:
-  explicit ShardingReader(int64_t deviceCount) : deviceCount(deviceCount) {}
-
-  /// Reads each `sdy.mesh`, as in `mesh<["x"=2], device_ids=[1, 0]>`.
-  LogicalResult addMeshes(ModuleOp module);
+  /// For the module of `op`. Reads its number of devices, and each `sdy.mesh`,
+  /// as in `mesh<["x"=2], device_ids=[1, 0]>`.
+  static FailureOr<ShardingReader> of(Operation *op);
 
   /// `sharding<@mesh, [{"x"}, {?}]>`, or a list of such, one for each of
   /// `types`. `manualAxes` is empty, or as in `{"x"}`.
@@ -48,9 +47,26 @@ public:
   /// `replica_group_mesh_axes<mesh = @mesh, axes = [...]>`.
   FailureOr<spmd::Exchange> readGroups(Location location, StringRef text) const;
 
-private:
   int64_t deviceCount;
+
+private:
+  explicit ShardingReader(int64_t deviceCount) : deviceCount(deviceCount) {}
+
   llvm::StringMap<NamedMesh> meshes;
 };
+
+// ReadShardings.cpp
+
+/// The annotations of the operands and results of an `sdy.manual_computation`.
+struct ManualEdges {
+  SmallVector<Annotation> in, out;
+};
+FailureOr<ManualEdges> readManualEdges(Operation *op);
+
+// ReadCollectives.cpp
+
+/// Whether `op` is one of StableHLO's collectives, and the size of its groups.
+bool isCollective(Operation *op);
+FailureOr<int64_t> readGroupSize(Operation *op);
 
 } // namespace weir::importer

@@ -226,3 +226,75 @@ def generate(seed: int, count: int = 4) -> ExportedCase:
     inputs = ([operands for _, operands in ops],)
     case = Case(plain, inputs, rtol=0, atol=0, keep_unused=True).export()
     return replace(case, text=export(sharded, *inputs, keep_unused=True))
+
+
+def convolve(x: Array, stride: int) -> Array:
+    filters = jnp.float32([[[1, -2, 3, 1]]])
+    return lax.conv(x[:, None], filters, [stride], [(2, 2)])[:, 0]
+
+
+def scan_rows(x: Array) -> Array:
+    return lax.scan(lambda total, row: (total + row, total - row), x[0], x)[1]
+
+
+# Each takes a matrix of any size, and a number from 1 to 3, and gives a matrix.
+STEPS: list[Callable[[Array, int], Array]] = [
+    lambda x, k: x.T,
+    lambda x, k: x + lax.broadcasted_iota(x.dtype, x.shape, k % 2),
+    lambda x, k: x - x.max(0) + x.sum(1, keepdims=True) + x.argmin(0),
+    lambda x, k: x @ x.T,
+    lambda x, k: x[::k],
+    lambda x, k: x[::-1],
+    lambda x, k: x + x[-1] + x[:, :1],
+    lambda x, k: lax.pad(x, 2.0, [(k, 1, k // 3), (0, 0, 0)]),
+    lambda x, k: jnp.concatenate([*[x[:1], x, -x][:k], x[-1:]]),
+    lambda x, k: jnp.pad(x, [(0, k), (0, 0)], constant_values=1)[k:],
+    lambda x, k: x.reshape(-1, 1),
+    lambda x, k: (x.reshape(-1) + jnp.arange(x.size)).reshape(x.shape),
+    lambda x, k: jnp.repeat(x, k, 0),
+    lambda x, k: x.sort(0) + lax.top_k(x, 1)[1],
+    lambda x, k: x.cumsum(0),
+    lambda x, k: lax.reduce_window(x, -np.inf, lax.max, (3, 1), (k, 1), [(1, 1), (0, 0)]),
+    convolve,
+    lambda x, k: jax.grad(lambda x: (convolve(x, 1) ** 2).sum())(x),
+    lambda x, k: jnp.take(x, x[:, 0].astype(int) + k, 0, mode="clip"),
+    lambda x, k: x.at[x[:, 0].astype(int) + k].add(x, mode="drop"),
+    lambda x, k: x.at[jnp.arange(x.shape[0])[::-1]].set(x + k),
+    lambda x, k: lax.dynamic_update_slice(x, -x[:1], [x[0, 0].astype(int), 0]),
+    lambda x, k: scan_rows(x),
+    lambda x, k: lax.fori_loop(0, k, lambda _, y: y + x[::-1], jnp.zeros_like(x)),
+    lambda x, k: lax.cond(x[0, 0] > 0, lambda: x + k, lambda: x - x.min(0)),
+]
+
+Call = tuple[list[np.ndarray], list[np.ndarray]]
+
+
+def generate_varying(seed: int, count: int = 5) -> tuple[str, list[str], list[Call]]:
+    """A sharded program on a matrix whose sizes vary, its flags, and XLA's results for a few."""
+    g = Generator(seed)
+    mesh = make_mesh(**dict(zip("xyz", g.choice(MESHES), strict=False)))
+    chains = [
+        [(step, g.randint(1, 3)) for step in (g.choice(STEPS), STEPS[index % len(STEPS)])]
+        for index in range(seed * count, (seed + 1) * count)
+    ]
+
+    def shard(x: Array) -> Array:
+        sharding = NamedSharding(mesh, g.spec(x.ndim, mesh.axis_names))
+        return lax.with_sharding_constraint(x, sharding) if g.random() < 0.7 else x
+
+    def run(x: Array, constrain: Callable[[Array], Array]) -> list[Array]:
+        results = [x] * count
+        for index, chain in enumerate(chains):
+            for step, k in chain:
+                results[index] = step(constrain(results[index]), k) % 7
+        return [constrain(y) for y in results]
+
+    units, most = g.choices([1, 1, 2], k=2), g.choices([5, 6, 8, 12], k=2)
+    shape = jax.export.symbolic_shape(f"{units[0]} * a, {units[1]} * b")
+    text = export(lambda x: run(x, shard), jax.ShapeDtypeStruct(shape, np.float32))
+    unsharded = jax.jit(lambda x: run(x, jnp.asarray))
+    calls: list[Call] = []
+    for sizes in (g.choices([1, 2, 3], k=2), [g.randint(3, size) for size in most], most):
+        x = g.floats([unit * size for unit, size in zip(units, sizes, strict=True)])
+        calls.append(([x], list(map(np.asarray, unsharded(x)))))
+    return text, ["--dim", f"a=1..{most[0]}", "--dim", f"b=1..{most[1]}"], calls
