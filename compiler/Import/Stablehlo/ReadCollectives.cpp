@@ -1,7 +1,7 @@
 //===- ReadCollectives.cpp - StableHLO's collectives as spmd ops ----------===//
 // StableHLO's collectives work along any dimension, and name their groups in
 // five ways. `spmd.collective` works on a leading dimension, and lists devices.
-// Expects: a valid module with its mesh size, in which collectives are
+// Expects: a valid module with its shardings read, in which collectives are
 // unregistered ops. Ensures: every collective is an `spmd.collective` between
 // reshapes and transposes, whose `reason` is the op's name, and `partition_id`
 // is an `spmd.per_device`. A program for one device is left with neither.

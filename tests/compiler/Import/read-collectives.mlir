@@ -1,6 +1,6 @@
 // RUN: weir-opt %s --weir-read-collectives | FileCheck %s
 
-module attributes {spmd.mesh_size = 2} {
+module attributes {mhlo.num_partitions = 2} {
   // CHECK-LABEL: @gather_along_an_inner_dimension_is_transposed(
   // CHECK-NEXT:    spmd.collective all_gather none %arg0 by 2 of [1, 0] {{.*}} -> tensor<2x3x4xf32>
   // CHECK-NEXT:    stablehlo.transpose {{.*}} dims = [1, 0, 2]
