@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save
 
-from tests.e2e.cases import programs, sharded
+from tests.e2e.cases import programs, sharded, varying
 from tests.e2e.cases.case import Random, configure_jax
 from tests.e2e.support.random_programs import WEIGHTS, generate
 from tests.e2e.support.tools import DEFAULT_BIN, ROOT, Weir
@@ -61,6 +61,11 @@ def texts(_: Weir) -> Iterator[bytes]:
             yield re.sub(r"//.*\n", "", part).encode()
     for name in programs.suite:
         yield programs.suite.build(name).export().text.encode()
+    for case in (export() for export in varying.suite.values()):
+        text = case.text
+        for index, name in enumerate(case.ranges):  # The fuzzer has ranges for these names.
+            text = text.replace(f'global_constant = "{name}"', f'global_constant = "d{index}"')
+        yield re.sub(r' loc\(#loc\d*\)|error_message = "[^"]*", ', "", text).encode()
     for build in sharded.suite.values():
         yield from (build(Random()).text(shardy).encode() for shardy in (True, False))
 

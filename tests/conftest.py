@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--stress-seed", type=int, default=1, help="seeds the devices' stress mode")
     parser.addoption("--random-programs", type=int, default=300, help="how many to generate")
     parser.addoption("--random-jax", type=int, default=80, help="how many JAX programs to generate")
+    parser.addoption("--random-symbolic", type=int, default=12, help="and with symbolic shapes")
     parser.addoption("--random-sharded", type=int, default=16, help="how many sharded programs")
     parser.addoption("--mutations", type=int, default=6, help="damaged copies of each program")
     parser.addoption("--damaged-modules", type=int, default=200, help="how many to try")

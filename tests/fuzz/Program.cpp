@@ -10,7 +10,8 @@ void weir::fuzz::tryInput(std::string_view input) {
   context.loadAllAvailableDialects();
   context.getDiagEngine().registerHandler([](Diagnostic &) {});
   importer::Dimensions dimensions;
-  (void)dimensions.parse(&context, {"n=1..9", "arg0:0=0..4", "arg0:1=2,8"});
+  (void)dimensions.parse(
+      &context, {"d0=1..9", "d1=1..40", "d2=3", "arg0:0=0..4", "arg0:1=2,8"});
   auto runPasses = [&](ModuleOp module, StringRef) {
     for (const ProgramPass &pass : getStablehloPasses(dimensions))
       if (failed(pass.run(module)))

@@ -6,9 +6,8 @@ func.func @nested_tuples_of_known_types_pass(%t: tuple<tensor<2xui4>, tuple<tens
 }
 
 // -----
-// expected-error @+2 {{'tensor<?xf32>' has a dynamic shape}}
-// expected-note @+1 {{export with concrete shapes}}
-func.func @one_fault_of_a_kind_is_reported(%x: tensor<?xf32>, %y: tensor<?x?xf32>) {
+// expected-error @+1 {{found 'tensor<*xf32>', but a dynamic shape needs a rank}}
+func.func @one_fault_of_a_kind_is_reported(%x: tensor<*xf32>, %y: tuple<tensor<?xf32>>) {
   return
 }
 

@@ -132,7 +132,7 @@ WRONG_PROGRAMS = {
     "portable_artifact": (lambda: exported().mlir_module_serialized, "stablehlo-translate"),
     "vhlo_text": (in_vhlo, "stablehlo-translate --deserialize"),
     "elided": (elided, "was elided.*without a limit"),
-    "symbolic": (symbolic, r"tensor<\?x4xf32>.* has a dynamic shape.*concrete shapes"),
+    "symbolic": (symbolic, r"'n' is dynamic.*add --dim n=LO\.\.HI"),
     "hlo": (lambda: lowered().as_text("hlo").encode(), "found HLO"),
     "utf_16": (lambda: NEGATE.encode("utf-16"), "save it as UTF-8"),
     "empty": (lambda: b"", "found an empty file"),

@@ -16,6 +16,7 @@ from tests.e2e.cases import kernels, streams, tensor_cores
 from tests.e2e.cases.case import Case, export
 from tests.e2e.programs.test_cases import CASES, exported
 from tests.e2e.project.test_samples import run_sample
+from tests.e2e.support import random_symbolic
 from tests.e2e.support.random_jax import generate
 from tests.e2e.support.tools import TIMEOUT_SECONDS, ToolError, assert_close
 
@@ -66,6 +67,11 @@ def test_models_match_xla(weir, cuda_double, name):
 @pytest.mark.parametrize("seed", range(10))
 def test_random_programs_match_xla(weir, cuda_double, seed):
     weir.check(generate(seed))
+
+
+@pytest.mark.parametrize("seed", range(12, 16))
+def test_random_symbolic_programs_match_xla(weir, cuda_double, seed):
+    random_symbolic.generate(seed).check(weir)
 
 
 @pytest.mark.parametrize("name", tensor_cores.suite)

@@ -14,7 +14,7 @@ from tests.e2e.cases import kernels, programs, streams
 from tests.e2e.cases.case import Case, export
 from tests.e2e.ops import test_elementwise as on_any_target
 from tests.e2e.programs.test_cases import ACCEPTED, CASES, exported
-from tests.e2e.support import random_jax
+from tests.e2e.support import random_jax, random_symbolic
 from tests.e2e.support.elementwise import TYPES
 from tests.e2e.support.tools import ToolError, assert_close
 
@@ -66,6 +66,11 @@ def test_streams_match_xla_on_any_mix(weir, name):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_programs_match_xla(weir, seed):
     weir.check(random_jax.generate(seed))
+
+
+@pytest.mark.parametrize("seed", range(16, 19))
+def test_random_symbolic_programs_match_xla(weir, seed):
+    random_symbolic.generate(seed).check(weir)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -2,13 +2,16 @@
 
 Every value is a whole number, small enough for its type to hold any partial sum. So results do not
 depend on the order of operations, and comparisons, sorts and indices can follow any other op. Only
-the last op of a result may round.
+the last op of a result may round. A size may be symbolic: see random_symbolic.py.
 """
 
+import itertools
 import math
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jax
@@ -19,7 +22,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from tests.e2e.cases.case import ExportedCase
 
-Shape = tuple[int, ...]
+Shape = tuple[Any, ...]
 
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 48, 64, 70, 129, 260, 1031)
 MAX_RANK = 5
@@ -40,6 +43,36 @@ SMALL = 4  # The largest magnitude in an argument.
 XLA_OPTIONS = {"xla_backend_optimization_level": 0, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
+def get_ranges(size: Any) -> dict[str, tuple[int, int]]:
+    """The symbols in `size`. Each is named after its range, as `a_2_40` is."""
+    found = re.findall(r"([a-z]_(\d+)_(\d+))", str(size))
+    return {name: (int(low), int(high)) for name, low, high in found}
+
+
+def evaluate(size: Any, symbols: dict[str, int]) -> int:
+    functions = {"floordiv": int.__floordiv__, "mod": int.__mod__}
+    return int(eval(str(size).replace("^", "**"), functions | symbols))
+
+
+@cache
+def _get_extremes(size: str) -> list[int]:
+    ranges = get_ranges(size)
+    corners = itertools.product(*ranges.values())
+    return [evaluate(size, dict(zip(ranges, corner, strict=True))) for corner in corners]
+
+
+def least(size: Any) -> int:
+    return min(_get_extremes(str(size)))
+
+
+def most(size: Any) -> int:
+    return max(_get_extremes(str(size)))
+
+
+def capacity(shape: Any) -> int:
+    return math.prod(map(most, shape))
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     array: Any
@@ -58,8 +91,12 @@ class Value:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
+
+    @property
+    def capacity(self) -> int:
+        return capacity(self.shape)
 
     def holding(self, array: Any) -> "Value":
         """`array` with this value's bound, for an op that only moves or picks elements."""
@@ -97,26 +134,41 @@ class Generator(random.Random):
     def _maybe(self, odds: float = 0.5) -> bool:
         return self.random() < odds
 
-    def _size(self, most: float) -> int:
-        return self.choice([size for size in SIZES if size <= max(most, 1)])
+    def _fixed_size(self, limit: float) -> int:
+        return self.choice([size for size in SIZES if size <= max(limit, 1)])
+
+    def _size(self, limit: float) -> Any:
+        return self._fixed_size(limit)
+
+    def _part(self, size: Any) -> Any:
+        return self.randint(1, least(size))
+
+    def _factors(self, sizes: Sequence[Any]) -> list[Any]:
+        merged = math.prod(sizes)
+        return [f for f in range(1, min(least(merged), 70) + 1) if merged % f == 0]
 
     def _shape(self, rank: int, max_elements: float) -> Shape:
         sizes: list[int] = []
         for _ in range(rank):
-            sizes.append(self._size(max_elements / math.prod(sizes)))
+            sizes.append(self._size(max_elements / capacity(sizes)))
         return tuple(self._shuffled(sizes))
 
     def _shuffled(self, items: Any) -> list[Any]:
         return self.sample(list(items), len(items))
 
-    def _some(self, items: Any, least: int = 0) -> list[int]:
-        return sorted(self.sample(list(items), self.randint(min(least, len(items)), len(items))))
+    def _some(self, items: Any, fewest: int = 0) -> list[int]:
+        return sorted(self.sample(list(items), self.randint(min(fewest, len(items)), len(items))))
 
     def _dtype(self) -> np.dtype:
         return jnp.dtype(self.choices(list(MAX_EXACT), TYPE_WEIGHTS)[0])
 
     def _argument(self, shape: Sequence[int], dtype: Any) -> Value:
         return Value(self.numbers.integers(-SMALL, SMALL + 1, shape).astype(dtype), SMALL)
+
+    def _index_argument(self, shape: Sequence[int], count: int) -> Any:
+        # A scalar from NumPy would be written into the program, so it is cut from a vector.
+        numbers = self.numbers.integers(-1, count + 1, math.prod(shape), np.int32)
+        return lax.reshape(numbers, tuple(shape))
 
     def _operand(self, shape: Sequence[int], dtype: Any) -> Value:
         """An earlier value, made to fit by views, or else a new one."""
@@ -125,9 +177,9 @@ class Generator(random.Random):
             x = self.choice(fitting)
             x = self.transpose(x) if self._maybe(0.3) else x
             return x.holding(lax.reshape(x.array, shape)).to(dtype)
-        if larger := [x for x in self.values if x.size > size and self._maybe(0.1)]:
+        if larger := [x for x in self.values if least(x.size) > most(size) and self._maybe(0.1)]:
             x = self.choice(larger)
-            start = self.randint(0, x.size - size)
+            start = self.randint(0, least(x.size) - most(size))
             return x.holding(x.array.reshape(-1)[start : start + size].reshape(shape)).to(dtype)
         if shape and self._maybe(0.25):
             dims = self._some(range(len(shape)))
@@ -135,7 +187,7 @@ class Generator(random.Random):
             return x.holding(lax.broadcast_in_dim(x.array, shape, dims))
         if shape and self._maybe(0.1):
             dim = self.randrange(len(shape))
-            return Value(lax.broadcasted_iota(np.int32, shape, dim), shape[dim]).to(dtype)
+            return Value(lax.broadcasted_iota(np.int32, shape, dim), most(shape[dim])).to(dtype)
         if len(shape) > 1 and self._maybe(0.2):
             order = self._shuffled(range(len(shape)))
             x = self._argument([shape[d] for d in order], dtype)
@@ -147,9 +199,7 @@ class Generator(random.Random):
         """Mostly below `count`, but some are negative or too large."""
         if self._maybe(0.3):
             return self._operand(shape, np.int32).array
-        # A scalar from NumPy would be written into the program, so it is cut from a vector.
-        numbers = self.numbers.integers(-1, count + 1, math.prod(shape), np.int32)
-        return lax.reshape(numbers, tuple(shape))
+        return self._index_argument(shape, count)
 
     # Elementwise ops and views.
 
@@ -181,7 +231,7 @@ class Generator(random.Random):
             d = self.randrange(len(sizes)) if sizes else 0
             width = self.randint(1, 2)
             merged = math.prod(sizes[d : d + width])
-            factor = self.choice([f for f in range(1, min(merged, 70) + 1) if merged % f == 0])
+            factor = self.choice(self._factors(sizes[d : d + width]))
             splits = len(sizes) < MAX_RANK and self._maybe(0.7)
             sizes[d : d + width] = (
                 self._shuffled([factor, merged // factor]) if splits else [merged]
@@ -189,8 +239,8 @@ class Generator(random.Random):
         return x.holding(lax.reshape(x.array, sizes))
 
     def slice(self, x: Value) -> Value:
-        starts = [self.randrange(-(-n // 3)) * self._maybe() for n in x.shape]
-        limits = [n - self.randrange(-(-n // 3)) * self._maybe() for n in x.shape]
+        starts = [self.randrange(-(-least(n) // 3)) * self._maybe() for n in x.shape]
+        limits = [n - self.randrange(-(-least(n) // 3)) * self._maybe() for n in x.shape]
         strides = [self.choice((1, 1, 1, 2, 3)) for _ in x.shape]
         return x.holding(lax.slice(x.array, starts, limits, strides))
 
@@ -200,7 +250,7 @@ class Generator(random.Random):
     def broadcast(self, x: Value) -> Value:
         if x.rank >= MAX_RANK:
             return self.reduce(x)
-        d, size = self.randint(0, x.rank), self._size(self.max_elements / x.size)
+        d, size = self.randint(0, x.rank), self._size(self.max_elements / x.capacity)
         shape = (*x.shape[:d], size, *x.shape[d:])
         dims = [i for i in range(len(shape)) if i != d]
         return x.holding(lax.broadcast_in_dim(x.array, shape, dims))
@@ -210,7 +260,7 @@ class Generator(random.Random):
     def pad(self, x: Value) -> Value:
         config = [(0, 0, 0)] * x.rank
         for d in self._some(range(x.rank), 1)[:2]:
-            low, high = (self.randint(-min((x.shape[d] - 1) // 2, 2), 4) for _ in range(2))
+            low, high = (self.randint(-min((least(x.shape[d]) - 1) // 2, 2), 4) for _ in range(2))
             config[d] = (low, high, self.choice((0, 0, 0, 1, 2)))
         filler = self._operand((), x.dtype)
         return Value(lax.pad(x.array, filler.array, config), max(x.bound, filler.bound))
@@ -218,13 +268,13 @@ class Generator(random.Random):
     def concatenate(self, x: Value) -> Value:
         d, parts = self.randrange(x.rank), [x]
         for _ in range(self.choice((1, 1, 2, 4))):
-            size = self.choice((x.shape[d], self._size(x.shape[d])))
+            size = self.choice((x.shape[d], self._size(most(x.shape[d]))))
             parts.append(self._operand((*x.shape[:d], size, *x.shape[d + 1 :]), x.dtype))
         arrays = [part.array for part in self._shuffled(parts)]
         return Value(lax.concatenate(arrays, d), max(part.bound for part in parts))
 
     def _window(self, x: Value) -> tuple[list[int], list[Any]]:
-        sizes = [self.choice((n, self.randint(1, n))) for n in x.shape]
+        sizes = [self.choice((n, self._part(n))) for n in x.shape]
         return sizes, [self._indices((), n) if self._maybe(0.7) else np.int32(1) for n in x.shape]
 
     def dynamic_slice(self, x: Value) -> Value:
@@ -241,11 +291,11 @@ class Generator(random.Random):
         indexed = self._shuffled(self._some(range(x.rank), 1))[:2]
         batching = [d for d in range(x.rank) if d not in indexed and self._maybe(0.25)]
         collapsed = sorted(d for d in indexed if self._maybe(0.75))
-        sizes = [n if self._maybe(0.7) else self.randint(1, n) for n in x.shape]
+        sizes = [n if self._maybe(0.7) else self._part(n) for n in x.shape]
         sizes = [1 if d in collapsed + batching else n for d, n in enumerate(sizes)]
         window = [n for d, n in enumerate(sizes) if d not in collapsed + batching]
         batch = [x.shape[d] for d in batching]
-        room = self.max_elements / math.prod(window + batch)
+        room = self.max_elements / capacity(window + batch)
         batch += self._shape(self.randint(0, 2 if x.rank < 4 else 1), room)
         rank = len(batch) + len(window)
         window_dims = sorted(self.sample(range(rank), len(window)))
@@ -264,7 +314,7 @@ class Generator(random.Random):
 
     def scatter(self, x: Value) -> Value:
         indices, _, shape, numbers = self._indexing(x)
-        terms = math.prod(indices.shape[:-1]) + 1
+        terms = capacity(indices.shape[:-1]) + 1
         x = x.summable(terms)
         y = self._operand(shape, x.dtype).summable(terms)
         op = self.choice((lax.scatter_add, lax.scatter_add, lax.scatter_max, lax.scatter_min))
@@ -277,16 +327,18 @@ class Generator(random.Random):
         return y.holding(moved)
 
     def top_k(self, x: Value) -> Value:
-        values, indices = lax.top_k(x.array, self._size(x.shape[-1]))
+        n = x.shape[-1]
+        k = self._fixed_size(n) if isinstance(n, int) else self._part(n)
+        values, indices = lax.top_k(x.array, k)
         # Among floats, -0 ranks below 0, and compilers differ in which of them they make.
-        return Value(indices, x.shape[-1]) if x.dtype.kind == "i" else x.holding(values)
+        return Value(indices, most(n)) if x.dtype.kind == "i" else x.holding(values)
 
     # Reductions and products.
 
     def _reduced(self, x: Value, dims: Sequence[int]) -> Value:
         if self._maybe(0.4):
             return x.holding(self.choice((lax.reduce_max, lax.reduce_min))(x.array, dims))
-        terms = math.prod(x.shape[d] for d in dims)
+        terms = capacity(x.shape[d] for d in dims)
         x = x.summable(terms)
         return Value(lax.reduce_sum(x.array, dims), x.bound * terms)
 
@@ -303,17 +355,18 @@ class Generator(random.Random):
 
     def argmax(self, x: Value) -> Value:
         d = self.randrange(x.rank)
-        return Value(self.choice((lax.argmax, lax.argmin))(x.array, d, np.int32), x.shape[d])
+        op = self.choice((lax.argmax, lax.argmin))
+        return Value(op(x.array, d, np.int32), most(x.shape[d]))
 
     def cumulate(self, x: Value) -> Value:
         d = self.randrange(x.rank)
-        x, op = x.summable(x.shape[d]), self.choice((lax.cumsum, lax.cumsum, lax.cummax))
-        return Value(op(x.array, d, self._maybe(0.3)), x.bound * x.shape[d])
+        x, op = x.summable(most(x.shape[d])), self.choice((lax.cumsum, lax.cumsum, lax.cummax))
+        return Value(op(x.array, d, self._maybe(0.3)), x.bound * most(x.shape[d]))
 
     def _sliding(self, sizes: Sequence[int]) -> tuple[list[Any], ...]:
         """A window's sizes, strides, padding, input dilations and own dilations."""
         rows = []
-        for n in sizes:
+        for n in map(least, sizes):
             low, high = (self.choice((0, 0, 1, 1, 2, -1 if n > 2 else 0)) for _ in range(2))
             spread, dilation = (self.choice((1, 1, 1, 1, 2)) for _ in range(2))
             reach = (n - 1) * spread + low + high
@@ -332,12 +385,12 @@ class Generator(random.Random):
         if self._maybe():
             zero = np.zeros((), x.dtype)
             return Value(lax.reduce_window(x.array, zero, lax.add, *window), x.bound * terms)
-        least = np.array(-x.bound, x.dtype)
-        return x.holding(lax.reduce_window(x.array, least, lax.max, *window))
+        lowest = np.array(-x.bound, x.dtype)
+        return x.holding(lax.reduce_window(x.array, lowest, lax.max, *window))
 
     def unpool(self, x: Value) -> Value:
         """The gradient of a max pool, which is a select_and_scatter."""
-        sizes = [self.randint(1, min(n, 3)) for n in x.shape]
+        sizes = [self.randint(1, min(least(n), 3)) for n in x.shape]
         strides = [self.randint(1, 2) for _ in x.shape]
         padding = self.choice(("SAME", "VALID"))
         pooled, pull = jax.vjp(
@@ -359,8 +412,8 @@ class Generator(random.Random):
         dims = self._shuffled(range(x.rank)) if self._maybe() else list(range(x.rank))[::-1]
         summed = [dims.pop(0) for _ in range(min(self.choice((0, 1, 1, 1, 1, 2)), x.rank))]
         batch = [dims.pop() for _ in range(min(self.choice((0, 0, 1, 2)), len(dims)))]
-        terms = math.prod(x.shape[d] for d in summed)
-        room = self.max_elements / max(x.size / terms, terms / 4)
+        terms = capacity(x.shape[d] for d in summed)
+        room = self.max_elements / max(x.capacity / terms, terms / 4)
         free = self._shape(min(self.choice((0, 1, 1, 1, 2)), max(4 - len(dims), 0)), room)
         sizes = [x.shape[d] for d in batch + summed] + list(free)
         order = self._shuffled(range(len(sizes))) if self._maybe() else list(range(len(sizes)))
@@ -385,11 +438,13 @@ class Generator(random.Random):
         sizes, strides, padding, spread, dilation = self._sliding(spatial)
         splits_batch = self._maybe(0.1)
         whole = batch if splits_batch else features
+        whole = whole if isinstance(whole, int) else 1
         groups = self.choice([1, 1, whole, *(g for g in (2, 3, 4) if whole % g == 0)])
         batch_groups, feature_groups = (groups, 1) if splits_batch else (1, groups)
-        terms = features // feature_groups * math.prod(sizes)
-        room = self.max_elements / max(x.size / features, terms / 4) / groups
-        kernel = [groups * self._size(min(room, 70)), features // feature_groups, *sizes]
+        terms = most(features) // feature_groups * math.prod(sizes)
+        room = self.max_elements / max(x.capacity / most(features), terms / 4) / groups
+        outputs = (self._size if groups == 1 else self._fixed_size)(min(room, 70))
+        kernel = [groups * outputs, features // feature_groups, *sizes]
         numbers = lax.ConvDimensionNumbers(tuple(lhs), tuple(rhs), tuple(out))
         window = (strides, padding, spread, dilation, numbers, feature_groups, batch_groups)
 
@@ -424,11 +479,14 @@ class Generator(random.Random):
 
     # Whole programs.
 
+    def _choose_op(self, x: Value) -> Callable[[Any, Value], Value]:
+        return self.choices(list(OP_WEIGHTS), list(OP_WEIGHTS.values()))[0]
+
     def _extend(self, count: int) -> None:
         for _ in range(count):
             x = self.values[-1] if self._maybe(0.75) else self.choice(self.values)
-            op = self.choices(list(OP_WEIGHTS), list(OP_WEIGHTS.values()))[0]
-            if x.size > 2 * self.max_elements or x.rank > MAX_RANK:
+            op = self._choose_op(x)
+            if x.capacity > 2 * self.max_elements or x.rank > MAX_RANK:
                 op = Generator.reduce
             elif x.rank == 0 or (op in (Generator.loop, Generator.branch) and self.depth > 1):
                 op = Generator.broadcast
@@ -444,8 +502,8 @@ class Generator(random.Random):
         shape = (*x.shape[:-2], x.shape[-1], self._size(70))
         return weights @ self._operand(shape, np.float32).within(SMALL).array
 
-    def _program(self) -> list[Any]:
-        shape = self._shape(self.choice((1, 2, 2, 3, 3, 4)), self.max_elements)
+    def _program(self, shape: Sequence[Any] = ()) -> list[Any]:
+        shape = shape or self._shape(self.choice((1, 2, 2, 3, 3, 4)), self.max_elements)
         self.values.append(self._operand(shape, self._dtype()))
         self._extend(self.randint(3, 9))
         results = [self.values[-1], *(x for x in self.values[:-1] if self._maybe(0.15))]
