@@ -205,8 +205,14 @@ ParseResult ReduceOp::parse(OpAsmParser &parser, OperationState &state) {
   state.addAttribute(getDimensionsAttrName(state.name), dimensions);
 
   Region &body = *state.addRegion();
-  if (failed(applied))
-    return parseReducer(parser, body);
+  if (failed(applied)) {
+    // Resolved anew after the body, for the reason given at `while`.
+    SmallVector<Type> types(ValueRange(state.operands).getTypes());
+    state.operands.clear();
+    return failure(parseReducer(parser, body) ||
+                   parser.resolveOperands(operands, types, parser.getNameLoc(),
+                                          state.operands));
+  }
   // The body has no text of its own, so it takes the op's location.
   std::optional<Location> location;
   if (parser.parseOptionalLocationSpecifier(location))
@@ -250,17 +256,23 @@ ParseResult WhileOp::parse(OpAsmParser &parser, OperationState &state) {
   SmallVector<OpAsmParser::Argument> carried;
   Operands inits;
   if (parser.parseAssignmentList(carried, inits) ||
-      parser.parseOptionalColonTypeList(state.types) ||
-      parser.resolveOperands(inits, state.types, parser.getNameLoc(),
-                             state.operands))
+      parser.parseOptionalColonTypeList(state.types))
     return failure();
+  if (inits.size() != state.types.size())
+    return parser.emitError(parser.getNameLoc())
+           << "found " << state.types.size() << " types for " << inits.size()
+           << " carried values";
   for (auto [argument, type] : llvm::zip(carried, state.types))
     argument.type = type;
+  // Operands come last. A region that defined the name of an undefined one
+  // would leave it dangling.
   return failure(parser.parseOptionalAttrDictWithKeyword(state.attributes) ||
                  parser.parseKeyword("cond") ||
                  parser.parseRegion(*state.addRegion(), carried) ||
                  parser.parseKeyword("do") ||
-                 parser.parseRegion(*state.addRegion(), carried));
+                 parser.parseRegion(*state.addRegion(), carried) ||
+                 parser.resolveOperands(inits, state.types, parser.getNameLoc(),
+                                        state.operands));
 }
 
 // MLIR numbers the arguments of sibling regions alike, so one list of names

@@ -354,6 +354,10 @@ LogicalResult Bounder::lowerControlFlow(Operation *op) {
                facts.extents.size() == results[i].extents.size())
         yielded.set(b.conform(get(yielded.get()), results[i].extents).tensor);
     }
+    if (b.hasFailed)
+      return op->emitOpError(isLoop
+                                 ? "must keep the sizes of what it carries"
+                                 : "must give the same sizes in all branches");
   }
   b.setLoc(op->getLoc());
   if (results.size() != op->getNumResults())
@@ -427,6 +431,12 @@ LogicalResult Bounder::run(Dimensions &dimensions) {
   if (end.getNumOperands() != entry.getNumResults())
     return entry.emitError() << "the entry returns " << end.getNumOperands()
                              << " values, expected " << entry.getNumResults();
+  for (auto [found, declared] :
+       llvm::zip(end.getOperandTypes(), entry.getResultTypes()))
+    if (failed(verifyCompatibleShape(found, declared)) ||
+        getElementTypeOrSelf(found) != getElementTypeOrSelf(declared))
+      return end.emitError() << "the entry returns " << found
+                             << " at its largest, expected " << declared;
   entry.setFunctionType(b.getFunctionType(entry.front().getArgumentTypes(),
                                           end.getOperandTypes()));
   PortAttributes ports(entry);
@@ -480,6 +490,9 @@ LogicalResult boundShapes(ModuleOp module, Dimensions &dimensions) {
       });
     if (hasSizes)
       return op->emitOpError("has extents, which only the compiler may give");
+    for (Value operand : op->getOperands())
+      if (!operand.getParentRegion()->isAncestor(op->getParentRegion()))
+        return op->emitOpError("uses a value that is defined out of its reach");
     varies |= llvm::any_of(op->getResultTypes(), isDynamic);
     for (Region &region : op->getRegions())
       varies |= !region.empty() &&
