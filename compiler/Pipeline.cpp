@@ -109,10 +109,6 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"move-channels-last", simplifier::moveChannelsLast},
       // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},
-      // After `simplify` has merged equal collectives and dropped dead ones,
-      // and before fusion, which can then write elementwise results into a
-      // bucket.
-      {"bucket-collectives", stream::bucketCollectives},
       // Last of these, because the passes above change each value's users.
       {"round-shared-values", simplifier::roundSharedValues},
       // Stages are cut once ops are final, by transfers like a user's own.
@@ -127,6 +123,9 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       // Until here, masks keep a program right whatever a pass does. Work at
       // load knows no sizes, so it is hoisted first.
       {"trim-to-extents", extents::trimToExtents},
+      // Once it is known which collectives vary in size, and before fusion,
+      // which can then write elementwise results into a bucket.
+      {"bucket-collectives", stream::bucketCollectives},
       // Decides each dispatch's kind, once for all targets.
       {"form-dispatches", fusion::formDispatches},
       // Barriers have done their work once ops are grouped, and would hide from

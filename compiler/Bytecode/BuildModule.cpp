@@ -6,6 +6,7 @@
 #include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
+#include "compiler/Dialects/Weir/Counts.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/Locations.h"
 #include "compiler/Dialects/Weir/Signature.h"
@@ -70,19 +71,31 @@ std::vector<uint32_t> getTouchedInputs(const Plan &plan,
   return {inputs.begin(), inputs.end()};
 }
 
+/// The `live_bytes` of a transfer or a collective.
+int32_t addLiveBytes(Operation *op, SizeWriter &sizes) {
+  Attribute count = op->getAttr(kLiveCountAttr);
+  int64_t elementBytes = getElementBytes(elementTypeOf(op->getResult(0)));
+  return count ? static_cast<int32_t>(sizes.add(Size(count) * elementBytes))
+               : -1;
+}
+
 /// The VM's code for a plan's blocks, and the scalars that the code reads.
-void addCode(const Plan &plan, schema::FunctionT &function) {
+void addCode(const Plan &plan, SizeWriter &sizes, schema::FunctionT &function) {
   // Until all code has been emitted, a jump's `b` is the index of a block.
   auto emit = [&](Opcode opcode, uint32_t a, uint32_t b = 0, int64_t n = 0) {
     function.code.emplace_back(opcode, a, b, n);
   };
   std::vector<uint32_t> blockStarts = {0};
+  // The register that counts a varying loop down, by the loop's first block.
+  DenseMap<unsigned, uint32_t> countdowns;
   for (const commands::BasicBlock &block : plan.blocks) {
     for (commands::PartitionId id = block.begin; id < block.end; ++id)
       emit(Opcode::Submit, id);
     ArrayRef<unsigned> successors = block.successors;
     uint32_t freeRegister = function.register_count;
-    function.register_count += block.selector || block.repeatCount > 0;
+    bool countsUp =
+        block.repeatCount > 0 && !countdowns.contains(successors[1]);
+    function.register_count += block.selector || block.tripCount || countsUp;
     if (block.selector) {
       emit(Opcode::Read, freeRegister, function.reads.size());
       schema::ReadT &read = append(function.reads);
@@ -92,9 +105,17 @@ void addCode(const Plan &plan, schema::FunctionT &function) {
       read.is_per_device = block.diverges;
       for (int64_t value = 0; unsigned successor : successors.drop_back())
         emit(Opcode::JumpIfEqual, freeRegister, successor, value++);
-    } else if (block.repeatCount > 0) {
+    } else if (block.tripCount) {
+      countdowns[successors[1]] = freeRegister;
+      emit(Opcode::SetSize, freeRegister, sizes.add(Size(block.tripCount)),
+           plan.blocks[successors[0] - 1].repeatCount);
+      emit(Opcode::JumpIfEqual, freeRegister, successors[0]);
+    } else if (countsUp) {
       emit(Opcode::Add, freeRegister, 0, 1);
       emit(Opcode::JumpIfEqual, freeRegister, successors[0], block.repeatCount);
+    } else if (block.repeatCount > 0) {
+      emit(Opcode::Add, countdowns[successors[1]], 0, -1);
+      emit(Opcode::JumpIfEqual, countdowns[successors[1]], successors[0]);
     }
     if (successors.empty())
       emit(Opcode::Return, 0);
@@ -102,7 +123,7 @@ void addCode(const Plan &plan, schema::FunctionT &function) {
       emit(Opcode::Jump, 0, successors.back());
     blockStarts.push_back(function.code.size());
     // A loop's exit resets its counter, for an outer loop to enter it again.
-    if (block.repeatCount > 0)
+    if (countsUp)
       emit(Opcode::Set, freeRegister);
   }
   for (schema::Instruction &jump : function.code)
@@ -282,8 +303,8 @@ private:
         code.arena_bytes.push_back(arena.sizeBytes);
     }
     for (const commands::Partition &partition : plan.partitions)
-      addPartition(plan, partition, append(added.partitions));
-    addCode(plan, added);
+      addPartition(plan, partition, sizes, append(added.partitions));
+    addCode(plan, sizes, added);
   }
 
   void addSignature(func::FuncOp function, const Plan &plan, SizeWriter &sizes,
@@ -312,7 +333,7 @@ private:
   }
 
   void addPartition(const Plan &plan, const commands::Partition &partition,
-                    schema::PartitionT &added) {
+                    SizeWriter &sizes, schema::PartitionT &added) {
     added.device = partition.device;
     if (partition.onTransferQueue)
       added.queue = schema::Queue::Transfer;
@@ -323,10 +344,14 @@ private:
       schema::StepT &entry = append(added.steps);
       if (step.isCollective()) {
         entry.collective = box(getCollective(plan, step));
+        entry.collective->live_bytes =
+            addLiveBytes(step.commands[0][0].collective, sizes);
         continue;
       }
       if (step.isTransfer) {
         entry.transfer = box(getTransfer(plan, step.commands[0][0]));
+        entry.transfer->live_bytes =
+            addLiveBytes(step.commands[0][0].transfer, sizes);
         continue;
       }
       for (auto [commands, target, owner] :
@@ -358,6 +383,8 @@ private:
     collective.reason = op.getReason();
     if (!command.dispatch)
       return collective;
+    if (op->hasAttr(kLiveCountAttr))
+      collective.size_table = box(getRange(plan, command.reads[1]));
     for (auto [commands, target, owner] :
          llvm::zip_equal(step.commands, targets, metadata.targets)) {
       std::vector<uint32_t> &combiners = owner->functions.back()->combiners;

@@ -9,6 +9,7 @@
 #include "compiler/Commands/Passes.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
+#include "compiler/Dialects/Weir/Counts.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -208,6 +209,8 @@ private:
       entry->second =
           addTemporary({result.buffer, 0, spmd::getScratchBytes(op)});
     command.writes.push_back(entry->second);
+    if (op->hasAttr(kLiveCountAttr)) // The table of sizes.
+      command.reads.push_back(getSlice(combiner.getInputs().back()));
     return command;
   }
 
@@ -243,6 +246,7 @@ private:
         continue;
       Command copy = makeCopy(getSlice(transfer.getSource()),
                               getSlice(transfer), transfer.getLoc());
+      copy.transfer = transfer;
       Position position = getPosition(transfer);
       stepsAt[position].push_back({true, {CommandList{copy}}});
       if (position == Position::AsWritten)
@@ -363,6 +367,10 @@ private:
     startBlock(latch);
     plan.blocks[latch].successors.push_back(start);
     plan.blocks[latch].repeatCount = static_cast<int64_t>(loop.getCount());
+    if (Attribute count = loop->getAttr(kTripCountAttr)) {
+      plan.blocks[start - 1].tripCount = count;
+      plan.blocks[start - 1].successors = plan.blocks[latch].successors;
+    }
   }
 
   void lowerWhile(stablehlo::WhileOp loop) {

@@ -62,6 +62,8 @@ void printBlock(const Plan &plan, const BasicBlock &block,
   stream << formatList("  go to ", block.successors);
   if (block.repeatCount > 0)
     stream << " for " << block.repeatCount << " iterations";
+  if (block.tripCount)
+    stream << " by " << block.tripCount;
   if (block.selector)
     stream << " by " << formatSlice(plan, *block.selector);
   stream << formatList(", waits ", block.selectorWaits) << "\n";

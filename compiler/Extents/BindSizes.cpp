@@ -7,6 +7,8 @@
 
 #include "compiler/Analysis/Box.h"
 #include "compiler/Analysis/OpKinds.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Weir/Counts.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/Extents.h"
 #include "compiler/Extents/Passes.h"
@@ -66,6 +68,11 @@ LogicalResult bindSizes(ModuleOp module) {
       continue;
     auto b = OpBuilder::atBlockBegin(&function.front());
     DenseMap<int64_t, Value> loads;
+    // The combiner of a collective is made later, and loads the table itself.
+    function.walk([&](spmd::CollectiveOp op) {
+      if (op->hasAttr(kLiveCountAttr) && !tables[0])
+        tables[0] = createTable(symbols, type, 0);
+    });
     function.walk([&](DispatchOp dispatch) {
       coverEpilogue(dispatch);
       if (!usesSizes(dispatch))

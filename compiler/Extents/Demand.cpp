@@ -6,6 +6,7 @@
 
 #include "compiler/Analysis/Contraction.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
+#include "compiler/Extents/Exchanges.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace weir::extents {
@@ -143,8 +144,9 @@ Extents getDemand(OpOperand &use, ArrayRef<Size> wanted) {
   Rules rules{use.getOperandNumber(), shapeOf(use.get()), wanted};
   if (rules.shape.empty())
     return {};
-  if (isElementwise(op) ||
-      isa<MaskOp, TransferOp, BarrierOp, FusionBarrierOp>(op))
+  if (isExchange(op))
+    return getSentExtents(op, Extents(wanted));
+  if (isElementwise(op) || isa<MaskOp, BarrierOp, FusionBarrierOp>(op))
     return Extents(wanted);
   if (!isa<RegroupOp>(op) && isWhole(wanted, shapeOf(op->getResult(0))))
     return rules.needed;

@@ -15,6 +15,7 @@
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Extents/Copies.h"
 #include "compiler/Extents/Demand.h"
+#include "compiler/Extents/Exchanges.h"
 #include "compiler/Extents/Passes.h"
 
 namespace weir::extents {
@@ -94,6 +95,8 @@ public:
         trimControlFlow(op);
       else if (auto mask = dyn_cast<MaskOp>(op))
         removeMask(mask);
+      else if (isExchange(op))
+        trimExchange(op);
       else
         trimOp(op);
     }
@@ -140,6 +143,22 @@ private:
     }
     for (Region &region : op->getRegions())
       trim(region.front(), isCondition(region) ? ArrayRef<Extents>() : results);
+  }
+
+  void trimExchange(Operation *exchange) {
+    Extents wanted = getNeed(exchange->getResults());
+    Extents sent = getDemand(exchange->getOpOperand(0), wanted);
+    if (auto mask = exchange->getOperand(0).getDefiningOp<MaskOp>();
+        mask && !mask.getFiller())
+      sent = cutToMask(sent, mask);
+    Operation *before = exchange->getPrevNode(),
+              *after = exchange->getNextNode();
+    sent = packExchange(exchange, sent);
+    needs.erase(exchange->getResult(0));
+    require(after->getPrevNode()->getResult(0), wanted);
+    for (Operation *op = after->getPrevNode(); op != before;
+         op = op->getPrevNode())
+      op == exchange ? demand(op->getOpOperand(0), sent) : trimOp(op);
   }
 
   void trimOp(Operation *op) {
@@ -218,13 +237,15 @@ private:
 } // namespace
 
 LogicalResult trimToExtents(ModuleOp module) {
-  for (auto function : module.getOps<func::FuncOp>())
-    if (function->hasAttr(kDimensionsAttr))
-      Trimmer().trim(function.front(),
-                     llvm::map_to_vector(function.front().back().getOperands(),
-                                         [](Value result) {
-                                           return getWhole(shapeOf(result));
-                                         }));
+  for (auto function : module.getOps<func::FuncOp>()) {
+    if (!function->hasAttr(kDimensionsAttr))
+      continue;
+    Trimmer().trim(function.front(),
+                   llvm::map_to_vector(
+                       function.front().back().getOperands(),
+                       [](Value result) { return getWhole(shapeOf(result)); }));
+    skipRepacking(function);
+  }
   return success();
 }
 

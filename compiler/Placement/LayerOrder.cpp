@@ -40,7 +40,7 @@ std::vector<OpInfo> collectOps(Block &block) {
     for (Value used : getUsedValues(&op)) {
       auto found = madeFrom.find(used.getDefiningOp());
       if (found == madeFrom.end())
-        info.inputs.push_back(lookThrough<BroadcastInDimOp>(used));
+        info.inputs.push_back(getSentValue(used));
       else
         info.weights.insert_range(found->second);
     }
@@ -52,7 +52,7 @@ std::vector<OpInfo> collectOps(Block &block) {
     });
     if (info.inputs.empty())
       madeFrom[&op] = std::move(info.weights);
-    else if (!isa<BroadcastInDimOp>(op))
+    else if (!isRemade(&op))
       ops.push_back(std::move(info));
   }
   return ops;
@@ -111,6 +111,20 @@ void countLiveBytes(std::vector<OpInfo> &ops) {
 }
 
 } // namespace
+
+bool isRemade(Operation *op) {
+  auto mask = dyn_cast_or_null<MaskOp>(op);
+  if (!mask)
+    return isa_and_present<BroadcastInDimOp>(op);
+  return !mask.getFiller() ||
+         lookThrough<ConvertOp>(mask.getFiller()).getDefiningOp<ConstantOp>();
+}
+
+Value getSentValue(Value value) {
+  while (isRemade(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
 
 int64_t countBytes(const Weights &weights) {
   int64_t bytes = 0;

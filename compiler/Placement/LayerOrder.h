@@ -18,8 +18,15 @@ using Weights = llvm::SmallSetVector<Weight, 2>;
 inline int64_t countBytes(const Weight &weight) { return std::get<2>(weight); }
 int64_t countBytes(const Weights &weights);
 
-/// An op of the function's entry block that depends on an input. Broadcasts are
-/// left out, because each stage makes its own from the smaller source.
+/// Whether each stage makes its own copy of `op`, from the op's first operand.
+/// A broadcast has a smaller source, and a mask must stay next to the op that
+/// applies it. `op` may be null.
+bool isRemade(Operation *op);
+/// What a stage must be sent to have `value`.
+Value getSentValue(Value value);
+
+/// An op of the function's entry block that depends on an input, and that is
+/// not remade.
 struct OpInfo {
   Operation *op;
   /// The values that the op uses and that depend on an input.

@@ -26,12 +26,24 @@ Value getKey(Value value) {
   return op && !isControlFlow(op) ? op->getResult(0) : getLoopResult(value);
 }
 
+/// Whether `op` only lays out an input whose size varies.
+bool unpacks(Operation *op) {
+  return isa<MaskOp, RegroupOp>(op) ||
+         (isa<stablehlo::ReshapeOp>(op) &&
+          llvm::all_of(op->getUsers(), llvm::IsaPred<RegroupOp>));
+}
+
 /// Device 0, unless the input is donated and only ever sent to one device.
 int64_t getInputDevice(BlockArgument input) {
   if (!getDonatedResult(input))
     return 0;
   std::optional<uint64_t> device;
-  for (Operation *user : input.getUsers()) {
+  for (SmallVector<Operation *> users(input.getUsers()); !users.empty();) {
+    Operation *user = users.pop_back_val();
+    if (unpacks(user)) {
+      llvm::append_range(users, user->getUsers());
+      continue;
+    }
     auto transfer = dyn_cast<TransferOp>(user);
     if (!transfer || (device && *device != transfer.getDevice()))
       return 0;

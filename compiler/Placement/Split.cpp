@@ -170,7 +170,7 @@ public:
     DenseSet<Value> inputs(llvm::from_range, info.inputs);
     DenseMap<Value, Value> fetched;
     for (Value used : getUsedValues(op))
-      if (inputs.contains(lookThrough<BroadcastInDimOp>(used)))
+      if (inputs.contains(getSentValue(used)))
         fetched[used] = fetch(used, device);
     op->walk([&](Operation *user) {
       for (OpOperand &use : user->getOpOperands())
@@ -204,12 +204,12 @@ private:
                                        : std::optional(found->second);
   }
 
-  /// Sends `value`, or the source of a broadcast, to `device`. Placement later
+  /// Sends `value`, or what it is remade from, to `device`. Placement later
   /// removes the transfers that move nothing, and merges equal ones.
   Value fetch(Value value, int64_t device) {
-    if (auto broadcast = value.getDefiningOp<BroadcastInDimOp>()) {
-      Value operand = fetch(broadcast.getOperand(), device);
-      Operation *copy = builder.clone(*broadcast);
+    if (Operation *op = value.getDefiningOp(); isRemade(op)) {
+      Value operand = fetch(op->getOperand(0), device);
+      Operation *copy = builder.clone(*op);
       copy->setOperand(0, operand);
       return copy->getResult(0);
     }

@@ -2,9 +2,13 @@
 // A while loop makes the host read its condition back on every iteration, and
 // hides that a loop-invariant value is a weight.
 // Expects: core ops. Ensures: no case has a constant index, nothing uses a
-// value that a loop carries unchanged, and counted loops are `weir.repeat`.
+// value that a loop carries unchanged, and counted loops are `weir.repeat`,
+// even if the count follows from a varying size.
 
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
+#include "compiler/Dialects/Stablehlo/Shapes.h"
+#include "compiler/Dialects/Weir/Counts.h"
+#include "compiler/Dialects/Weir/Size.h"
 #include "compiler/Simplify/Passes.h"
 #include "mlir/IR/Builders.h"
 
@@ -64,50 +68,87 @@ static std::optional<Wide> countSteps(Wide start, ComparisonDirection direction,
   return (distance + step - 1) / step;
 }
 
-static std::optional<int64_t> getTripCount(WhileOp loop) {
+/// The same, for a start and a bound that may vary.
+static std::optional<Size> countSteps(Size start, ComparisonDirection direction,
+                                      Size bound, int64_t step) {
+  using enum ComparisonDirection;
+  bool falls =
+      direction == GT || direction == GE || (direction == NE && step < 0);
+  Size distance = falls ? start - bound : bound - start;
+  step = falls ? -step : step;
+  if (direction == EQ || step <= 0 ||
+      (direction == NE && (step != 1 || distance.getMin() < 0)))
+    return std::nullopt;
+  return max(divideCeil(distance + (direction == LE || direction == GE), step),
+             0);
+}
+
+/// A varying size, or a constant that is no larger than a size can be.
+static std::optional<Size> getSize(Value value) {
+  if (auto op = value.getDefiningOp<SizeOp>())
+    return Size(op.getSize());
+  std::optional<llvm::APSInt> constant = getConstantInteger(value);
+  if (!constant || *constant > kMaxElements || *constant < -kMaxElements)
+    return std::nullopt;
+  return constant->getExtValue();
+}
+
+static std::optional<Size> getTripCount(WhileOp loop) {
   Block &cond = loop.getCond().front();
   auto compare = cond.back().getOperand(0).getDefiningOp<CompareOp>();
   if (!compare)
     return std::nullopt;
-  bool isMirrored = getConstantInteger(compare.getLhs()).has_value();
+  bool isMirrored = !isa<BlockArgument>(compare.getLhs());
   auto counter = dyn_cast<BlockArgument>(compare->getOperand(isMirrored));
-  auto bound = getConstantInteger(compare->getOperand(!isMirrored));
-  if (!counter || counter.getOwner() != &cond || !bound ||
-      bound->getBitWidth() == 1)
+  if (!counter || counter.getOwner() != &cond)
     return std::nullopt;
-
+  auto type = dyn_cast<IntegerType>(elementTypeOf(counter));
   unsigned i = counter.getArgNumber();
-  auto start = getConstantInteger(loop.getInits()[i]);
   auto step =
       getStep(loop.getBody().getArgument(i), getYield(loop)->getOperand(i));
-  if (!start || !step)
-    return std::nullopt;
-  // `bound < counter` is `-counter < -bound`.
-  Wide sign = isMirrored ? -1 : 1;
-  auto count =
-      countSteps(sign * widen(*start), compare.getComparisonDirection(),
-                 sign * widen(*bound), sign * *step);
-  if (!count || *count > std::numeric_limits<int64_t>::max())
+  if (!type || type.getWidth() == 1 || !step)
     return std::nullopt;
 
   // A counter that wraps around might never reach the bound.
-  Wide last = widen(*start) + *count * *step;
-  unsigned width = bound->getBitWidth();
-  if (last < widen(llvm::APSInt::getMinValue(width, bound->isUnsigned())) ||
-      last > widen(llvm::APSInt::getMaxValue(width, bound->isUnsigned())))
+  auto fits = [&](Wide last) {
+    unsigned width = type.getWidth();
+    return last >= widen(llvm::APSInt::getMinValue(width, type.isUnsigned())) &&
+           last <= widen(llvm::APSInt::getMaxValue(width, type.isUnsigned()));
+  };
+  // `bound < counter` is `-counter < -bound`.
+  int64_t sign = isMirrored ? -1 : 1;
+  ComparisonDirection direction = compare.getComparisonDirection();
+  Value first = loop.getInits()[i], end = compare->getOperand(!isMirrored);
+  if (auto start = getConstantInteger(first), bound = getConstantInteger(end);
+      start && bound) {
+    auto count = countSteps(sign * widen(*start), direction,
+                            sign * widen(*bound), sign * *step);
+    if (!count || *count > INT64_MAX || !fits(widen(*start) + *count * *step))
+      return std::nullopt;
+    return static_cast<int64_t>(*count);
+  }
+  std::optional<Size> start = getSize(first), bound = getSize(end);
+  auto stride = static_cast<int16_t>(*step);
+  if (!start || !bound || stride != *step)
     return std::nullopt;
-  return static_cast<int64_t>(*count);
+  auto count =
+      countSteps(sign * *start, direction, sign * *bound, sign * stride);
+  Size last = *start + count.value_or(0) * stride;
+  return fits(last.getMin()) && fits(last.getMax()) ? count : std::nullopt;
 }
 
 static void replaceIfCounted(WhileOp loop) {
-  std::optional<int64_t> count = getTripCount(loop);
+  std::optional<Size> count = getTripCount(loop);
   if (!count)
     return;
   ValueRange results = loop.getInits();
-  if (*count > 0) {
+  if (count->getMax() > 0) {
     OpBuilder builder(loop);
-    auto repeat = RepeatOp::create(
-        builder, loop.getLoc(), loop.getResultTypes(), loop.getInits(), *count);
+    auto repeat =
+        RepeatOp::create(builder, loop.getLoc(), loop.getResultTypes(),
+                         loop.getInits(), count->getMax());
+    if (!count->isConstant())
+      repeat->setAttr(kTripCountAttr, count->toAttribute(loop.getContext()));
     repeat.getBody().takeBody(loop.getBody());
     results = repeat.getResults();
   }

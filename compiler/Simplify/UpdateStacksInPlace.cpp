@@ -18,6 +18,7 @@
 
 #include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
+#include "compiler/Dialects/Weir/Counts.h"
 #include "compiler/Simplify/Induction.h"
 #include "compiler/Simplify/Passes.h"
 #include "compiler/Simplify/Rewrites.h"
@@ -223,6 +224,8 @@ bool isReplacedBy(Value value, Value result) {
 /// of `loop`, and in the end all rows.
 std::optional<int64_t> findSweptDim(RepeatOp loop,
                                     DynamicUpdateSliceOp update) {
+  if (loop->hasAttr(kTripCountAttr))
+    return std::nullopt;
   for (auto [dim, start] : llvm::enumerate(update.getStartIndices())) {
     Shape row(shapeOf(update));
     int64_t rows = std::exchange(row[dim], 1);

@@ -6,12 +6,14 @@
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
+#include "compiler/Dialects/Weir/Counts.h"
 #include "compiler/Dialects/Weir/Devices.h"
+#include "compiler/Dialects/Weir/Extents.h"
 #include "compiler/Stream/Passes.h"
 
 namespace weir::stream {
 
-static void addCombiner(spmd::CollectiveOp op) {
+static void addCombiner(spmd::CollectiveOp op, fusion::GlobalOp sizes) {
   if (op.getReduction() == spmd::Reduction::None)
     return;
   RankedTensorType source = op.getSource().getType();
@@ -24,6 +26,11 @@ static void addCombiner(spmd::CollectiveOp op) {
                                     SmallVector<Type>(count, piece),
                                     SmallVector<Location>(count, op.getLoc()))
                           ->getArguments();
+  Attribute live = op->getAttr(kLiveCountAttr);
+  fusion::LoadOp table;
+  if (live)
+    table = fusion::LoadOp::create(b, sizes.getValue().getType(),
+                                   sizes.getSymName());
   auto dispatch =
       fusion::DispatchOp::create(b, fusion::Kind::Loop, piece, pieces);
   dispatch.setReusable({0, 0});
@@ -33,13 +40,24 @@ static void addCombiner(spmd::CollectiveOp op) {
   b.setInsertionPointToEnd(&dispatch.getBody().front());
   pieces = dispatch.getBody().getArguments();
   Value total = pieces.front();
-  for (Value term : pieces.drop_front())
+  for (Value term : pieces.drop_front()) {
     total = spmd::createReduction(b, op.getReduction(), total, term);
+    if (live)
+      setExtents(total.getDefiningOp(), Size(live));
+  }
   fusion::YieldOp::create(b, total);
+  if (!live)
+    return;
+  dispatch.getInputsMutable().append(table.getResult());
+  dispatch.getBody().addArgument(typeOf(table).dropEncoding(), op.getLoc());
 }
 
 LogicalResult addCombiners(ModuleOp module) {
-  module.walk(addCombiner);
+  fusion::GlobalOp sizes;
+  for (auto global : module.getOps<fusion::GlobalOp>())
+    if (isSizeTable(global.getValue()))
+      sizes = global;
+  module.walk([&](spmd::CollectiveOp op) { addCombiner(op, sizes); });
   return success();
 }
 

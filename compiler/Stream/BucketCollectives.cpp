@@ -7,12 +7,15 @@
 // results. Views, elementwise ops and reductions can wait, and move behind it.
 // Their other operands then stay live, so a bucket that holds too many bytes of
 // those takes no further member.
-// Expects: one device's core ops. Ensures: no large collective is changed.
+// Expects: one device's core ops. Ensures: no large collective is changed, nor
+// one whose size varies.
 
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Dialects/Weir/Counts.h"
+#include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Stream/Overlap.h"
 #include "compiler/Stream/Passes.h"
 #include "runtime/schema/FileFormat.h"
@@ -41,7 +44,8 @@ int64_t getSourceBytes(CollectiveOp op) {
 Value findTemporary(Value value) {
   Value source = traceViews(value).first;
   Operation *op = source.getDefiningOp();
-  return op && !isa<WeightOp, stablehlo::ConstantOp, stablehlo::IotaOp>(op)
+  return op && !isa<fusion::LoadOp, stablehlo::ConstantOp, stablehlo::IotaOp>(
+                   op)
              ? source
              : nullptr;
 }
@@ -92,7 +96,7 @@ void merge(ImplicitLocOpBuilder &b, SmallVector<CollectiveOp> members) {
     member.erase();
 }
 
-class Bucketer {
+class Bucketer : public OpBuilder::Listener {
 public:
   void run(Block &block) {
     for (Operation &op : llvm::make_early_inc_range(block)) {
@@ -111,7 +115,8 @@ public:
           close(*bucket);
       auto collective = dyn_cast<CollectiveOp>(op);
       if (collective && collective.getReduction() != spmd::Reduction::None &&
-          getSourceBytes(collective) < kLargeBytes)
+          getSourceBytes(collective) < kLargeBytes &&
+          !op.hasAttr(kLiveCountAttr))
         add(collective);
     }
   }
@@ -128,6 +133,11 @@ private:
     DenseSet<Value> held;
     int64_t heldBytes = 0;
   };
+
+  /// A sharded program names only device 0.
+  void notifyOperationInserted(Operation *op, OpBuilder::InsertPoint) override {
+    setDevice(op, 0);
+  }
 
   /// The only open bucket that `op` depends on, if `op` can move behind it and
   /// is no larger than what it reads from it.
@@ -190,7 +200,7 @@ private:
     for (Operation *op :
          llvm::reverse(ArrayRef(waiting).take_front(movedCount)))
       op->moveAfter(last);
-    ImplicitLocOpBuilder b(members.front().getLoc(), last);
+    ImplicitLocOpBuilder b(members.front().getLoc(), last, this);
     merge(b, members);
   }
 

@@ -12,6 +12,7 @@
 // partitions are in run order. Views and barriers stay with their sources.
 
 #include "compiler/Cost/CostModel.h"
+#include "compiler/Dialects/Weir/Counts.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Stream/Overlap.h"
 #include "compiler/Stream/Passes.h"
@@ -45,6 +46,8 @@ void lowerTransfersAndBarriers(func::FuncOp function) {
     else
       return;
     setDevice(lowered, getDevice(op));
+    if (Attribute live = op->getAttr(kLiveCountAttr))
+      lowered->setAttr(kLiveCountAttr, live);
     op->replaceAllUsesWith(lowered);
     op->erase();
   });
