@@ -51,7 +51,7 @@ struct Profile {
   /// Whether the command's amounts are this call's, and so give a rate. Where
   /// sizes vary, a dispatch has the shapes and amounts of the largest.
   bool hasRate(const Command &command) const {
-    return !hasSizes || (!command.kernel && command.category != "dispatch");
+    return !hasSizes || command.category != "dispatch";
   }
   /// A dispatch's kind, such as `contraction`, or else the command's category.
   std::string_view getKind(const Command &command) const;
