@@ -113,7 +113,10 @@ Size divideByConstant(Size dividend, int64_t divisor) {
            divideFloor(inner.getOperands()[0] + first * rest.constant,
                        first * divisor);
   }
-  return whole.finish() + make(Quotient, {rest.finish(), divisor});
+  // Its bounds may show that a sum of several terms never changes.
+  Size part = rest.finish();
+  return whole.finish() + (part.isConstant() ? divideFloor(part, divisor)
+                                             : make(Quotient, {part, divisor}));
 }
 
 /// Nothing unless `divisor` is one term, and a factor of each of `dividend`'s.

@@ -325,6 +325,16 @@ def convolutions_and_their_gradients(rng, batch, h, w):
     )
 
 
+@at(h=(2, 7, 5), w=(19, 2, 6))
+def chain_of_strided_convolutions(rng, h, w):
+    def convolve(x, k):
+        for size, strides in ((3, (2, 2)), (5, (2, 3)), (3, (2, 2))):
+            x = lax.conv(x, k[:, :, :size, :size], strides, "SAME")
+        return x
+
+    return Case(convolve, (whole(rng, 1, 1, h, w), whole(rng, 1, 1, 5, 5)))
+
+
 @at(batch=(1, 2, 2), h=(1, 30, 13), w=(1, 28, 6))
 def winograd(rng, batch, h, w):
     def convolve(params, x):
