@@ -1,8 +1,10 @@
 //===- SizeBounds.cpp - The least and the greatest value of a size --------===//
 // Capacities are these bounds, and two sizes are equal if the bounds of their
 // difference are zero. Intervals alone are too wide: they put `n - 2 * (n / 2)`
-// anywhere from -n to n. So a size is approximated by a linear form, in which
-// dimensions cancel, and if that leaves doubt, a small range is tried in full.
+// anywhere from -n to n, and `n - max(n - 3, 0)` as high as n. So a sum is
+// bounded by linear forms, in which terms cancel, with one for each way that
+// its minima and maxima can go. If that leaves doubt, a small range is tried in
+// full.
 
 #include "compiler/Dialects/Weir/SizeStorage.h"
 
@@ -18,38 +20,32 @@ using enum Size::Kind;
 /// How many operations trying every value may take.
 constexpr Real kMaxTrials = 1 << 19;
 
-/// A multiple of each dimension, by its slot, plus a number from `low` to
-/// `high`.
-struct LinearForm {
-  std::map<int64_t, Real> slopes;
-  Real low = 0, high = 0;
+/// How many minima and maxima of one sum are taken apart.
+constexpr int kMaxSplits = 6;
 
-  void add(const LinearForm &other, Real factor) {
-    for (auto [slot, slope] : other.slopes)
-      slopes[slot] += factor * slope;
-    low += factor * (factor > 0 ? other.low : other.high);
-    high += factor * (factor > 0 ? other.high : other.low);
-  }
+struct Interval {
+  Real low, high;
 };
 
-LinearForm getInterval(Size size) {
-  return {{}, Real(size.getMin()), Real(size.getMax())};
-}
-
 /// The bounds that follow from those of the operands alone.
-LinearForm getInterval(const SizeStorage::KeyTy &key) {
-  LinearForm range = getInterval(key.operands[0]);
+Interval getInterval(const SizeStorage::KeyTy &key) {
+  auto of = [](Size size) {
+    return Interval{Real(size.getMin()), Real(size.getMax())};
+  };
+  Interval range = of(key.operands[0]);
   if (key.kind == Sum) {
-    range = getInterval(key.numbers.back());
-    for (auto [term, factor] : llvm::zip(key.operands, key.numbers))
-      range.add(getInterval(term), factor);
+    range = of(key.numbers.back());
+    for (auto [term, factor] : llvm::zip(key.operands, key.numbers)) {
+      range.low += factor * Real(factor > 0 ? term.getMin() : term.getMax());
+      range.high += factor * Real(factor > 0 ? term.getMax() : term.getMin());
+    }
     return range;
   }
   for (Size operand : key.operands.drop_front()) {
-    LinearForm other = getInterval(operand);
+    Interval other = of(operand);
     if (key.kind == Quotient && other.low <= 0) {
       Real most = std::max(-range.low, range.high);
-      return {{}, range.low >= 0 && other.low == 0 ? 0 : -most, most};
+      return {range.low >= 0 && other.low == 0 ? 0 : -most, most};
     }
     auto apply = [&](Real x, Real y) {
       return key.kind == Product    ? x * y
@@ -64,26 +60,72 @@ LinearForm getInterval(const SizeStorage::KeyTy &key) {
   return range;
 }
 
-LinearForm approximate(const SizeStorage::KeyTy &key) {
-  auto approximateOperand = [&](size_t i) {
-    return approximate(SizeStorage::of(key.operands[i]).key);
-  };
-  LinearForm form;
-  if (key.kind == Dimension) {
-    form.slopes[key.numbers[0]] = 1;
-  } else if (key.kind == Sum) {
-    form = getInterval(key.numbers.back());
-    for (size_t i = 0; i < key.operands.size(); ++i)
-      form.add(approximateOperand(i), key.numbers[i]);
-  } else if (key.kind == Quotient && key.operands[1].isConstant()) {
-    Real divisor = key.operands[1].getConstant();
-    form.add(approximateOperand(0), 1 / divisor);
-    form.low -= 1 - 1 / divisor;
-  } else {
-    form = getInterval(key);
+/// A constant plus multiples of terms, which is at least the sum of all that
+/// was added to it.
+class LinearBound {
+public:
+  void addSum(const SizeStorage::KeyTy &sum, Real factor) {
+    constant += factor * sum.numbers.back();
+    for (auto [term, coefficient] : llvm::zip(sum.operands, sum.numbers))
+      add(term, factor * coefficient);
   }
-  return form;
-}
+
+  Real getMax(int splits = kMaxSplits) const {
+    // A term that takes the larger of its cases is split without loss, so such
+    // terms go first.
+    auto takesLarger = [](const Term &term) {
+      return (term.first.getKind() == Max) == (term.second > 0);
+    };
+    auto rank = [&](const Term &term) {
+      return std::pair(takesLarger(term), term.first.getCost());
+    };
+    Real most = constant;
+    const Term *first = nullptr;
+    for (const Term &term : terms) {
+      auto [size, factor] = term;
+      most += factor * (factor > 0 ? size.getMax() : size.getMin());
+      if (factor != 0 && (size.getKind() == Min || size.getKind() == Max) &&
+          (!first || rank(term) > rank(*first)))
+        first = &term;
+    }
+    if (!first || splits == 0)
+      return most;
+    auto [size, factor] = *first;
+    auto tryOperand = [&](size_t i) {
+      LinearBound bound = *this;
+      bound.add(size, -factor);
+      bound.add(size.getOperands()[i], factor);
+      return bound.getMax(splits - 1);
+    };
+    auto [low, high] = std::minmax({tryOperand(0), tryOperand(1)});
+    return std::min(most, takesLarger(*first) ? high : low);
+  }
+
+private:
+  using Term = std::pair<Size, Real>;
+
+  void add(Size size, Real factor) {
+    llvm::ArrayRef<Size> operands = size.getOperands();
+    auto *known = llvm::find_if(
+        terms, [&](const Term &term) { return term.first == size; });
+    if (size.isConstant()) {
+      constant += factor * size.getConstant();
+    } else if (size.getKind() == Sum) {
+      addSum(SizeStorage::of(size).key, factor);
+    } else if (size.getKind() == Quotient && operands[1].isConstant()) {
+      Real divisor = operands[1].getConstant();
+      add(operands[0], factor / divisor);
+      constant -= std::min<Real>(factor, 0) * (1 - 1 / divisor);
+    } else if (known != terms.end()) {
+      known->second += factor;
+    } else {
+      terms.emplace_back(size, factor);
+    }
+  }
+
+  llvm::SmallVector<Term> terms;
+  Real constant = 0;
+};
 
 } // namespace
 
@@ -97,15 +139,19 @@ void SizeStorage::findBounds() {
     for (Size dimension : operand.getDimensions())
       dimensions[dimension.getSlot()] = dimension;
 
-  LinearForm form = approximate(key), interval = getInterval(key);
   Real trials = cost;
-  for (auto [slot, dimension] : dimensions) {
-    form.add(getInterval(dimension), form.slopes[slot]);
+  for (auto [slot, dimension] : dimensions)
     trials *= dimension.getMax() - dimension.getMin() + 1;
-  }
+
   constexpr Real kRoundingError = 1e-4, kLimit = int64_t{1} << 62;
-  Real low = std::max(std::ceil(form.low - kRoundingError), interval.low);
-  Real high = std::min(std::floor(form.high + kRoundingError), interval.high);
+  auto [low, high] = getInterval(key);
+  if (key.kind == Sum) {
+    LinearBound sum, negated;
+    sum.addSum(key, 1);
+    negated.addSum(key, -1);
+    low = std::max(low, -std::floor(negated.getMax() + kRoundingError));
+    high = std::min(high, std::floor(sum.getMax() + kRoundingError));
+  }
   min = static_cast<int64_t>(std::clamp(low, -kLimit, kLimit));
   max = static_cast<int64_t>(std::clamp(high, -kLimit, kLimit));
   if (trials > kMaxTrials || low < -kLimit || high > kLimit)
