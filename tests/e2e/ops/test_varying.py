@@ -1,5 +1,6 @@
 """Every op gives XLA's results at every size, on devices that poison the padding."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -113,6 +114,38 @@ def test_functions_share_a_dimension(weir, rng):
     for function, shape in (("rows", (5, 3)), ("both", (3, 7)), ("fixed", (2, 2))):
         x = rng.normal(*shape)
         assert_close(module.run(x, function=function), [center(x)], atol=1e-6)
+
+
+def test_capacities_are_tight_over_wide_ranges(weir, rng):
+    def cut(cache, x):
+        return jnp.concatenate([cache, x])[-512:], x[-3:], x[:-7:-1], x[5:9], jnp.roll(x, 3)
+
+    cache, x = jax.export.symbolic_shape("p, n")
+    text = export(cut, *(jax.ShapeDtypeStruct([size], np.float32) for size in (cache, x)))
+    module = weir.compile(text, "--dim", "p=1..512", "--dim", "n=1..1000000")
+    plan = module.plan()
+    assert [port["shape"] for port in plan["outputs"]] == [[512], [3], [6], [4], [1000000]]
+    assert not plan["constraints"]
+    for sizes in ((1, 1), (500, 7), (9, 2000)):
+        inputs = [rng.normal(size) for size in sizes]
+        assert_close(module.run(*inputs), cut(*inputs), rtol=0, atol=0)
+
+
+COPIES = {
+    "argument": lambda x: [x],
+    "result_twice": lambda x: [x + 1] * 2,
+    "update": lambda x: [(y := x * 2).at[0].set(1), y],
+    "carried": lambda x: [jax.lax.fori_loop(0, 20, lambda _, y: y @ np.tri(4, dtype="f") / 3, x)],
+    "branch": lambda x: [jax.lax.cond(x[0, 0] > 0, lambda: x, lambda: x * 2)],
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_no_command_copies_the_capacity(weir, rng, name):
+    text, x = export(COPIES[name], symbolic("n, 4")), rng.normal(5, 4)
+    assert not re.search(r"copy \S+:16000\]", emit(weir, text, "commands", "--dim", "n=1..1000"))
+    found = weir.compile(text, "--dim", "n=1..1000").run(x)
+    assert_close(found, COPIES[name](jnp.asarray(x)), rtol=1e-5)
 
 
 def test_bounds_come_from_the_export(weir, rng):
