@@ -2,6 +2,7 @@
 
 #include "compiler/Placement/LayerOrder.h"
 
+#include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Fusion/FusionOps.h"
 
 namespace weir::placement {
@@ -29,6 +30,32 @@ std::optional<Weight> asWeight(Operation *op) {
   if (auto whole = op->getOperand(0).getDefiningOp<WeightOp>())
     return Weight(whole.getKeyAttr(), op->getAttrDictionary(), bytes);
   return std::nullopt;
+}
+
+bool takesOneTensor(Operation *op) {
+  return llvm::all_of(llvm::drop_begin(op->getOperands()), [](Value operand) {
+    return getSplatElement(lookThrough<ConvertOp, BroadcastInDimOp>(operand));
+  });
+}
+
+/// Whether `op` unpacks a dense input, or is among the first cheap ops after
+/// that. Its result would otherwise be packed by a dispatch of its own, and the
+/// wait for that could cut a later stage's attention in two.
+bool followsDenseInput(Operation *op) {
+  constexpr int kMaxCheapOps = 6;
+  for (int count = 0; op && count <= kMaxCheapOps; ++count) {
+    if (isa<RegroupOp>(op)) {
+      Value source = lookThrough<ReshapeOp>(op->getOperand(0));
+      return isa<BlockArgument>(source) &&
+             (count == 0 || !getDonatedResult(source));
+    }
+    bool isCheap = isElementwise(op) ||
+                   isa<ReshapeOp, TransposeOp, BroadcastInDimOp, MaskOp>(op);
+    if (!isCheap || !takesOneTensor(op))
+      return false;
+    op = op->getOperand(0).getDefiningOp();
+  }
+  return false;
 }
 
 std::vector<OpInfo> collectOps(Block &block) {
@@ -112,12 +139,15 @@ void countLiveBytes(std::vector<OpInfo> &ops) {
 
 } // namespace
 
+bool flattensInput(Operation *op) {
+  return isa<ReshapeOp>(op) && isa<BlockArgument>(op->getOperand(0)) &&
+         llvm::any_of(op->getUsers(), llvm::IsaPred<RegroupOp>);
+}
+
 bool isRemade(Operation *op) {
-  auto mask = dyn_cast_or_null<MaskOp>(op);
-  if (!mask)
-    return isa_and_present<BroadcastInDimOp>(op);
-  return !mask.getFiller() ||
-         lookThrough<ConvertOp>(mask.getFiller()).getDefiningOp<ConstantOp>();
+  return op &&
+         (isa<BroadcastInDimOp>(op) || flattensInput(op) ||
+          (isa<MaskOp>(op) && takesOneTensor(op)) || followsDenseInput(op));
 }
 
 Value getSentValue(Value value) {

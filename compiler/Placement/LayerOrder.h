@@ -18,9 +18,11 @@ using Weights = llvm::SmallSetVector<Weight, 2>;
 inline int64_t countBytes(const Weight &weight) { return std::get<2>(weight); }
 int64_t countBytes(const Weights &weights);
 
+/// Whether `op` reshapes an input, so that a regroup can unpack it.
+bool flattensInput(Operation *op);
 /// Whether each stage makes its own copy of `op`, from the op's first operand.
-/// A broadcast has a smaller source, and a mask must stay next to the op that
-/// applies it. `op` may be null.
+/// A broadcast has a smaller source, a mask must stay next to the op that
+/// applies it, and an input is dense until it is unpacked. `op` may be null.
 bool isRemade(Operation *op);
 /// What a stage must be sent to have `value`.
 Value getSentValue(Value value);

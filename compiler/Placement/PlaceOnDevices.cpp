@@ -13,6 +13,7 @@
 #include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/Signature.h"
+#include "compiler/Placement/LayerOrder.h"
 #include "compiler/Placement/Passes.h"
 #include "compiler/Simplify/Passes.h"
 
@@ -26,13 +27,6 @@ Value getKey(Value value) {
   return op && !isControlFlow(op) ? op->getResult(0) : getLoopResult(value);
 }
 
-/// Whether `op` only lays out an input whose size varies.
-bool unpacks(Operation *op) {
-  return isa<MaskOp, RegroupOp>(op) ||
-         (isa<stablehlo::ReshapeOp>(op) &&
-          llvm::all_of(op->getUsers(), llvm::IsaPred<RegroupOp>));
-}
-
 /// Device 0, unless the input is donated and only ever sent to one device.
 int64_t getInputDevice(BlockArgument input) {
   if (!getDonatedResult(input))
@@ -40,7 +34,7 @@ int64_t getInputDevice(BlockArgument input) {
   std::optional<uint64_t> device;
   for (SmallVector<Operation *> users(input.getUsers()); !users.empty();) {
     Operation *user = users.pop_back_val();
-    if (unpacks(user)) {
+    if (isa<MaskOp, RegroupOp>(user) || flattensInput(user)) {
       llvm::append_range(users, user->getUsers());
       continue;
     }

@@ -207,7 +207,9 @@ private:
   /// Sends `value`, or what it is remade from, to `device`. Placement later
   /// removes the transfers that move nothing, and merges equal ones.
   Value fetch(Value value, int64_t device) {
-    if (Operation *op = value.getDefiningOp(); isRemade(op)) {
+    // Only in the flat shape do extents tell the live part of a dense input.
+    if (Operation *op = value.getDefiningOp();
+        isRemade(op) && !flattensInput(op)) {
       Value operand = fetch(op->getOperand(0), device);
       Operation *copy = builder.clone(*op);
       copy->setOperand(0, operand);
