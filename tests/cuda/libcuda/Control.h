@@ -10,6 +10,7 @@ extern "C" {
 /// Replaces all settings, as if `WEIR_CUDA_DOUBLE` had been `settings`.
 void weirDoubleConfigure(const char *settings);
 /// How often a function has been called, or for `kernel` how many have started.
+/// `bytes between GPUs` counts copies, and `bytes through NCCL` its messages.
 uint64_t weirDoubleCount(const char *name);
 
 /// Tells the simulated clock what one launch of the kernel does.

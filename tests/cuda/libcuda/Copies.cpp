@@ -34,6 +34,9 @@ void checkPinned(const Call &call, const void *address, size_t sizeBytes) {
 bool startCopy(int fromDevice, int toDevice, uint64_t sizeBytes) {
   std::scoped_lock lock(state().mutex);
   simulated::addCopy(fromDevice, toDevice, sizeBytes);
+  if (fromDevice != toDevice && fromDevice != simulated::kHost &&
+      toDevice != simulated::kHost)
+    state().counts["bytes between GPUs"] += sizeBytes;
   return !state().settings.dry;
 }
 

@@ -24,6 +24,9 @@ void weir::emulator::runExchange(ncclComm &comm, const Exchange &exchange) {
       return;
     simulated::addCollective(sendKeys, receiveKeys, std::max(exchange.hops, 1),
                              exchange.sizeBytes);
+    for (const Message &send : exchange.sends)
+      if (send.peer != comm.rank)
+        state().counts["bytes through NCCL"] += send.sizeBytes;
     // An error that shows only when it is polled for leaves all ranks waiting.
     if (CUresult late = state().note("network", comm.context)) {
       comm.result = static_cast<ncclResult_t>(late);

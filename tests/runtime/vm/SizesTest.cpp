@@ -164,6 +164,28 @@ TEST_F(SizesTest, ResultsHaveTheTrueSizeAndThePaddingIsPoison) {
     }
 }
 
+TEST_F(SizesTest, ATransferMovesItsLiveBytesWithinItsRange) {
+  Varying builder;
+  FunctionT &f = builder.main.function;
+  auto addConstant = [&](int64_t value) {
+    return builder.addSize(SizeOp::Constant, 0, 0, value);
+  };
+  // 16 * (a - 2) bytes, over the second row and those after it.
+  uint32_t live = builder.addSize(
+      SizeOp::Multiply, addConstant(16),
+      builder.addSize(SizeOp::Add, Varying::A, addConstant(-2)));
+  builder.main.transfer({Space::Input, 0, 0, 24}, 0, {Space::Output, 0, 12, 24},
+                        0);
+  f.partitions[0]->steps.back()->transfer->live_bytes =
+      static_cast<int32_t>(live);
+  load(builder, "cpu:stress=1");
+  for (auto [rows, moved] : {std::pair(1, 0), {2, 0}, {3, 4}, {8, 6}}) {
+    Numbers expected = countTo(int64_t{3} * rows);
+    std::iota(expected.begin() + 3, expected.begin() + 3 + moved, 1);
+    EXPECT_EQ(read(callWith(array({rows, 3}))[0]), expected) << rows;
+  }
+}
+
 TEST_F(SizesTest, CallsInFlightHaveTablesOfTheirOwn) {
   Varying builder;
   addDelay(builder);
@@ -381,6 +403,12 @@ TEST(SizesVerifierTest, RefusesDamage) {
   expect("found dimension 2", [](F &f) { f.constraints[0]->dimensions = {2}; });
   expect("costliest dimension 2", [](F &f) { f.costliest_dimension = 2; });
   expect("bytes in its donor", [](F &f) { f.outputs[0]->donor = 1; });
+  expect("found size 99",
+         [](Varying &v) { v.main.emit(Opcode::SetSize, 0, 99, 1); });
+  expect("found size 99", [](Varying &v) {
+    v.main.transfer(temporary(0), 0, temporary(0, 1), 0);
+    v.main.function.partitions[0]->steps.back()->transfer->live_bytes = 99;
+  });
   expect("cannot be temporary",
          [](Varying &v) { v.module.globals[0]->is_temporary = true; });
 }
