@@ -106,11 +106,9 @@ private:
         std::optional<Size> start;
         if (auto shift = dyn_cast<ShiftOp>(op))
           start = matchSize(shift.getStart());
-        shard.value = b.exchangeEnds(
-            shard, stencil, start.value_or(stencil.start),
-            factor.cut.getBlocks(factor.size,
-                                 b.getBlocks(shard, stencil.dim).count),
-            filler, explain("halo"));
+        shard.value =
+            b.exchangeEnds(shard, stencil, start.value_or(stencil.start),
+                           factor, filler, explain("halo"));
       } else if (auto halo = Halo::find(rule, assignment, stencil)) {
         shard.value =
             b.exchangeHalo(shard, stencil, *halo, filler, explain("halo"));

@@ -71,10 +71,10 @@ public:
   /// is null.
   Value exchangeHalo(const Shard &shard, const Stencil &stencil,
                      const Halo &halo, Value filler, const Twine &reason);
-  /// The same, where the shards' starts vary. `to` has the result's shards, and
-  /// `start` replaces the stencil's. No spare position is read or given.
+  /// The same, where the shards' starts vary. `factor` is the stencil's, and
+  /// `start` replaces its own. No spare position is read or given.
   Value exchangeEnds(const Shard &shard, const Stencil &stencil, Size start,
-                     const Blocks &to, Value filler, const Twine &reason);
+                     const Factor &factor, Value filler, const Twine &reason);
 
   const Mesh &mesh;
 

@@ -143,10 +143,12 @@ Expr ShardBuilder::takeBlock(Expr x, int64_t dim, const Blocks &blocks,
 /// may be shorter than the halo. But that element is always near one end of its
 /// shard, so all devices gather the ends of all shards.
 Value ShardBuilder::exchangeEnds(const Shard &shard, const Stencil &stencil,
-                                 Size start, const Blocks &to, Value filler,
+                                 Size start, const Factor &factor, Value filler,
                                  const Twine &reason) {
-  int64_t dim = stencil.dim, gaps = stencil.dilation - 1, count = to.count;
+  int64_t dim = stencil.dim, gaps = stencil.dilation - 1;
   ArrayRef<Axis> axes = shard.sharding[dim];
+  int64_t count = mesh.countShards(axes);
+  Blocks to = factor.cut.getBlocks(factor.size, count);
   Size tile = getBlocks(shard, dim).tile * stencil.dilation;
   Expr x = maskAlong(padAlong({*this, shard.value}, dim, 0, gaps, gaps, filler),
                      dim, tile);
@@ -163,7 +165,9 @@ Value ShardBuilder::exchangeEnds(const Shard &shard, const Stencil &stencil,
   };
   int64_t heads = getReach(start + span - tile, step - tile);
   int64_t tails = getReach(tile - step - start, tile - step);
-  int64_t reach = (start + step * (count - 1) + span).getMax();
+  // A short result may read only the first positions.
+  int64_t reach =
+      start.getMax() + (factor.size - 1) * stencil.stride + stencil.extent;
   if (int64_t all = std::clamp<int64_t>(reach, 0, room); all <= heads + tails)
     std::tie(heads, tails) = std::pair(all, 0);
 

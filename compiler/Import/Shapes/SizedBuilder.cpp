@@ -140,6 +140,9 @@ Sized SizedBuilder::slice(const Sized &x, int64_t dim, const Scalar &start,
   int64_t latest = getCapacity(start.size.value_or(room));
   if (start.size && start.size->isConstant()) {
     starts[dim] = latest;
+    // An op whose whole result is needed takes its whole operand.
+    if (x.varies(dim) && size.isConstant())
+      tensor = mark(x);
     tensor = fit(tensor, with(shape, dim, latest + length));
   } else if (latest + length <= shape[dim]) {
     Type type = getPositionType(shape);

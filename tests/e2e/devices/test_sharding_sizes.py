@@ -137,6 +137,18 @@ def test_a_convolution_exchanges_only_the_ends_of_its_shards(weir):
     check(module, with_gradients, shapes, [{"n": n} for n in (2, 7, 24)])
 
 
+def test_a_table_stays_whole_and_one_row_is_taken_without_gathering_all(weir):
+    def first(x, places):
+        return jnp.tanh(x + places[: x.shape[0]])[0]
+
+    shape = jax.export.symbolic_shape("n, 8", constraints=["n <= 64"])
+    text = export(first, jax.ShapeDtypeStruct(shape, np.float32), np.zeros((64, 8), np.float32))
+    module = weir.compile(text, *shard_flags("x=4", "x=x,_"))
+    assert module.plan()["inputs"][1]["sharding"]["tiles"] == [1, 1]
+    assert sum(collectives(module, "bytes")) <= 2 * 4 * 32  # Twice a row from each device.
+    check(module, first, ["n, 8", "64, 8"], [{"n": 1}, {"n": 7}])
+
+
 @pytest.fixture(params=["shardy", "gspmd"])
 def annotations(request):
     jax.config.update("jax_use_shardy_partitioner", request.param == "shardy")
