@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import jax
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import func, stablehlo
 from jax.interpreters import ad, batching, mlir
 
 Tree = TypeVar("Tree")
@@ -22,18 +21,31 @@ def identity(x: jax.Array, **_: int) -> jax.Array:
 
 
 def define(name: str) -> Primitive:
-    def lower(context: mlir.LoweringRuleContext, x: ir.Value, **options: int) -> Any:
+    # The generic builders stay the same across JAX's versions, and the ops' own do not.
+    def lower(context: mlir.LoweringRuleContext, x: Any, **options: int) -> Any:
         module = context.module_context
-        body = func.FuncOp(name, ([x.type], [x.type]), visibility="private", ip=module.ip)
-        symbol = ir.StringAttr(module.symbol_table.insert(body)).value
-        with ir.InsertionPoint(body.add_entry_block()):
-            func.return_(list(body.arguments))
+        signature: dict[str, ir.Attribute] = {
+            "sym_name": ir.StringAttr.get(name),
+            "sym_visibility": ir.StringAttr.get("private"),
+            "function_type": ir.TypeAttr.get(ir.FunctionType.get([x.type], [x.type])),
+        }
+        with module.ip:
+            function = ir.Operation.create("func.func", attributes=signature, regions=1)
+        symbol = ir.StringAttr(module.symbol_table.insert(function)).value
+        body = function.regions[0].blocks.append(x.type)
+        with ir.InsertionPoint(body):
+            ir.Operation.create("func.return", operands=list(body.arguments))
+
         options.pop("source", None)
         i64 = ir.IntegerType.get_signless(64)
-        attributes = ir.DictAttr.get({k: ir.IntegerAttr.get(i64, n) for k, n in options.items()})
-        return stablehlo.CompositeOp(
-            [x.type], [x], name, symbol, composite_attributes=attributes
-        ).results
+        attributes: dict[str, ir.Attribute] = {
+            "name": ir.StringAttr.get(name),
+            "decomposition": ir.FlatSymbolRefAttr.get(symbol),
+            "composite_attributes": ir.DictAttr.get(
+                {key: ir.IntegerAttr.get(i64, number) for key, number in options.items()}
+            ),
+        }
+        return ir.Operation.create("stablehlo.composite", [x.type], [x], attributes).results
 
     primitive = Primitive(name.replace(".", "_"))
     primitive.def_impl(identity)
