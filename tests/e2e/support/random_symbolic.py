@@ -166,6 +166,12 @@ class SymbolicGenerator(Generator):
 
         return op if op in (Generator.loop, Generator.branch) and self.depth > 1 else attempt
 
+    def _rounded(self, x: Value) -> Any:
+        try:
+            return super()._rounded(x)
+        except jax.errors.InconclusiveDimensionOperation:
+            return x.array
+
     def _body(self, x: Value, array: Any) -> Any:
         """Ends in a sum over all that the ops gave, if that does not have the size of `array`."""
         outer, self.values = self.values, [*self.values, x.holding(array)]
