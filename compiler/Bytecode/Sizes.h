@@ -15,7 +15,7 @@ public:
   /// Writes the function's dimensions and constraints.
   SizeWriter(func::FuncOp function, schema::FunctionT &out);
 
-  /// The index of `size` in `Function.sizes`. It may not depend on the replica.
+  /// The index of `size` in `Function.sizes`.
   uint32_t add(Size size);
   /// The axes that vary, given the attributes of an argument or a result.
   std::vector<std::unique_ptr<schema::ExtentT>>

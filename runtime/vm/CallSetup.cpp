@@ -75,8 +75,7 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
   if (!sizes.empty())
     made->sizes.assign(sizes.begin(), sizes.end());
   for (uint32_t slot : program.sizeTableSlots)
-    WEIR_TRY(fillSizeTable(*made->bindings[slot],
-                           slot / program.slotsPerReplica, &function, sizes));
+    WEIR_TRY(fillSizeTable(*made->bindings[slot], &function, sizes));
   for (uint32_t i = 0; i < inputs.size(); ++i)
     if (!isInPlace(devices, *inputs[i], program.inputs[i]))
       WEIR_TRY(addMove(instance, *inputs[i], i, pressure, *made));

@@ -45,11 +45,9 @@ std::vector<uint32_t> findReads(const schema::CommandList &commands,
 
 } // namespace
 
-Status fillSizeTable(hal::Buffer &table, uint32_t replica,
-                     const schema::Function *function,
+Status fillSizeTable(hal::Buffer &table, const schema::Function *function,
                      std::span<const int64_t> sizes) {
   std::vector<uint32_t> entries(table.sizeBytes() / sizeof(uint32_t));
-  entries[0] = replica;
   if (function && function->dimensions())
     for (const schema::Dimension *dimension : *function->dimensions())
       entries[dimension->slot()] = sizes[dimension->size()];
@@ -174,7 +172,7 @@ Status GlobalLoader::runJob(const Job &job,
                             const hal::Bindings &bindings) const {
   const schema::Module &metadata = module.metadata();
   if (metadata.globals()->Get(job.global)->holds_sizes())
-    return fillSizeTable(*bindings.back(), metadata.is_sharded() ? device : 0);
+    return fillSizeTable(*bindings.back());
   const auto &sources = *job.initializer->sources();
   if (!hasCommands(*job.initializer))
     return upload(*sources[0], weights, *bindings.back());

@@ -12,7 +12,7 @@ class DeviceSet;
 
 /// Fills a global that `holds_sizes`, for a call of `function` that has
 /// `sizes`. Without a function, all dimensions are zero.
-Status fillSizeTable(hal::Buffer &table, uint32_t replica,
+Status fillSizeTable(hal::Buffer &table,
                      const schema::Function *function = nullptr,
                      std::span<const int64_t> sizes = {});
 

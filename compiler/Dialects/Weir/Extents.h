@@ -86,7 +86,7 @@ struct NamedDimension {
 };
 
 /// The type of the table of sizes, which a dispatch takes as an operand if it
-/// needs any size: the number of the replica, then each dimension at its slot.
+/// needs any size: each dimension at its slot.
 RankedTensorType getSizeTableType(MLIRContext *context, int64_t slots);
 bool isSizeTable(Value tensor);
 

@@ -42,10 +42,6 @@ public:
   /// Kernels find the value at `slot` of a call's table of sizes.
   static Size getDimension(mlir::MLIRContext *context, llvm::StringRef name,
                            int64_t slot, int64_t min, int64_t max);
-  /// The number of the replica that runs a sharded program.
-  static Size getReplica(mlir::MLIRContext *context, int64_t count) {
-    return getDimension(context, "replica", 0, 0, count - 1);
-  }
   /// A `SizeAttr`, or an integer for a constant.
   mlir::Attribute toAttribute(mlir::MLIRContext *context) const;
 

@@ -78,7 +78,7 @@ FailureOr<NamedDimension> Dimensions::get(ArrayRef<std::string> names,
   if (isTooLow || given.bounds.max > bounds.max)
     emitWarning(location) << need << ", so calls may give only " << both.min
                           << ".." << both.max;
-  int64_t slot = llvm::find(slots, name) - slots.begin() + 1;
+  int64_t slot = llvm::find(slots, name) - slots.begin();
   return NamedDimension{
       Size::getDimension(location.getContext(), name, slot, both.min, both.max),
       given.choices};

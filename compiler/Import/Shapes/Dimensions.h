@@ -39,7 +39,7 @@ private:
   };
 
   std::vector<Flag> flags;
-  /// The names that programs have, by their slots from 1 on.
+  /// The names that programs have, by their slots.
   std::vector<std::string> slots;
   bool isFlagMissing = false;
 };

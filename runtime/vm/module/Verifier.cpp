@@ -514,7 +514,7 @@ Status checkDimension(const Function &function, uint32_t index) {
     int64_t choice = dimension.choices()->Get(i);
     WEIR_TRY(checkBounds(choice, choice, dimension.min(), dimension.max()));
   }
-  bool isTaken = dimension.slot() == 0;
+  bool isTaken = false;
   for (uint32_t i = 0; i < index; ++i)
     isTaken |= function.dimensions()->Get(i)->slot() == dimension.slot();
   return isTaken ? invalid("slot ", dimension.slot(), " is taken") : Status();

@@ -334,7 +334,7 @@ TEST_F(SizesTest, ShardsComeFromAnyLayoutAtAnySize) {
     for (const TensorPtr &x : inputs) {
       Tensors results = callWith(x);
       EXPECT_EQ(read(results[0]), countTo(rows * 3));
-      EXPECT_THAT(read(results[2]), ElementsAre(0, 1, rows, 1, 1, rows));
+      EXPECT_THAT(read(results[2]), ElementsAre(0, 1, rows, 0, 1, rows));
       TensorPtr shard;
       must(take(weir_tensor_get_shard(results[0].get(), 0, out(shard))));
       EXPECT_EQ(read(shard), countTo((rows + 1) / 2 * 3));
@@ -392,7 +392,6 @@ TEST(SizesVerifierTest, RefusesDamage) {
   expect("sizes -1..8", [](F &f) { f.dimensions[0]->min = -1; });
   expect("0..2147483647", [](F &f) { f.dimensions[0]->max = 1L << 31; });
   expect("5..5", [](F &f) { f.dimensions[1]->choices = {5}; });
-  expect("slot 0 is taken", [](F &f) { f.dimensions[0]->slot = 0; });
   expect("slot 2 is taken", [](F &f) { f.dimensions[1]->slot = 2; });
   expect("found slot 3", [](F &f) { f.dimensions[1]->slot = 3; });
   expect("within 0..8", [](F &f) { f.outputs[0]->extents[0]->max = 9; });
