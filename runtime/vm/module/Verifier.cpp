@@ -270,12 +270,15 @@ Status TargetVerifier::checkInitializer(const Initializer &initializer,
 Status TargetVerifier::checkSizeTable(uint64_t sizeBytes) const {
   uint64_t count = sizeBytes / sizeof(int32_t);
   WEIR_TRY(checkLimit("slots for sizes", count, kMaxSizeSlots));
-  WEIR_TRY(checkIndex("slot", 0, count));
+  bool isUsed = false;
   for (const Function *function : *module.functions())
-    for (uint32_t i = 0; i < countOf(function->dimensions()); ++i)
+    for (uint32_t i = 0; i < countOf(function->dimensions()); ++i) {
       WEIR_TRY(
           checkIndex("slot", function->dimensions()->Get(i)->slot(), count));
-  return {};
+      isUsed = true;
+    }
+  return isUsed ? Status()
+                : invalid("it holds sizes, but no function has a dimension");
 }
 
 Status TargetVerifier::checkSource(const Source &source) const {

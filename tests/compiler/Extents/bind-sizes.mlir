@@ -3,7 +3,7 @@
 // CHECK: fusion.global @sizes
 func.func @main(%x: tensor<?xf32>, %y: tensor<4xf32>) -> (tensor<?xf32>, tensor<4xf32>) {
   // Only the dispatch whose size varies takes the table.
-  // CHECK:     %[[TABLE:.*]] = fusion.load @sizes {{.*}}tensor<2xi32, "sizes">
+  // CHECK:     %[[TABLE:.*]] = fusion.load @sizes {{.*}}tensor<1xi32, "sizes">
   // CHECK-DAG: fusion.dispatch loop(%arg0, %[[TABLE]])
   // CHECK-DAG: fusion.dispatch loop(%arg1)
   %0 = stablehlo.negate %x : tensor<?xf32>

@@ -115,7 +115,7 @@ def test_each_device_works_on_an_equal_share_of_the_true_batch(weir):
     source.write_text(export(lambda x, w: jnp.tanh(x @ w).sum(0), *symbolic(["b, 8", "8, 8"])))
     flags = ["--dim", "b=1..64", *shard_flags("x=4", "x=x,_"), "--emit", "trim-to-extents"]
     (product,) = re.findall(r"dot_general.*", weir.call("weir-compile", source, *flags))
-    assert """weir.extents = [#weir.size<floordiv("b"[1](1, 64) + 3, 4)>, 8]""" in product
+    assert """weir.extents = [#weir.size<floordiv("b"[0](1, 64) + 3, 4)>, 8]""" in product
 
 
 def test_a_convolution_exchanges_only_the_ends_of_its_shards(weir):

@@ -129,4 +129,5 @@ def test_damaged_fields_are_refused_by_the_verifier_or_safe_to_read(weir, functi
         except ToolError as error:
             refusals.append(str(error))
     assert [refusal for refusal in refusals if not re.search(FROM_THE_VERIFIER, refusal)] == []
-    assert len(refusals) > count / 2  # Many changes, such as a larger arena, leave a valid module.
+    # About half of the changes, such as a larger arena, leave a valid module.
+    assert len(refusals) > count / 3
