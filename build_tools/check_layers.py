@@ -30,7 +30,7 @@ USES = {
     "compiler/Cost": ["compiler/Analysis"],
     "compiler/Simplify": ["compiler/Analysis"],
     "compiler/Import": ["compiler/Dialects"],
-    "compiler/Spmd": ["compiler/Cost"],
+    "compiler/Spmd": ["compiler/Cost", "compiler/Extents"],
     "compiler/Placement": ["compiler/Cost", "compiler/Simplify"],
     "compiler/Extents": ["compiler/Analysis"],
     "compiler/Fusion": ["compiler/Analysis"],
