@@ -122,12 +122,11 @@ def test_damaged_fields_are_refused_by_the_verifier_or_safe_to_read(weir, functi
         return weir.call("weir-inspect", path, "--disassemble")
 
     assert inspect(sound) == weir.call("weir-inspect", module.path, "--disassemble")
-    count = pytestconfig.option.damaged_modules // 2
+    count = pytestconfig.option.damaged_modules * 2  # Fewer leave the share below to chance.
     for _ in range(count):
         try:
             inspect(damage_field(sound, rng))
         except ToolError as error:
             refusals.append(str(error))
     assert [refusal for refusal in refusals if not re.search(FROM_THE_VERIFIER, refusal)] == []
-    # About half of the changes, such as a larger arena, leave a valid module.
-    assert len(refusals) > count / 3
+    assert len(refusals) > count / 2  # Many changes, such as a larger arena, leave a valid module.
