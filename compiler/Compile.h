@@ -33,6 +33,10 @@ struct CompileOptions {
   std::vector<std::string> shard;
   /// The text of each `--dim`.
   std::vector<std::string> dims;
+  /// The text of each `--quantize`, and of each `--donate`.
+  std::vector<std::string> quantize, donate;
+  /// Where to save the weights as the module reads them, if anywhere.
+  std::string saveWeights;
   /// The stage to print instead of writing a module, if any.
   std::string emit;
   /// Whether to describe each dispatch on standard error.

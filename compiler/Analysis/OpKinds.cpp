@@ -2,6 +2,7 @@
 
 #include "compiler/Analysis/OpKinds.h"
 
+#include "compiler/Dialects/Weir/Dequantize.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace weir {
@@ -11,7 +12,7 @@ using namespace stablehlo;
 bool isComputation(Operation *op) {
   if (isa<ConstantOp>(op))
     return isSplat(op);
-  return usesSize(op) ||
+  return usesSize(op) || isa<DequantizeOp>(op) ||
          (isa<StablehloDialect, chlo::ChloDialect>(op->getDialect()) &&
           !isa<WhileOp, CaseOp, ReturnOp>(op));
 }
@@ -87,7 +88,7 @@ bool isFree(Operation *op) {
   if (auto regroup = dyn_cast<RegroupOp>(op))
     return regroup.getFrom().size() == 1;
   return isView(op) || isSplat(op) || usesSize(op) ||
-         isa<IotaOp, DynamicSliceOp>(op);
+         isa<IotaOp, DynamicSliceOp, DequantizeOp>(op);
 }
 
 bool isTranscendental(Operation *op) {

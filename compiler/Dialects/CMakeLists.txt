@@ -1,4 +1,7 @@
 weir_dialect(Weir)
+foreach(op Dequantize)
+  weir_tablegen(Weir/${op}.td Weir/${op} op)
+endforeach()
 weir_dialect(Chlo COMPOUND_OPS)
 weir_dialect(Stablehlo COMPOUND_OPS ATTRIBUTES StablehloBase.td)
 foreach(name Spmd Fusion Codegen)

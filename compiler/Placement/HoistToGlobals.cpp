@@ -10,6 +10,7 @@
 #include "compiler/Analysis/Fingerprint.h"
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Weir/Dequantize.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Placement/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -142,7 +143,8 @@ private:
       op->erase();
       return;
     }
-    if ((!isSource(op) && !isComputation(op)) || usesSize(op))
+    if ((!isSource(op) && !isComputation(op)) || usesSize(op) ||
+        isa<DequantizeOp>(op))
       return;
 
     constOps.push_back(op);

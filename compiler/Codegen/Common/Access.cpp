@@ -4,7 +4,7 @@
 
 namespace weir::codegen {
 
-std::optional<Access> traceAccess(Value value, Point point, GetStart getStart) {
+Element traceElement(Value value, Point point, GetStart getStart) {
   bool isConverted = false;
   while (Operation *op = value.getDefiningOp()) {
     if (isView(op))
@@ -13,16 +13,43 @@ std::optional<Access> traceAccess(Value value, Point point, GetStart getStart) {
       point = shiftPoint(point, slice.getStartIndices(), shapeOf(slice),
                          shapeOf(slice.getOperand()), getStart);
     else if (!isa<stablehlo::ConvertOp>(op) || std::exchange(isConverted, true))
-      return std::nullopt;
+      break;
     value = op->getOperand(0);
   }
-  return Access{cast<BlockArgument>(value), point};
+  return {value, point};
+}
+
+Element traceElement(Value value, Point point, IndexPool &pool) {
+  return traceElement(value, std::move(point), [&](Value, int64_t count) {
+    return pool.getVariable(count);
+  });
+}
+
+static std::optional<Access> toAccess(const Element &element) {
+  auto input = dyn_cast<BlockArgument>(element.value);
+  return input ? std::optional(Access{input, element.point}) : std::nullopt;
+}
+
+std::optional<Access> traceAccess(Value value, Point point, GetStart getStart) {
+  return toAccess(traceElement(value, std::move(point), getStart));
 }
 
 std::optional<Access> traceAccess(Value value, Point point, IndexPool &pool) {
-  return traceAccess(value, std::move(point), [&](Value, int64_t count) {
-    return pool.getVariable(count);
-  });
+  return toAccess(traceElement(value, std::move(point), pool));
+}
+
+Point getWordPoint(DequantizeOp op, ArrayRef<Index> point) {
+  Point word(point);
+  word[op.getAxis()] = point[op.getAxis()] / op.getCodesPerWord();
+  return word;
+}
+
+Point getBlockPoint(DequantizeOp op, ArrayRef<Index> point) {
+  Point block;
+  for (auto [index, size, count] :
+       llvm::zip_equal(point, op.getBlocks(), shapeOf(op.getScales())))
+    block.push_back(count == 1 ? 0 : index / size);
+  return block;
 }
 
 Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,

@@ -4,6 +4,7 @@
 
 #include "compiler/Analysis/Contraction.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
+#include "compiler/Dialects/Weir/Dequantize.h"
 
 namespace weir::codegen {
 
@@ -17,12 +18,26 @@ struct Access {
 /// the number of starts that are in bounds.
 using GetStart = function_ref<Index(Value, int64_t)>;
 
-/// Follows the element at `point` of `value` back through views, dynamic slices
-/// and one conversion. Gives nothing if any other op makes it.
-std::optional<Access> traceAccess(Value value, Point point, GetStart getStart);
+/// An element of any value in a dispatch.
+struct Element {
+  Value value;
+  Point point;
+};
 
+/// Follows the element at `point` of `value` back through views, dynamic slices
+/// and one conversion, to an input or to the result of any other op.
+Element traceElement(Value value, Point point, GetStart getStart);
 /// The same, with a new variable for the start of each dynamic slice.
+Element traceElement(Value value, Point point, IndexPool &pool);
+
+/// `traceElement`, but nothing unless that ends at an input.
+std::optional<Access> traceAccess(Value value, Point point, GetStart getStart);
 std::optional<Access> traceAccess(Value value, Point point, IndexPool &pool);
+
+/// For the element at `point` of a dequantize: the point of its word, and the
+/// point of its block's scale, zero and offset.
+Point getWordPoint(DequantizeOp op, ArrayRef<Index> point);
+Point getBlockPoint(DequantizeOp op, ArrayRef<Index> point);
 
 /// Maps `point` of a dynamic slice or update of shape `sizes` to the point of
 /// the tensor of shape `whole`.

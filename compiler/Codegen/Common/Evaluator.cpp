@@ -134,17 +134,21 @@ std::pair<Point, Value> Evaluator::getWindowStart(const Indexing &indexing,
   return {start, fits};
 }
 
+Element Evaluator::trace(Value value, const Point &point) {
+  return traceElement(value, point, [&](Value start, int64_t count) {
+    return getIndex(start, {}, count);
+  });
+}
+
 std::optional<std::pair<Buffer, Index>> Evaluator::locate(Value value,
                                                           const Point &point) {
-  std::optional<Access> access =
-      traceAccess(value, point, [&](Value start, int64_t count) {
-        return getIndex(start, {}, count);
-      });
-  if (!access)
+  Element element = trace(value, point);
+  auto input = dyn_cast<BlockArgument>(element.value);
+  if (!input)
     return std::nullopt;
-  unsigned index = access->input.getArgNumber();
+  unsigned index = input.getArgNumber();
   return std::pair(inputs[index], getOffset(typeOf(dispatch.getOperand(index)),
-                                            access->point));
+                                            element.point));
 }
 
 Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
@@ -183,7 +187,7 @@ Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
                                          : 64);
         return {emitConvert(b, b.getSize(size, type), type, elementTypeOf(op))};
       })
-      .Case<PadOp, GatherOp, ConvolutionOp, ShiftOp, RegroupOp>(
+      .Case<PadOp, GatherOp, ConvolutionOp, ShiftOp, RegroupOp, DequantizeOp>(
           [&](auto op) -> Values { return {evaluate(op, point)}; })
       .Case<ReduceOp, ReduceWindowOp>(
           [&](auto op) { return evaluate(op, point); })

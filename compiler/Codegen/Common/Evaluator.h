@@ -61,6 +61,8 @@ public:
                                          ArrayRef<int64_t> shape,
                                          const Point &packed);
 
+  /// `traceElement`, with the starts of dynamic slices as they are at run time.
+  Element trace(Value value, const Point &point);
   /// The buffer and the offset that `get` would load, if `get` would only load.
   std::optional<std::pair<Buffer, Index>> locate(Value value,
                                                  const Point &point);
@@ -70,6 +72,7 @@ private:
   Values evaluate(Operation *op, ArrayRef<Index> point);
   Value evaluate(stablehlo::PadOp op, ArrayRef<Index> point);
   Value evaluate(stablehlo::GatherOp op, ArrayRef<Index> point);
+  Value evaluate(DequantizeOp op, ArrayRef<Index> point);
   Value concatenate(ValueRange inputs, int64_t dim, Point point);
 
   // In EvaluateSizes.cpp.
@@ -104,6 +107,10 @@ Type getAccumulatorType(Type resultElement);
 
 /// Converts an accumulator to the result's compute type.
 Value convertAccumulator(KernelBuilder &b, Value sum, Type resultElement);
+
+/// The codes that start `shift` bits into `words` of `op`, as f32.
+Value decodeCodes(KernelBuilder &b, DequantizeOp op, Value words,
+                  const Index &shift);
 
 /// `sum + left * right`, for floats or integers.
 Value multiplyAdd(KernelBuilder &b, Value left, Value right, Value sum);

@@ -24,7 +24,11 @@ def Codegen_CpuAccess : I32EnumAttr<"CpuAccess", "how a GEMM reads an operand", 
     // In place, and tuned for panels that follow each other in memory.
     I32EnumAttrCase<"Streamed", 2, "streamed">,
     // As in a GEMV: vectors run along K, and their lanes are summed at the end.
-    I32EnumAttrCase<"AlongK", 3, "along_k">]>;
+    I32EnumAttrCase<"AlongK", 3, "along_k">,
+    // Narrow weights, as words: their codes are multiplied as floats, or as
+    // integers by a left operand that is rounded in blocks.
+    I32EnumAttrCase<"FloatCodes", 4, "float_codes">,
+    I32EnumAttrCase<"IntegerCodes", 5, "integer_codes">]>;
 }
 
 def Codegen_CpuFlag : DefaultValuedParameter<"bool", "false">;

@@ -14,7 +14,9 @@ def Codegen_GpuEmitter : I32EnumAttr<"GpuEmitter", "which emitter runs", [
     I32EnumAttrCase<"Scatter", 8, "scatter">,
     I32EnumAttrCase<"SerialScatter", 9, "serial_scatter">,
     I32EnumAttrCase<"SortedScatter", 10, "sorted_scatter">,
-    I32EnumAttrCase<"CombineUpdates", 11, "combine_updates">]> {
+    I32EnumAttrCase<"CombineUpdates", 11, "combine_updates">,
+    I32EnumAttrCase<"Attention", 12, "attention">,
+    I32EnumAttrCase<"NarrowGemv", 13, "narrow_gemv">]> {
   let cppNamespace = "::weir::codegen";
   let genSpecializedAttr = 0;
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/Dialects/Weir/WeirOps.h"
 
+#include "compiler/Dialects/Weir/Dequantize.h"
 #include "compiler/Dialects/Weir/Extents.h"
 #include "mlir/IR/Builders.h"
 
@@ -16,6 +17,7 @@ void WeirDialect::initialize() {
 #define GET_OP_LIST
 #include "compiler/Dialects/Weir/WeirOps.cpp.inc"
       >();
+  addOperations<DequantizeOp>();
   addSizeAttr();
 }
 

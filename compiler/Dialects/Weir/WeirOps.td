@@ -1,27 +1,6 @@
 //===- WeirOps.td - What Weir adds to a StableHLO program -----------------===//
 
-include "mlir/IR/OpBase.td"
-include "mlir/Interfaces/InferTypeOpInterface.td"
-include "mlir/Interfaces/SideEffectInterfaces.td"
-
-def Weir_Dialect : Dialect {
-  let name = "weir";
-  let cppNamespace = "::weir";
-  let summary = "Weights, placement, barriers, counted loops and varying sizes";
-  let extraClassDeclaration = [{
-    /// The only attribute is `SizeAttr`, in Size.h.
-    mlir::Attribute parseAttribute(mlir::DialectAsmParser &parser,
-                                   mlir::Type type) const override;
-    void printAttribute(mlir::Attribute size,
-                        mlir::DialectAsmPrinter &printer) const override;
-
-  private:
-    void addSizeAttr();
-  }];
-}
-
-class Weir_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Weir_Dialect, mnemonic, traits>;
+include "compiler/Dialects/Weir/WeirBase.td"
 
 def Weir_WeightOp : Weir_Op<"weight", [Pure]> {
   let summary = "The read-only tensor stored under `key` in a weights file";
