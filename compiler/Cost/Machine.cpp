@@ -17,10 +17,11 @@ using llvm::StringRef;
 
 /// The features that kernels may use. The CPU driver can check for each.
 constexpr StringRef kX86Features[] = {
-    "sse3",    "ssse3",    "sse4.1",   "sse4.2",   "popcnt",   "avx",
-    "avx2",    "fma",      "f16c",     "bmi",      "bmi2",     "lzcnt",
-    "avx512f", "avx512cd", "avx512dq", "avx512bw", "avx512vl", "avx512vbmi"};
-constexpr StringRef kArmFeatures[] = {"neon"};
+    "sse3",     "ssse3",    "sse4.1",     "sse4.2",     "popcnt",
+    "avx",      "avx2",     "fma",        "f16c",       "bmi",
+    "bmi2",     "lzcnt",    "avx512f",    "avx512cd",   "avx512dq",
+    "avx512bw", "avx512vl", "avx512vbmi", "avx512vnni", "avxvnni"};
+constexpr StringRef kArmFeatures[] = {"neon", "dotprod"};
 
 /// Each CUDA architecture, with the first version of PTX that has both it and
 /// all the instructions that its kernels use.

@@ -21,18 +21,19 @@ LayoutAttr getRequestedLayout(OpOperand &use, const Machine &machine) {
   CpuConfigAttr config = getConfig(use.getOwner());
   if (!config || !config.getPrepack())
     return {};
-  LayoutRequest request;
+  SmallVector<LayoutRequest, 1> requests;
   int64_t tileN = config.getTile().back(), window = config.getWindow();
   // Attention's request is for the last of its dots.
   for (Operation &op : use.getOwner()->getRegion(0).front())
     if (auto convolution = dyn_cast<stablehlo::ConvolutionOp>(op);
         convolution && config.getEmitter() != CpuEmitter::ImplicitGemm)
-      request = getFilterLayout(convolution, window ? tileN : 1, window);
+      requests = {getFilterLayout(convolution, window ? tileN : 1, window)};
     else if (fusion::getKind(&op) == fusion::Kind::Contraction)
-      request = Gemm(&op, machine, config.getSwap()).getPanelLayout(tileN);
-  return request.input && request.input.getArgNumber() == use.getOperandNumber()
-             ? request.layout
-             : nullptr;
+      requests = Gemm(&op, machine, config.getSwap()).getPanelLayouts(tileN);
+  for (auto [input, layout] : requests)
+    if (input && input.getArgNumber() == use.getOperandNumber())
+      return layout;
+  return {};
 }
 
 /// Only the loads of a kernel know about layouts; copies and views do not.

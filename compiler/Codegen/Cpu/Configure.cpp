@@ -6,7 +6,7 @@
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Llvm.h"
-#include "compiler/Codegen/Cpu/Gemm.h"
+#include "compiler/Codegen/Cpu/NarrowGemm.h"
 #include "compiler/Cost/CostModel.h"
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "mlir/IR/IRMapping.h"
@@ -88,7 +88,7 @@ private:
   }
 
   int64_t chooseWorkgroup(int64_t count, double cyclesEach);
-  bool choosePrepack(const LayoutRequest &request, bool isNeeded = false);
+  bool choosePrepack(ArrayRef<LayoutRequest> requests, bool isNeeded = false);
   Config configureLoop();
   std::optional<Config> configureTranspose();
   Config configureRowPasses(int64_t rowSize);
@@ -97,6 +97,7 @@ private:
   void chooseBlocks(Config &config, const Gemm &gemm, int64_t unitM,
                     int64_t blockM);
   Config configureDot(DotGeneralOp op);
+  Config configureIntegerDot(const Gemm &gemm);
   Config configureConvolution(ConvolutionOp op);
   std::optional<Config> configureWinograd(ConvolutionOp op);
   Config configureAttention();
@@ -181,12 +182,16 @@ int64_t Configurer::chooseWorkgroup(int64_t count, double cyclesEach) {
   return divideCeilSigned(count, chooseFirst<int64_t>({workgroups, 3}));
 }
 
-/// Whether to ask for a layout. Later choices then take it as granted.
-bool Configurer::choosePrepack(const LayoutRequest &request, bool isNeeded) {
-  if (!isWeight(request.input) || !(isNeeded || chooseFlag(true)))
+/// Whether to ask for layouts. Later choices then take them as granted.
+bool Configurer::choosePrepack(ArrayRef<LayoutRequest> requests,
+                               bool isNeeded) {
+  auto allowed = llvm::filter_to_vector(
+      requests, [&](LayoutRequest request) { return isWeight(request.input); });
+  if (allowed.empty() || !(isNeeded || chooseFlag(true)))
     return false;
-  dispatch.getOperand(request.input.getArgNumber())
-      .setType(typeOf(request.input).cloneWithEncoding(request.layout));
+  for (auto [input, layout] : allowed)
+    dispatch.getOperand(input.getArgNumber())
+        .setType(typeOf(input).cloneWithEncoding(layout));
   return true;
 }
 
@@ -298,9 +303,14 @@ void Configurer::chooseAccess(Config &config, const Gemm &gemm) {
         run && chooseFlag(isContiguous || k <= kMinRun) ? InPlace : Packed;
   }
 
-  Gemm::RhsStorage rhs = gemm.getRhsStorage(tileN);
   // Packing, and widening with it, pays only if enough tiles read the copy.
   bool hasFewTiles = m <= 2 * tileM;
+  if (findCodeRun(gemm) != 0 && chooseFlag(hasFewTiles)) {
+    config.rhs = FloatCodes;
+    config.prefetchRhs = chooseFlag(true);
+    return;
+  }
+  Gemm::RhsStorage rhs = gemm.getRhsStorage(tileN);
   CpuAccess usual = Packed;
   if (rhs.kStride == 1 && m <= 4 && k >= gemm.lanes && k <= 32 * kMaxKBlock)
     usual = AlongK;
@@ -360,16 +370,41 @@ void Configurer::chooseBlocks(Config &config, const Gemm &gemm, int64_t unitM,
 
 Config Configurer::configureDot(DotGeneralOp op) {
   Gemm gemm(op, machine);
-  // Too small an N would leave most lanes idle.
+  // A narrow weight goes on the right. Too small an N would leave most lanes
+  // idle.
   bool swap =
-      chooseFlag(2 * gemm.getN() <= gemm.lanes && gemm.getM() > gemm.getN());
+      !findDequantize(gemm, gemm.rhs) &&
+      (findDequantize(gemm, gemm.lhs) ||
+       chooseFlag(2 * gemm.getN() <= gemm.lanes && gemm.getM() > gemm.getN()));
   if (swap)
     gemm.transpose();
+  if (canMultiplyIntegers(gemm, machine)) {
+    Config config = configureIntegerDot(gemm);
+    config.swap = swap;
+    return config;
+  }
   Config config = chooseTile(CpuEmitter::Gemm, gemm);
   config.swap = swap;
-  config.prepack = choosePrepack(gemm.getPanelLayout(config.tile[1]));
+  config.prepack = choosePrepack(gemm.getPanelLayouts(config.tile[1]));
   chooseAccess(config, gemm);
   chooseBlocks(config, gemm, config.tile[0], kBlockM);
+  return config;
+}
+
+/// Each result takes an integer sum as well as a float, so tiles are small.
+/// Blocks are low and wide, as each rounds its rows again.
+Config Configurer::configureIntegerDot(const Gemm &gemm) {
+  constexpr int64_t kIntegerBlockM = 32;
+  int64_t tileM = chooseFirst<int64_t>({machine.vectorRegisters / 8 + 2, 3});
+  int64_t tileN = gemm.lanes * chooseFirst({2, 1});
+  Config config{.emitter = CpuEmitter::Gemm,
+                .tile = {tileM, tileN},
+                .kBlock = gemm.getK(),
+                .lhs = CpuAccess::Packed,
+                .rhs = CpuAccess::IntegerCodes,
+                .prepack = choosePrepack(gemm.getPanelLayouts(tileN)),
+                .prefetchRhs = chooseFlag(true)};
+  chooseBlocks(config, gemm, tileM, kIntegerBlockM);
   return config;
 }
 
@@ -387,7 +422,7 @@ Config Configurer::configureConvolution(ConvolutionOp op) {
     return *config;
   ImplicitGemm gemm(op, machine, kBlockM);
   Config config = chooseTile(CpuEmitter::ImplicitGemm, gemm);
-  config.prepack = choosePrepack(gemm.getPanelLayout(config.tile[1]));
+  config.prepack = choosePrepack(gemm.getPanelLayouts(config.tile[1]));
   chooseAccess(config, gemm);
   chooseBlocks(config, gemm, gemm.linePixels, kBlockM);
   return config;
@@ -434,7 +469,7 @@ Config Configurer::configureAttention() {
   const Gemm &output = attention->output;
   Config config = chooseTile(CpuEmitter::Attention, output);
   config.swap = attention->swap;
-  config.prepack = choosePrepack(output.getPanelLayout(config.tile[1]));
+  config.prepack = choosePrepack(output.getPanelLayouts(config.tile[1]));
   chooseAccess(config, output);
   // A block's scores should fit in L2. But each block packs the keys and the
   // values, which pays only from 48 queries on.

@@ -4,7 +4,7 @@
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Expr.h"
-#include "compiler/Codegen/Cpu/Gemm.h"
+#include "compiler/Codegen/Cpu/NarrowGemm.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace weir::codegen::cpu {
@@ -13,14 +13,26 @@ namespace {
 using namespace stablehlo;
 
 /// Whether the tile is whole vectors, and the operands can be read as asked.
-bool fitsGemm(CpuConfigAttr config, const Gemm &gemm) {
+bool fitsGemm(CpuConfigAttr config, const Gemm &gemm, const Machine &machine) {
   using enum CpuAccess;
   int64_t tileN = config.getTile()[1];
-  return tileN % gemm.lanes == 0 &&
-         (gemm.kBox.isPrefix() || config.getRhs() == Packed) &&
-         (config.getLhs() != InPlace || gemm.findLhsRun(config.getKBlock())) &&
-         (config.getRhs() == Packed || config.getRhs() == AlongK ||
-          gemm.getRhsStorage(tileN).allowsInPlace);
+  if (tileN % gemm.lanes != 0 ||
+      (config.getLhs() == InPlace && !gemm.findLhsRun(config.getKBlock())))
+    return false;
+  switch (*config.getRhs()) {
+  case Packed:
+    return true;
+  case AlongK:
+    return gemm.kBox.isPrefix();
+  case InPlace:
+  case Streamed:
+    return gemm.kBox.isPrefix() && gemm.getRhsStorage(tileN).allowsInPlace;
+  case FloatCodes:
+    return findCodeRun(gemm) != 0;
+  case IntegerCodes:
+    return config.getLhs() == Packed && canMultiplyIntegers(gemm, machine);
+  }
+  return false;
 }
 
 /// Whether `config`, which may be written by hand, is valid for `dispatch`.
@@ -46,27 +58,28 @@ bool fits(CpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
     return kind == Kind::Rows;
   case CpuEmitter::Gemm:
     return kind == Kind::Contraction && !convolution &&
-           fitsGemm(config, Gemm(op, machine, config.getSwap()));
+           fitsGemm(config, Gemm(op, machine, config.getSwap()), machine);
   case CpuEmitter::ImplicitGemm: {
     if (!convolution || convolution.getStrides().empty())
       return false;
     int64_t blockM = config.getWorkgroup()[0];
     ImplicitGemm gemm(convolution, machine, blockM);
-    return blockM % gemm.linePixels == 0 && fitsGemm(config, gemm);
+    return blockM % gemm.linePixels == 0 && fitsGemm(config, gemm, machine);
   }
   case CpuEmitter::Winograd: {
     if (!convolution || !canUseWinograd(convolution))
       return false;
     auto [filters, layout] = getFilterLayout(convolution, tileN, window);
     return getStoredType(filters).getEncoding() == layout &&
-           fitsGemm(config, getWinogradGemm(convolution, machine, window));
+           fitsGemm(config, getWinogradGemm(convolution, machine, window),
+                    machine);
   }
   case CpuEmitter::Attention: {
     CpuConfigAttr scores = config.getScores();
     auto attention =
         Attention::get(dispatch, machine, config.getSwap(), scores.getSwap());
-    return attention && fitsGemm(config, attention->output) &&
-           fitsGemm(scores, attention->scores);
+    return attention && fitsGemm(config, attention->output, machine) &&
+           fitsGemm(scores, attention->scores, machine);
   }
   case CpuEmitter::Sort:
     return kind == Kind::Sort;

@@ -90,31 +90,47 @@ Gemm::RhsStorage Gemm::getRhsStorage(int64_t tileN) const {
           offset.getStride(k) && offset.getStride(lane) == 1 && staysInside};
 }
 
-LayoutRequest Gemm::getPanelLayout(int64_t tileN) const {
+SmallVector<Element, 1> Gemm::traceRhs(const Point &point,
+                                       IndexPool &pool) const {
+  Element element = traceElement(rhs.value, point, pool);
+  auto op = element.value.getDefiningOp<DequantizeOp>();
+  if (!op)
+    return {element};
+  SmallVector<Element, 1> parts = {
+      traceElement(op.getWords(), getWordPoint(op, element.point), pool)};
+  for (Value operand : op.getOperands().drop_front())
+    parts.push_back(
+        traceElement(operand, getBlockPoint(op, element.point), pool));
+  return parts;
+}
+
+SmallVector<LayoutRequest, 1> Gemm::getPanelLayouts(int64_t tileN) const {
   IndexPool pool;
   Point k = pool.getPoint(kShape);
   Index n = pool.getVariable(getN()), batch = pool.getVariable(batches);
-  std::optional<Access> access =
-      traceAccess(rhs.value, rhs.locate(batch, linearize(k, kShape), n), pool);
-  if (!access)
-    return {};
-  const Point &point = access->point;
-  auto findDims = [&](const Index &variable) {
-    return llvm::filter_to_vector(
-        llvm::seq(std::ssize(point)),
-        [&](int64_t dim) { return point[dim].getStride(variable) != 0; });
-  };
-  SmallVector<int64_t> nDims = findDims(n);
-  if (nDims.size() != 1 || (point[nDims[0]] - n) % tileN != 0)
-    return {};
+  SmallVector<LayoutRequest, 1> requests;
+  for (const auto &[value, point] :
+       traceRhs(rhs.locate(batch, linearize(k, kShape), n), pool)) {
+    auto findDims = [&](const Index &variable) {
+      return llvm::filter_to_vector(
+          llvm::seq(std::ssize(point)),
+          [&](int64_t dim) { return point[dim].getStride(variable) != 0; });
+    };
+    auto input = dyn_cast<BlockArgument>(value);
+    SmallVector<int64_t> nDims = findDims(n);
+    if (!input || nDims.size() != 1 || (point[nDims[0]] - n) % tileN != 0)
+      continue;
 
-  llvm::SetVector<int64_t> inner(llvm::from_range, nDims);
-  for (const Index &variable : k)
-    inner.insert_range(findDims(variable));
-  auto order = getOtherDims(std::ssize(point), inner.getArrayRef());
-  llvm::append_range(order, inner);
-  return {access->input, fusion::LayoutAttr::get(result.getContext(), order,
-                                                 nDims[0], tileN, 0)};
+    llvm::SetVector<int64_t> inner(llvm::from_range, nDims);
+    for (const Index &variable : k)
+      inner.insert_range(findDims(variable));
+    auto order = getOtherDims(std::ssize(point), inner.getArrayRef());
+    llvm::append_range(order, inner);
+    requests.push_back(
+        {input, fusion::LayoutAttr::get(result.getContext(), order, nDims[0],
+                                        tileN, 0)});
+  }
+  return requests;
 }
 
 LayoutRequest getFilterLayout(stablehlo::ConvolutionOp op, int64_t tileN,

@@ -60,8 +60,11 @@ struct Gemm : Contraction {
     bool allowsInPlace = false;
   };
   RhsStorage getRhsStorage(int64_t tileN) const;
-  /// The layout that makes each panel contiguous. Empty if there is none.
-  LayoutRequest getPanelLayout(int64_t tileN) const;
+  /// What the right operand's element at `point` is made from: one element, or
+  /// for a narrow weight its word, scale, zero and offset.
+  SmallVector<Element, 1> traceRhs(const Point &point, IndexPool &pool) const;
+  /// The layouts that make each panel of those contiguous, where there are any.
+  SmallVector<LayoutRequest, 1> getPanelLayouts(int64_t tileN) const;
 
   /// The accumulators' type, and how many of them fill a register.
   Type sumType;

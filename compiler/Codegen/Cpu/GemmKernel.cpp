@@ -4,7 +4,7 @@
 
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
-#include "compiler/Codegen/Cpu/Gemm.h"
+#include "compiler/Codegen/Cpu/NarrowGemm.h"
 
 namespace weir::codegen::cpu {
 namespace {
@@ -168,7 +168,9 @@ void emitGemm(KernelContext &context) {
   Gemm gemm(context.dispatch.getDominantOp(), context.machine,
             config.getSwap());
   emitTiledGemm(context, gemm, [&](const Index &batch, const Span &rows) {
-    return gemm.getLhs(context.evaluator, *config.getLhs(), batch, rows);
+    return config.getRhs() == CpuAccess::IntegerCodes
+               ? roundLhs(context, gemm, batch, rows)
+               : gemm.getLhs(context.evaluator, *config.getLhs(), batch, rows);
   });
 }
 

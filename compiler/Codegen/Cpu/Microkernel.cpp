@@ -4,7 +4,7 @@
 
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
-#include "compiler/Codegen/Cpu/Gemm.h"
+#include "compiler/Codegen/Cpu/NarrowGemm.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -68,6 +68,11 @@ struct Microkernel {
   void emit(TileWrapper wrapper);
   RhsBlock getRhsBlock(const Span &runs);
   void prefetch(const RhsBlock &rhs, const Index &firstRow, const Index &k);
+  Values addOuterProduct(const Index &firstRow, const Index &k,
+                         ValueRange vectors, ValueRange before);
+  Values multiplyElements(const RhsBlock &rhs, const Index &firstRow,
+                          Values tile);
+  Values multiplyCodes(const Span &runs, const Index &firstRow, Values tile);
   void multiplyTile(const RhsBlock &rhs, const Index &firstRow, int64_t height);
   void multiplyRows(const RhsBlock &rhs, const Span &tile);
   void multiplyAlongK(const Index &m);
@@ -82,6 +87,8 @@ struct Microkernel {
   KernelBuilder &b = context.b;
   Evaluator &evaluator = context.evaluator;
   CpuAccess access = *config.getRhs();
+  bool readsCodes =
+      access == CpuAccess::FloatCodes || access == CpuAccess::IntegerCodes;
   int64_t tileM = config.getTile()[0], tileN = config.getTile()[1];
   int64_t lanes = gemm.lanes, tileVectors = tileN / lanes;
   Type type = getComputeType(gemm.sumType);
@@ -93,6 +100,8 @@ struct Microkernel {
 
 RhsBlock Microkernel::getRhsBlock(const Span &runs) {
   Value rhs = gemm.rhs.value;
+  if (readsCodes)
+    return {runs};
   if (access != CpuAccess::Packed) {
     auto find = [=, this](const Index &k) {
       return *evaluator.locate(rhs, gemm.rhs.locate(batch, k, panel * tileN));
@@ -144,34 +153,34 @@ void Microkernel::prefetch(const RhsBlock &rhs, const Index &firstRow,
         divideCeilSigned(tileN, 2));
 }
 
-void Microkernel::multiplyTile(const RhsBlock &rhs, const Index &firstRow,
-                               int64_t height) {
-  Index lane = b.lane(lanes);
-  auto addOuterProduct = [&](const Index &k, ValueRange before) {
+Values Microkernel::addOuterProduct(const Index &firstRow, const Index &k,
+                                    ValueRange vectors, ValueRange before) {
+  Values after;
+  for (int64_t row = 0; after.size() < before.size(); ++row) {
+    Value factor = lhs.load(b, firstRow + row, k);
+    for (Value vector : vectors)
+      after.push_back(multiplyAdd(b, factor, vector, before[after.size()]));
+  }
+  return after;
+}
+
+Values Microkernel::multiplyElements(const RhsBlock &rhs, const Index &firstRow,
+                                     Values tile) {
+  auto add = [&](const Index &k, ValueRange before) {
     if (config.getPrefetchRhs())
       prefetch(rhs, firstRow, k);
-    Values vectors, after;
-    Index offset = rhs.matrix.locate(k, 0);
+    Values vectors;
+    Index offset = rhs.matrix.locate(k, 0) + b.lane(lanes);
     for (int64_t i = 0; i < tileVectors; ++i) {
-      Value vector = b.load(rhs.matrix.buffer, offset + i * lanes + lane);
+      Value vector = b.load(rhs.matrix.buffer, offset + i * lanes);
       if (access != CpuAccess::Packed)
         vector = gemm.toSumType(
             b, emitConvert(b, emitDecode(b, vector, rhs.element), rhs.element,
                            typeOf(gemm.rhs.value).getElementType()));
       vectors.push_back(vector);
     }
-    for (int64_t row = 0; row < height; ++row) {
-      Value factor = lhs.load(b, firstRow + row, k);
-      for (Value vector : vectors)
-        after.push_back(multiplyAdd(b, factor, vector, before[after.size()]));
-    }
-    return after;
+    return addOuterProduct(firstRow, k, vectors, before);
   };
-  // Rows that take a division to locate do so before the loop.
-  for (int64_t row = 0; row < height && !gemm.lhs.box.isPrefix(); ++row)
-    lhs.locate(firstRow + row, 0);
-  clobberRegisters(b, context.machine);
-  Values tile(height * tileVectors, b.splat(b.zero(type), lanes));
   // A panel that only one tile reads is bound by memory, so K is interleaved.
   Span runs = rhs.runs;
   bool isReadOnce =
@@ -180,14 +189,57 @@ void Microkernel::multiplyTile(const RhsBlock &rhs, const Index &firstRow,
                         ? std::gcd(runs.getMaxLength(), kStreams)
                         : 1;
   runs.lengths.front() /= streams;
-  tile = b.fold(runs, tile, [&](const Index &run, ValueRange before) {
+  return b.fold(runs, tile, [&](const Index &run, ValueRange before) {
     return b.fold(runLength, before, [&](const Index &inRun, Values values) {
       for (int64_t stream : llvm::seq(streams))
-        values = addOuterProduct(
-            (run + stream * runs.getMaxLength()) * runLength + inRun, values);
+        values = add((run + stream * runs.getMaxLength()) * runLength + inRun,
+                     values);
       return values;
     });
   });
+}
+
+/// Unrolls each word, so that its codes take constant shifts. LLVM then loads a
+/// word once, and a scale once for each run.
+Values Microkernel::multiplyCodes(const Span &runs, const Index &firstRow,
+                                  Values tile) {
+  SmallVector<Index> columns = getCodeColumns(b, gemm, tileN, panel);
+  int64_t perWord = findDequantize(gemm, gemm.rhs).getCodesPerWord();
+  auto addWord = [&](const Index &first, Values values) {
+    for (int64_t code : llvm::seq(perWord)) {
+      Index k = first + code;
+      Values vectors = llvm::map_to_vector<2>(columns, [&](const Index &n) {
+        return b.splat(gemm.read(evaluator, gemm.rhs, batch, k, n), lanes);
+      });
+      values = addOuterProduct(firstRow, k, vectors, values);
+    }
+    return values;
+  };
+  return b.fold(runs, tile, [&](const Index &run, ValueRange before) {
+    Index k = run * runLength;
+    if (config.getPrefetchRhs())
+      prefetchCodes(evaluator, gemm, tileN, batch, panel, k, runLength);
+    return b.fold(runLength / perWord, before,
+                  [&](const Index &word, ValueRange values) {
+                    return addWord(k + word * perWord, values);
+                  });
+  });
+}
+
+void Microkernel::multiplyTile(const RhsBlock &rhs, const Index &firstRow,
+                               int64_t height) {
+  Index lane = b.lane(lanes);
+  // Rows that take a division to locate do so before the loop.
+  for (int64_t row = 0; row < height && !gemm.lhs.box.isPrefix(); ++row)
+    lhs.locate(firstRow + row, 0);
+  clobberRegisters(b, context.machine);
+  Values tile(height * tileVectors, b.splat(b.zero(type), lanes));
+  if (access == CpuAccess::IntegerCodes)
+    tile = multiplyIntegers(context, gemm, batch, lhs, firstRow, height, panel);
+  else if (access == CpuAccess::FloatCodes)
+    tile = multiplyCodes(rhs.runs, firstRow, tile);
+  else
+    tile = multiplyElements(rhs, firstRow, tile);
 
   // Each block of K is summed from zero, which keeps rounding errors small.
   auto locate = [&](int64_t i) {
@@ -276,7 +328,7 @@ void Microkernel::emit(TileWrapper wrapper) {
   int64_t sizeK = gemm.getK(), kBlock = config.getKBlock();
   // Locating an element may emit code, which `estimate` discards.
   b.estimate([&] {
-    if (!gemm.kBox.isPrefix())
+    if (!gemm.kBox.isPrefix() || readsCodes)
       return;
     auto locate = [&](const Index &k) { return lhs.locate(rows.begin, k); };
     int64_t length = findKRun(sizeK, kBlock, b.getPool(), locate).length;
@@ -285,7 +337,11 @@ void Microkernel::emit(TileWrapper wrapper) {
     if (length != sizeK && divideFloor(live, length) * length == live)
       runLength = length;
   });
-  runsPerBlock = getEvenBlock(sizeK / runLength, kBlock / runLength);
+  // The integer microkernel takes all of K at once.
+  if (readsCodes)
+    runLength = access == CpuAccess::FloatCodes ? findCodeRun(gemm) : sizeK;
+  runsPerBlock =
+      getEvenBlock(sizeK / runLength, std::max<int64_t>(kBlock / runLength, 1));
   if (rows.end) {
     Expr tiles = codegen::emit<arith::DivUIOp>(
         Expr(b, b.getLiveLength(rows)) + (tileM - 1), tileM);

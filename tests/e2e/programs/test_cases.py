@@ -69,7 +69,7 @@ def test_kernels_compile_for_aarch64(weir, name):
     """`build_tools/check_packages.sh aarch64` also runs these, under qemu-user."""
     case = exported(name)
     module = weir.compile(case.text, "--cpu", "neoverse-n1", "--target=cpu", weights=case.weights)
-    assert module.requirements() == {"cpu": ["aarch64", "neon"]}
+    assert module.requirements() == {"cpu": ["aarch64", "neon", "dotprod"]}
     functions = disassemble_cpu_kernels(module, "elf64-littleaarch64")
     listing = weir.call("weir-inspect", module.path, "--disassemble")
     kernels = re.findall(r"^ +kernel (\S+):", listing, re.M)
