@@ -46,6 +46,7 @@ std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions) {
       {"read-collectives", readCollectives},
       {"resolve-shapes", resolveShapes},
       {"resolve-scans", resolveScans},
+      {"expand-ragged-dots", expandRaggedDots},
       // Checks the ops that the passes above made, and so their originals.
       {"verify-resolved-ops", verifyOps},
 
@@ -91,6 +92,8 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"check-core", simplifier::checkCore},
       // Before any pass that cuts a reduction into parts, as `partition` does.
       {"count-initial-values-once", simplifier::countInitialValuesOnce},
+      // Last of the raising, so that it sees narrow weights as any others.
+      {"raise-experts", simplifier::raiseExperts},
 
       // From a few shardings to one program for all devices. Only core ops have
       // sharding rules, and all later passes see one device's shapes. The check
@@ -98,6 +101,8 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"check-manual-regions", spmd::checkManualRegions},
       {"partition",
        [&](ModuleOp module) { return spmd::partition(module, machine); }},
+      // Each device groups just its own rows, by just its own experts.
+      {"group-experts", simplifier::groupExperts},
       // Each device's tile of a port is dense on its own.
       {"pack-ports", extents::packPorts},
 

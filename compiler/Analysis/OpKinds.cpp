@@ -3,6 +3,7 @@
 #include "compiler/Analysis/OpKinds.h"
 
 #include "compiler/Dialects/Weir/Dequantize.h"
+#include "compiler/Dialects/Weir/Experts.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace weir {
@@ -12,7 +13,7 @@ using namespace stablehlo;
 bool isComputation(Operation *op) {
   if (isa<ConstantOp>(op))
     return isSplat(op);
-  return usesSize(op) || isa<DequantizeOp>(op) ||
+  return usesSize(op) || isa<LiveRowsOp, DequantizeOp>(op) ||
          (isa<StablehloDialect, chlo::ChloDialect>(op->getDialect()) &&
           !isa<WhileOp, CaseOp, ReturnOp>(op));
 }
@@ -88,7 +89,7 @@ bool isFree(Operation *op) {
   if (auto regroup = dyn_cast<RegroupOp>(op))
     return regroup.getFrom().size() == 1;
   return isView(op) || isSplat(op) || usesSize(op) ||
-         isa<IotaOp, DynamicSliceOp, DequantizeOp>(op);
+         isa<IotaOp, DynamicSliceOp, LiveRowsOp, DequantizeOp>(op);
 }
 
 bool isTranscendental(Operation *op) {

@@ -7,6 +7,8 @@
 
 #include "compiler/Fusion/Grouping.h"
 
+#include "compiler/Analysis/Contraction.h"
+#include "compiler/Dialects/Weir/Experts.h"
 #include "llvm/ADT/BitVector.h"
 
 namespace weir::fusion {
@@ -39,6 +41,47 @@ bool isIndexArithmetic(Operation *op) {
              ConvertOp>(op) &&
          countElements(op->getResult(0)) == 1 &&
          isa<IntegerType>(typeOf(op->getOperands().back()).getElementType());
+}
+
+/// Whether each matrix that `dot` takes as operand `number` is one window of
+/// `gather`, which gives that operand through views and conversions.
+bool takesWholeWindows(DotGeneralOp dot, unsigned number, GatherOp gather) {
+  DotOperand operand(dot, number);
+  IndexPool pool;
+  auto any = [&](ArrayRef<int64_t> dims) {
+    return pool.getVariable(product(operand.getShape(dims)));
+  };
+  Index k = any(operand.kDims), free = any(operand.freeDims);
+  Point point = operand.getPoint(any(operand.batchDims), k, free);
+  for (Operation *op = operand.value.getDefiningOp(); op != gather;
+       op = op->getOperand(0).getDefiningOp())
+    if (isView(op))
+      point = getOperandPoint(op, point);
+  Shape indexDims = getOtherDims(rankOf(gather),
+                                 gather.getDimensionNumbers().getOffsetDims());
+  return !k.isConstant() && !free.isConstant() &&
+         llvm::all_of(pick(point, indexDims), [&](const Index &index) {
+           return index.getStride(k) == 0 && index.getStride(free) == 0;
+         });
+}
+
+/// Whether only products read the last op of `chain`, which starts at a gather,
+/// and can do so in place. Adds the ops on the way to those products.
+bool isReadInPlace(SmallVectorImpl<Operation *> &chain) {
+  auto gather = cast<GatherOp>(chain.front());
+  Value value = chain.back()->getResult(0);
+  if (countElements(value) == 0 || std::ssize(chain) > kMaxInlinedOps)
+    return false;
+  return llvm::all_of(value.getUses(), [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (user->getBlock() != gather->getBlock())
+      return false;
+    if (auto dot = dyn_cast<DotGeneralOp>(user))
+      return takesWholeWindows(dot, use.getOperandNumber(), gather);
+    chain.push_back(user);
+    return isa<LiveRowsOp>(user) ||
+           ((isView(user) || isa<ConvertOp>(user)) && isReadInPlace(chain));
+  });
 }
 
 /// How an op depends on the others of its block.
@@ -150,6 +193,10 @@ void Grouping::findInlinedOps(Block &block,
       for (Value operand : op.getOperands().drop_front(op.getNumResults()))
         if (reads(operand, [&](Value source) { return source == tied; }))
           inlinedSizes.erase(operand.getDefiningOp());
+    if (SmallVector<Operation *> chain = {&op};
+        isa<GatherOp>(op) && isReadInPlace(chain))
+      for (Operation *link : chain)
+        inlinedSizes[link] = 1;
     if (!isComputation(&op) || !(isFree(&op) || isIndexArithmetic(&op)))
       continue;
     int64_t size = 1;

@@ -12,6 +12,8 @@ mlir::LogicalResult simplifyControlFlow(mlir::ModuleOp module);
 mlir::LogicalResult removeDeadValues(mlir::ModuleOp module);
 mlir::LogicalResult checkCore(mlir::ModuleOp module);
 mlir::LogicalResult countInitialValuesOnce(mlir::ModuleOp module);
+mlir::LogicalResult raiseExperts(mlir::ModuleOp module);
+mlir::LogicalResult groupExperts(mlir::ModuleOp module);
 mlir::LogicalResult simplify(mlir::ModuleOp module);
 mlir::LogicalResult updateStacksInPlace(mlir::ModuleOp module);
 mlir::LogicalResult moveChannelsLast(mlir::ModuleOp module);

@@ -7,6 +7,7 @@
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
+#include "compiler/Dialects/Weir/Experts.h"
 #include "compiler/Spmd/ShardBuilder.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -33,8 +34,9 @@ public:
     TypeSwitch<Operation *>(op)
         .Case<ConstantOp, IotaOp, SliceOp, PadOp, ConcatenateOp, DynamicSliceOp,
               DynamicUpdateSliceOp, GatherOp, ScatterOp, ReduceOp,
-              ReduceWindowOp, DotGeneralOp, ConvolutionOp, CollectiveOp, MaskOp,
-              ShiftOp, RegroupOp>([&](auto known) { emit(known); })
+              ReduceWindowOp, DotGeneralOp, ConvolutionOp, CollectiveOp,
+              ExpertDotOp, MaskOp, ShiftOp, RegroupOp>(
+            [&](auto known) { emit(known); })
         .Case<EnterOp, LeaveOp>([&](auto) { emitBoundary(); })
         .Default([&](Operation *) {
           exchangeHalos();
@@ -418,6 +420,34 @@ private:
       fillReducedPadding(side,
                          Expr::full(b, getScalarType(in(0).element()), 0));
     clonePartial(op);
+  }
+
+  void emit(ExpertDotOp op) {
+    int64_t stack = op.getStackRank(), summed = op.getSummedRank();
+    for (unsigned side : {0, 1}) {
+      Value zero = Expr::full(b, getScalarType(in(side).element()), 0);
+      int64_t first = side == 0 ? in(0).rank() - summed : stack;
+      for (int64_t dim : llvm::seq(first, first + summed))
+        operands[side].value = b.fillPadding(operands[side], dim, zero);
+    }
+    bool isInRange = op.getInRange();
+    for (auto [number, shard] :
+         llvm::enumerate(llvm::drop_begin(operands, 2))) {
+      int64_t dim = op.getBatchRank() + number;
+      if (!isSharded(1, dim))
+        continue;
+      // The index must not name the padding of an uneven shard.
+      Expr index(b, shard.value), own = b.locate(operands[1], dim, index);
+      own = select(index < shapeOf(op.getExperts())[dim], own, -1);
+      auto mark = index.get().getDefiningOp<MaskOp>();
+      shard.value =
+          mark ? mask(b, own, readExtents(mark.getExtents())) : own.get();
+      isInRange = false;
+    }
+    ExpertDotOp local = clone(op);
+    local.setInRange(isInRange);
+    if (!reducedAxes.empty() && isNarrowFloat(local))
+      local.getResult().setType(getType().clone(b.getF32Type()));
   }
 
   void emit(ConvolutionOp op) {

@@ -6,6 +6,7 @@
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/ControlFlow.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
+#include "compiler/Dialects/Weir/Experts.h"
 #include "compiler/Spmd/Rule.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -44,7 +45,7 @@ public:
         .Case<BroadcastInDimOp, TransposeOp, ReshapeOp, SliceOp, ReverseOp,
               PadOp, ConcatenateOp, DynamicSliceOp, DynamicUpdateSliceOp,
               GatherOp, ScatterOp, ReduceOp, ReduceWindowOp, DotGeneralOp,
-              ConvolutionOp, CollectiveOp, ShiftOp, RegroupOp>(
+              ConvolutionOp, CollectiveOp, ExpertDotOp, ShiftOp, RegroupOp>(
             [&](auto known) { describe(known); })
         .Case([&](ConstantOp constant) {
           if (isa<SplatElementsAttr>(constant.getValue()))
@@ -313,6 +314,24 @@ private:
       for (int64_t dim : llvm::seq(rankOf(op.getOperand(side))))
         if (rule.tensors[side][dim].empty())
           tie({{side, dim}, {kResult, next++}});
+  }
+
+  /// Experts count as reduced: each device gives zeros for those that it lacks.
+  void describe(ExpertDotOp op) {
+    int64_t batch = op.getBatchRank(), next = batch;
+    int64_t rows = rankOf(op.getRows()) - op.getSummedRank();
+    for (int64_t dim : llvm::seq(rows)) {
+      unsigned factor = tie({{0, dim}, {kResult, dim}});
+      for (int64_t tensor : llvm::seq<int64_t>(1, op.getNumOperands()))
+        if (dim < (tensor == 1 ? batch : rankOf(op.getOperand(tensor))))
+          join(factor, {tensor, dim});
+    }
+    while (next < op.getStackRank())
+      tie({{1, next++}}, /*isReduced=*/true);
+    for (int64_t dim : llvm::seq(rows, rankOf(op.getRows())))
+      tie({{0, dim}, {1, next++}}, /*isReduced=*/true);
+    for (int64_t dim : llvm::seq(rows, rankOf(op)))
+      tie({{1, next++}, {kResult, dim}});
   }
 
   void describe(ConvolutionOp op) {

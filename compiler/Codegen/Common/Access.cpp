@@ -2,6 +2,8 @@
 
 #include "compiler/Codegen/Common/Access.h"
 
+#include "compiler/Dialects/Weir/Experts.h"
+
 namespace weir::codegen {
 
 Element traceElement(Value value, Point point, GetStart getStart) {
@@ -12,7 +14,10 @@ Element traceElement(Value value, Point point, GetStart getStart) {
     else if (auto slice = dyn_cast<stablehlo::DynamicSliceOp>(op))
       point = shiftPoint(point, slice.getStartIndices(), shapeOf(slice),
                          shapeOf(slice.getOperand()), getStart);
-    else if (!isa<stablehlo::ConvertOp>(op) || std::exchange(isConverted, true))
+    else if (auto gather = dyn_cast<stablehlo::GatherOp>(op))
+      point = getGatheredPoint(gather, point, getStart);
+    else if (isa<stablehlo::ConvertOp>(op) ? std::exchange(isConverted, true)
+                                           : !isa<LiveRowsOp>(op))
       break;
     value = op->getOperand(0);
   }
@@ -20,9 +25,14 @@ Element traceElement(Value value, Point point, GetStart getStart) {
 }
 
 Element traceElement(Value value, Point point, IndexPool &pool) {
-  return traceElement(value, std::move(point), [&](Value, int64_t count) {
-    return pool.getVariable(count);
-  });
+  auto getUnknown = [&](Value starts, ArrayRef<Index> at, int64_t count) {
+    // The division keeps the dependence on `at`, but hides its direction.
+    int64_t total = countElements(starts);
+    return (linearize(at, shapeOf(starts)) +
+            pool.getVariable((count - 1) * total + 1)) /
+           total;
+  };
+  return traceElement(value, std::move(point), getUnknown);
 }
 
 static std::optional<Access> toAccess(const Element &element) {
@@ -56,7 +66,8 @@ Point shiftPoint(Point point, ValueRange starts, ArrayRef<int64_t> sizes,
                  ArrayRef<int64_t> whole, GetStart getStart) {
   for (auto [dim, start] : llvm::enumerate(starts))
     if (sizes[dim] < whole[dim])
-      point[dim] = point[dim] + getStart(start, whole[dim] - sizes[dim] + 1);
+      point[dim] =
+          point[dim] + getStart(start, {}, whole[dim] - sizes[dim] + 1);
   return point;
 }
 
@@ -117,6 +128,20 @@ Point getWindowPoint(const Indexing &indexing, ArrayRef<Index> packed,
   for (auto [index, offset] : llvm::zip_equal(point, start))
     index = index + offset;
   return point;
+}
+
+Point getGatheredPoint(stablehlo::GatherOp op, ArrayRef<Index> packed,
+                       GetStart getStart) {
+  Indexing indexing(op);
+  Point start(indexing.windowShape.size());
+  for (auto [component, dim] : llvm::enumerate(indexing.startDims)) {
+    int64_t count =
+        shapeOf(op.getOperand())[dim] - indexing.windowShape[dim] + 1;
+    if (count > 1)
+      start[dim] = getStart(indexing.indices,
+                            getIndexPoint(indexing, packed, component), count);
+  }
+  return getWindowPoint(indexing, packed, start);
 }
 
 } // namespace weir::codegen

@@ -14,9 +14,9 @@ struct Access {
   Point point;
 };
 
-/// Gives the start of a dynamic slice, from the scalar that holds the start and
-/// the number of starts that are in bounds.
-using GetStart = function_ref<Index(Value, int64_t)>;
+/// Gives the start of a dynamic slice or of a gather's window, from the element
+/// that holds the start and the number of starts that are in bounds.
+using GetStart = function_ref<Index(Value, ArrayRef<Index>, int64_t)>;
 
 /// An element of any value in a dispatch.
 struct Element {
@@ -24,10 +24,11 @@ struct Element {
   Point point;
 };
 
-/// Follows the element at `point` of `value` back through views, dynamic slices
-/// and one conversion, to an input or to the result of any other op.
+/// Follows the element at `point` of `value` back through views, dynamic
+/// slices, gathers and one conversion, to an input or to any other op's result.
 Element traceElement(Value value, Point point, GetStart getStart);
-/// The same, with a new variable for the start of each dynamic slice.
+/// The same, with a new unknown for each start. It has no stride along any
+/// variable that selects among the starts of a gather.
 Element traceElement(Value value, Point point, IndexPool &pool);
 
 /// `traceElement`, but nothing unless that ends at an input.
@@ -64,5 +65,8 @@ Point getIndexPoint(const Indexing &indexing, ArrayRef<Index> packed,
 /// The point of the operand for that element, given its window's `start`.
 Point getWindowPoint(const Indexing &indexing, ArrayRef<Index> packed,
                      ArrayRef<Index> start);
+/// The point of the operand that a gather has at `packed`.
+Point getGatheredPoint(stablehlo::GatherOp op, ArrayRef<Index> packed,
+                       GetStart getStart);
 
 } // namespace weir::codegen

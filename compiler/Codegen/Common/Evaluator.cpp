@@ -2,8 +2,10 @@
 
 #include "compiler/Codegen/Common/Evaluator.h"
 
+#include "compiler/Analysis/Values.h"
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
+#include "compiler/Dialects/Weir/Experts.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -111,7 +113,26 @@ Index Evaluator::getIndex(Value value, ArrayRef<Index> point, int64_t count) {
                ? 0
                : static_cast<int64_t>(
                      start.getValue().getLimitedValue(count - 1));
-  return b.clamp(get(value, point), isUnsigned, count);
+  auto getKnown = [&]() -> auto & { return knownIndices[{value, count}]; };
+  llvm::erase_if(getKnown(),
+                 [&](KnownIndex &entry) { return !b.isOpen(entry.scope); });
+  for (const KnownIndex &entry : getKnown())
+    if (ArrayRef(entry.point) == point)
+      return entry.index;
+  Index index = b.clamp(get(value, point), isUnsigned, count);
+  getKnown().push_back({Point(point), b.getScope(), index});
+  return index;
+}
+
+Value Evaluator::countLiveRows(Value operand, const Index &batch) {
+  auto rows = operand.getDefiningOp<LiveRowsOp>();
+  // An epilogue may give the other rows a meaning.
+  if (!rows || !llvm::all_of(getOutputs(), [&](Value output) {
+        return lookThrough<ConvertOp>(output) ==
+               dispatch.getDominantOp()->getResult(0);
+      }))
+    return nullptr;
+  return b.materialize(getIndex(rows.getCounts(), batch, shapeOf(rows)[1] + 1));
 }
 
 std::pair<Point, Value> Evaluator::getWindowStart(const Indexing &indexing,
@@ -135,9 +156,8 @@ std::pair<Point, Value> Evaluator::getWindowStart(const Indexing &indexing,
 }
 
 Element Evaluator::trace(Value value, const Point &point) {
-  return traceElement(value, point, [&](Value start, int64_t count) {
-    return getIndex(start, {}, count);
-  });
+  return traceElement(value, point,
+                      std::bind_front(&Evaluator::getIndex, this));
 }
 
 std::optional<std::pair<Buffer, Index>> Evaluator::locate(Value value,
@@ -172,10 +192,16 @@ Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
         return {get(op.getOperand(),
                     shiftPoint(Point(point), op.getStartIndices(), shapeOf(op),
                                shapeOf(op.getOperand()),
-                               [&](Value start, int64_t count) {
-                                 return getIndex(start, {}, count);
-                               }))};
+                               std::bind_front(&Evaluator::getIndex, this)))};
       })
+      .Case([&](GatherOp op) -> Values {
+        return {
+            get(op.getOperand(),
+                getGatheredPoint(op, point,
+                                 std::bind_front(&Evaluator::getIndex, this)))};
+      })
+      .Case(
+          [&](LiveRowsOp op) -> Values { return {get(op.getSource(), point)}; })
       .Case([&](ConcatenateOp op) -> Values {
         return {concatenate(op.getInputs(), op.getDimension(), Point(point))};
       })
@@ -187,7 +213,7 @@ Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
                                          : 64);
         return {emitConvert(b, b.getSize(size, type), type, elementTypeOf(op))};
       })
-      .Case<PadOp, GatherOp, ConvolutionOp, ShiftOp, RegroupOp, DequantizeOp>(
+      .Case<PadOp, ConvolutionOp, ShiftOp, RegroupOp, DequantizeOp>(
           [&](auto op) -> Values { return {evaluate(op, point)}; })
       .Case<ReduceOp, ReduceWindowOp>(
           [&](auto op) { return evaluate(op, point); })
@@ -205,18 +231,6 @@ Value Evaluator::evaluate(PadOp op, ArrayRef<Index> point) {
   }
   Value filler = get(op.getPaddingValue(), {});
   return select(onElement, getOr(op.getOperand(), source, filler), filler);
-}
-
-Value Evaluator::evaluate(GatherOp op, ArrayRef<Index> point) {
-  Indexing indexing(op);
-  Point start(indexing.windowShape.size());
-  for (auto [component, dim] : llvm::enumerate(indexing.startDims)) {
-    int64_t starts =
-        shapeOf(op.getOperand())[dim] - indexing.windowShape[dim] + 1;
-    start[dim] = getIndex(indexing.indices,
-                          getIndexPoint(indexing, point, component), starts);
-  }
-  return get(op.getOperand(), getWindowPoint(indexing, point, start));
 }
 
 /// Halves `inputs` until one is left. Where all lanes fall in the same half,
@@ -295,9 +309,9 @@ void Evaluator::storeResult(unsigned index, ArrayRef<Index> point,
 }
 
 void Evaluator::storeUpdate(DynamicUpdateSliceOp op, const Point &point) {
-  Point target = shiftPoint(
-      point, op.getStartIndices(), shapeOf(op.getUpdate()), shapeOf(op),
-      [&](Value start, int64_t count) { return getIndex(start, {}, count); });
+  Point target =
+      shiftPoint(point, op.getStartIndices(), shapeOf(op.getUpdate()),
+                 shapeOf(op), std::bind_front(&Evaluator::getIndex, this));
   storeResult(0, target, get(op.getUpdate(), point));
 }
 

@@ -53,6 +53,9 @@ public:
 
   /// The integer at `point` of `value`, clamped to [0, count).
   Index getIndex(Value value, ArrayRef<Index> point, int64_t count);
+  /// For an operand of the dispatch's dot: how many of its rows in `batch` need
+  /// a result, as `weir.live_rows` says. Null if all of them do.
+  Value countLiveRows(Value operand, const Index &batch);
 
   /// The start of the window that holds `packed`, a point of a scatter's
   /// updates, and whether that window is in bounds. As in XLA, a window that is
@@ -61,7 +64,7 @@ public:
                                          ArrayRef<int64_t> shape,
                                          const Point &packed);
 
-  /// `traceElement`, with the starts of dynamic slices as they are at run time.
+  /// `traceElement`, with the starts as they are at run time, which it loads.
   Element trace(Value value, const Point &point);
   /// The buffer and the offset that `get` would load, if `get` would only load.
   std::optional<std::pair<Buffer, Index>> locate(Value value,
@@ -71,7 +74,6 @@ public:
 private:
   Values evaluate(Operation *op, ArrayRef<Index> point);
   Value evaluate(stablehlo::PadOp op, ArrayRef<Index> point);
-  Value evaluate(stablehlo::GatherOp op, ArrayRef<Index> point);
   Value evaluate(DequantizeOp op, ArrayRef<Index> point);
   Value concatenate(ValueRange inputs, int64_t dim, Point point);
 
@@ -92,12 +94,18 @@ private:
     unsigned scope;
     Values results;
   };
+  struct KnownIndex {
+    Point point;
+    unsigned scope;
+    Index index;
+  };
 
   KernelBuilder &b;
   fusion::DispatchOp dispatch;
   SmallVector<Buffer> inputs, results;
   DenseMap<Value, std::function<Value(ArrayRef<Index>)>> sources;
   DenseMap<Operation *, SmallVector<Known, 1>> known;
+  DenseMap<std::pair<Value, int64_t>, SmallVector<KnownIndex, 0>> knownIndices;
   /// Whether the point may lie outside its tensor, in lanes that go unused.
   bool speculating = false;
 };

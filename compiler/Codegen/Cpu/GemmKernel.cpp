@@ -149,7 +149,18 @@ GemmBlock distributeGemm(KernelContext &context, const Box &batches,
                            divideCeil(gemm.rhs.box.getEnd(), tileN));
   block[nDim] = config.getWorkgroup()[1] / tileN;
   SmallVector<Span> spans = context.distribute(ranges, block);
-  return {b.locate(batches, spans[0].begin), spans[mDim], spans[nDim]};
+  GemmBlock own{b.locate(batches, spans[0].begin), spans[mDim], spans[nDim]};
+
+  auto exitFrom = [&](const Index &first, Value end) {
+    b.exitUnless((Expr(b, b.materialize(first)) < Expr(b, end)).value());
+  };
+  if (Value end = context.evaluator.countLiveRows(gemm.rhs.value, own.batch))
+    exitFrom(own.panels.begin * tileN, end);
+  if (Value end = context.evaluator.countLiveRows(gemm.lhs.value, own.batch)) {
+    exitFrom(own.rows.begin, end);
+    own.rows.end = own.rows.end ? own.rows.end : end;
+  }
+  return own;
 }
 
 void emitTiledGemm(KernelContext &context, const Gemm &gemm,

@@ -37,6 +37,12 @@ void Gemm::selectTile(ArrayRef<Index> position) {
   split = position[1];
   lhs.first = position[2] * lhs.tileSize;
   rhs.first = position[3] * rhs.tileSize;
+  for (const Operand *operand : {&lhs, &rhs}) {
+    if (Value rows = evaluator.countLiveRows(operand->value, batch))
+      isNeeded = (b.toExpr(operand->first) < Expr(b, rows)).value();
+    // The index of an expert is then read once, before the loop over K.
+    evaluator.trace(operand->value, operand->locate(batch, 0, 0));
+  }
 }
 
 Point Gemm::locate(const Operand &operand, const Index &k, const Index &mn) {

@@ -63,6 +63,8 @@ public:
   /// Without split-K there is one range, of the whole K.
   int64_t sizeK, rangeK;
   Index batch, split;
+  /// Whether the tile has any of the rows of a `weir.live_rows`. Null if so.
+  Value isNeeded;
 };
 
 } // namespace weir::codegen::gpu

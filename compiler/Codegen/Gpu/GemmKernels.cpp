@@ -128,6 +128,7 @@ void emitGemv(GpuBuilder &b, Evaluator &evaluator) {
   auto add = [&](ValueRange left, ValueRange right) {
     return Values{(Expr(b, left[0]) + Expr(b, right[0])).value()};
   };
+  group.skipUnless(gemm.isNeeded);
   Values sums =
       group.fold(vectors, Values(tile[0], getZeros(gemm, tile[1])), accumulate);
   for (Value &sum : sums)
@@ -144,6 +145,7 @@ void emitGemm(GpuBuilder &b, Evaluator &evaluator) {
   Gemm gemm(b, evaluator, tile);
   Index thread = b.getThread();
   gemm.selectTile(b.getWorkgroup(gemm.countTiles()));
+  b.exitUnless(gemm.isNeeded);
   Point position = delinearize(thread, {tile[0] / own[0], tile[1] / own[1]});
   int64_t vectorsM = own[0] / kLanes, vectorsN = own[1] / kLanes;
   SimtTile lhs(gemm, gemm.lhs, thread), rhs(gemm, gemm.rhs, thread);

@@ -73,7 +73,7 @@ bool reducesLastDim(ReduceOp op) {
 bool isKMajor(const Contraction::Operand &operand) {
   auto getOffset = [&](int64_t k, int64_t mn) -> int64_t {
     auto access = traceAccess(operand.value, operand.locate(0, k, mn),
-                              [](Value, int64_t) { return Index(); });
+                              [](auto &&...) { return Index(); });
     return access
                ? linearize(access->point, shapeOf(access->input)).getConstant()
                : 0;

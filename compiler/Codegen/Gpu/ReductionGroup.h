@@ -21,6 +21,8 @@ public:
   /// A position of `groups`, even for the last workgroup's spare groups, which
   /// idle.
   const Index &getNumber() const { return number; }
+  /// Leaves the group idle unless `condition` holds. Null is true.
+  void skipUnless(Value condition) { isActive = b.both(isActive, condition); }
 
   /// Runs `step` on this thread's share of the live `vectors`. With `inOrder`,
   /// that share is a range, which ends where the next thread's begins.

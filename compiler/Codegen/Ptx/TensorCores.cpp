@@ -103,18 +103,16 @@ bool SwizzledTile::canCopyDirectly(int64_t length) {
   Point point = operand.locate(pool.getVariable(gemm.whole.batches),
                                anywhere(gemm.sizeK, operand.isKMajor),
                                anywhere(operand.size, !operand.isKMajor));
-  auto source = gemm.evaluator.locate(operand.value, point);
+  std::optional<Access> source = traceAccess(operand.value, point, pool);
   // A conversion on the way would have to be computed.
-  if (!source ||
-      elementTypeOf(traceAccess(operand.value, point, pool)->input) !=
-          elementTypeOf(operand.value))
+  if (!source || elementTypeOf(source->input) != elementTypeOf(operand.value))
     return false;
   // A vector must not reach from an image into its padding.
   for (auto [index, size] : llvm::zip(point, operand.extents))
     if (index.getLanes() > 1 &&
         (index.getMin() < 0 || index.getMax() >= size.getMin()))
       return false;
-  auto &[buffer, offset] = *source;
+  auto [buffer, offset] = *gemm.evaluator.locate(source->input, source->point);
   return offset.getStride(b.lane(length)) == 1 &&
          b.getAlignment(buffer, offset - b.lane(length)) >=
              length * kElementBytes;
@@ -281,6 +279,7 @@ void emitTensorCores(GpuBuilder &b, Evaluator &evaluator, bool isAmpere) {
   Gemm gemm(b, evaluator, tile);
   Index thread = b.getThread();
   gemm.selectTile(b.getWorkgroup(gemm.countTiles()));
+  b.exitUnless(gemm.isNeeded);
   auto [down, across] = (thread / kWarpThreads).divide(tile[1] / own[1]);
   Point corner = {down * own[0], across * own[1]};
 

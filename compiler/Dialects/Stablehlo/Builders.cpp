@@ -84,4 +84,16 @@ ReduceWindowOp createReduceWindow(ImplicitLocOpBuilder &b, ValueRange inputs,
       getPaddingAttr(b.getContext(), window.low, window.high));
 }
 
+Expr createRunningSum(Expr x, int64_t dim) {
+  ImplicitLocOpBuilder &b = x.builder();
+  RankedTensorType scalar = getScalarType(x.element());
+  ReduceWindowOp sums =
+      createReduceWindow(b, x.get(), Expr::full(b, scalar, 0).get(),
+                         getScanWindow(x.shape(), dim, /*isReverse=*/false));
+  buildBody(b, sums.getBody(), {scalar, scalar}, [&](ValueRange pair) {
+    return Values{Expr(b, pair[0]) + Expr(b, pair[1])};
+  });
+  return {b, sums.getResult(0)};
+}
+
 } // namespace weir

@@ -34,5 +34,7 @@ stablehlo::ReduceWindowOp createReduceWindow(ImplicitLocOpBuilder &b,
                                              ValueRange inputs,
                                              ValueRange inits,
                                              const Window &window);
+/// NumPy's `cumsum`.
+Expr createRunningSum(Expr x, int64_t dim);
 
 } // namespace weir

@@ -3,6 +3,7 @@
 #include "compiler/Dialects/Weir/WeirOps.h"
 
 #include "compiler/Dialects/Weir/Dequantize.h"
+#include "compiler/Dialects/Weir/Experts.h"
 #include "compiler/Dialects/Weir/Extents.h"
 #include "mlir/IR/Builders.h"
 
@@ -18,6 +19,7 @@ void WeirDialect::initialize() {
 #include "compiler/Dialects/Weir/WeirOps.cpp.inc"
       >();
   addOperations<DequantizeOp>();
+  addOperations<ExpertDotOp, LiveRowsOp>();
   addSizeAttr();
 }
 

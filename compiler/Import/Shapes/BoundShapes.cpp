@@ -9,6 +9,7 @@
 
 #include "compiler/Import/Shapes/BoundShapes.h"
 
+#include "compiler/Dialects/Weir/Experts.h"
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 #include "compiler/Import/Stablehlo/Passes.h"
@@ -248,7 +249,16 @@ LogicalResult Bounder::lowerOp(Operation *op) {
     // Its own lowering would take a scan's carry from the padding.
     if (varies && composite.getName() == "chlo.scan")
       composite.setName("scan");
-    return lowerCall(op, composite.getDecompositionAttrName());
+    // A ragged dot's own lowering lets only its rows vary.
+    if (composite.getName() == "chlo.ragged_dot" &&
+        (op->getNumOperands() == 0 || op->getNumResults() != 1 ||
+         llvm::any_of(op->getOperands().drop_front(), hasSize)))
+      composite.setName("ragged_dot");
+    if (failed(lowerCall(op, composite.getDecompositionAttrName())))
+      return failure();
+    if (composite.getName() == "chlo.ragged_dot" && hasSize(op->getResult(0)))
+      setExtents(op, shapes[op->getResult(0)]);
+    return success();
   }
   if (isa<WhileOp, CaseOp, IfOp>(op))
     return lowerControlFlow(op);
@@ -490,6 +500,8 @@ LogicalResult boundShapes(ModuleOp module, Dimensions &dimensions) {
       });
     if (hasSizes)
       return op->emitOpError("has extents, which only the compiler may give");
+    if (isa<ExpertDotOp, LiveRowsOp>(op))
+      return op->emitOpError("is one that only the compiler may make");
     for (Value operand : op->getOperands())
       if (!operand.getParentRegion()->isAncestor(op->getParentRegion()))
         return op->emitOpError("uses a value that is defined out of its reach");

@@ -69,7 +69,11 @@ Results OpLowering::lowerDot(DotDimensionNumbersAttr dims) {
   // Both sides need zeros, since zero times NaN is NaN.
   Value lhs = b.fill(x, dims.getLhsContractingDimensions(), getZero(x));
   Value rhs = b.fill(y, dims.getRhsContractingDimensions(), getZero(y));
-  return keep({lhs, rhs}, extents);
+  Results results = keep({lhs, rhs}, extents);
+  // For `raise-experts`, whose grouping would hide which rows are needed.
+  if (results)
+    setExtents(results->front().tensor.get().getDefiningOp(), extents);
+  return results;
 }
 
 // Sorts.

@@ -14,6 +14,7 @@ LogicalResult resolveCustomCalls(ModuleOp module);
 LogicalResult readCollectives(ModuleOp module);
 LogicalResult resolveShapes(ModuleOp module);
 LogicalResult resolveScans(ModuleOp module);
+LogicalResult expandRaggedDots(ModuleOp module);
 LogicalResult inlineCalls(ModuleOp module);
 LogicalResult choosePlatform(ModuleOp module);
 LogicalResult refuseUnsupportedOps(ModuleOp module);

@@ -59,8 +59,7 @@ static StringRef adviseOnOp(OperationName name) {
   return llvm::StringSwitch<StringRef>(name.stripDialect())
       .Cases({"dynamic_conv", "dynamic_pad", "real_dynamic_slice"},
              "its padding or strides must be constants")
-      .Cases({"ragged_dot", "scan"},
-             "use jax.export, which writes it in plain ops")
+      .Case("scan", "use jax.export, which writes it in plain ops")
       .Default("");
 }
 
