@@ -74,6 +74,15 @@ def each_target(weir: Weir, request: pytest.FixtureRequest) -> Weir:
     return replace(weir, target=request.param)
 
 
+@pytest.fixture(params=["vulkan", "cuda"])
+def each_gpu(weir: Weir, request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Weir:
+    """As `weir`, on Vulkan under the validation layer, and on the CUDA test double."""
+    if request.param == "cuda":
+        request.getfixturevalue("cuda_double")
+    monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
+    return replace(weir, target=request.param)
+
+
 @pytest.fixture(scope="session")
 def sdk(pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory) -> Sdk:
     """The build, installed."""

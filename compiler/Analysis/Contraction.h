@@ -53,6 +53,8 @@ struct Contraction {
   /// of the filter's dimensions, or with `featuresLast` ends with input
   /// features.
   explicit Contraction(Operation *op, bool featuresLast = false);
+  /// For a product that is only part of an op. The caller sets the fields.
+  Contraction() = default;
 
   int64_t getK() const { return product(kShape); }
 

@@ -25,6 +25,7 @@ struct Config {
   int64_t stages = 0, splitK = 1, chunk = 0;
   bool swap = false;
   std::optional<int64_t> transposedDim = {};
+  bool integerDot = false;
 
   int64_t getThreads() const {
     return product(tile) / product(subTile) *
@@ -182,6 +183,16 @@ Config configureTiles(const Machine &machine, const Contraction &gemm,
   return config;
 }
 
+/// A narrow operand needs a longer K than `k` to be read in whole sectors. It
+/// gets what fits in `room`, given the bytes of shared memory for each
+/// position.
+int64_t chooseTileK(const Contraction &gemm, int64_t k, int64_t longest,
+                    int64_t bytesForEach, int64_t room) {
+  if (!Packing::find(gemm, gemm.lhs) && !Packing::find(gemm, gemm.rhs))
+    return k;
+  return std::clamp(floorToPowerOfTwo(room / bytesForEach), k, longest);
+}
+
 Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
   constexpr int64_t kMaxAccumulatorBytes = 256, kStages = 2;
   int64_t bytes =
@@ -200,32 +211,73 @@ Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
     return workgroups * tile.m * tile.n * (1 + loads) *
            (1 + getIdleShare(machine, workgroups) * threads / 1024);
   };
-  return configureTiles(machine, gemm, GpuEmitter::Gemm,
-                        chooseCheapest(machine, kSimtTiles, getCost),
-                        kSimtTileK, kStages);
+  Tile tile = chooseCheapest(machine, kSimtTiles, getCost);
+  int64_t k = chooseTileK(gemm, kSimtTileK, 2 * kSimtTileK,
+                          kStages * (tile.m + tile.n + 2 * kLanes) * bytes,
+                          machine.sharedMemoryBytes / 8 * 5);
+  return configureTiles(machine, gemm, GpuEmitter::Gemm, tile, k, kStages);
 }
 
 Config configureTensorCores(const Machine &machine, const Contraction &gemm) {
   // Only asynchronous copies can fill a third stage.
   int stages = machine.computeCapability >= kAmpere ? 3 : 2;
+  constexpr int64_t kElementBytes = 2;
   // The time of the busiest multiprocessor: its tiles' arithmetic and loads.
   auto getCost = [&](const Tile &tile) {
-    constexpr double kLoadCost = 64, kElementBytes = 2;
+    constexpr double kLoadCost = 64;
     if (stages * kTensorCoreTileK * (tile.m + tile.n) * kElementBytes >
         machine.sharedMemoryBytes)
       return HUGE_VAL;
     return divideCeilSigned(countTiles(gemm, tile.m, tile.n), machine.cores) *
            (tile.m * tile.n + kLoadCost * (tile.m + tile.n));
   };
-  return configureTiles(machine, gemm, GpuEmitter::TensorCores,
-                        chooseCheapest(machine, kTensorCoreTiles, getCost),
-                        kTensorCoreTileK, stages);
+  Tile tile = chooseCheapest(machine, kTensorCoreTiles, getCost);
+  int64_t k = chooseTileK(gemm, kTensorCoreTileK, kSplitKUnit,
+                          stages * (tile.m + tile.n) * kElementBytes,
+                          machine.sharedMemoryBytes);
+  return configureTiles(machine, gemm, GpuEmitter::TensorCores, tile, k,
+                        stages);
 }
 
 /// Up to this M, a GEMV reads each element of the right operand just once.
 constexpr int64_t kGemvRows = 4;
 
+/// A thread takes four vectors of four words, if its sums fit in registers.
+Config configureNarrowGemv(const Machine &machine, const Contraction &gemm,
+                           const Packing &packing) {
+  constexpr int64_t kMaxSums = 32, kMaxActivations = 4096;
+  bool isContiguous = isKMajor(gemm.rhs);
+  int64_t m = std::min(gemm.lhs.size, kGemvRows), sizeK = gemm.getK();
+  int64_t k = packing.word.k * kLanes;
+  int64_t n = std::clamp(floorToPowerOfTwo(kMaxSums / m), packing.word.mn,
+                         packing.word.mn * kLanes);
+  int64_t sums = countTiles(gemm, m, n);
+  // Coalescing along N leaves a sum few threads, so K may have to be split.
+  int64_t most =
+      std::min(floorToPowerOfTwo(kMaxActivations / (m * k)),
+               kWorkgroupThreads / (isContiguous ? 1 : kSectorElements));
+  int64_t splitK = std::max(
+      chooseSplitK(machine, sizeK, sums, machine.subgroupSize),
+      std::min(getBusyThreads(machine) / sums, sizeK / (2 * k)) / most);
+  int64_t range = getSplitKRange(sizeK, splitK);
+  splitK = divideCeilSigned(sizeK, range);
+  // More threads than a wide GEMV has keep as many bytes in flight.
+  auto [groups, size] = chooseGroups(
+      machine, divideCeilSigned(sums * splitK, 4), 2 * range / k, isContiguous);
+  int64_t threads = groups * size;
+  size = std::clamp<int64_t>(size, 2, most);
+  Config config{GpuEmitter::NarrowGemv,
+                {m, threads / size * n, size * k},
+                {m, n, k},
+                0,
+                splitK};
+  config.integerDot = fitsIntegerDot(packing, machine.computeCapability);
+  return config;
+}
+
 Config configureGemv(const Machine &machine, const Contraction &gemm) {
+  if (std::optional<Packing> packing = Packing::find(gemm, gemm.rhs))
+    return configureNarrowGemv(machine, gemm, *packing);
   int64_t m = std::min(gemm.lhs.size, kGemvRows), sizeK = gemm.getK();
   int64_t n = gemm.rhs.size >= kLanes ? kLanes : 1;
   int64_t sums = countTiles(gemm, m, n);
@@ -342,7 +394,7 @@ GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {
   return b.getAttr<GpuConfigAttr>(
       config.emitter, b.getDenseI64ArrayAttr(config.tile), threadTile, warpTile,
       config.getThreads(), config.stages, config.splitK, config.swap,
-      config.transposedDim, config.chunk);
+      config.transposedDim, config.chunk, config.integerDot);
 }
 
 LogicalResult configure(Target &target) {

@@ -50,6 +50,17 @@ void markAlignments(DispatchOp dispatch) {
                     DenseI64ArrayAttr::get(dispatch.getContext(), alignments));
 }
 
+bool fitsNarrowGemv(GpuConfigAttr config, Contraction gemm,
+                    const Machine &machine) {
+  if (config.getSwap())
+    gemm.transpose();
+  std::optional<Packing> packing = Packing::find(gemm, gemm.rhs);
+  ArrayRef<int64_t> own = config.getThreadTile();
+  return packing && own[1] >= packing->word.mn && own[2] >= packing->word.k &&
+         (!config.getIntegerDot() ||
+          fitsIntegerDot(*packing, machine.computeCapability));
+}
+
 /// Whether `config`'s emitter can write `dispatch` as one launch.
 bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
   Operation *op = dispatch.getDominantOp(), *core = unwrapPhase(op);
@@ -72,6 +83,7 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
     return kind == (emitter == GpuEmitter::Rows ? Kind::Rows : Kind::Columns) &&
            getRun(getBox(op->getResult(0))).getCapacity() % lanes[0] == 0 &&
            getReducedRun(dispatch) % lanes[1] == 0;
+  case GpuEmitter::NarrowGemv:
   case GpuEmitter::Gemv:
   case GpuEmitter::Gemm:
   case GpuEmitter::TensorCores:
@@ -79,7 +91,11 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
            config.getSplitK() ==
                (op == core ? 1 : shapeOf(op->getResult(0))[0]) &&
            (emitter != GpuEmitter::TensorCores ||
-            fitsTensorCores(Contraction(core), machine.computeCapability));
+            fitsTensorCores(Contraction(core), machine.computeCapability)) &&
+           (emitter != GpuEmitter::NarrowGemv ||
+            fitsNarrowGemv(config, Contraction(core), machine));
+  case GpuEmitter::Attention:
+    return false;
   case GpuEmitter::Sort:
     return isa_and_present<stablehlo::SortOp, chlo::TopKOp, SortRunsOp>(op) &&
            config.getTile()[0] % SortSpace(op).run == 0;
@@ -98,7 +114,7 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
 }
 
 void emitKernel(DispatchOp dispatch, Kernel &kernel,
-                function_ref<Emitter> emitTensorCores) {
+                const CudaInstructions &cuda) {
   auto config = cast<GpuConfigAttr>(dispatch.getConfigAttr());
   ArrayRef<int64_t> alignments =
       dispatch->getAttrOfType<DenseI64ArrayAttr>(kAlignmentsAttr);
@@ -119,11 +135,16 @@ void emitKernel(DispatchOp dispatch, Kernel &kernel,
 
   GpuBuilder b(function, getOffsetType(dispatch), config);
   Evaluator evaluator(b, dispatch, bindings);
+  auto emitNarrow = [&](GpuBuilder &b, Evaluator &evaluator) {
+    emitNarrowGemv(b, evaluator, cuda.dotBytes);
+  };
   // In the order of `GpuEmitter`. One function emits all forms of a scatter.
   const std::array<function_ref<Emitter>, getMaxEnumValForGpuEmitter() + 1>
-      emitters = {emitLoop,    emitRows,        emitColumns, emitGemv,
-                  emitGemm,    emitTensorCores, emitSort,    emitMerge,
-                  emitScatter, emitScatter,     emitScatter, emitScatter};
+      emitters = {emitLoop,    emitRows,    emitColumns,
+                  emitGemv,    emitGemm,    cuda.emitTensorCores,
+                  emitSort,    emitMerge,   emitScatter,
+                  emitScatter, emitScatter, emitScatter,
+                  nullptr,     emitNarrow};
   emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
   b.setInsertionPointToEnd(&function.front());
   LLVM::ReturnOp::create(b, ValueRange());
@@ -145,7 +166,7 @@ int64_t getThreads(ModuleOp kernel) {
 }
 
 LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
-                          function_ref<Emitter> emitTensorCores) {
+                          const CudaInstructions &cuda) {
   target.program->getContext()->loadDialect<mlir::gpu::GPUDialect>();
   WalkResult check = target.program->walk([&](DispatchOp dispatch) {
     markAlignments(dispatch);
@@ -160,7 +181,7 @@ LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
   if (check.wasInterrupted())
     return failure();
   emitEachKernel(target, [&](DispatchOp dispatch, Kernel &kernel) {
-    emitKernel(dispatch, kernel, emitTensorCores);
+    emitKernel(dispatch, kernel, cuda);
     legalize(*kernel.ir);
   });
   return success();

@@ -19,8 +19,10 @@ Gemm::Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile)
     rangeK = phase.getRange();
   if (b.config.getSwap())
     whole.transpose();
-  lhs = {whole.lhs, isKMajor(whole.lhs), tile[0]};
-  rhs = {whole.rhs, isKMajor(whole.rhs), tile[1]};
+  lhs = {whole.lhs, isKMajor(whole.lhs), Packing::find(whole, whole.lhs),
+         tile[0]};
+  rhs = {whole.rhs, isKMajor(whole.rhs), Packing::find(whole, whole.rhs),
+         tile[1]};
 }
 
 Box Gemm::countTiles() const {

@@ -23,6 +23,7 @@ class Gemm {
 public:
   struct Operand : Contraction::Operand {
     bool isKMajor = false;
+    std::optional<Packing> packing;
     /// The tile's size and its start, along M or N.
     int64_t tileSize = 0;
     Index first = 0;

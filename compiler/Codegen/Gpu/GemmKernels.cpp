@@ -1,7 +1,7 @@
 //===- GemmKernels.cpp - GEMV, and GEMM without tensor cores --------------===//
 
 #include "compiler/Codegen/Common/Elementwise.h"
-#include "compiler/Codegen/Gpu/Gemm.h"
+#include "compiler/Codegen/Gpu/NarrowOperand.h"
 #include "compiler/Codegen/Gpu/ReductionGroup.h"
 
 namespace weir::codegen::gpu {
@@ -38,6 +38,10 @@ public:
                                 b.config.getStages() * tileK * stride)) {
     // A thread copies blocks of at least two along M or N, so that it stores
     // vectors even where it has loaded them along K.
+    if (NarrowCopy::fits(operand, tileK)) {
+      narrow.emplace(gemm, operand, thread, lanesMn);
+      return;
+    }
     int64_t threads = b.config.getThreads();
     int64_t share = tileK * operand.tileSize / threads;
     if (operand.isKMajor)
@@ -55,6 +59,8 @@ public:
   }
 
   Values startCopy(const Index &k, const Index &) override {
+    if (narrow)
+      narrow->load(k);
     Values registers;
     for (const Corner &corner : corners)
       registers.append(
@@ -62,6 +68,13 @@ public:
     return registers;
   }
   void endCopy(const Index &stage, ValueRange registers) override {
+    if (narrow)
+      narrow->decode(/*isAlongK=*/false, kLanes,
+                     [&](const Index &k, const Index &mn, Value vector) {
+                       b.store(shared,
+                               locate(stage, k, mn + b.lane(getLanes(vector))),
+                               toFactor(gemm, operand, vector));
+                     });
     for (auto [i, vector] : llvm::enumerate(registers)) {
       auto [k, mn] = corners[i / lanesK];
       b.store(shared, locate(stage, k + i % lanesK, mn + b.lane(lanesMn)),
@@ -99,6 +112,7 @@ private:
   /// The size of the blocks that this thread copies, and where they start.
   int64_t lanesK = 1, lanesMn = 2;
   SmallVector<Corner, 2> corners;
+  std::optional<NarrowCopy> narrow;
 };
 
 } // namespace
@@ -125,14 +139,11 @@ void emitGemv(GpuBuilder &b, Evaluator &evaluator) {
     }
     return sums;
   };
-  auto add = [&](ValueRange left, ValueRange right) {
-    return Values{(Expr(b, left[0]) + Expr(b, right[0])).value()};
-  };
   group.skipUnless(gemm.isNeeded);
   Values sums =
       group.fold(vectors, Values(tile[0], getZeros(gemm, tile[1])), accumulate);
   for (Value &sum : sums)
-    sum = group.combine(sum, add).front();
+    sum = group.sum(sum);
   group.onLeader([&] {
     for (auto [m, sum] : llvm::enumerate(sums))
       gemm.emitEpilogue(m, 0, sum);

@@ -90,4 +90,12 @@ private:
   int64_t workgroups = 1, sharedArrays = 0;
 };
 
+inline Exprs wrap(GpuBuilder &b, ValueRange values) {
+  return llvm::map_to_vector(values, [&](Value x) { return Expr(b, x); });
+}
+
+inline Values unwrap(const Exprs &exprs) {
+  return llvm::map_to_vector<2>(exprs, [](const Expr &x) { return x.value(); });
+}
+
 } // namespace weir::codegen::gpu

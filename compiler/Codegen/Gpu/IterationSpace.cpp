@@ -70,12 +70,75 @@ bool reducesLastDim(ReduceOp op) {
          llvm::is_contained(op.getDimensions(), rankOf(op.getOperand(0)) - 1);
 }
 
+static bool isShortInteger(Value tensor) {
+  IndexPool pool;
+  tensor = traceElement(tensor, pool.getPoint(shapeOf(tensor)), pool).value;
+  if (auto splat = dyn_cast_or_null<FloatAttr>(getSplatElement(tensor)))
+    return splat.getValue().isInteger() &&
+           std::abs(splat.getValueAsDouble()) <= UINT16_MAX;
+  return !elementTypeOf(tensor).isFloat() &&
+         elementTypeOf(tensor).getIntOrFloatBitWidth() <= 16;
+}
+
+std::optional<Packing> Packing::find(const Contraction &gemm,
+                                     const Contraction::Operand &operand) {
+  IndexPool pool;
+  // Any patch of `shape`, of which one length is 1.
+  auto trace = [&](Patch shape) {
+    auto anywhere = [&](int64_t size, int64_t length) {
+      return pool.getVariable(llvm::divideCeilSigned(size, length)) * length +
+             pool.getLane(length);
+    };
+    return traceElement(operand.value,
+                        operand.locate(pool.getVariable(gemm.batches),
+                                       anywhere(gemm.getK(), shape.k),
+                                       anywhere(operand.size, shape.mn)),
+                        pool);
+  };
+  auto op = trace({}).value.getDefiningOp<DequantizeOp>();
+  auto isSingle = [](Value tensor) {
+    return elementTypeOf(tensor).isFloat() && !elementTypeOf(tensor).isF64();
+  };
+  if (!op || operand.isPadded || !operand.box.isPrefix() ||
+      !gemm.kBox.isPrefix() ||
+      !llvm::all_of(ValueRange{op, operand.value, gemm.result}, isSingle))
+    return std::nullopt;
+
+  int64_t codes = op.getCodesPerWord();
+  auto isWord = [&](Patch shape) {
+    Point point = trace(shape).point;
+    return weir::getLanes(getWordPoint(op, point)) == 1 &&
+           point[op.getAxis()] % codes == pool.getLane(codes);
+  };
+  Packing packing{op, isWord({codes, 1}) ? Patch{codes, 1} : Patch{1, codes}};
+  if (!isWord(packing.word))
+    return std::nullopt;
+  for (int64_t Patch::*length : {&Patch::k, &Patch::mn}) {
+    Patch shape;
+    shape.*length = kSplitKUnit;
+    while (weir::getLanes(getBlockPoint(op, trace(shape).point)) > 1)
+      shape.*length /= 2;
+    packing.block.*length = shape.*length;
+  }
+  packing.hasWholeZeros = isShortInteger(op.getZeros());
+  return packing;
+}
+
 bool isKMajor(const Contraction::Operand &operand) {
+  auto atZero = [](auto &&...) { return Index(); };
   auto getOffset = [&](int64_t k, int64_t mn) -> int64_t {
-    auto access = traceAccess(operand.value, operand.locate(0, k, mn),
-                              [](auto &&...) { return Index(); });
-    return access
-               ? linearize(access->point, shapeOf(access->input)).getConstant()
+    Element element =
+        traceElement(operand.value, operand.locate(0, k, mn), atZero);
+    if (auto op = element.value.getDefiningOp<DequantizeOp>()) {
+      // A shorter step may stay inside a word.
+      int64_t step = op.getCodesPerWord();
+      element = traceElement(operand.value,
+                             operand.locate(0, k * step, mn * step), atZero);
+      element =
+          traceElement(op.getWords(), getWordPoint(op, element.point), atZero);
+    }
+    return isa<BlockArgument>(element.value)
+               ? linearize(element.point, shapeOf(element.value)).getConstant()
                : 0;
   };
   // A stride of zero is unknown or a broadcast, and counts as the longest.
@@ -89,6 +152,12 @@ bool fitsTensorCores(const Contraction &gemm, int computeCapability) {
   Type type = elementTypeOf(gemm.lhs.value), sum = elementTypeOf(gemm.result);
   return computeCapability != 0 && sum.isFloat() && !sum.isF64() &&
          (type.isF16() || (type.isBF16() && computeCapability >= kAmpere));
+}
+
+bool fitsIntegerDot(Packing packing, int computeCapability) {
+  return computeCapability != 0 && packing.op.getRoundsActivations() &&
+         !packing.op.getCode().isFloat() && packing.word.mn == 1 &&
+         packing.block.k >= packing.word.k;
 }
 
 int64_t getSplitKRange(int64_t sizeK, int64_t splits) {

@@ -41,9 +41,30 @@ int64_t getReducedRun(fusion::DispatchOp dispatch);
 /// Whether `op` reduces the contiguous dimension.
 bool reducesLastDim(stablehlo::ReduceOp op);
 
-/// Whether `operand` is contiguous along K, and not along M or N.
+/// A part of a contraction's operand: its lengths along K, and along M or N.
+struct Patch {
+  int64_t k = 1, mn = 1;
+};
+
+/// How an operand that comes from a `weir.dequantize` lies in its words.
+struct Packing {
+  /// Nothing for another operand, or if views cut its words apart.
+  static std::optional<Packing> find(const Contraction &gemm,
+                                     const Contraction::Operand &operand);
+
+  DequantizeOp op;
+  /// A word's codes, and powers of two whose elements share a scale.
+  Patch word, block;
+  /// Whether the zeros are known to be whole numbers of at most 16 bits.
+  bool hasWholeZeros = false;
+};
+
+/// Whether `operand`, or its words, are contiguous along K, and not along M or
+/// N.
 bool isKMajor(const Contraction::Operand &operand);
 bool fitsTensorCores(const Contraction &gemm, int computeCapability);
+/// Whether a narrow GEMV may round its activations, and use `dp4a`.
+bool fitsIntegerDot(Packing packing, int computeCapability);
 /// The length of each of `splits` ranges that cover `sizeK`.
 int64_t getSplitKRange(int64_t sizeK, int64_t splits);
 

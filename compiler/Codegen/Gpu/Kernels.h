@@ -1,6 +1,6 @@
 //===- Kernels.h - The GPU emitters, and the IR that they write -----------===//
 // Vulkan and CUDA share their kernels. A kernel is an `llvm.func` with an
-// `!llvm.ptr<1>` for each binding. Unless it uses tensor cores, it holds only:
+// `!llvm.ptr<1>` for each binding. Beside `CudaInstructions`, it holds only:
 //
 // - `arith`, `math` and `scf` (`for`, `if`, `while`), as `Elementwise.h` says.
 //   A `math.fma` may round twice, unless it has `kExactAttr`.
@@ -32,9 +32,20 @@ using Emitter = void(GpuBuilder &b, Evaluator &evaluator);
 Emitter emitLoop, emitRows, emitColumns, emitGemv, emitGemm, emitSort,
     emitMerge, emitScatter;
 
+/// `sum`, plus the dot product of two words of four bytes, as by `dp4a`.
+using DotBytes = Value(GpuBuilder &b, Value unsignedBytes, Value signedBytes,
+                       Value sum);
+void emitNarrowGemv(GpuBuilder &b, Evaluator &evaluator,
+                    function_ref<DotBytes> dotBytes);
+
+struct CudaInstructions {
+  function_ref<Emitter> emitTensorCores;
+  function_ref<DotBytes> dotBytes;
+};
+
 /// Emits each distinct kernel, and has `legalize` adapt its IR to the target.
 LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
-                          function_ref<Emitter> emitTensorCores = nullptr);
+                          const CudaInstructions &cuda = {});
 
 LLVM::LLVMFuncOp getFunction(ModuleOp kernel);
 /// The threads of each workgroup.

@@ -11,14 +11,6 @@ Expr log2(const Expr &powerOfTwo) {
   return 31 - emit<math::CountLeadingZerosOp>(powerOfTwo);
 }
 
-Exprs wrap(GpuBuilder &b, ValueRange values) {
-  return llvm::map_to_vector(values, [&](Value x) { return Expr(b, x); });
-}
-
-Values unwrap(const Exprs &exprs) {
-  return llvm::map_to_vector<2>(exprs, [](const Expr &x) { return x.value(); });
-}
-
 } // namespace
 
 ReductionGroup::ReductionGroup(GpuBuilder &b, const Box &groups,
@@ -173,6 +165,13 @@ Values ReductionGroup::combine(ValueRange values, Combiner combiner) {
   return b.choose((width < size).value(),
                   [&] { return combineSubgroups(parts, combiner); },
                   [&] { return parts; });
+}
+
+Value ReductionGroup::sum(Value value) {
+  auto add = [&](ValueRange left, ValueRange right) {
+    return Values{(Expr(b, left[0]) + Expr(b, right[0])).value()};
+  };
+  return combine(value, add).front();
 }
 
 } // namespace weir::codegen::gpu

@@ -23,6 +23,8 @@ public:
   const Index &getNumber() const { return number; }
   /// Leaves the group idle unless `condition` holds. Null is true.
   void skipUnless(Value condition) { isActive = b.both(isActive, condition); }
+  /// This thread's number in its group.
+  const Index &getRank() const { return rank; }
 
   /// Runs `step` on this thread's share of the live `vectors`. With `inOrder`,
   /// that share is a range, which ends where the next thread's begins.
@@ -31,6 +33,7 @@ public:
   /// Combines the threads' values in order of rank. The leader gets the result,
   /// and in a contiguous group all threads do.
   Values combine(ValueRange values, Combiner combiner);
+  Value sum(Value value);
   /// Has the leader, whose rank in the group is 0, run `body`.
   void onLeader(function_ref<void()> body);
 

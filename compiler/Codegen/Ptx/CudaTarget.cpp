@@ -102,11 +102,15 @@ Value callNvvm(ImplicitLocOpBuilder &b, const Twine &name, Type result,
 
 LogicalResult emitKernels(Target &target) {
   bool isAmpere = target.machine.computeCapability >= gpu::kAmpere;
-  return gpu::emitKernels(
-      target, [](ModuleOp kernel) { kernel.walk(lowerGpuOp); },
-      [&](gpu::GpuBuilder &b, Evaluator &evaluator) {
-        emitTensorCores(b, evaluator, isAmpere);
-      });
+  auto emitMma = [&](gpu::GpuBuilder &b, Evaluator &evaluator) {
+    emitTensorCores(b, evaluator, isAmpere);
+  };
+  auto dotBytes = [](gpu::GpuBuilder &b, Value left, Value right, Value sum) {
+    return callNvvm(b, "idp4a.u.s", b.getI32Type(), {left, right, sum});
+  };
+  return gpu::emitKernels(target,
+                          [](ModuleOp kernel) { kernel.walk(lowerGpuOp); },
+                          {emitMma, dotBytes});
 }
 
 LogicalResult lowerKernels(Target &target) {

@@ -4,7 +4,7 @@
 // whole rows.
 
 #include "compiler/Codegen/Common/Elementwise.h"
-#include "compiler/Codegen/Gpu/Gemm.h"
+#include "compiler/Codegen/Gpu/NarrowOperand.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
 
 #include <numeric>
@@ -66,6 +66,7 @@ private:
   bool isDirect = false, isAsync = false;
   /// Where this thread's vectors start, along K and along M or N.
   SmallVector<std::pair<Index, Index>> vectors;
+  std::optional<NarrowCopy> narrow;
 };
 
 SwizzledTile::SwizzledTile(Gemm &gemm, const Gemm::Operand &operand,
@@ -73,6 +74,10 @@ SwizzledTile::SwizzledTile(Gemm &gemm, const Gemm::Operand &operand,
                            bool hasAsyncCopies)
     : gemm(gemm), b(gemm.b), operand(operand), thread(thread), shared(shared),
       start(start), tileK(b.config.getTile()[2]) {
+  if (NarrowCopy::fits(operand, tileK)) {
+    narrow.emplace(gemm, operand, thread, /*leastMn=*/1);
+    return;
+  }
   int64_t elements = operand.tileSize * tileK, threads = b.config.getThreads();
   int64_t longest =
       std::gcd(getGrain(operand.isKMajor ? gemm.whole.kBox : operand.box),
@@ -187,6 +192,8 @@ Value SwizzledTile::copyVector(const Index &k, const Index &mn,
 }
 
 Values SwizzledTile::startCopy(const Index &k, const Index &stage) {
+  if (narrow)
+    narrow->load(k);
   Values registers;
   for (auto &[ownK, mn] : vectors)
     if (Value bits = copyVector(k + ownK, mn, getSharedOffset(stage, ownK, mn)))
@@ -195,6 +202,14 @@ Values SwizzledTile::startCopy(const Index &k, const Index &stage) {
 }
 
 void SwizzledTile::endCopy(const Index &stage, ValueRange registers) {
+  auto storeDecoded = [&](const Index &k, const Index &mn, Value vector) {
+    Expr rounded =
+        Expr(b, vector).to<arith::TruncFOp>(elementTypeOf(operand.value));
+    b.store(shared, getSharedOffset(stage, k, mn) + b.lane(getLanes(vector)),
+            rounded.bits().value());
+  };
+  if (narrow)
+    narrow->decode(operand.isKMajor, kChunk, storeDecoded);
   for (auto [at, bits] : llvm::zip(vectors, registers))
     b.store(shared, getSharedOffset(stage, at.first, at.second) + b.lane(lanes),
             bits);

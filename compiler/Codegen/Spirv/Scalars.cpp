@@ -100,13 +100,16 @@ uint64_t getLoadedBits(Value value) {
       bits &= getLoadedBits(operand);
     return bits;
   }
-  APInt shift;
-  if (!isa<arith::ShLIOp, arith::ShRUIOp>(op) ||
-      !matchPattern(op->getOperand(1), m_ConstantInt(&shift)))
+  APInt constant;
+  if (!isa<arith::ShLIOp, arith::ShRUIOp, arith::AndIOp, arith::OrIOp>(op) ||
+      !matchPattern(op->getOperand(1), m_ConstantInt(&constant)))
     return 0;
   uint64_t source = getLoadedBits(op->getOperand(0));
-  return bits & (isa<arith::ShLIOp>(op) ? source << shift.getZExtValue()
-                                        : source >> shift.getZExtValue());
+  uint64_t other = constant.getZExtValue();
+  return bits & (isa<arith::ShLIOp>(op)    ? source << other
+                 : isa<arith::ShRUIOp>(op) ? source >> other
+                 : isa<arith::AndIOp>(op)  ? source & other
+                                           : source & ~other);
 }
 
 /// Narrower floats are held as integers.

@@ -30,15 +30,16 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
 
     A workgroup takes one `tile` at a time, and each of its `threads` a
     `thread_tile`; on tensor cores each warp takes a `warp_tile`. Tiles are
-    [M, N, K] for a contraction, [results, reduced elements] for a reduction,
-    and [elements] otherwise.
+    [M, N, K] for a contraction, [rows, keys, K] for attention's scores,
+    [results, reduced elements] for a reduction, and [elements] otherwise.
 
     - `stages`: how many tiles of each operand a GEMM has in shared memory.
-    - `split_k`: how many ranges of K are summed apart.
+    - `split_k`: how many ranges of K, or of attention's keys, are summed apart.
     - `swap`: the contraction's operands change places, as do M and N.
     - `transposed_dim`: a loop's threads take squares of this dimension and
       the last one.
     - `chunk`: a sorted scatter first combines its updates in chunks this long.
+    - `integer_dot`: a narrow GEMV rounds its activations to 8 bits.
 
     The verifier guarantees:
     - V1: `tile`, and the one smaller tile that the emitter takes, have its rank.
@@ -46,11 +47,17 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
     - V3: `threads` is the number of smaller tiles, times 32 for warps, and at
       most 1,024. Reductions and GEMV shuffle, and so have at least 128.
     - V4: outside a GEMM a thread takes vectors of 1, 2 or 4. A reduction has
-      vectors along one dimension, and for `rows` that is the row.
+      vectors along one dimension, and for `rows` that is the row. A narrow GEMV
+      takes powers of two up to 64, and along K at least 4, or for `integer_dot`
+      at least 16, in a tile of at least 32.
     - V5: a GEMM has at least two stages, and each thread copies at least two
       elements of each operand. Its smaller tile has the whole K, which is at
       most 64, and powers of two from 4 on, or from 16 on for warps.
     - V6: `split_k` is positive, and `chunk` is not negative.
+    - V7: attention has at least 64 threads, and one for each row. With stages
+      it is a GEMM whose threads take 4 rows; its K is at least an eighth of its
+      rows, and at most its keys. Without, a thread takes all rows, 4 of at
+      least 16 keys, and vectors of 4 or 8.
   }];
   let parameters = (ins EnumParameter<Codegen_GpuEmitter>:$emitter,
       "::mlir::DenseI64ArrayAttr":$tile,
@@ -60,10 +67,11 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
       DefaultValuedParameter<"int64_t", "1">:$split_k,
       DefaultValuedParameter<"bool", "false">:$swap,
       OptionalParameter<"std::optional<int64_t>">:$transposed_dim,
-      DefaultValuedParameter<"int64_t", "0">:$chunk);
+      DefaultValuedParameter<"int64_t", "0">:$chunk,
+      DefaultValuedParameter<"bool", "false">:$integer_dot);
   let assemblyFormat = [{
     `<` $emitter `,` struct($tile, $thread_tile, $warp_tile, $threads, $stages,
-        $split_k, $swap, $transposed_dim, $chunk) `>`
+        $split_k, $swap, $transposed_dim, $chunk, $integer_dot) `>`
   }];
   let genVerifyDecl = 1;
 }

@@ -11,11 +11,14 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                                     DenseI64ArrayAttr threadTile,
                                     DenseI64ArrayAttr warpTile, int64_t threads,
                                     int64_t stages, int64_t splitK, bool,
-                                    std::optional<int64_t>, int64_t chunk) {
+                                    std::optional<int64_t>, int64_t chunk,
+                                    bool integerDot) {
   using enum GpuEmitter;
-  bool hasWarps = emitter == TensorCores, isGemm = hasWarps || emitter == Gemm;
+  bool hasWarps = emitter == TensorCores, isAttention = emitter == Attention;
+  bool isGemm = hasWarps || emitter == Gemm || (isAttention && stages != 0);
   bool isReduction = emitter == Rows || emitter == Columns;
-  int64_t rank = isGemm || emitter == Gemv ? 3 : isReduction ? 2 : 1;
+  bool isNarrow = emitter == NarrowGemv, isGemv = isNarrow || emitter == Gemv;
+  int64_t rank = isGemm || isGemv || isAttention ? 3 : isReduction ? 2 : 1;
   DenseI64ArrayAttr part = hasWarps ? warpTile : threadTile;
   if (!part || (threadTile && warpTile) || tile.size() != rank ||
       part.size() != rank)
@@ -30,14 +33,16 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                      << " times a power of two";
     parts = llvm::SaturatingMultiply<uint64_t>(parts, tile[i] / part[i]);
   }
-  int64_t fewest = isReduction || emitter == Gemv ? 128 : 1;
+  int64_t fewest = isReduction || isGemv ? 128 : 1;
   if (std::cmp_not_equal(threads, parts) || threads < fewest || threads > 1024)
     return error() << "V3: expected as many threads as the tiles give, from "
                    << fewest << " to 1024";
   // Neither the rows of a GEMV nor the records of a sort form vectors.
   ArrayRef<int64_t> vectors =
-      part.asArrayRef().drop_front(emitter == Gemv || emitter == Sort);
-  if ((!isGemm && llvm::any_of(vectors, [](int64_t n) { return 4 % n; })) ||
+      part.asArrayRef().drop_front(isGemv || emitter == Sort);
+  auto isBadVector = [&](int64_t n) { return (isNarrow ? 64 : 4) % n; };
+  if ((!isGemm && !isAttention && llvm::any_of(vectors, isBadVector)) ||
+      (isNarrow && (integerDot ? part[2] < 16 || tile[2] < 32 : part[2] < 4)) ||
       (isReduction && part[0] > 1 && (part[1] > 1 || emitter == Rows)))
     return error() << "V4: this emitter has no vectors of " << part;
   auto isBadSize = [&](int64_t size) {
@@ -49,6 +54,12 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
     return error() << "V5: no main loop has these tiles and stages";
   if (splitK < 1 || chunk < 0)
     return error() << "V6: split_k is under 1, or chunk under 0";
+  if (isAttention &&
+      (threads < std::max<int64_t>(tile[0], 64) ||
+       (isGemm ? part[0] != 4 || 8 * tile[2] < tile[0] || tile[2] > tile[1]
+               : part[0] != tile[0] || part[1] != 4 || tile[1] < 16 ||
+                     (part[2] != 4 && part[2] != 8))))
+    return error() << "V7: attention cannot share out these tiles";
   return success();
 }
 

@@ -33,6 +33,11 @@ KERNEL narrow(const float2 *in, float4 *out) {
                  __bfloat162float(__hadd(bfloats.x, bfloats.y))};
 }
 
+KERNEL byteProducts(const int2 *in, int *out) {
+  int2 x = in[self()];
+  asm("dp4a.u32.s32 %0, %1, %2, 7;" : "=r"(out[self()]) : "r"(x.x), "r"(x.y));
+}
+
 KERNEL shuffles(int4 *out) {
   int x = self();
   out[x] = {__shfl_up_sync(~0U, x, 3, 16), __shfl_down_sync(~0U, x, 5),

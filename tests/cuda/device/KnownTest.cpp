@@ -78,6 +78,17 @@ TEST_F(KnownTest, IntegersMatchTheHost) {
         << "formula " << i % known::kIntegerResults;
 }
 
+TEST_F(KnownTest, Dp4aMultipliesUnsignedBySignedBytes) {
+  std::vector<uint8_t> in(8 * kThreads);
+  for (uint8_t &byte : in)
+    byte = random();
+  std::vector<int32_t> expected(kThreads, 7);
+  for (size_t i = 0; i < in.size(); ++i)
+    if (i % 8 < 4)
+      expected[i / 8] += in[i] * static_cast<int8_t>(in[i + 4]);
+  EXPECT_EQ(run<int32_t>("byteProducts", kBlocks, kThreads, in), expected);
+}
+
 TEST_F(KnownTest, FloatsMatchTheHostExactly) {
   auto in = draw<double>(2 * kThreads, 30'000);
   std::vector<double> expected(kThreads * known::kFloatResults);

@@ -162,6 +162,21 @@ void decodeMultiply(Decoder &d, Type type) {
          {d.out(result), product, d.in(3, result)});
 }
 
+/// Each factor's type says whether its bytes are signed.
+void decodeDotProduct(Decoder &d, Type left) {
+  Type right = d.takeType();
+  if (left.bits != 32 || right.bits != 32)
+    d.refuse();
+  Reg x = d.in(1, left), y = d.in(2, right), sum = d.in(3, kU32);
+  for (int shift = 0; shift < 32; shift += 8)
+    sum = d.compute(
+        lanewise<uint32_t, uint32_t, uint32_t, uint32_t>(
+            [](uint32_t a, uint32_t b, uint32_t c) { return a * b + c; }),
+        {d.extract(x, {left.kind, 8}, shift),
+         d.extract(y, {right.kind, 8}, shift), sum});
+  d.move(d.out(kU32), sum);
+}
+
 void decodeFunnelShift(Decoder &d) {
   bool isLeft = d.takeOneOf({"r", "l"}) == 1;
   bool wraps = d.takeOneOf({"clamp", "wrap"}) == 1;
@@ -244,6 +259,8 @@ bool decodeInteger(Decoder &d) {
     decodeCarrying(d, type, setsCarry);
   else if (name == "mul" || name == "mad")
     decodeMultiply(d, type);
+  else if (name == "dp4a")
+    decodeDotProduct(d, type);
   else if (Handler handler = findBinary(name, type))
     d.emit(handler, {d.out(type), d.in(1, type), d.in(2, type)});
   else if (Handler handler = findUnary(name, type))

@@ -1,0 +1,133 @@
+//===- NarrowOperand.cpp - Products that read packed codes ----------------===//
+
+#include "compiler/Codegen/Gpu/NarrowOperand.h"
+
+#include "compiler/Codegen/Common/Elementwise.h"
+
+namespace weir::codegen::gpu {
+
+using llvm::divideCeilSigned;
+
+NarrowBlock::NarrowBlock(Gemm &gemm, const Gemm::Operand &operand,
+                         const Index &k, const Index &mn, Patch shape)
+    : gemm(gemm), packing(*operand.packing), firstK(k) {
+  GpuBuilder &b = gemm.b;
+  DequantizeOp op = packing.op;
+  auto load = [&](Value tensor, Patch unit, auto getPoint, Type type) {
+    int64_t rows = shape.k / unit.k, columns = shape.mn / unit.mn;
+    Grid grid{unit, columns, Exprs(rows * columns, 0)};
+    // Vectors run the way that the words are contiguous.
+    int64_t lanes = getDividingLanes(operand.isKMajor ? rows : columns);
+    Patch step = operand.isKMajor ? Patch{lanes, 1} : Patch{1, lanes};
+    auto limit = [&](const Index &cell, int64_t size, int64_t length) {
+      return b.limit(cell, divideCeilSigned(size, length)) * length;
+    };
+    for (int64_t i = 0; i < rows; i += step.k)
+      for (int64_t j = 0; j < columns; j += step.mn) {
+        Point point = gemm.locate(
+            operand, limit(k / unit.k + i + b.lane(step.k), gemm.sizeK, unit.k),
+            limit((operand.first + mn) / unit.mn + j + b.lane(step.mn),
+                  operand.size, unit.mn));
+        point = getPoint(op, gemm.evaluator.trace(operand.value, point).point);
+        Value cells = emitConvert(b, gemm.evaluator.get(tensor, point),
+                                  elementTypeOf(tensor), type);
+        for (int64_t lane : llvm::seq(lanes))
+          grid.cells[i * columns + j + lane * (step.k > 1 ? columns : 1)] = {
+              b, getLanes(cells) == 1 ? cells : b.takeLanes(cells, lane, 1)};
+      }
+    return grid;
+  };
+  words = load(op.getWords(), packing.word, getWordPoint,
+               elementTypeOf(op.getWords()));
+  Patch block = {std::min(packing.block.k, shape.k),
+                 std::min(packing.block.mn, shape.mn)};
+  scales = load(op.getScales(), block, getBlockPoint, b.getF32Type());
+  zeros = load(op.getZeros(), block, getBlockPoint, b.getF32Type());
+  if (op.getOffsets())
+    offsets = load(op.getOffsets(), block, getBlockPoint, b.getF32Type());
+}
+
+Expr NarrowBlock::decode(int64_t k, int64_t mn) {
+  GpuBuilder &b = gemm.b;
+  DequantizeOp op = packing.op;
+  int64_t shift = (k % packing.word.k + mn % packing.word.mn) * op.getBits();
+  Expr word = words.at(k, mn), zero = zeros.at(k, mn), centred = 0;
+  if (op.getCode().isFloat()) {
+    centred = Expr(b, decodeCodes(b, op, word.value(), shift)) - zero;
+  } else {
+    // GPUs convert integers at a fraction of their speed. So the code becomes
+    // the mantissa of a power of two, in which its lowest bit is worth 1.
+    constexpr int kHalf = 16, kMantissaBits = 23;
+    float power = std::ldexp(1.0F, kMantissaBits - shift % kHalf);
+    Expr field = (shift < kHalf ? word : word >> kHalf) &
+                 llvm::maxUIntN(op.getBits()) << shift % kHalf;
+    Expr biased = (field | llvm::bit_cast<int32_t>(power)).asFloat();
+    centred = packing.hasWholeZeros ? biased - (zero + power)
+                                    : (biased - power) - zero;
+  }
+  Expr element = centred * scales.at(k, mn);
+  if (op.getOffsets())
+    element = element + offsets.at(k, mn);
+  Value isLive = b.isLive(firstK + k, gemm.whole.kBox.getCount());
+  return isLive ? select({b, isLive}, element, 0) : element;
+}
+
+Value toFactor(Gemm &gemm, const Gemm::Operand &operand, Value decoded) {
+  Type from = elementTypeOf(DequantizeOp(operand.packing->op));
+  Type to = elementTypeOf(operand.value);
+  return from == to ? decoded : emitConvert(gemm.b, decoded, from, to);
+}
+
+bool NarrowCopy::fits(const Gemm::Operand &operand, int64_t tileK) {
+  return operand.packing && operand.packing->word.k <= tileK &&
+         operand.packing->word.mn <= operand.tileSize;
+}
+
+NarrowCopy::NarrowCopy(Gemm &gemm, const Gemm::Operand &operand,
+                       const Index &thread, int64_t leastMn)
+    : gemm(gemm), operand(operand), shape(operand.packing->word) {
+  GpuBuilder &b = gemm.b;
+  Patch tile = {b.config.getTile()[2], operand.tileSize};
+  int64_t threads = b.config.getThreads(), elements = tile.k * tile.mn;
+  shape.mn = std::max(shape.mn, leastMn);
+  // Up to a vector of words, as long as that leaves work for all threads.
+  auto major = operand.isKMajor ? &Patch::k : &Patch::mn;
+  int64_t longest =
+      std::min(tile.*major, operand.packing->word.*major * kLanes);
+  while (shape.*major < longest && shape.k * shape.mn * threads < elements)
+    shape.*major *= 2;
+
+  int64_t count = elements / (shape.k * shape.mn);
+  isActive = b.isInside(thread, count);
+  for (int64_t first = 0; first < count; first += threads) {
+    auto [outer, inner] =
+        ((thread + first) % count).divide(tile.*major / shape.*major);
+    corners.emplace_back((operand.isKMajor ? inner : outer) * shape.k,
+                         (operand.isKMajor ? outer : inner) * shape.mn);
+  }
+}
+
+void NarrowCopy::load(const Index &k) {
+  blocks.clear();
+  for (auto &[ownK, mn] : corners)
+    blocks.emplace_back(gemm, operand, k + ownK, mn, shape);
+}
+
+void NarrowCopy::decode(bool isAlongK, int64_t lanes,
+                        function_ref<void(Index, Index, Value)> store) {
+  lanes = std::min(lanes, isAlongK ? shape.k : shape.mn);
+  Patch step = isAlongK ? Patch{lanes, 1} : Patch{1, lanes};
+  gemm.b.when(isActive, [&] {
+    for (auto [block, corner] : llvm::zip_equal(blocks, corners))
+      for (int64_t k = 0; k < shape.k; k += step.k)
+        for (int64_t mn = 0; mn < shape.mn; mn += step.mn) {
+          Values elements;
+          for (int64_t lane : llvm::seq(lanes))
+            elements.push_back(
+                block.decode(k + lane % step.k, mn + lane % step.mn).value());
+          store(corner.first + k, corner.second + mn, gemm.b.join(elements));
+        }
+  });
+}
+
+} // namespace weir::codegen::gpu
