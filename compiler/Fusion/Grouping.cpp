@@ -194,9 +194,14 @@ void Grouping::findInlinedOps(Block &block,
         if (reads(operand, [&](Value source) { return source == tied; }))
           inlinedSizes.erase(operand.getDefiningOp());
     if (SmallVector<Operation *> chain = {&op};
-        isa<GatherOp>(op) && isReadInPlace(chain))
+        isa<GatherOp>(op) && isReadInPlace(chain)) {
+      // Stored, a conversion of the operand would be of all of its windows.
+      if (auto convert = op.getOperand(0).getDefiningOp<ConvertOp>();
+          convert && convert->hasOneUse())
+        chain.push_back(convert);
       for (Operation *link : chain)
         inlinedSizes[link] = 1;
+    }
     if (!isComputation(&op) || !(isFree(&op) || isIndexArithmetic(&op)))
       continue;
     int64_t size = 1;

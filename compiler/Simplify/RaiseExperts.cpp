@@ -67,6 +67,15 @@ bool isZero(Value tensor) {
          matchPattern(tensor, m_AnyZeroFloat());
 }
 
+/// Whether `scalar` is a NaN, converted only to types that have one.
+bool isNan(Value scalar) {
+  while (isa_and_present<ConvertOp, ReshapeOp>(scalar.getDefiningOp()) &&
+         elementTypeOf(scalar).isFloat() &&
+         typeOf(scalar).getElementTypeBitWidth() >= 16)
+    scalar = scalar.getDefiningOp()->getOperand(0);
+  return matchPattern(scalar, m_NaNFloat());
+}
+
 /// If `ends` is a running sum, and `starts` is the same but one place later and
 /// from zero: the loop along which it runs. Otherwise `kUnit`.
 int64_t findGroupLoop(const Term &starts, const Term &ends) {
@@ -216,13 +225,17 @@ bool Raiser::matchRaggedDot() {
 /// and perhaps filled where their index is out of range.
 bool Raiser::matchGather() {
   Term picked = experts.skipViews();
-  for (bool isConverted = false;;) {
-    if (picked.getDefiningOp<ConvertOp>() &&
-        !std::exchange(isConverted, true)) {
+  // The types that conversions take, from the last conversion to the first.
+  SmallVector<Type> types;
+  size_t typesAfterFill = 0;
+  while (true) {
+    if (picked.getDefiningOp<ConvertOp>()) {
       picked = picked.getOperand(0);
+      types.push_back(elementTypeOf(picked.value));
     } else if (picked.getDefiningOp<SelectOp>() && !filler) {
       isFound = picked.getOperand(0);
       filler = picked.getOperand(2).value;
+      typesAfterFill = types.size();
       picked = picked.getOperand(1);
     } else {
       break;
@@ -233,7 +246,15 @@ bool Raiser::matchGather() {
     return false;
   Indexing indexing(gather);
   ArrayRef<int64_t> shape = shapeOf(indexing.operand);
-  experts = {indexing.operand, Shape(shape.size(), kUnit)};
+  // The op makes only the last conversion.
+  auto convert = [&](Value value, size_t count) {
+    for (Type type : llvm::reverse(ArrayRef(types).take_front(count)))
+      value = Expr(b, value).convert(type);
+    return value;
+  };
+  experts = {convert(indexing.operand, types.size()),
+             Shape(shape.size(), kUnit)};
+  filler = filler ? convert(filler, typesAfterFill) : filler;
   Term vectors{indexing.indices, Shape(rankOf(indexing.indices), kUnit)};
   for (auto [source, loop] :
        llvm::zip_equal(indexing.getSources(), picked.loops))
@@ -327,8 +348,7 @@ Value Raiser::emit() {
   if (filler) {
     Expr fill = Expr(b, filler).reshape({}).convert(x.element()).convert(type);
     Term filled{fill};
-    auto number = dyn_cast_or_null<FloatAttr>(getSplatElement(filler));
-    if (!number || !number.getValue().isNaN() || !x.element().isFloat()) {
+    if (!isNan(fill)) {
       Expr terms = x.convert(type) * fill.broadcast(x.shape());
       filled = {
           terms.sum(llvm::to_vector(llvm::seq(std::ssize(rowLoops), x.rank()))),

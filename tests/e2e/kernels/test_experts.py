@@ -90,7 +90,18 @@ def test_experts_get_the_kernels_of_plain_weights(weir, rng):
     assert "prepack = true" in on_cpu.path.read_text()
     on_cuda = weir.compile(text, "--target=cuda", "--emit=kernel-ir", weights=params)
     kernel = next(k for k in on_cuda.path.read_text().split("llvm.func") if "ldmatrix" in k)
-    assert "cp.async.cg" in kernel and ".trans" not in kernel
+    assert "cp.async.cg" in kernel
+    assert ".trans" not in kernel
+
+
+def test_experts_are_rounded_as_the_program_says(each_target, rng):
+    def function(x, w, e):
+        rounded = w[e].astype(jnp.bfloat16)
+        product = partial(jnp.einsum, "td,tdf->tf", preferred_element_type=np.float32)
+        return product(x, rounded), product(x.astype(jnp.bfloat16), rounded)
+
+    arrays = (whole(rng, 2, 20), whole(rng, 3, 20, 64) * np.float32(1.001), np.int32([2, 0]))
+    each_target.check(Case(function, arrays, rtol=0, atol=0))
 
 
 def test_an_embedding_feeds_one_product(weir, rng):
@@ -155,8 +166,10 @@ def test_every_form_and_mode_of_a_ragged_dot(weir, rng, form):
     case = each(
         [
             replace(plain, function=gradient),
-            general_case(rng, (([2], [2]), ([0], [0])), 1, [1], (2, 11, 30), (2, 3, 30, 20), batched),
-            general_case(rng, (([0], [2]), none), 2, [1], (9, 2, 11), (7, 3, 9), batched),
+            general_case(
+                rng, (([2], [2]), ([0], [0])), 1, [1], (2, 11, 30), (2, 3, 30, 20), batched
+            ),
+            general_case(rng, (([0], [2]), none), 1, [0], (9, 11, 2), (3, 7, 9), [3, 0, 7]),
             general_case(rng, (([2], [1]), ([0], [0])), 2, [], (2, 5, 11), (2, 11, 7), batched),
             general_case(rng, (([2], [1]), ([0], [0])), 0, [], (6, 5, 4), (6, 4, 3), [2, 4]),
         ]
@@ -168,7 +181,7 @@ def test_every_form_and_mode_of_a_ragged_dot(weir, rng, form):
 
 def test_a_ragged_dot_that_does_not_fit_is_refused(weir, rng):
     text = write(ragged_case(rng, 9, [4, 5]), "lower_tpu")
-    with pytest.raises(ToolError, match="ragged_dot.*dimension numbers that do not fit"):
+    with pytest.raises(ToolError, match=r"ragged_dot.*dimension numbers that do not fit"):
         weir.compile(text.replace("rhs_group_dimensions = [0]", "rhs_group_dimensions = [7]"))
 
 
@@ -226,9 +239,10 @@ def test_the_number_of_tokens_may_vary(weir, target, platform):
 @pytest.mark.parametrize("tokens", [1, 20])
 @pytest.mark.parametrize("spec", ["x,_,_", "_,x,_", "_,_,x"])
 def test_sharded_experts_stay_on_their_devices(weir, rng, spec, tokens):
-    module = weir.check(routed(rng, tokens), "--mesh", "x=2", "--shard", f"*={spec}")
+    case = routed(rng, tokens)
+    module = weir.check(case, "--mesh=x=2", *(f"--shard={name}={spec}" for name in case.params))
     sent = [c["bytes"] for p in module.plan()["partitions"] for c in p["collectives"]]
-    assert sent and max(sent) <= 4 * tokens * 2 * (HIDDEN + 2) * 2
+    assert 0 < max(sent) <= 2 * whole(rng, tokens, 2, HIDDEN).nbytes
 
 
 def test_experts_split_into_stages(weir, rng):
