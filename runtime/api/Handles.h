@@ -44,6 +44,10 @@ Status makeTensor(const weir_devices *devices, size_t deviceIndex,
 /// last copy of the owner is destroyed, or if making the owner throws.
 Ref<const void> makeLender(void (*release)(void *), void *context);
 
+/// The index of `function`, which may be any pointer, in the instance's module.
+Result<uint32_t> findFunction(const weir_instance &instance,
+                              const weir_function *function);
+
 /// `weir_instance_call`, which also fills in `trace` if there is one.
 weir_error *callWithTrace(weir_instance *instance,
                           const weir_function *function,
@@ -77,5 +81,6 @@ struct weir_weights {
 struct weir_instance {
   weir::Ref<const weir::api::ReflectedModule> reflected;
   weir::Ref<weir::vm::Instance> instance;
+  weir_devices devices;
   weir::ProcessStamp origin;
 };

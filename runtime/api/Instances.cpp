@@ -100,12 +100,23 @@ weir_error *weir_instance_create(const weir_module *module,
       checkpoints = weights->checkpoints;
     WEIR_ASSIGN(auto instance, vm::Instance::create(module->reflected->module,
                                                     devices->set, checkpoints));
-    *out_instance = new weir_instance{module->reflected, std::move(instance)};
+    *out_instance =
+        new weir_instance{module->reflected, std::move(instance), *devices};
     return {};
   });
 }
 
 void weir_instance_release(weir_instance *instance) { release(instance); }
+
+Result<uint32_t> api::findFunction(const weir_instance &instance,
+                                   const weir_function *function) {
+  const std::vector<weir_function> &all = instance.reflected->functions;
+  for (uint32_t index = 0; index < all.size(); ++index)
+    if (&all[index] == function)
+      return index;
+  return makeError(ErrorCode::InvalidArgument,
+                   "the function is not one of this instance's module");
+}
 
 weir_error *api::callWithTrace(weir_instance *instance,
                                const weir_function *function,
@@ -121,19 +132,13 @@ weir_error *api::callWithTrace(weir_instance *instance,
     for (const vm::Tensor *tensor : tensors)
       if (tensor)
         WEIR_TRY(tensor->origin.check("an input that is already on a device"));
-    const std::vector<weir_function> &all = instance->reflected->functions;
-    auto place = std::ranges::find(
-        all, function, [](const weir_function &each) { return &each; });
-    if (place == all.end())
-      return makeError(ErrorCode::InvalidArgument,
-                       "the function is not one of this instance's module");
+    WEIR_ASSIGN(uint32_t index, findFunction(*instance, function));
     if (outputs.size() != function->output_count)
       return makeError(ErrorCode::InvalidArgument, "found room for ",
                        outputs.size(), " outputs, expected ",
                        function->output_count, " for '", function->name, "'");
     WEIR_ASSIGN(auto results,
-                instance->instance->call(place - all.begin(), tensors,
-                                         std::move(trace)));
+                instance->instance->call(index, tensors, std::move(trace)));
     for (size_t i = 0; i < outputs.size(); ++i)
       outputs[i] = wrap(std::move(results[i]));
     return {};

@@ -54,7 +54,8 @@ weir_port reflectPort(const Declaration &port, ReflectedModule &into) {
           .device = port.device(),
           .donation = -1,
           .sharding = sharding,
-          .extents = reflectExtents(type, port.extents(), into)};
+          .extents = reflectExtents(type, port.extents(), into),
+          .state = port.state() ? port.state()->c_str() : nullptr};
 }
 
 weir_function reflectFunction(const schema::Function &function,

@@ -239,10 +239,26 @@ Result<Tensor::View> Tensor::view(size_t index) const {
   if (std::optional<uint32_t> process = shard.device->info().remoteProcess)
     return makeError(ErrorCode::InvalidArgument, "the data is in process ",
                      *process, ", so it must be gathered by all processes");
-  Ref<hal::Buffer> buffer = shard.viewed.lock();
-  if (!buffer)
-    shard.viewed = buffer = {shard.buffer.get(), ViewOwner{shard.buffer}};
-  return View{std::move(buffer), ready, interest};
+  return View{shard.view(), ready, interest};
+}
+
+Ref<hal::Buffer> Tensor::Shard::view() const {
+  Ref<hal::Buffer> held = viewed.lock();
+  if (!held)
+    viewed = held = {buffer.get(), ViewOwner{buffer}};
+  return held;
+}
+
+[[gnu::cold]] Result<std::unique_ptr<Tensor>> Tensor::share() const {
+  hal::Bindings buffers(shards.size());
+  std::scoped_lock lock(mutex());
+  WEIR_TRY(checkNotConsumed());
+  for (size_t i = 0; i < shards.size(); ++i)
+    buffers[i] = shards[i].view();
+  auto tensor = std::make_unique<Tensor>(tensorType, tiles, buffers, ready);
+  tensor->interest = interest;
+  tensor->isBorrowed = true;
+  return tensor;
 }
 
 bool Tensor::isShared() const {

@@ -107,6 +107,8 @@ public:
   Result<Ref<hal::Buffer>> getBuffer(size_t shard) const;
   /// Does not wait. No donation overwrites the view's buffer while it is held.
   Result<View> view(size_t shard) const;
+  /// Another tensor of the same buffers, which it holds as views do.
+  Result<std::unique_ptr<Tensor>> share() const;
   const hal::TimePoint &readyPoint() const { return ready; }
   /// Calls `callback` as `Timeline::whenSettled` does, even if the tensor is
   /// gone by then.
@@ -137,6 +139,9 @@ private:
     Ref<hal::Buffer> buffer;
     /// The buffer as all its views hold it.
     mutable std::weak_ptr<hal::Buffer> viewed;
+
+    /// The caller must hold the mutex.
+    Ref<hal::Buffer> view() const;
   };
 
   /// Waits, then keeps calls from overwriting the buffers while `use` runs.

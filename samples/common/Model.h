@@ -83,6 +83,21 @@ public:
     return outputs;
   }
 
+  weir::StatePtr makeState() const {
+    weir::StatePtr state;
+    check(weir_state_create(instance.get(), weir::out(state)));
+    return state;
+  }
+
+  /// Likewise, but the inputs and the results leave out what `state` holds.
+  static std::vector<weir::TensorPtr>
+  call(weir_state *state, const weir_function &function,
+       const std::vector<weir_tensor *> &inputs) {
+    std::vector<weir::TensorPtr> outputs;
+    check(weir::call(state, &function, inputs, outputs).release());
+    return outputs;
+  }
+
 private:
   weir::ModulePtr module;
   weir::DevicesPtr devices;

@@ -180,6 +180,7 @@ typedef struct weir_port {
                           // memory hold each other's index. Otherwise -1.
   weir_sharding sharding; // In a sharded module, where `device` is 0.
   const weir_extent *const *extents; // One for each axis.
+  const char *state; // The piece of state that it reads or writes, or NULL.
 } weir_port;
 
 /// A function's signature, weights left out. Only the library makes these, and
@@ -545,6 +546,55 @@ weir_instance_call(weir_instance *instance, const weir_function *function,
 /// unfinished results fail with WEIR_ERROR_CANCELLED. Later calls run as usual.
 /// Does not wait. Not for use in a signal handler.
 WEIR_API void weir_instance_cancel(weir_instance *instance);
+
+//===----------------------------------------------------------------------===//
+// State
+//===----------------------------------------------------------------------===//
+// Calls on one state take effect in the order in which they are made. No
+// function of this section may be used in a callback.
+
+/// One tensor for each piece of state that the ports of a module name, such as
+/// the caches of one conversation, held on the devices between calls.
+typedef struct weir_state weir_state;
+
+/// Makes a state whose pieces are all zeros. A piece takes memory from the
+/// first call that uses it. Along an axis that varies, its zeros have the size
+/// that the call's other inputs give the same formula, or else the smallest
+/// size. Release `*out_state` with weir_state_release.
+WEIR_API WEIR_NODISCARD weir_error *weir_state_create(weir_instance *instance,
+                                                      weir_state **out_state);
+
+/// As weir_tensor_release, for each piece.
+WEIR_API void weir_state_release(weir_state *state);
+
+/// Makes the state as new, which also clears a failure. Waits for no results.
+WEIR_API WEIR_NODISCARD weir_error *weir_state_reset(weir_state *state);
+
+/// As weir_instance_call, but `inputs` and `out_outputs` leave out the ports
+/// that have a `state`. The state supplies those inputs, and keeps those
+/// outputs.
+///
+/// On an error the state is unchanged. If the call fails later, or is
+/// cancelled, the pieces that it had yet to write hold the failure, and pass it
+/// on to what later calls compute from them, until they are reset or set.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_state_call(weir_state *state, const weir_function *function,
+                weir_tensor *const *inputs, size_t input_count,
+                size_t output_count, weir_tensor **out_outputs);
+
+/// A piece as the calls so far leave it. Neither waits nor copies, but while
+/// the tensor is held, the next call that updates the piece copies it first.
+/// Release `*out_tensor` with weir_tensor_release.
+///   WEIR_ERROR_NOT_FOUND: no port has that `state`.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_state_get(weir_state *state, const char *name, weir_tensor **out_tensor);
+
+/// Replaces a piece by the contents of `tensor`, which stays the caller's and
+/// never changes. Waits for it and copies it, if it is not on the piece's
+/// device or in its sharding.
+///   WEIR_ERROR_NOT_FOUND: no port has that `state`.
+WEIR_API WEIR_NODISCARD weir_error *
+weir_state_set(weir_state *state, const char *name, const weir_tensor *tensor);
 
 //===----------------------------------------------------------------------===//
 // Several processes

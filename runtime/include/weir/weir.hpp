@@ -25,6 +25,7 @@ struct HandleDeleter {
   void operator()(weir_instance *instance) const {
     weir_instance_release(instance);
   }
+  void operator()(weir_state *state) const { weir_state_release(state); }
 };
 
 template <typename T>
@@ -45,6 +46,24 @@ private:
   T *handle = nullptr;
 };
 
+/// Runs weir_instance_call or weir_state_call, for `count` results.
+template <typename Call, typename Callee>
+HandlePtr<weir_error>
+invoke(Call call, Callee *callee, const weir_function *function,
+       const std::vector<weir_tensor *> &inputs, size_t count,
+       std::vector<HandlePtr<weir_tensor>> &outputs) {
+  std::vector<weir_tensor *> results(count);
+  outputs.reserve(count);
+  HandlePtr<weir_error> error{call(callee, function, inputs.data(),
+                                   inputs.size(), count, results.data())};
+  if (error)
+    return error;
+  outputs.clear();
+  for (weir_tensor *result : results)
+    outputs.emplace_back(result);
+  return nullptr;
+}
+
 } // namespace detail
 
 using ErrorPtr = detail::HandlePtr<weir_error>;
@@ -53,6 +72,7 @@ using DevicesPtr = detail::HandlePtr<weir_devices>;
 using WeightsPtr = detail::HandlePtr<weir_weights>;
 using TensorPtr = detail::HandlePtr<weir_tensor>;
 using InstancePtr = detail::HandlePtr<weir_instance>;
+using StatePtr = detail::HandlePtr<weir_state>;
 
 /// Lets a function of weir.h fill `owner`.
 template <typename T>
@@ -66,17 +86,20 @@ detail::OutHandle<T> out(detail::HandlePtr<T> &owner) {
                                    const weir_function *function,
                                    const std::vector<weir_tensor *> &inputs,
                                    std::vector<TensorPtr> &outputs) {
-  std::vector<weir_tensor *> results(function ? function->output_count : 0);
-  outputs.reserve(results.size());
-  ErrorPtr error{weir_instance_call(instance, function, inputs.data(),
-                                    inputs.size(), results.size(),
-                                    results.data())};
-  if (error)
-    return error;
-  outputs.clear();
-  for (weir_tensor *result : results)
-    outputs.emplace_back(result);
-  return nullptr;
+  return detail::invoke(weir_instance_call, instance, function, inputs,
+                        function ? function->output_count : 0, outputs);
+}
+
+/// Likewise weir_state_call, whose inputs and outputs leave out the state.
+[[nodiscard]] inline ErrorPtr call(weir_state *state,
+                                   const weir_function *function,
+                                   const std::vector<weir_tensor *> &inputs,
+                                   std::vector<TensorPtr> &outputs) {
+  size_t count = 0;
+  for (size_t i = 0; function && i < function->output_count; ++i)
+    count += function->outputs[i]->state ? 0 : 1;
+  return detail::invoke(weir_state_call, state, function, inputs, count,
+                        outputs);
 }
 
 } // namespace weir
