@@ -35,6 +35,8 @@ struct CompileOptions {
   std::vector<std::string> dims;
   /// The text of each `--quantize`, and of each `--donate`.
   std::vector<std::string> quantize, donate;
+  /// The text of each `--state`.
+  std::vector<std::string> state;
   /// Where to save the weights as the module reads them, if anywhere.
   std::string saveWeights;
   /// The stage to print instead of writing a module, if any.

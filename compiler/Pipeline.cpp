@@ -90,6 +90,12 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"remove-dead-values", simplifier::removeDeadValues},
       // After dead values are gone, so that they are never refused.
       {"check-core", simplifier::checkCore},
+      // Once each port is one tensor, and before any pass that plans for
+      // donations.
+      {"find-state",
+       [&](ModuleOp module) {
+         return placement::findState(module, options.donate, options.state);
+       }},
       // Before any pass that cuts a reduction into parts, as `partition` does.
       {"count-initial-values-once", simplifier::countInitialValuesOnce},
       // Last of the raising, so that it sees narrow weights as any others.

@@ -312,6 +312,8 @@ private:
     auto describe = [&](auto &entry, Value value, DictionaryAttr attributes) {
       if (auto name = attributes.getAs<StringAttr>(kNameAttr))
         entry.name = name.str();
+      if (auto state = attributes.getAs<StringAttr>(kStateAttr))
+        entry.state = state.str();
       entry.type = getType(value, attributes);
       entry.sharding = getSharding(attributes, *entry.type);
       entry.extents = sizes.describePort(attributes);

@@ -89,9 +89,10 @@ std::vector<OpInfo> collectOps(Block &block) {
 /// layers in turn, or prepare every layer's input at the start. So ops are
 /// sorted by the largest number of weight-reading ops on any path from them to
 /// a result. An op with none ahead, such as the update of a cache, follows its
-/// operands.
+/// operands, or with none behind either, comes just before its first user.
 void sortIntoLayers(std::vector<OpInfo> &ops) {
-  DenseMap<Operation *, int64_t> weightsAhead, sortKeys;
+  constexpr int64_t kNoLayer = std::numeric_limits<int64_t>::min();
+  DenseMap<Operation *, int64_t> weightsAhead, sortKeys, firstUsers;
   for (const OpInfo &info : llvm::reverse(ops)) {
     int64_t ahead = weightsAhead[info.op] += !info.weights.empty();
     for (Value input : info.inputs) {
@@ -103,11 +104,21 @@ void sortIntoLayers(std::vector<OpInfo> &ops) {
     // An op without weights comes just before the next op that has some.
     int64_t key = -2 * weightsAhead[info.op] + !info.weights.empty();
     if (key == 0) {
-      key = std::numeric_limits<int64_t>::min();
+      key = kNoLayer;
       for (Value input : info.inputs)
         key = std::max(key, sortKeys.lookup_or(input.getDefiningOp(), key));
     }
     sortKeys[info.op] = key;
+  }
+  for (const OpInfo &info : llvm::reverse(ops)) {
+    int64_t &key = sortKeys[info.op];
+    if (key == kNoLayer)
+      key = firstUsers.lookup_or(info.op, key);
+    for (Value input : info.inputs) {
+      int64_t &first =
+          firstUsers.try_emplace(input.getDefiningOp(), key).first->second;
+      first = std::min(first, key);
+    }
   }
   llvm::sort(ops, [&](const OpInfo &a, const OpInfo &b) {
     int64_t first = sortKeys.at(a.op), second = sortKeys.at(b.op);
@@ -120,9 +131,8 @@ void countLiveBytes(std::vector<OpInfo> &ops) {
   DenseMap<Value, std::pair<size_t, size_t>> liveRanges;
   for (auto [index, info] : llvm::enumerate(ops)) {
     for (Value input : info.inputs) {
-      // Inputs start on device 0, but donated ones where they are first used.
-      size_t first = getDonatedResult(input) ? index + 1 : 0;
-      liveRanges.try_emplace(input, first, 0).first->second.second = index;
+      // An input of the function starts where it is first used.
+      liveRanges.try_emplace(input, index + 1, 0).first->second.second = index;
     }
     for (Value result : info.op->getResults())
       liveRanges[result] = {index + 1, index};

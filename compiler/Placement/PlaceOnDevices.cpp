@@ -27,9 +27,17 @@ Value getKey(Value value) {
   return op && !isControlFlow(op) ? op->getResult(0) : getLoopResult(value);
 }
 
-/// Device 0, unless the input is donated and only ever sent to one device.
+Attribute getInputAttr(BlockArgument input, StringRef name) {
+  return cast<func::FuncOp>(input.getOwner()->getParentOp())
+      .getArgAttr(input.getArgNumber(), name);
+}
+
+/// The device that `split` chose. Otherwise device 0, unless the input is state
+/// or is donated, and is only ever sent to one device.
 int64_t getInputDevice(BlockArgument input) {
-  if (!getDonatedResult(input))
+  if (getInputAttr(input, kDeviceAttr))
+    return getDevice(input);
+  if (!getDonatedResult(input) && !getInputAttr(input, kStateAttr))
     return 0;
   std::optional<uint64_t> device;
   for (SmallVector<Operation *> users(input.getUsers()); !users.empty();) {
@@ -344,6 +352,34 @@ void pairDonorsByDevice(func::FuncOp function) {
   ports.writeTo(function);
 }
 
+/// Sends each result that is a piece of state to where that piece is read. A
+/// function that is placed by hand decides that for the pieces that it reads.
+void sendStateToReaders(ModuleOp module) {
+  DenseMap<Attribute, int64_t> devices;
+  DenseSet<std::pair<Operation *, Attribute>> placedByHand;
+  for (auto function : module.getOps<func::FuncOp>())
+    for (BlockArgument input : function.getArguments())
+      if (Attribute name = getInputAttr(input, kStateAttr)) {
+        int64_t device = getInputDevice(input);
+        if (!devices.lookup(name))
+          devices[name] = device;
+        if (!getInputAttr(input, kDeviceAttr))
+          placedByHand.insert({function, name});
+      }
+  bool hasTransfers =
+      module.walk([](TransferOp) { return WalkResult::interrupt(); })
+          .wasInterrupted();
+  for (auto function : module.getOps<func::FuncOp>()) {
+    OpBuilder builder(&function.front().back());
+    for (OpOperand &result : function.front().back().getOpOperands())
+      if (auto name =
+              function.getResultAttr(result.getOperandNumber(), kStateAttr);
+          hasTransfers && name && !placedByHand.contains({function, name}))
+        result.set(TransferOp::create(builder, result.get().getLoc(),
+                                      result.get(), devices.lookup(name)));
+  }
+}
+
 LogicalResult placeFunction(func::FuncOp function, int64_t &deviceCount) {
   SmallVector<TransferOp> transfers;
   function.walk([&](TransferOp transfer) { transfers.push_back(transfer); });
@@ -372,6 +408,7 @@ LogicalResult placeFunction(func::FuncOp function, int64_t &deviceCount) {
 } // namespace
 
 LogicalResult placeOnDevices(ModuleOp module) {
+  sendStateToReaders(module);
   int64_t deviceCount = 1;
   for (auto function : module.getOps<func::FuncOp>())
     if (failed(placeFunction(function, deviceCount)))

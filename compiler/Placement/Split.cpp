@@ -1,18 +1,22 @@
 //===- Split.cpp - Cut an unannotated model into pipeline stages ----------===//
 // Lets a model run on several devices without being edited, by adding the
 // transfers that a user would. The function with the most weights decides where
-// each weight lives, and the others follow it.
+// each weight and each piece of state lives, and the others follow it.
 //
 // Expects: core ops, and no transfers.
-// Ensures: `placeOnDevices` will use one device for each share.
+// Ensures: `placeOnDevices` will use one device for each share. Each input has
+// the device of the first op that reads it, or that of its piece of state.
 
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Fusion/FusionOps.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Weir/Devices.h"
+#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Placement/LayerOrder.h"
 #include "compiler/Placement/Passes.h"
 
 #include <cmath>
+#include <deque>
 #include <map>
 
 namespace weir::placement {
@@ -130,7 +134,8 @@ Stages followWeights(ArrayRef<OpInfo> ops, const WeightDevices &devicesOf) {
   return stages;
 }
 
-/// A function is cut on its own only if most of its weights are new.
+/// A function is cut on its own only if most of its weights are new, and even
+/// then the others stay where they are.
 Stages chooseStages(const LayerOrder &order, ArrayRef<double> shares,
                     const Machine &machine, WeightDevices &devicesOf) {
   int64_t placedBytes = 0;
@@ -138,8 +143,19 @@ Stages chooseStages(const LayerOrder &order, ArrayRef<double> shares,
     placedBytes += devicesOf.contains(weight) ? countBytes(weight) : 0;
   bool hasNewWeights = 2 * placedBytes < countBytes(order.weights) &&
                        countWeightReaders(order.ops) >= shares.size();
-  Stages stages = hasNewWeights ? cutByShares(order.ops, shares, machine)
-                                : followWeights(order.ops, devicesOf);
+  Stages stages;
+  if (hasNewWeights) {
+    stages = cutByShares(order.ops, shares, machine);
+    DenseSet<Weight> placed(llvm::from_range,
+                            llvm::make_first_range(devicesOf));
+    for (auto [info, stage] : llvm::zip(order.ops, stages))
+      if (llvm::none_of(info.weights,
+                        [&](auto &each) { return placed.contains(each); }))
+        for (const Weight &weight : info.weights)
+          devicesOf[weight].insert(stage);
+  }
+  if (!hasNewWeights || placedBytes > 0)
+    stages = followWeights(order.ops, devicesOf);
   for (auto [info, stage] : llvm::zip(order.ops, stages))
     for (const Weight &weight : info.weights)
       devicesOf[weight].insert(stage);
@@ -148,14 +164,18 @@ Stages chooseStages(const LayerOrder &order, ArrayRef<double> shares,
 
 // Adding transfers
 
-/// State that is donated or updated in place stays on its first device, even if
+/// The device of each piece of state, by its name.
+using PieceDevices = DenseMap<Attribute, int64_t>;
+
+/// State, and what is updated in place, stays on its first device, even if
 /// later stages use it, as when all layers share one stacked cache. An op
 /// without weights then runs where the state is, because the state is much
 /// larger than what the op exchanges with its stage.
 class TransferInserter {
 public:
-  explicit TransferInserter(func::FuncOp function)
-      : function(function), builder(function.getContext()) {}
+  TransferInserter(func::FuncOp function, PieceDevices &pieceDevices)
+      : function(function), pieceDevices(pieceDevices),
+        builder(function.getContext()) {}
 
   void moveToStage(const OpInfo &info, int64_t stage) {
     Operation *op = info.op;
@@ -165,6 +185,9 @@ public:
     if (joinsState || isa<DynamicUpdateSliceOp, ScatterOp>(op))
       for (Value result : op->getResults())
         stateDevices[result] = device;
+    for (Value input : info.inputs)
+      if (isa<BlockArgument>(input))
+        inputDevices.try_emplace(input, stateDevices.lookup_or(input, device));
 
     builder.setInsertionPoint(op);
     DenseSet<Value> inputs(llvm::from_range, info.inputs);
@@ -178,22 +201,30 @@ public:
     });
   }
 
-  /// Makes the transfer to its device the only use of each donated input.
-  void redirectDonatedInputs() {
-    for (auto [input, transfer] : donatedTransfers)
-      input.replaceAllUsesExcept(transfer, transfer.getDefiningOp());
+  /// Last, since a later function may be the first to read a piece of state.
+  void placeInputs() {
+    PortAttributes ports(function);
+    for (auto [input, attributes] :
+         llvm::zip(function.getArguments(), ports.arguments))
+      attributes.set(
+          kDeviceAttr,
+          builder.getI64IntegerAttr(inputDevices.lookup_or(
+              input, pieceDevices.lookup(attributes.get(kStateAttr)))));
+    ports.writeTo(function);
   }
 
 private:
   /// The device of the largest of `inputs`, if that input is state.
   std::optional<int64_t> findState(ArrayRef<Value> inputs, int64_t stage) {
     for (Value input : inputs) {
-      if (!getDonatedResult(input) ||
-          !stateDevices.try_emplace(input, stage).second)
+      auto argument = dyn_cast<BlockArgument>(input);
+      if (!argument)
         continue;
-      builder.setInsertionPointToStart(&function.front());
-      donatedTransfers[input] =
-          TransferOp::create(builder, input.getLoc(), input, stage);
+      if (auto name = function.getArgAttr(argument.getArgNumber(), kStateAttr))
+        stateDevices[input] =
+            pieceDevices.try_emplace(name, stage).first->second;
+      else if (getDonatedResult(input))
+        stateDevices.try_emplace(input, stage);
     }
     auto getSortKey = [&](Value value) {
       return std::pair(fusion::getSizeBytes(value.getType()),
@@ -220,11 +251,11 @@ private:
   }
 
   func::FuncOp function;
+  PieceDevices &pieceDevices;
   OpBuilder builder;
   /// The device of each piece of state, and of the results computed beside it.
   DenseMap<Value, int64_t> stateDevices;
-  /// For each donated input, the transfer that makes it live on its device.
-  DenseMap<Value, Value> donatedTransfers;
+  DenseMap<Value, int64_t> inputDevices;
 };
 
 // Programs that cannot be split
@@ -294,15 +325,19 @@ LogicalResult split(ModuleOp module, ArrayRef<double> shares,
   }
 
   WeightDevices devicesOf;
+  PieceDevices pieceDevices;
+  std::deque<TransferInserter> inserters;
   for (const LayerOrder &order : llvm::make_second_range(ordersByBytes)) {
     if (devicesOf.empty() && failed(checkDivisible(order, shares)))
       return failure();
-    TransferInserter inserter(order.function);
+    TransferInserter &inserter =
+        inserters.emplace_back(order.function, pieceDevices);
     Stages stages = chooseStages(order, shares, machine, devicesOf);
     for (auto [info, stage] : llvm::zip(order.ops, stages))
       inserter.moveToStage(info, stage);
-    inserter.redirectDonatedInputs();
   }
+  for (TransferInserter &inserter : inserters)
+    inserter.placeInputs();
   return success();
 }
 

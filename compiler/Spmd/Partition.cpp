@@ -365,6 +365,7 @@ LogicalResult partition(ModuleOp module, const Machine &machine) {
     return success();
   Mesh mesh = Mesh::infer(module);
   makeRegionsFullyManual(module, mesh);
+  shardState(module, mesh);
   for (auto function : llvm::to_vector(module.getOps<func::FuncOp>()))
     Partitioner(function, mesh, machine).run();
   return success();

@@ -9,6 +9,9 @@ namespace weir::spmd {
 /// The constraint that is the only use of `value`, if there is one.
 ConstrainOp getOnlyConstraint(Value value);
 
+/// Constrains the ports of each piece of state alike (ShardState.cpp).
+void shardState(ModuleOp module, const Mesh &mesh);
+
 /// The preferred sharding of each value of a function. For arguments, weights,
 /// constraints and the values of loops and branches, it is binding.
 class Propagation {

@@ -75,6 +75,18 @@ std::optional<int> parseOptions(int argc, char **argv,
          "or else ARGUMENT:AXIS. May be repeated")
       ->type_name("NAME=LO..HI")
       ->allow_extra_args(false);
+  app.add_option("--donate", options.donate,
+                 "Update the arguments that match GLOB in place, as state that "
+                 "functions share. RESULT names their next values, if that is "
+                 "not clear. May be repeated")
+      ->type_name("GLOB[=RESULT]")
+      ->allow_extra_args(false);
+  app.add_option("--state", options.state,
+                 "Make state of arguments that are only read, and keep a "
+                 "function's results where they are read, as in "
+                 "cross=encode:result. May be repeated")
+      ->type_name("GLOB[=FUNCTION:RESULT]")
+      ->allow_extra_args(false);
   app.add_option("--signatures", options.signatures,
                  "For the Python package: JSON to store in the module, which "
                  "says how calls nest their arrays")

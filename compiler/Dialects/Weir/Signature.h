@@ -12,6 +12,9 @@ namespace weir {
 /// the user sees. In the program, the same bytes are a real tensor whose last
 /// dimension holds the two parts.
 inline constexpr StringLiteral kTypeAttr = "weir.type";
+/// On a function's argument or result: the name of the piece of state that it
+/// reads or writes. Functions share a piece by its name.
+inline constexpr StringLiteral kStateAttr = "weir.state";
 
 /// The runtime's name for an element type, if Weir supports it.
 std::optional<io::ElementType> getRuntimeElementType(Type elementType);

@@ -37,6 +37,8 @@ Json fromPort(const Port &port) {
                {"element", io::elementName(port.type.element)},
                {"shape", port.type.shape},
                {"device", port.device}};
+  if (!port.state.empty())
+    json["state"] = port.state;
   if (!port.extents.empty())
     json["extents"] = mapToArray(port.extents, fromExtent);
   if (port.sharding)

@@ -63,6 +63,7 @@ void addPorts(FunctionPlan &plan, const schema::Module &module,
               listTables(declared.extents()), declared.device()};
     if (declared.sharding())
       port.sharding = vm::getSharding(module, *declared.sharding());
+    port.state = flatbuffers::GetString(declared.state());
     return port;
   };
   for (const schema::Input *input : *function.inputs())

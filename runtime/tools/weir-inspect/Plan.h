@@ -20,6 +20,8 @@ struct Port {
   /// For a donated input, its output; for that output, the input.
   std::optional<uint32_t> sharedWith;
   std::optional<collectives::Sharding> sharding;
+  /// The piece of state that the port reads or writes, or empty.
+  std::string state;
 };
 
 struct TransferPlan {

@@ -90,6 +90,8 @@ std::string describePorts(std::span<const Port> ports, std::string_view kind,
                        : concat(" on device ", port.device));
     if (port.sharedWith)
       text += concat(", ", sharing, " ", *port.sharedWith);
+    if (!port.state.empty())
+      text += concat(", state ", printable(port.state));
     for (const schema::Extent *extent : port.extents)
       text +=
           concat(extent == port.extents[0] ? "; " : ", ", "axis ",

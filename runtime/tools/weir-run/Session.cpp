@@ -1,9 +1,12 @@
 #include "runtime/tools/weir-run/Session.h"
 
+#include "runtime/io/File.h"
 #include "runtime/io/Npy.h"
 #include "runtime/tools/common/Progress.h"
 #include "runtime/tools/common/Units.h"
 #include "runtime/tools/weir-run/Dimensions.h"
+
+#include <algorithm>
 
 namespace weir::run {
 namespace {
@@ -44,6 +47,23 @@ Status store(Result<io::HostTensor> array, std::string_view flag, size_t index,
   return {};
 }
 
+Result<io::HostTensor> makeZeros(const io::TensorType &type) {
+  WEIR_ASSIGN(uint64_t size, type.sizeBytes());
+  WEIR_ASSIGN(auto file, io::MappedFile::copyOf(std::vector<std::byte>(size)));
+  return io::HostTensor{type, file->bytes(), file};
+}
+
+/// The input that an output becomes in the next call, or -1.
+int64_t findSuccessor(const weir_function &function, const weir_port &output) {
+  for (size_t i = 0;
+       output.donation < 0 && output.state && i < function.input_count; ++i)
+    if (const weir_port &input = *function.inputs[i];
+        input.state && input.donation < 0 &&
+        std::string_view(input.state) == output.state)
+      return static_cast<int64_t>(i);
+  return output.donation;
+}
+
 } // namespace
 
 Status Session::open(const Options &options) {
@@ -75,11 +95,18 @@ Status Session::readInputs(const Options &options) {
   std::vector<std::string> paths = options.inputs;
   if (paths.size() == 1 && paths[0] == "random")
     paths.assign(ports.size(), "random");
+  std::span described(function().inputs, ports.size());
+  bool lacksState = std::ssize(paths) ==
+                    std::ranges::count(described, nullptr, &weir_port::state);
+  auto isZeros = [&](size_t i) { return lacksState && described[i]->state; };
+  for (size_t i = 0; i < ports.size(); ++i)
+    if (isZeros(i))
+      paths.emplace(paths.begin() + static_cast<ptrdiff_t>(i));
   WEIR_TRY(checkFileCount(function(), "input", paths.size(), ports));
   hostInputs.resize(ports.size());
   std::vector<const io::TensorType *> given(ports.size());
   for (size_t i = 0; i < ports.size(); ++i) {
-    if (paths[i] == "random")
+    if (paths[i] == "random" || isZeros(i))
       continue;
     WEIR_TRY(
         store(io::readNpy(paths[i], io::TensorType::from(*ports[i]->type()),
@@ -89,11 +116,13 @@ Status Session::readInputs(const Options &options) {
   }
   WEIR_ASSIGN(sizes, chooseSizes(metadata(), given, options.dimensions));
   for (size_t i = 0; i < ports.size(); ++i)
-    if (!given[i])
-      WEIR_TRY(store(makeRandom(vm::getTrueType(*ports[i]->type(),
-                                                ports[i]->extents(), sizes),
-                                /*seed=*/i),
-                     "input", i, *function().inputs[i], hostInputs));
+    if (!given[i]) {
+      io::TensorType type =
+          vm::getTrueType(*ports[i]->type(), ports[i]->extents(), sizes);
+      WEIR_TRY(
+          store(isZeros(i) ? makeZeros(type) : makeRandom(type, /*seed=*/i),
+                "input", i, *function().inputs[i], hostInputs));
+    }
   return {};
 }
 
@@ -195,12 +224,12 @@ Status Session::explainTimeout(const Status &status) const {
 Status Session::feedBack() {
   for (size_t i = 0; i < outputs.size(); ++i) {
     TensorPtr output = std::move(outputs[i]);
-    int64_t donor = function().outputs[i]->donation;
+    int64_t donor = findSuccessor(function(), *function().outputs[i]);
     if (donor < 0)
       continue;
     if (api::unwrap(output.get())->type() == hostInputs[donor].type) {
       inputs[donor] = std::move(output);
-    } else {
+    } else if (function().inputs[donor]->donation >= 0) {
       output = nullptr;
       WEIR_TRY(upload(donor));
     }

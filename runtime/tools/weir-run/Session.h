@@ -28,7 +28,8 @@ public:
 
   /// Calls the function, and waits for its results.
   Status call(Ref<vm::Trace> trace = nullptr);
-  /// Between two calls: replaces the donated inputs, and drops the results.
+  /// Between two calls: replaces the state and the donated inputs, and drops
+  /// the results.
   Status feedBack();
   /// Copies a result of the last call to the host, in process 0. All processes
   /// must call it.

@@ -27,8 +27,8 @@ func.func @weights_are_divided_by_the_shares(%x: !t) -> !t {
 }
 
 // CHECK-LABEL: @another_function_follows_the_weights(
-// CHECK:         weir.transfer %arg0 to 1
-// CHECK-NEXT:    stablehlo.add {{.*}}weir.device = 1
+// CHECK-SAME:    %arg0: tensor<64xf32> {weir.device = 1
+// CHECK:         stablehlo.add {{.*}}weir.device = 1
 func.func @another_function_follows_the_weights(%x: !t) -> !t {
   %d = weir.weight "d" : !t
   %1 = stablehlo.add %x, %d : !t

@@ -100,7 +100,7 @@ def test_a_broadcast_is_made_again_and_not_sent(weir, rng):
             x = jnp.tanh(x @ weight) * scale
         return x
 
-    case = Case(program, (rng.normal(1, WIDTH), np.float32(0.5)), layer_weights(rng, 2))
+    case = Case(program, (rng.normal(1, WIDTH), np.float32(0.5)), layer_weights(rng, 4))
     assert transfers(weir.check(case, "--split", 2)) == [(0, 1, 4), (0, 1, ROW_BYTES)]
 
 
