@@ -141,7 +141,8 @@ nb::list describe(const weir_port *const *ports, size_t count) {
   for (const weir_port *port : std::span(ports, count))
     list.append(nb::make_tuple(
         port->name, describe(port->type), port->device, port->donation >= 0,
-        describe(port->sharding, port->type.rank), describeExtents(*port)));
+        describe(port->sharding, port->type.rank), describeExtents(*port),
+        port->state ? nb::cast(port->state) : nb::none()));
   return list;
 }
 
@@ -286,6 +287,29 @@ struct Tensor {
     };
     return isVersioned ? make(weir_tensor_export_dlpack)
                        : make(weir_tensor_export_legacy_dlpack);
+  }
+};
+
+struct State {
+  weir::StatePtr handle;
+  std::shared_ptr<weir_instance> instance;
+
+  void reset() const { check(weir_state_reset(handle.get())); }
+
+  Tensor get(const std::string &name) const {
+    Tensor tensor{nullptr, instance};
+    waitInterruptibly(instance.get(), [&] {
+      return checkInTime(
+          weir_state_get(handle.get(), name.c_str(), weir::out(tensor.handle)));
+    });
+    return tensor;
+  }
+
+  void set(const std::string &name, const Tensor &tensor) const {
+    waitInterruptibly(instance.get(), [&] {
+      return checkInTime(
+          weir_state_set(handle.get(), name.c_str(), tensor.handle.get()));
+    });
   }
 };
 
@@ -437,16 +461,24 @@ public:
     return tensor;
   }
 
-  nb::list call(size_t function, const std::vector<Tensor *> &arguments) {
+  State makeState() const {
+    State state{nullptr, instance};
+    check(weir_state_create(instance.get(), weir::out(state.handle)));
+    return state;
+  }
+
+  nb::list call(size_t index, const std::vector<Tensor *> &arguments,
+                const State *state) {
+    const weir_function *function =
+        weir_module_get_function(module.get(), index);
     std::vector<weir_tensor *> inputs;
     inputs.reserve(arguments.size());
     for (Tensor *argument : arguments)
       inputs.push_back(argument->handle.get());
     std::vector<weir::TensorPtr> outputs;
     retryWhileBusy([&] {
-      return weir::call(instance.get(),
-                        weir_module_get_function(module.get(), function),
-                        inputs, outputs)
+      return (state ? weir::call(state->handle.get(), function, inputs, outputs)
+                    : weir::call(instance.get(), function, inputs, outputs))
           .release();
     });
     nb::list results;
@@ -534,6 +566,11 @@ NB_MODULE(_native, m) {
       .def("to_dlpack", &Tensor::toDlpack, "shape"_a, "stream"_a,
            "copy"_a.none(), "to_host"_a, "is_versioned"_a);
 
+  nb::class_<State>(m, "State")
+      .def("reset", &State::reset, releasingGil)
+      .def("get", &State::get)
+      .def("set", &State::set);
+
   nb::class_<Devices>(m, "Devices")
       .def("__init__",
            [](Devices *self, const std::string &names) {
@@ -556,5 +593,6 @@ NB_MODULE(_native, m) {
            "module"_a, "devices"_a.none(), "weights"_a)
       .def("put_input", &Instance::putInput, "function"_a, "input"_a, "data"_a,
            "shape"_a.none())
-      .def("call", &Instance::call);
+      .def("make_state", &Instance::makeState)
+      .def("call", &Instance::call, "function"_a, "inputs"_a, "state"_a.none());
 }

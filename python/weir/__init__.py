@@ -9,7 +9,7 @@ from typing import TypeVar
 from weir import _native
 from weir._compile import CompileError, compile, export
 from weir._dims import Extent
-from weir._module import Function, Module, Port, load
+from weir._module import Function, Module, Port, State, load
 from weir._native import Error
 from weir._shards import Sharding
 from weir._tensor import Tensor
@@ -22,6 +22,7 @@ __all__ = [
     "Module",
     "Port",
     "Sharding",
+    "State",
     "Tensor",
     "barrier",
     "compile",

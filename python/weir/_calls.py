@@ -14,11 +14,16 @@ class Convention:
     """
 
     def __init__(
-        self, name: str, inputs: Sequence[str], outputs: Sequence[str], has_weights: bool
+        self,
+        name: str,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        has_weights: bool,
+        held_outputs: Collection[int] = (),
     ) -> None:
         self._name, self._inputs, self._has_weights = name, inputs, has_weights
         self._keywords: Collection[str] = dict.fromkeys(map(_trees.get_root, inputs))
-        self._rebuild = _trees.infer_structure(outputs)
+        self._rebuild = _trees.infer_structure(outputs, held_outputs)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """The value for each input."""

@@ -227,6 +227,8 @@ def compile(
     split: int | Sequence[float] | None = None,
     mesh: Mapping[str, int] | None = None,
     shard: Mapping[str, str] | None = None,
+    donate: str | Sequence[str] = (),
+    state: str | Sequence[str] = (),
     flags: Sequence[str] = (),
 ) -> Module:
     """Compiles a program into a module that can be called or saved.
@@ -246,6 +248,8 @@ def compile(
         split: Cuts the model into this many stages, or one for each share of the weights.
         mesh: With `shard`, spreads a program over devices, as in `{"data": 2}`.
         shard: For each glob of argument names, the axes of `mesh`, as in `{"x": "data,_"}`.
+        donate: Names or globs of arguments to update in place, which a `State` can then hold.
+        state: Likewise for arguments that are only read, as in `"cross=encode:result"`.
         flags: Further options of `weir-compile`, as in `["--cpu", "x86-64-v3"]`.
     """
     bound, sizes = _weights.from_files(weights), _dims.parse(dims)
@@ -275,6 +279,8 @@ def compile(
         target = list(dict.fromkeys(name.partition(":")[0] for name in names.split(",")))
     options = [*flags, *(f"--shard={glob}={axes}" for glob, axes in (shard or {}).items())]
     options += [_dims.to_flag(*each) for each in sizes.items()]
+    for option, globs in (("--donate", donate), ("--state", state)):
+        options += [f"{option}={glob}" for glob in ([globs] if isinstance(globs, str) else globs)]
     axes = [f"{axis}={size}" for axis, size in mesh.items()] if mesh else None
     for option, value in (("--target", target), ("--split", split), ("--mesh", axes)):
         if value is not None:

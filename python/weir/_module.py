@@ -6,9 +6,10 @@ import secrets
 import shutil
 import struct
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -23,6 +24,7 @@ from weir import (
     _native,
     _shards,
     _signature,
+    _trees,
     _weights,
 )
 from weir._dims import Extent
@@ -48,6 +50,7 @@ class Port:
     donated: bool  # An input that the call consumes, or the output that takes its memory.
     sharding: Sharding | None = None  # In a sharded module, where `device` is 0.
     extents: tuple[Extent, ...] = ()  # The axes whose sizes vary.
+    state: str | None = None  # The piece of state that the port reads or writes.
 
     def __str__(self) -> str:
         return f"{self.name}: {self._describe_type()}"
@@ -121,12 +124,23 @@ class Image:
                     donated,
                     cuts and Sharding(*cuts),
                     tuple(Extent(*each) for each in extents),
+                    state,
                 )
-                for port, (element, shape), device, donated, cuts, extents in side
+                for port, (element, shape), device, donated, cuts, extents, state in side
             )
             for side in sides
         )
         return index, name, inputs, outputs
+
+    @cached_property
+    def state_readers(self) -> dict[str, tuple[str, int]]:
+        """For each piece of state, a function that reads it, and the index of that input."""
+        readers: dict[str, tuple[str, int]] = {}
+        for name in self.handle.list_functions():
+            for index, port in enumerate(self.find_function(name)[2]):
+                if port.state is not None:
+                    readers.setdefault(port.state, (name, index))
+        return readers
 
 
 def join_devices(device: Devices) -> str | None:
@@ -166,27 +180,58 @@ class _LazyInstance:
 
 
 class Function:
-    """A function of a module. Weights are not among its inputs.
+    """A function of a module. Weights are not among its inputs, nor is state if a `State` gave it.
 
     `dims` has the sizes that each dimension may have, and `constraints` what else must hold.
     """
 
-    def __init__(self, instance: _LazyInstance, name: str | None) -> None:
-        self._instance, image = instance, instance.image
-        self._index, self.name, self.inputs, self.outputs = image.find_function(name)
+    def __init__(
+        self,
+        instance: _LazyInstance,
+        name: str | None,
+        state: _native.State | None = None,
+        pieces: Collection[str] = (),
+    ) -> None:
+        self._instance, self._state, image = instance, state, instance.image
+        self._index, self.name, inputs, outputs = image.find_function(name)
+        self._input_indices = [i for i, port in enumerate(inputs) if port.state not in pieces]
+        self.inputs = tuple(inputs[index] for index in self._input_indices)
+        self.outputs = tuple(port for port in outputs if port.state not in pieces)
         dimensions, self.constraints = image.handle.get_dimensions(self._index)
         self.dims = {
             dimension: set(choices) or range(lowest, highest + 1)
             for dimension, lowest, highest, choices in dimensions
         }
         self._varies = any(port.extents for port in self.inputs + self.outputs)
-        inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))
-        common = self.name, inputs, outputs, bool(instance.weights)
-        self._convention = (
-            _calls.CheckedConvention(*common, signature, takes_flat=image.is_loaded)
-            if (signature := image.signatures.get(self.name))
-            else _calls.Convention(*common)
-        )
+        names, has_weights = [port.name for port in self.inputs], bool(instance.weights)
+        held_inputs = {port.name for port in inputs if port.state in pieces}
+        is_held = [port.state in pieces for port in outputs]
+        if signature := image.signatures.get(self.name):
+            # An export drops an argument that the function only overwrites.
+            signature = (
+                signature.omit_state(
+                    lambda leaf: (
+                        leaf.name in held_inputs
+                        or (leaf.is_ignored and _trees.get_key(f".{leaf.name}") in pieces)
+                    ),
+                    is_held,
+                )
+                if pieces
+                else signature
+            )
+            self._convention: _calls.Convention = _calls.CheckedConvention(
+                self.name,
+                names,
+                [port.name for port in self.outputs],
+                has_weights,
+                signature,
+                takes_flat=image.is_loaded,
+            )
+        else:
+            held = {index for index, each in enumerate(is_held) if each}
+            self._convention = _calls.Convention(
+                self.name, names, [port.name for port in outputs], has_weights, held
+            )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Queues a call, and gives its results at once, as `Tensor`s.
@@ -203,17 +248,8 @@ class Function:
         with self._instance.lock:
             handles = instance.call(
                 self._index,
-                [
-                    instance.put_input(
-                        self._index,
-                        index,
-                        _arrays.as_bytes(each),
-                        each.shape if self._varies else None,
-                    )
-                    if isinstance(each, np.ndarray)
-                    else each
-                    for index, each in enumerate(inputs)
-                ],
+                [self._upload(instance, index, each) for index, each in enumerate(inputs)],
+                self._state,
             )
         if shared:
             _dlpack.hold_up_writers(instance, shared, handles)
@@ -226,6 +262,16 @@ class Function:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
         return f"<weir.Function {self.name}({inputs}) -> ({outputs})>"
+
+    def _upload(
+        self, instance: _native.Instance, index: int, value: _native.Tensor | _arrays.Array
+    ) -> _native.Tensor:
+        if not isinstance(value, np.ndarray):
+            return value
+        shape = value.shape if self._varies else None
+        return instance.put_input(
+            self._index, self._input_indices[index], _arrays.as_bytes(value), shape
+        )
 
     def _share(self, port: Port, value: Any, shared: list[Any]) -> Any:
         """A tensor of `value`'s own memory, if the devices can use that, or else `value`."""
@@ -275,6 +321,62 @@ class Function:
         if not isinstance(array, Tensor):
             return array
         return array._handle.array if isinstance(array._handle, HostCopy) else array._handle
+
+
+class State:
+    """What a module's functions carry from call to call, such as one conversation's caches.
+
+    Call it, or `state["name"]`, as the module, but without the arguments that are state. None takes
+    the place of the results that are. Each piece starts as zeros, and stays on its devices.
+    """
+
+    def __init__(self, instance: _LazyInstance) -> None:
+        self._instance, self._handle = instance, instance.get().make_state()
+        self._functions: dict[str | None, Function] = {}
+        self._readers = instance.image.state_readers
+
+    @property
+    def pieces(self) -> list[str]:
+        """The name of each piece, such as `cache.0.k` for the argument `cache[0]["k"]`."""
+        return list(self._readers)
+
+    def __getitem__(self, name: str | None) -> Function:
+        if name not in self._functions:
+            self._functions[name] = Function(self._instance, name, self._handle, self._readers)
+        return self._functions[name]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self[None](*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<weir.State of {len(self._readers)} pieces>"
+
+    def reset(self) -> None:
+        """Makes each piece zeros again, which also clears the failure of a call."""
+        self._handle.reset()
+
+    def get(self, piece: str) -> Tensor:
+        """The piece as it is now. While the tensor lives, the next update copies the piece."""
+        return _inputs.wrap(self._handle.get(piece))
+
+    def set(self, piece: str, array: Any) -> None:
+        """Replaces a piece by any array that a call would take for it."""
+        if piece not in self._readers:
+            raise _native.Error(f"the module has no piece of state '{piece}'")
+        name, index = self._readers[piece]
+        function, instance = Function(self._instance, name), self._instance.get()
+        shared: list[Any] = []
+        value = function._prepare(index, array, shared)
+        if shared and not isinstance(array, Tensor):  # Its owner may write to it later.
+            value = function._prepare(index, _arrays.to_numpy(array), [])
+        self._handle.set(piece, function._upload(instance, index, value))
+
+    def copy(self) -> "State":
+        """A state that goes its own way from here. A piece is copied when either updates it."""
+        other = State(self._instance)
+        for piece in self._readers:
+            other._handle.set(piece, self._handle.get(piece))
+        return other
 
 
 @contextmanager
@@ -330,6 +432,10 @@ class Module:
 
     def __repr__(self) -> str:
         return f"<weir.Module {', '.join(self.functions)}>"
+
+    def new_state(self) -> State:
+        """A holder for the donated arguments, apart from any other. Opens the devices."""
+        return State(self._instance)
 
     def put(self, array: Any, device: int = 0) -> Tensor:
         """Copies an array to a logical device once, for many calls. Its type is kept as it is."""

@@ -11,8 +11,8 @@ _Type: TypeAlias = tuple[int, tuple[int, ...]]
 _Sharding: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]
 # An axis that varies, its formula, and its lowest and highest size.
 _Extent: TypeAlias = tuple[int, str, int, int]
-# A name, a type, a device, whether it is donated, a sharding, and the axes that vary.
-_Port: TypeAlias = tuple[str, _Type, int, bool, _Sharding | None, tuple[_Extent, ...]]
+# A name, a type, a device, whether it is donated, a sharding, the axes that vary, and its state.
+_Port: TypeAlias = tuple[str, _Type, int, bool, _Sharding | None, tuple[_Extent, ...], str | None]
 # A name, the lowest and the highest size, and any choices.
 _Dimension: TypeAlias = tuple[str, int, int, list[int]]
 
@@ -66,6 +66,11 @@ class Tensor:
         is_versioned: bool,
     ) -> object: ...
 
+class State:
+    def reset(self) -> None: ...
+    def get(self, name: str, /) -> Tensor: ...
+    def set(self, name: str, tensor: Tensor, /) -> None: ...
+
 class Devices:
     def __init__(self, names: str, /) -> None: ...
     names: list[str]
@@ -95,4 +100,7 @@ class Instance(Devices):
     def put_input(
         self, function: int, input: int, data: NDArray[np.uint8], shape: Sequence[int] | None
     ) -> Tensor: ...
-    def call(self, function: int, inputs: Sequence[Tensor], /) -> list[Tensor]: ...
+    def make_state(self) -> State: ...
+    def call(
+        self, function: int, inputs: Sequence[Tensor], state: State | None
+    ) -> list[Tensor]: ...

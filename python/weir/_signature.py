@@ -76,16 +76,17 @@ class Constant:
 
 @dataclass
 class Omitted:
-    """A part of an argument that the weights have bound."""
+    """A part of an argument that the weights have bound, or any part that a state holds."""
 
     name: str
 
     def gather(self, value: Any, arrays: list[Any]) -> None:
         if value is not None:
-            _refuse(self.name, _summarize(value), "None; weights are not passed to a call")
+            expected = "None; weights are not passed to a call, nor is state to a State"
+            _refuse(self.name, _summarize(value), expected)
 
-    def build(self, arrays: Iterator[Any]) -> NoReturn:
-        raise AssertionError("no result is a weight")
+    def build(self, arrays: Iterator[Any]) -> None:
+        return None
 
 
 @dataclass
@@ -286,11 +287,31 @@ def omit_weights(node: Node, ports: Collection[str]) -> Node:
     return node
 
 
+def _omit(node: Node, is_omitted: Callable[[Leaf], bool]) -> Node:
+    """Asks about the leaves in order. A container goes too if no array is left in it."""
+    if not isinstance(node, Container):
+        return Omitted(node.name) if isinstance(node, Leaf) and is_omitted(node) else node
+    children = [_omit(child, is_omitted) for child in node.children]
+    if any(list_leaves(node)) and not any(list_leaves(*children)):
+        return Omitted(node.name)
+    return replace(node, children=children)
+
+
 @dataclass
 class Signature:
     parameters: dict[str, Node]  # By keyword, in order.
     results: Node
     optional: Collection[str] = ()  # Keywords of constants that are their parameters' defaults.
+
+    def omit_state(
+        self, is_held: Callable[[Leaf], bool], held_results: Sequence[bool]
+    ) -> "Signature":
+        """The signature of a call with a state, which holds some of the arguments and results."""
+        parameters = {keyword: _omit(node, is_held) for keyword, node in self.parameters.items()}
+        flags = iter(held_results)
+        return Signature(
+            parameters, _omit(self.results, lambda _: next(flags, False)), self.optional
+        )
 
     def mark_weights(self, names: Collection[str]) -> None:
         """Calls omit the leaves in `names`, but pass the rest of their argument, even if unused."""

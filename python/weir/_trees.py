@@ -4,7 +4,7 @@ import dataclasses
 import re
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -136,16 +136,25 @@ def nest(steps: Sequence[Step], children: Sequence[Any]) -> Any:
     return tuple(children) if is_tuple else dict(zip(steps, children, strict=True))
 
 
-def infer_structure(names: Sequence[str]) -> Rebuild:
-    """A function that nests flat results in tuples and dictionaries, as their `names` imply."""
+def infer_structure(names: Sequence[str], omitted: Collection[int] = ()) -> Rebuild:
+    """A function that nests flat results in tuples and dictionaries, as their `names` imply.
+
+    It is not given the results at the indices `omitted`. None stands for each branch of those.
+    """
+    places = {
+        index: place for place, index in enumerate(i for i in range(len(names)) if i not in omitted)
+    }
     paths = [get_steps(name) for name in names]
     is_tree = len(set(map(get_root, names))) == 1 and len(set(names)) == len(names) and all(paths)
     if not is_tree:
-        return lambda results: results[0] if len(results) == 1 else tuple(results)
+        paths = [[] if len(names) == 1 else [index] for index in range(len(names))]
 
     def build(indices: list[int], depth: int) -> Rebuild:
+        kept = [places[index] for index in indices if index in places]
+        if indices and not kept:
+            return lambda _: None
         if any(len(paths[index]) == depth for index in indices):
-            return lambda results: results[indices[0]]
+            return lambda results: results[kept[0]]
         groups: dict[Step, list[int]] = {}
         for index in indices:
             groups.setdefault(paths[index][depth], []).append(index)
