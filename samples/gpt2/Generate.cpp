@@ -1,11 +1,11 @@
 //===- Generate.cpp - Greedy generation through the C API -----------------===//
 // The module, from export.py, has two functions:
 //
-//   prefill(padded prompt, its length) -> state
-//   decode(state) -> state
+//   prefill(padded prompt, its length) -> token, state
+//   decode(token, state) -> token, state
 //
-// A state is the newest token, its position, and each layer's keys and values.
-// Only the token is ever read here. The rest stays on its devices.
+// The state is the next position, and each layer's keys and values. Weir holds
+// it on the devices, so only tokens pass through here.
 
 #include "samples/common/Model.h"
 
@@ -13,10 +13,8 @@ using namespace samples;
 
 namespace {
 
-using State = std::vector<weir::TensorPtr>;
-constexpr size_t kToken = 0, kFirstCache = 2;
-
-State prefill(const Model &model, std::vector<int32_t> prompt) {
+weir::TensorPtr prefill(const Model &model, weir_state *state,
+                        std::vector<int32_t> prompt) {
   const weir_function &function = model.getFunction("prefill");
   const weir_port &tokensPort = *function.inputs[0];
   auto length = static_cast<int32_t>(prompt.size());
@@ -29,21 +27,14 @@ State prefill(const Model &model, std::vector<int32_t> prompt) {
       model.upload(tokensPort, prompt.data(), limit * sizeof(int32_t));
   weir::TensorPtr count =
       model.upload(*function.inputs[1], &length, sizeof(length));
-  return model.call(function, {tokens.get(), count.get()});
+  return std::move(
+      Model::call(state, function, {tokens.get(), count.get()})[0]);
 }
 
-/// Updates the keys and values in place, and so uses up those of `state`.
-State decode(const Model &model, const State &state) {
-  std::vector<weir_tensor *> inputs;
-  for (const weir::TensorPtr &tensor : state)
-    inputs.push_back(tensor.get());
-  return model.call(model.getFunction("decode"), inputs);
-}
-
-void printToken(const State &state) {
-  int32_t token = 0;
-  check(weir_tensor_read(state[kToken].get(), sizeof(token), &token));
-  std::printf("%d\n", token);
+void print(const weir::TensorPtr &token) {
+  int32_t number = 0;
+  check(weir_tensor_read(token.get(), sizeof(number), &number));
+  std::printf("%d\n", number);
   std::fflush(stdout);
 }
 
@@ -58,22 +49,24 @@ int main(int argc, char **argv) {
       ->check(CLI::PositiveNumber);
   Model model(app, argc, argv);
 
-  // A cache is [heads, positions, width of a head].
-  const weir_port &cache = *model.getFunction("decode").inputs[kFirstCache];
+  // The third input is a cache: [heads, positions, width of a head].
+  const weir_function &decode = model.getFunction("decode");
+  const weir_port &cache = *decode.inputs[2];
   int64_t needed = std::ssize(prompt) + count, context = cache.type.shape[1];
   if (needed > context)
     fail("the prompt and its continuation have " + std::to_string(needed) +
          " tokens, but the cache holds " + std::to_string(context));
 
   Clock::time_point start = Clock::now();
-  State state = prefill(model, prompt);
-  printToken(state);
+  weir::StatePtr state = model.makeState();
+  weir::TensorPtr token = prefill(model, state.get(), prompt);
+  print(token);
   std::fprintf(stderr, "prefill: %.1f ms\n", 1000 * secondsSince(start));
 
   start = Clock::now();
   for (int step = 1; step < count; ++step) {
-    state = decode(model, state);
-    printToken(state);
+    token = std::move(Model::call(state.get(), decode, {token.get()})[0]);
+    print(token);
   }
   if (count > 1)
     std::fprintf(stderr, "decode: %.1f tokens per second\n",

@@ -17,7 +17,8 @@ from safetensors import safe_open
 
 Params: TypeAlias = dict[str, Array]
 Cache: TypeAlias = tuple[Array, Array]  # One layer's keys and values.
-State: TypeAlias = tuple[Array, Array, list[Cache]]  # The newest token, its position, the caches.
+State: TypeAlias = tuple[Array, list[Cache]]  # The next position, and the caches.
+Step: TypeAlias = dict[str, Any]  # The next token, and the new state under its argument's name.
 
 
 @partial(lax.composite, name="weir.transfer")
@@ -63,13 +64,12 @@ class Gpt2:
         hidden = dense(params, f"{name}.mlp.c_fc", self.norm(params, f"{name}.ln_2", x))
         return x + dense(params, f"{name}.mlp.c_proj", jax.nn.gelu(hidden)), (keys, values)
 
-    def advance(
-        self, params: Params, tokens: Array, count: Array, start: Array, caches: list[Cache]
-    ) -> State:
+    def advance(self, params: Params, tokens: Array, count: Array, state: State) -> Step:
         """Reads the first `count` of `tokens`, and picks the next one.
 
         The rest are padding. What they leave in a cache is overwritten before it becomes visible.
         """
+        start, caches = state
         positions = lax.dynamic_slice_in_dim(params["wpe.weight"], start, len(tokens))
         x = params["wte.weight"][tokens] + positions
         updated = []
@@ -81,16 +81,16 @@ class Gpt2:
             x, cache = self.layer(params, f"h.{index}", move(x), move(start), cache)
             updated.append(cache)
         logits = params["wte.weight"] @ self.norm(params, "ln_f", x[move(count) - 1])
-        return logits.argmax(), start + count, updated
+        return {"token": logits.argmax(), "state": (start + count, updated)}
 
-    def prefill(self, params: Params, prompt: Array, length: Array) -> State:
+    def prefill(self, params: Params, prompt: Array, length: Array) -> Step:
         heads = self.config["n_head"]
         empty = jnp.zeros((heads, self.context, self.config["n_embd"] // heads))
         caches = [(empty, empty)] * self.config["n_layer"]
-        return self.advance(params, prompt, length, jnp.int32(0), caches)
+        return self.advance(params, prompt, length, (jnp.int32(0), caches))
 
-    def decode(self, params: Params, token: Array, position: Array, caches: list[Cache]) -> State:
-        return self.advance(params, token[None], jnp.int32(1), position, caches)
+    def decode(self, params: Params, token: Array, state: State) -> Step:
+        return self.advance(params, token[None], jnp.int32(1), state)
 
 
 def export(checkpoint: Path, max_prompt: int, context: int, devices: int = 2) -> dict[str, str]:
@@ -111,7 +111,9 @@ def export(checkpoint: Path, max_prompt: int, context: int, devices: int = 2) ->
 
     model = Gpt2(config, context, devices)
     arguments = (params, jnp.zeros(max_prompt, jnp.int32), jnp.int32(1))
-    state = jax.eval_shape(model.prefill, *arguments)
+    step = jax.eval_shape(model.prefill, *arguments)
     prefill = jax.export.export(jax.jit(model.prefill))(*arguments)
-    decode = jax.export.export(jax.jit(model.decode, donate_argnames="caches"))(params, *state)
+    decode = jax.export.export(jax.jit(model.decode, donate_argnames="state"))(
+        params, step["token"], step["state"]
+    )
     return {"prefill": prefill.mlir_module(), "decode": decode.mlir_module()}
