@@ -28,6 +28,7 @@ RUNNABLE_PAGES = {
     "devices.md",
     "embedding.md",
     "python.md",
+    "state.md",
     "tools.md",
     "varying-sizes.md",
 }
@@ -92,7 +93,7 @@ def write_prerequisites(page, folder):
     """Writes the files that a page takes for granted, and gives such variables."""
     if page.name == "embedding.md":
         shutil.copytree(ROOT / "samples" / "embed", folder, dirs_exist_ok=True)
-    if page.name in ("embedding.md", "python.md"):
+    if page.name in ("embedding.md", "python.md", "state.md"):
         return {}
     rng = Random()
     params, x = {"first": rng.matrix(8, 8), "second": rng.matrix(8, 8)}, rng.matrix(4, 8)
