@@ -118,6 +118,14 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       // `simplify` again after their work.
       {"update-stacks-in-place", simplifier::updateStacksInPlace},
       {"move-channels-last", simplifier::moveChannelsLast},
+      // After `partition`, so that attention shards as its ops do, and stays as
+      // those ops where its keys are sharded. Before its softmax is cut up.
+      {"raise-attention",
+       [&](ModuleOp module) {
+         bool isForCpu = llvm::all_of(
+             options.targets, [](StringRef target) { return target == "cpu"; });
+         return isForCpu ? simplifier::raiseAttention(module) : success();
+       }},
       // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},
       // Last of these, because the passes above change each value's users.
@@ -163,15 +171,14 @@ std::vector<TargetPass> getTargetPasses() {
   using namespace codegen;
   namespace gpu = codegen::gpu;
   return {
-      // First, because it changes kinds, which decide configurations.
-      {"fuse-attention", {cpu::fuseAttention, nullptr, nullptr}},
       // Chooses each dispatch's emitter and tiles.
       {"configure", {cpu::configure, gpu::configure, gpu::configure}},
       // A weight's panels are as wide as its reader's tile, and the number of
       // launches depends on the tile too, so both passes follow `configure`.
       // They configure again the dispatches that they change.
       {"assign-layouts", {cpu::assignLayouts, nullptr, nullptr}},
-      {"split-launches", {nullptr, gpu::splitLaunches, gpu::splitLaunches}},
+      {"split-launches",
+       {cpu::splitLaunches, gpu::splitLaunches, gpu::splitLaunches}},
       // Only now is it final which dispatches are equal, and share a kernel.
       {kKernelIrStage,
        {cpu::emitKernels, codegen::spirv::emitKernels, ptx::emitKernels}},

@@ -2,6 +2,7 @@
 
 #include "compiler/Analysis/OpKinds.h"
 
+#include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Dialects/Weir/Dequantize.h"
 #include "compiler/Dialects/Weir/Experts.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -13,7 +14,7 @@ using namespace stablehlo;
 bool isComputation(Operation *op) {
   if (isa<ConstantOp>(op))
     return isSplat(op);
-  return usesSize(op) || isa<LiveRowsOp, DequantizeOp>(op) ||
+  return usesSize(op) || isa<AttentionOp, LiveRowsOp, DequantizeOp>(op) ||
          (isa<StablehloDialect, chlo::ChloDialect>(op->getDialect()) &&
           !isa<WhileOp, CaseOp, ReturnOp>(op));
 }

@@ -46,9 +46,9 @@ struct Target {
 // `Pipeline.cpp` gives the order of these passes.
 
 namespace cpu {
-LogicalResult fuseAttention(Target &target);
 LogicalResult configure(Target &target);
 LogicalResult assignLayouts(Target &target);
+LogicalResult splitLaunches(Target &target);
 LogicalResult emitKernels(Target &target);
 LogicalResult lowerKernels(Target &target);
 } // namespace cpu

@@ -6,6 +6,7 @@
 #include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
+#include "compiler/Dialects/Weir/Attention.h"
 
 namespace weir {
 namespace {
@@ -20,6 +21,12 @@ double countOperations(Operation *op) {
   switch (fusion::getKind(op)) {
   case fusion::Kind::Contraction:
     return 2 * results * Contraction(op).getK();
+  case fusion::Kind::Attention: {
+    auto attention = cast<AttentionOp>(op);
+    double keyWidth = shapeOf(attention.getKey()).back();
+    return 2 * inputs / keyWidth * attention.getKeyCount() *
+           (keyWidth + shapeOf(attention.getValue()).back());
+  }
   case fusion::Kind::Window:
     return results * product(cast<ReduceWindowOp>(op).getWindowDimensions());
   case fusion::Kind::Scatter:

@@ -1,5 +1,5 @@
 weir_dialect(Weir)
-foreach(op Dequantize Experts)
+foreach(op Attention Dequantize Experts)
   weir_tablegen(Weir/${op}.td Weir/${op} op)
 endforeach()
 weir_dialect(Chlo COMPOUND_OPS)

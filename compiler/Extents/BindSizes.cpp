@@ -32,7 +32,8 @@ bool usesSizes(DispatchOp dispatch) {
 /// fills the padding.
 void coverEpilogue(DispatchOp dispatch) {
   using enum fusion::Kind;
-  if (llvm::is_contained({Columns, Window, Contraction}, dispatch.getKind()))
+  if (llvm::is_contained({Columns, Window, Contraction, Attention},
+                         dispatch.getKind()))
     setExtents(dispatch.getDominantOp(),
                getLoopExtents(dispatch,
                               shapeOf(dispatch.getDominantOp()->getResult(0))));

@@ -6,6 +6,7 @@
 
 #include "compiler/Analysis/Contraction.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
+#include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Extents/Exchanges.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -120,6 +121,15 @@ struct Rules {
     pass(own.batchDims, llvm::to_vector(llvm::seq(batch)));
     pass(own.freeDims, llvm::to_vector(llvm::seq(first, first + free)));
   }
+  void apply(AttentionOp op) {
+    bool hasRows = number != AttentionOp::kKey && number != AttentionOp::kValue;
+    for (auto [dim, size] : llvm::zip(op.getOrder(), wanted))
+      if ((hasRows || dim < op.getBatchRank()) && shape[dim] != 1)
+        needed[dim] = size;
+    size_t keyDim = hasRows ? shape.size() - 1 : op.getBatchRank();
+    if (op.getLiveKeys() && number != AttentionOp::kQuery && shape[keyDim] != 1)
+      needed[keyDim] = Size(*op.getLiveKeys());
+  }
   void apply(ConvolutionOp op) {
     ConvDimensionNumbersAttr dims = op.getDimensionNumbers();
     if (number == 1)
@@ -148,13 +158,14 @@ Extents getDemand(OpOperand &use, ArrayRef<Size> wanted) {
     return getSentExtents(op, Extents(wanted));
   if (isElementwise(op) || isa<MaskOp, BarrierOp, FusionBarrierOp>(op))
     return Extents(wanted);
-  if (!isa<RegroupOp>(op) && isWhole(wanted, shapeOf(op->getResult(0))))
+  if (!isa<RegroupOp, AttentionOp>(op) &&
+      isWhole(wanted, shapeOf(op->getResult(0))))
     return rules.needed;
   TypeSwitch<Operation *>(op)
       .Case<BroadcastInDimOp, ReshapeOp, TransposeOp, ReverseOp, ShiftOp,
             SortOp, chlo::TopKOp, SliceOp, PadOp, ConcatenateOp, DynamicSliceOp,
             DynamicUpdateSliceOp, RegroupOp, GatherOp, ScatterOp, ReduceOp,
-            ReduceWindowOp, DotGeneralOp, ConvolutionOp>(
+            ReduceWindowOp, DotGeneralOp, ConvolutionOp, AttentionOp>(
           [&](auto known) { rules.apply(known); });
   for (auto [size, capacity] : llvm::zip_equal(rules.needed, rules.shape))
     size =

@@ -8,6 +8,7 @@
 #include "compiler/Fusion/Grouping.h"
 
 #include "compiler/Analysis/Contraction.h"
+#include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Dialects/Weir/Experts.h"
 #include "llvm/ADT/BitVector.h"
 
@@ -84,6 +85,34 @@ bool isReadInPlace(SmallVectorImpl<Operation *> &chain) {
   });
 }
 
+/// Whether `value` is made, with little work, from a tensor of `elements` or
+/// more that is in memory anyway. Adds the ops on the way to `ops`.
+bool findCacheReads(Value value, int64_t elements, DenseSet<Operation *> &ops,
+                    int64_t depth = 16) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !isComputation(op) || !getTiedOperands(op).empty())
+    return countElements(value) >= elements;
+  if (depth == 0 ||
+      !(isFree(op) || isa<BitcastConvertOp, ConvertOp, MulOp, DivOp, AddOp,
+                          SubtractOp, SelectOp, GatherOp>(op)))
+    return false;
+  // The keys of heads that are repeated must be stored in any case.
+  Value source = op->getNumOperands() != 0 ? op->getOperand(0) : value;
+  bool isRepeat = isa<BroadcastInDimOp>(op) &&
+                  countElements(value) > countElements(source) &&
+                  countElements(source) >= elements;
+  bool readsCache = isRepeat;
+  for (Value operand : op->getOperands())
+    if (findCacheReads(operand, elements, ops, depth - 1))
+      readsCache = true;
+    else if (!isRepeat && !getSplatElement(operand) &&
+             countElements(traceViews(operand).first) >= elements)
+      return false;
+  if (readsCache)
+    ops.insert(op);
+  return readsCache;
+}
+
 /// How an op depends on the others of its block.
 struct OpDependencies {
   /// The ops of the block whose results it uses, directly or in its regions.
@@ -146,7 +175,7 @@ bool isReadOnce(OpOperand &use) {
     return use.getOperandNumber() < user->getNumResults();
   if (auto gather = dyn_cast<GatherOp>(user))
     return countElements(gather) <= countElements(use.get());
-  if (isa<PadOp, DynamicSliceOp, ShiftOp, RegroupOp>(user))
+  if (isa<PadOp, DynamicSliceOp, ShiftOp, RegroupOp, AttentionOp>(user))
     return use.getOperandNumber() == 0;
   if (isa<BroadcastInDimOp>(user))
     return countElements(user->getResult(0)) == countElements(use.get());
@@ -187,6 +216,12 @@ bool Grouping::reads(ValueRange values, const Group &group) const {
 
 void Grouping::findInlinedOps(Block &block,
                               const DenseSet<Operation *> &stored) {
+  // Attention may need little of a cache, which it therefore scales or gathers
+  // as it reads.
+  DenseSet<Operation *> cacheReads;
+  for (auto attention : block.getOps<AttentionOp>())
+    for (Value operand : {attention.getKey(), attention.getValue()})
+      findCacheReads(operand, countElements(operand), cacheReads);
   for (Operation &op : block) {
     // An update may not read what it overwrites.
     for (Value tied : getTiedOperands(&op))
@@ -202,12 +237,14 @@ void Grouping::findInlinedOps(Block &block,
       for (Operation *link : chain)
         inlinedSizes[link] = 1;
     }
-    if (!isComputation(&op) || !(isFree(&op) || isIndexArithmetic(&op)))
+    bool readsCache = cacheReads.contains(&op);
+    if (!isComputation(&op) ||
+        !(isFree(&op) || isIndexArithmetic(&op) || readsCache))
       continue;
     int64_t size = 1;
     for (Value operand : op.getOperands())
       size += inlinedSizes.lookup(operand.getDefiningOp());
-    if (size <= kMaxInlinedOps && !stored.contains(&op))
+    if (size <= (readsCache ? 4 : 1) * kMaxInlinedOps && !stored.contains(&op))
       inlinedSizes[&op] = size;
   }
 }

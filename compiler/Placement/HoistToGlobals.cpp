@@ -10,6 +10,7 @@
 #include "compiler/Analysis/Fingerprint.h"
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Dialects/Weir/Dequantize.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Placement/Passes.h"
@@ -145,6 +146,10 @@ private:
     }
     if ((!isSource(op) && !isComputation(op)) || usesSize(op) ||
         isa<DequantizeOp>(op))
+      return;
+
+    if (auto attention = dyn_cast<AttentionOp>(op);
+        attention && attention.getLiveKeys())
       return;
 
     constOps.push_back(op);

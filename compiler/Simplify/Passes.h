@@ -16,6 +16,7 @@ mlir::LogicalResult raiseExperts(mlir::ModuleOp module);
 mlir::LogicalResult groupExperts(mlir::ModuleOp module);
 mlir::LogicalResult simplify(mlir::ModuleOp module);
 mlir::LogicalResult updateStacksInPlace(mlir::ModuleOp module);
+mlir::LogicalResult raiseAttention(mlir::ModuleOp module);
 mlir::LogicalResult moveChannelsLast(mlir::ModuleOp module);
 mlir::LogicalResult splitReductions(mlir::ModuleOp module);
 mlir::LogicalResult roundSharedValues(mlir::ModuleOp module);

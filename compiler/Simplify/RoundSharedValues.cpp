@@ -7,6 +7,7 @@
 // single user has excess precision, and no such value reaches a fusion barrier.
 
 #include "compiler/Analysis/OpKinds.h"
+#include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Simplify/Passes.h"
 
 namespace weir::simplifier {
@@ -25,7 +26,8 @@ bool isInexact(Operation *op) {
   if (isa<ConvertOp, BitcastConvertOp, ReducePrecisionOp, FloorOp, CeilOp,
           RoundOp, RoundNearestEvenOp, SignOp, RemOp>(op))
     return false;
-  return isa<DotGeneralOp, ConvolutionOp, ReduceOp, ReduceWindowOp>(op) ||
+  return isa<AttentionOp, DotGeneralOp, ConvolutionOp, ReduceOp,
+             ReduceWindowOp>(op) ||
          (isElementwise(op) && !onlyMoves(op));
 }
 

@@ -2,8 +2,7 @@
 
 #include "compiler/Stream/DeviceGraph.h"
 
-#include "compiler/Analysis/Contraction.h"
-#include "compiler/Analysis/DotChain.h"
+#include "compiler/Analysis/OpKinds.h"
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Weir/Devices.h"
@@ -27,43 +26,12 @@ bool isDispatchOf(Operation *op, fusion::Kind kind) {
   return dispatch && dispatch.getKind() == kind;
 }
 
-template <typename Op>
-bool hasOp(Operation *dispatch) {
-  return !dispatch->getRegion(0).getOps<Op>().empty();
-}
-
-/// If `first` is the first product of attention: its dispatches, up to the
-/// second product. A target may merge them, so no cut must come between them.
-/// A softmax, or scores that outgrow all around them, tell attention from two
-/// layers with a norm between.
-SmallVector<Operation *> findAttention(Operation *first) {
-  SmallVector<Operation *> chain = findDotChain(first);
-  if (llvm::none_of(chain, hasOp<stablehlo::ReduceOp>))
-    return {};
-  bool hasSoftmax = llvm::any_of(chain, [](Operation *op) {
-    return isDispatchOf(op, fusion::Kind::Rows) && hasOp<stablehlo::ExpOp>(op);
-  });
-  Contraction scores(getDominantDot(first));
-  bool hasLargeScores =
-      scores.getK() <= kMaxHeadSize &&
-      countElements(scores.result) >
-          std::max({countElements(scores.lhs.value),
-                    countElements(scores.rhs.value),
-                    countElements(getDominantDot(chain.back()))});
-  if (!hasSoftmax && !hasLargeScores)
-    return {};
-  return chain;
-}
-
 class GraphBuilder {
 public:
   GraphBuilder(int64_t device, const DenseSet<Operation *> &asyncOps)
       : device(device), asyncOps(asyncOps) {}
 
   void addNodes(ArrayRef<Operation *> ops, unsigned partition) {
-    DenseSet<Operation *> inPartition(ops.begin(), ops.end()), moved;
-    DenseMap<Operation *, SmallVector<Operation *, 2>> leadingOps;
-    auto isMoved = [&](Operation *op) { return moved.contains(op); };
     for (Operation *op : ops) {
       auto transfer = dyn_cast<TransferOp>(op);
       bool isOutgoing = transfer && transfer.getRunner() != transfer.getTo();
@@ -72,22 +40,10 @@ public:
         addOp(op, nodeOf.at(op->getOperand(0).getDefiningOp()));
         continue;
       }
-      if (isMoved(op))
-        continue;
-      if (auto chain = findAttention(op);
-          !chain.empty() && inPartition.contains(chain.back()) &&
-          !leadingOps.contains(op) && llvm::none_of(chain, isMoved)) {
-        Operation *last = chain.pop_back_val();
-        moved.insert_range(chain);
-        leadingOps[last].append(chain);
-        continue;
-      }
       Node::Kind kind = transfer                      ? Node::Transfer
                         : isa<spmd::CollectiveOp>(op) ? Node::Collective
                                                       : Node::Dispatch;
       graph.nodes.push_back({kind, partition, {}, asyncOps.contains(op)});
-      for (Operation *leading : leadingOps.lookup(op))
-        addOp(leading, graph.nodes.size() - 1);
       addOp(op, graph.nodes.size() - 1);
     }
   }
@@ -189,7 +145,8 @@ private:
     Cost cost = getCost(op);
     cost.launches = 0;
     node.seconds += cost.getSeconds(machine);
-    if (isDispatchOf(op, fusion::Kind::Contraction))
+    if (isDispatchOf(op, fusion::Kind::Contraction) ||
+        isDispatchOf(op, fusion::Kind::Attention))
       cost.operations /= kTensorCoreSpeedup;
     node.leastSeconds += cost.getSeconds(machine);
   }

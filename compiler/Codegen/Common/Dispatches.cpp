@@ -5,6 +5,7 @@
 #include "compiler/Analysis/Fingerprint.h"
 #include "compiler/Codegen/Common/Llvm.h"
 #include "compiler/Dialects/Weir/Devices.h"
+#include "compiler/Dialects/Weir/Extents.h"
 
 #include <map>
 
@@ -35,6 +36,25 @@ std::vector<EqualDispatches> groupEqualDispatches(ModuleOp module) {
     groups[entry->second].dispatches.push_back(dispatch);
   });
   return groups;
+}
+
+void eraseUnused(DispatchOp dispatch) {
+  Block &body = dispatch.getBody().front();
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (op.use_empty() && !isa<fusion::YieldOp>(op))
+      op.erase();
+  llvm::BitVector unused;
+  for (auto [argument, input] :
+       llvm::zip_equal(body.getArguments(), dispatch.getInputs()))
+    unused.push_back(argument.use_empty() && !isSizeTable(input));
+  // Tied operands come first and are used, so only reusable ones move.
+  SmallVector<int64_t> reusable(dispatch.getReusable());
+  for (size_t i = 1; i < reusable.size(); i += 2)
+    reusable[i] -= llvm::count_if(unused.set_bits(),
+                                  [&](int64_t n) { return n < reusable[i]; });
+  dispatch.setReusable(reusable);
+  dispatch->eraseOperands(unused);
+  body.eraseArguments(unused);
 }
 
 void emitEachKernel(Target &target,

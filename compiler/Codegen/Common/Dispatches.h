@@ -17,6 +17,9 @@ struct EqualDispatches {
 /// All of the dispatches in `module`, in the order of each group's first.
 std::vector<EqualDispatches> groupEqualDispatches(ModuleOp module);
 
+/// Erases the ops and the operands that no result of `dispatch` needs.
+void eraseUnused(fusion::DispatchOp dispatch);
+
 /// Adds a named kernel to `target` for each group of equal dispatches, and has
 /// `emit` fill them in, on all cores.
 void emitEachKernel(Target &target,

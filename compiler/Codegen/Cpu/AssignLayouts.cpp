@@ -23,7 +23,6 @@ LayoutAttr getRequestedLayout(OpOperand &use, const Machine &machine) {
     return {};
   SmallVector<LayoutRequest, 1> requests;
   int64_t tileN = config.getTile().back(), window = config.getWindow();
-  // Attention's request is for the last of its dots.
   for (Operation &op : use.getOwner()->getRegion(0).front())
     if (auto convolution = dyn_cast<stablehlo::ConvolutionOp>(op);
         convolution && config.getEmitter() != CpuEmitter::ImplicitGemm)

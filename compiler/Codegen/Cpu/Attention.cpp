@@ -1,205 +1,378 @@
-//===- Attention.cpp - Two GEMMs and the softmax between, in one kernel ---===//
-// A workgroup multiplies its block of queries by all keys, turns each row of
-// scores into probabilities in scratch memory, and multiplies those by the
-// values. "Softmax" stands for any ops that work row by row.
+//===- Attention.cpp - Attention in tiles, with an online softmax ---------===//
+// A workgroup takes some rows of one batch. For each run of keys it writes the
+// scores to scratch memory, turns them into weights there, and adds the
+// weighted values to each row's sums. Many rows share packed copies of the keys
+// and the values, and a few rows read them in place.
 
-#include "compiler/Codegen/Common/Elementwise.h"
-#include "compiler/Codegen/Cpu/Gemm.h"
+#include "compiler/Codegen/Common/Attention.h"
+
+#include "compiler/Codegen/Common/Math.h"
+#include "compiler/Codegen/Cpu/Kernels.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 namespace weir::codegen::cpu {
+namespace {
 
-using namespace stablehlo;
+/// Keys that are read in place are taken this many at a time.
+constexpr int64_t kKeysAtOnce = 4;
 
-/// Finds the values between the dots, which must hold all the reductions.
-bool Attention::findDependentValues() {
-  Operation *first = scores.result.getDefiningOp();
-  dependent.insert(scores.result);
-  bool reduces = false;
-  for (Operation &op : *first->getBlock()) {
-    if (&op == first || &op == output.result.getDefiningOp())
-      continue;
-    bool depends = llvm::any_of(
-        op.getOperands(), [&](Value value) { return dependsOnScores(value); });
-    if (depends ? op.getNumResults() != 1 : isDominant(&op))
-      return false;
-    if (depends)
-      dependent.insert(op.getResult(0));
-    reduces |= isa<ReduceOp>(op);
+/// Combines the lanes of `vector`, whose length is a power of two.
+Value reduceLanes(KernelBuilder &b, Value vector,
+                  function_ref<Value(Value, Value)> combine) {
+  for (int64_t half = getLanes(vector) / 2; half > 0; half /= 2) {
+    Value low = b.takeLanes(vector, 0, half);
+    vector = combine(low, b.takeLanes(vector, half, half));
   }
-  return reduces && dependsOnScores(output.lhs.value) &&
-         !dependsOnScores(output.rhs.value);
+  return vector;
 }
 
-/// Follows `point` of `value` back to the scores, and fills in `points`. Fails
-/// if a value is needed at two points, or an op does not work row by row.
-bool Attention::trace(Value value, const Point &point) {
-  if (!dependsOnScores(value))
-    return true;
-  if (auto [known, isNew] = points.try_emplace(value, point); !isNew)
-    return known->second == point;
-  if (value == scores.result)
-    return true;
-  Operation *op = value.getDefiningOp();
-  Point source = point;
-  if (isView(op)) {
-    source = getOperandPoint(op, point);
-  } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
-    int64_t keys = output.getK();
-    if (getRowSize(reduce) != keys || dependsOnScores(op->getOperand(1)))
-      return false;
-    source = delinearize(linearize(point, shapeOf(value)) * keys + variables[2],
-                         shapeOf(op->getOperand(0)));
-  } else if (!isElementwise(op)) {
-    return false;
+class AttentionKernel {
+public:
+  explicit AttentionKernel(KernelContext &context) : context(context) {}
+  void emit();
+
+private:
+  /// Takes two indices of a matrix, of which the second may have lanes.
+  using Reader = function_ref<Value(Index, Index)>;
+
+  Expr wrap(Value value) { return {b, value}; }
+  Value fill(double number, int64_t count) {
+    return b.splat(wrap(b.zero(f32)).like(number).value(), count);
   }
-  return llvm::all_of(op->getOperands(),
-                      [&](Value operand) { return trace(operand, source); });
-}
+  Value add(Value x, Value y) { return (wrap(x) + wrap(y)).value(); }
+  Index locateRow(const Index &m) { return b.locate(attention.rows, m); }
+  Value loadRow(const Buffer &buffer, const Index &m) {
+    return b.load(buffer, m - rows.begin);
+  }
+  Index getBlock(const Index &number) {
+    return b.getPool().getVariable(blocks, b.materialize(firstBlock + number));
+  }
 
-/// Whether each value between the dots has either one element for each score,
-/// with keys innermost, or one for all keys.
-bool Attention::traceSoftmax() {
-  int64_t keys = output.getK(), count = countElements(scores.result);
-  variables = pool.getPoint({output.batches, output.getM(), keys});
-  const Index &key = variables[2];
-  // No score may be computed twice, nor used by anything else.
-  return trace(output.lhs.value,
-               output.lhs.locate(variables[0], key, variables[1])) &&
-         points.size() == dependent.size() &&
-         output.batches * output.getM() * keys == count &&
-         llvm::all_of(points, [&](const auto &entry) {
-           Index position = linearize(entry.second, shapeOf(entry.first));
-           return countElements(entry.first) == count
-                      ? position % keys == key
-                      : position.getStride(key) == 0;
-         });
-}
+  void multiply(const Span &ks, int64_t width, Reader getLeft, Reader getRight,
+                function_ref<void(Index, Index, Value)> finish);
+  Value sumEach(Values vectors);
+  void scoreInPlace(const Index &number);
+  void scorePacked(const Index &number);
+  void modifyScores(const Index &m);
+  void weighScores(const Index &m);
+  void addValues(const Index &firstColumn, int64_t width);
+  void addRun();
 
-/// Gives `scores` the batches and the M of `output`. Fails unless its left
-/// operand is the same for all keys, and its right one for all queries.
-bool Attention::rebatchScores() {
-  auto dot = scores.result.getDefiningOp<DotGeneralOp>();
-  // The point of the dot's operand `number` that one score needs.
-  auto inOperand = [=, this](unsigned number, const Index &batch,
-                             const Index &query, const Index &key,
-                             const Index &k) {
-    DotOperand operand(dot, number);
-    Point score = locate(scores.result, batch, query, key);
-    Point point = operand.getPoint(0, k, 0);
-    ArrayRef<Index> free = ArrayRef(score).drop_front(operand.batchDims.size());
-    size_t count = operand.freeDims.size();
-    place(point, operand.batchDims, ArrayRef(score).drop_back(free.size()));
-    place(point, operand.freeDims,
-          number == 0 ? free.take_front(count) : free.take_back(count));
-    return point;
-  };
-  unsigned queries = swapScores ? 1 : 0, keys = 1 - queries;
-  scores.batches = output.batches;
-  scores.batchBox = output.batchBox;
-  scores.lhs.size = output.getM();
-  scores.lhs.box = output.lhs.box;
-  scores.lhs.locate = [=](const Index &batch, const Index &k, const Index &m) {
-    return inOperand(queries, batch, m, 0, k);
-  };
-  scores.rhs.locate = [=](const Index &batch, const Index &k, const Index &n) {
-    DotOperand operand(dot, keys);
-    Point point = inOperand(keys, batch, 0, 0, k);
-    place(point, operand.freeDims,
-          delinearize(n, operand.getShape(operand.freeDims)));
-    return point;
-  };
-  Index batch = variables[0], m = variables[1], n = variables[2];
-  Index k = pool.getVariable(2);
-  return scores.getN() == output.getK() && output.kBox.isPrefix() &&
-         inOperand(keys, batch, m, n, k) == scores.rhs.locate(batch, k, n) &&
-         inOperand(queries, batch, m, n, k) == scores.lhs.locate(batch, k, m);
-}
-
-Point Attention::locate(Value value, const Index &batch, const Index &query,
-                        const Index &key) const {
-  return llvm::map_to_vector<4>(points.at(value), [&](const Index &index) {
-    return index.substitute(variables, {batch, query, key});
-  });
-}
-
-std::unique_ptr<Attention> Attention::get(DispatchOp dispatch,
-                                          const Machine &machine, bool swap,
-                                          bool swapScores) {
-  auto dots = llvm::to_vector(dispatch.getOps<DotGeneralOp>());
-  if (dots.size() != 2)
-    return nullptr;
-  std::unique_ptr<Attention> attention(new Attention(
-      Gemm(dots[0], machine, swapScores), Gemm(dots[1], machine, swap)));
-  attention->swap = swap;
-  attention->swapScores = swapScores;
-  bool fits = attention->scores.sumType == attention->output.sumType &&
-              attention->findDependentValues() && attention->traceSoftmax() &&
-              attention->rebatchScores();
-  return fits ? std::move(attention) : nullptr;
-}
-
-std::unique_ptr<Attention> Attention::find(DispatchOp dispatch,
-                                           const Machine &machine) {
-  for (bool swap : {false, true})
-    for (bool swapScores : {false, true})
-      if (auto attention = get(dispatch, machine, swap, swapScores))
-        return attention;
-  return nullptr;
-}
-
-static Matrix emitProbabilities(KernelContext &context,
-                                const Attention &attention, const Index &batch,
-                                const Span &rows) {
+  KernelContext &context;
   KernelBuilder &b = context.b;
   Evaluator &evaluator = context.evaluator;
-  const Gemm &scores = attention.scores, &output = attention.output;
-  CpuConfigAttr config = context.config.getScores();
-  int64_t keys = scores.getN(), tileN = config.getTile()[1];
-  int64_t panels = divideCeilSigned(keys, tileN);
-  Matrix matrix =
-      Matrix::allocate(b, getComputeType(scores.sumType), rows, panels * tileN);
-  Matrix queries = scores.getLhs(evaluator, *config.getLhs(), batch, rows);
-  Size end = max(scores.rhs.box.getEnd(), output.kBox.getCount());
-  b.forEach(b.getSpan(panels, divideCeil(scores.rhs.box.getEnd(), tileN)),
-            [&](const Index &panel) {
-              multiplyPanel(context, scores, config, batch, queries, rows,
-                            panel, matrix.skipColumns(panel * tileN));
-            });
+  Attention attention{context.dispatch};
+  Type f32 = b.getF32Type();
+  bool isPacked = context.config.getRhs() == CpuAccess::Packed;
+  int64_t tileM = context.config.getTile()[0],
+          tileN = context.config.getTile()[1];
+  int64_t lanes = b.getWidth(f32), blockKeys = 2 * lanes;
+  int64_t blocks = divideCeilSigned(attention.keys, blockKeys);
+  int64_t runBlocks =
+      std::min(divideCeilSigned(context.config.getKBlock(), blockKeys), blocks);
 
-  // The probabilities overwrite the scores.
-  RowProgram softmax{.outputs = output.lhs.value, .row = Box(keys, end)};
-  for (Operation &op : context.dispatch.getBody().front().without_terminator())
-    if (attention.dependsOnScores(op.getResult(0)))
-      softmax.ops.push_back(&op);
-  softmax.locate = [&](Value value, const Index &m, ArrayRef<Index> key) {
-    return attention.locate(value, batch, b.locate(output.lhs.box, m),
-                            key.empty() ? 0 : key.front());
-  };
-  softmax.prologue = [&, score = scores.result](const Index &m) {
-    evaluator.define(score, [=, &b](ArrayRef<Index> point) {
-      Value sum = matrix.load(b, m, linearize(point, shapeOf(score)) % keys);
-      return convertAccumulator(b, sum, typeOf(score).getElementType());
+  Index batch;
+  Span rows = 0;
+  /// `sums` has a partial sum of the weights for each key of a block.
+  Matrix queries, scores, weighted, sums;
+  /// Each row's maximum, and the factor that the last run put on its sums.
+  Buffer maxima, factors;
+  /// The run of keys that is being emitted.
+  Index firstBlock;
+  Span run = 0;
+};
+
+/// For each of the rows and of `width` columns, sums over `ks` in registers.
+void AttentionKernel::multiply(const Span &ks, int64_t width, Reader getLeft,
+                               Reader getRight,
+                               function_ref<void(Index, Index, Value)> finish) {
+  SmallVector<Index> columns;
+  for (int64_t first = 0; first < width; first += lanes)
+    columns.push_back(first + b.lane(std::min(lanes, width - first)));
+  int64_t count = std::ssize(columns);
+  b.forEachChunk(rows, tileM, [&](const Index &m, int64_t height) {
+    Values tile;
+    for (int64_t i : llvm::seq(height * count))
+      tile.push_back(fill(0, columns[i % count].getLanes()));
+    clobberRegisters(b, context.machine);
+    tile = b.fold(ks, tile, [&](const Index &k, Values values) {
+      // The shorter side stays in registers.
+      Values left(height), right(count);
+      for (int64_t i : llvm::seq(height * count)) {
+        int64_t row = height < count ? i % height : i / count;
+        int64_t column = height < count ? i / height : i % count;
+        if (!right[column])
+          right[column] = getRight(k, columns[column]);
+        if (!left[row])
+          left[row] = getLeft(m + row, k);
+        Value &sum = values[row * count + column];
+        sum = multiplyAdd(b, left[row], right[column], sum);
+      }
+      return values;
     });
-  };
-  CpuConfigAttr softmaxConfig = context.config.getSoftmax();
-  softmax.emit(evaluator, softmaxConfig, rows, [&](const Index &m) {
-    vectorLoop(b, softmax.row, [&](const Point &key) {
-      matrix.store(b, m, key[0],
-                   output.read(evaluator, output.lhs, batch, key[0], m));
-    });
+    for (int64_t i : llvm::seq(height * count))
+      finish(m + i / count, columns[i % count], tile[i]);
+    clobberRegisters(b, context.machine);
   });
-  return matrix;
 }
 
-void emitAttention(KernelContext &context) {
-  CpuConfigAttr config = context.config;
-  auto attention =
-      Attention::get(context.dispatch, context.machine, config.getSwap(),
-                     config.getScores().getSwap());
-  emitTiledGemm(context, attention->output,
-                [&](const Index &batch, const Span &rows) {
-                  return emitProbabilities(context, *attention, batch, rows);
-                });
+/// The sums of `kKeysAtOnce` vectors. Shuffles within 16 bytes are the fastest.
+Value AttentionKernel::sumEach(Values vectors) {
+  std::array<SmallVector<int64_t>, 2> masks;
+  for (int64_t i : llvm::seq(2 * lanes))
+    masks[i / lanes].push_back(i % lanes / 4 * 4 + i % 4 / 2 * lanes +
+                               i % 2 * 2 + i / lanes);
+  auto addPairs = [&](Value x, Value y) {
+    Value even = vector::ShuffleOp::create(b, x, y, masks[0]);
+    return add(even, vector::ShuffleOp::create(b, x, y, masks[1]));
+  };
+  Value sum = addPairs(vectors[0], vectors[1]);
+  sum = addPairs(sum, addPairs(vectors[2], vectors[3]));
+  for (int64_t half = lanes / 2; half >= kKeysAtOnce; half /= 2) {
+    Value low = b.takeLanes(sum, 0, half);
+    sum = add(low, b.takeLanes(sum, half, half));
+  }
+  return sum;
+}
+
+/// Vectors run along the width, as the keys lie in memory.
+void AttentionKernel::scoreInPlace(const Index &number) {
+  Index block = getBlock(number);
+  b.forEach(blockKeys / kKeysAtOnce, [&](const Index &group) {
+    // Keys past the last one repeat it.
+    SmallVector<Index> keys;
+    for (int64_t i : llvm::seq(kKeysAtOnce)) {
+      Index key = block * blockKeys + group * kKeysAtOnce + i;
+      keys.push_back(key.getMax() < attention.keys
+                         ? key
+                         : b.clamp(b.materialize(key), true, attention.keys));
+    }
+    b.forEachChunk(rows, tileM, [&](const Index &m, int64_t height) {
+      auto addChunk = [&](const Index &d, Values tile) {
+        auto widen = [&](Value x) {
+          return b.widen(b.splat(x, d.getLanes()), lanes, b.zero(f32));
+        };
+        Values left;
+        for (int64_t row : llvm::seq(height))
+          left.push_back(widen(queries.load(b, m + row, d)));
+        for (auto [i, key] : llvm::enumerate(keys)) {
+          Value right = widen(attention.getKey(evaluator, batch, key, d));
+          for (int64_t row : llvm::seq(height)) {
+            Value &sum = tile[row * kKeysAtOnce + i];
+            sum = multiplyAdd(b, left[row], right, sum);
+          }
+        }
+        return tile;
+      };
+      int64_t whole = attention.keyWidth / lanes;
+      Values tile =
+          b.fold(whole, Values(height * kKeysAtOnce, fill(0, lanes)),
+                 [&](const Index &chunk, ValueRange before) {
+                   return addChunk(chunk * lanes + b.lane(lanes), before);
+                 });
+      if (int64_t rest = attention.keyWidth % lanes)
+        tile = addChunk(whole * lanes + b.lane(rest), tile);
+      for (int64_t row : llvm::seq(height))
+        scores.store(
+            b, m + row,
+            number * blockKeys + group * kKeysAtOnce + b.lane(kKeysAtOnce),
+            sumEach(
+                Values(ArrayRef(tile).slice(row * kKeysAtOnce, kKeysAtOnce))));
+    });
+  });
+}
+
+/// Vectors run along the keys of a block, which is transposed first.
+void AttentionKernel::scorePacked(const Index &number) {
+  Span keys = b.cut(attention.keys, blockKeys, getBlock(number));
+  Matrix panel{
+      b.allocate(f32, attention.keyWidth * blockKeys),
+      [&](const Index &d, const Index &n) { return d * blockKeys + n; }};
+  copyMatrix(
+      b, attention.keyWidth, keys,
+      [&](const Index &d, const Index &key) {
+        return attention.getKey(evaluator, batch, key, d);
+      },
+      panel.skipColumns(keys.begin * -1));
+  multiply(
+      attention.keyWidth, blockKeys,
+      [&](const Index &m, const Index &d) { return queries.load(b, m, d); },
+      [&](const Index &d, const Index &n) { return panel.load(b, d, n); },
+      [&](const Index &m, const Index &n, Value score) {
+        scores.store(b, m, number * blockKeys + n, score);
+      });
+}
+
+/// Applies the op's body to a row of the run, and updates the row's maximum.
+/// That ignores NaN, which reaches the result through the weights.
+void AttentionKernel::modifyScores(const Index &m) {
+  Index row = locateRow(m);
+  auto getGreater = [&](Value x, Value y) {
+    return atLeast(wrap(x), wrap(y)).value();
+  };
+  auto modifyBlock = [&](const Index &number, ValueRange greatest) {
+    Index block = getBlock(number), column = number * blockKeys;
+    auto modify = [&](int64_t count) {
+      Index key = block * blockKeys + b.lane(count);
+      Value score = attention.modifyScore(
+          evaluator, scores.load(b, m, column + b.lane(count)), batch, row,
+          key);
+      Value hidden = fill(-kInfinity, 1);
+      if (attention.liveKeys != Size(attention.keys))
+        score =
+            evaluator.select(b.isLive(key, attention.liveKeys), score, hidden);
+      return Values{b.widen(score, blockKeys, hidden)};
+    };
+    int64_t rest = attention.keys % blockKeys;
+    Values score = rest == 0     ? modify(blockKeys)
+                   : blocks == 1 ? modify(rest)
+                                 : b.choose(
+                                       b.isInside(block, blocks - 1),
+                                       [&] { return modify(blockKeys); },
+                                       [&] { return modify(rest); });
+    scores.store(b, m, column + b.lane(blockKeys), score[0]);
+    return Values{getGreater(greatest[0], score[0])};
+  };
+  Value old = loadRow(maxima, m);
+  Value greatest = reduceLanes(
+      b, b.fold(run, b.splat(old, blockKeys), modifyBlock)[0], getGreater);
+  b.store(maxima, m - rows.begin, greatest);
+  b.store(factors, m - rows.begin, (wrap(old) - wrap(greatest)).value());
+}
+
+/// The weights overwrite the scores.
+void AttentionKernel::weighScores(const Index &m) {
+  Index lane = b.lane(blockKeys);
+  Expr greatest = wrap(b.splat(loadRow(maxima, m), blockKeys));
+  Values total =
+      b.fold(run, fill(0, blockKeys), [&](const Index &number, ValueRange sum) {
+        Index column = number * blockKeys + lane;
+        Value weight = exp(wrap(scores.load(b, m, column)) - greatest).value();
+        scores.store(b, m, column, weight);
+        return Values{add(sum[0], weight)};
+      });
+  sums.store(
+      b, m, lane,
+      multiplyAdd(b, loadRow(factors, m), sums.load(b, m, lane), total[0]));
+}
+
+void AttentionKernel::addValues(const Index &firstColumn, int64_t width) {
+  Expr first = wrap(b.materialize(firstBlock * blockKeys));
+  Span ks(runBlocks * blockKeys);
+  ks.end = atMost(wrap(run.end) * blockKeys,
+                  wrap(b.getSize(attention.liveKeys)) - first)
+               .value();
+  auto getValue = [&](const Index &k, const Index &n) {
+    Value key = (first + wrap(b.materialize(k))).value();
+    return attention.getValue(evaluator, batch,
+                              b.getPool().getVariable(attention.keys, key),
+                              firstColumn + n);
+  };
+  Matrix panel{b.allocate(f32, isPacked ? ks.getMaxLength() * tileN : 0),
+               [&](const Index &k, const Index &n) { return k * tileN + n; }};
+  if (isPacked)
+    forEachVector(b, ks, width, lanes, [&](const Index &k, const Index &n) {
+      panel.store(b, k, n, getValue(k, n));
+    });
+  multiply(
+      ks, width,
+      [&](const Index &m, const Index &k) { return scores.load(b, m, k); },
+      [&](const Index &k, const Index &n) {
+        return isPacked ? panel.load(b, k, n) : getValue(k, n);
+      },
+      [&](const Index &m, const Index &n, Value sum) {
+        Value old = weighted.load(b, m, firstColumn + n);
+        weighted.store(b, m, firstColumn + n,
+                       multiplyAdd(b, loadRow(factors, m), old, sum));
+      });
+}
+
+void AttentionKernel::addRun() {
+  b.forEach(run, [&](const Index &number) {
+    isPacked ? scorePacked(number) : scoreInPlace(number);
+  });
+  b.forEach(rows, [&](const Index &m) { modifyScores(m); });
+  b.forEachChunk(rows, lanes, [&](const Index &first, int64_t count) {
+    Index m = first + b.lane(count);
+    b.store(factors, m - rows.begin, exp(wrap(loadRow(factors, m))).value());
+  });
+  b.forEach(rows, [&](const Index &m) { weighScores(m); });
+  b.forEachChunk(attention.valueWidth, tileN,
+                 [&](const Index &d, int64_t width) { addValues(d, width); });
+}
+
+void AttentionKernel::emit() {
+  SmallVector<Span> spans =
+      context.distribute({b.countLive(attention.batches), attention.parts,
+                          b.countLive(attention.rows)},
+                         {1, 1, context.config.getWorkgroup()[0]});
+  batch = b.locate(attention.batches, spans[0].begin);
+  rows = spans[2];
+  queries = Matrix::allocate(b, f32, rows, attention.keyWidth);
+  scores = Matrix::allocate(b, f32, rows, runBlocks * blockKeys);
+  weighted = Matrix::allocate(b, f32, rows, attention.valueWidth);
+  sums = Matrix::allocate(b, f32, rows, blockKeys);
+  maxima = b.allocate(f32, rows.getMaxLength());
+  factors = b.allocate(f32, rows.getMaxLength());
+  b.forEach(rows, [&](const Index &m) {
+    b.forEachChunk(attention.keyWidth, lanes, [&](Index d, int64_t count) {
+      d = d + b.lane(count);
+      queries.store(b, m, d,
+                    attention.getQuery(evaluator, batch, locateRow(m), d));
+    });
+    b.forEachChunk(attention.valueWidth, lanes,
+                   [&](const Index &d, int64_t count) {
+                     weighted.store(b, m, d + b.lane(count), b.zero(f32));
+                   });
+    sums.store(b, m, b.lane(blockKeys), b.zero(f32));
+    b.store(maxima, m - rows.begin, fill(kLowestScore, 1));
+  });
+
+  Team team{b.lane(blockKeys), blockKeys, [&](Value vector, auto combine) {
+              return reduceLanes(b, vector, combine);
+            }};
+  auto step = [&](const Index &first, Value count, ValueRange) {
+    firstBlock = first;
+    run = Span(runBlocks);
+    run.end = count;
+    addRun();
+    return Values();
+  };
+  auto getLeastMax = [&](ValueRange) {
+    return b.fold(rows, fill(kInfinity, 1), [&](const Index &m, ValueRange x) {
+      return Values{atMost(wrap(x[0]), wrap(loadRow(maxima, m))).value()};
+    })[0];
+  };
+  foldVisibleKeys(evaluator, attention,
+                  {batch, rows, spans[1].begin, blockKeys, runBlocks, team}, {},
+                  step, getLeastMax);
+
+  b.forEach(rows, [&](const Index &m) {
+    Value sum = reduceLanes(b, sums.load(b, m, b.lane(blockKeys)),
+                            [&](Value x, Value y) { return add(x, y); });
+    b.forEachChunk(attention.valueWidth, lanes, [&](Index d, int64_t count) {
+      d = d + b.lane(count);
+      attention.store(evaluator, spans[1].begin, batch, locateRow(m), d,
+                      weighted.load(b, m, d), loadRow(maxima, m), sum);
+    });
+  });
+}
+
+} // namespace
+
+void emitAttention(KernelContext &context) { AttentionKernel(context).emit(); }
+
+LogicalResult splitLaunches(Target &target) {
+  bool changed = false;
+  target.program->walk([&](DispatchOp dispatch) {
+    if (int64_t parts = getConfig(dispatch).getSplitK(); parts > 1) {
+      splitKeys(dispatch, parts);
+      changed = true;
+    }
+  });
+  if (changed)
+    configureDispatches(target, /*mayPrepack=*/false);
+  return success();
 }
 
 } // namespace weir::codegen::cpu

@@ -3,6 +3,7 @@
 // kind, its shapes and the machine. CpuConfig.td says what the parameters mean.
 // Expects: dispatches. Ensures: each has a `#codegen.cpu`, new or its own.
 
+#include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Llvm.h"
@@ -35,7 +36,7 @@ struct Config {
         workgroup.empty() ? nullptr
                           : DenseI64ArrayAttr::get(context, workgroup),
         vectorDims, transpose, recompute, window, swap, kBlock, lhs, rhs,
-        prepack, nMajor, prefetchRhs, prefetchEpilogue, scores, softmax);
+        prepack, nMajor, prefetchRhs, prefetchEpilogue, splitK);
   }
 
   CpuEmitter emitter;
@@ -44,7 +45,7 @@ struct Config {
   std::optional<CpuAccess> lhs, rhs;
   bool recompute = false, swap = false, prepack = false, nMajor = false;
   bool prefetchRhs = false, prefetchEpilogue = false;
-  CpuConfigAttr scores, softmax;
+  int64_t splitK = 0;
 };
 
 class Configurer {
@@ -354,9 +355,8 @@ void Configurer::chooseBlocks(Config &config, const Gemm &gemm, int64_t unitM,
     return workgroups < workgroupsPerCore * machine.cores &&
            fmas >= 2 * kMinWorkgroupFmas;
   };
-  // Each block of N packs the left operand again, or recomputes attention's.
-  while (panels > 1 && config.emitter != CpuEmitter::Attention &&
-         isWorthHalving(isLhsInPlace ? kMaxWorkgroupsPerCore : 1))
+  // Each block of N packs the left operand again.
+  while (panels > 1 && isWorthHalving(isLhsInPlace ? kMaxWorkgroupsPerCore : 1))
     panels = divideCeilSigned(panels, 2);
   while (units > 1 && getRows() >= 16 * tileM && isWorthHalving(1))
     units = divideCeilSigned(units, 2);
@@ -465,23 +465,53 @@ std::optional<Config> Configurer::configureWinograd(ConvolutionOp op) {
 }
 
 Config Configurer::configureAttention() {
-  std::unique_ptr<Attention> attention = Attention::find(dispatch, machine);
-  const Gemm &output = attention->output;
-  Config config = chooseTile(CpuEmitter::Attention, output);
-  config.swap = attention->swap;
-  config.prepack = choosePrepack(output.getPanelLayouts(config.tile[1]));
-  chooseAccess(config, output);
-  // A block's scores should fit in L2. But each block packs the keys and the
-  // values, which pays only from 48 queries on.
-  int64_t queries = machine.l2Bytes / (4 * output.getK());
-  chooseBlocks(config, output, config.tile[0],
-               std::clamp<int64_t>(queries, 48, kBlockM));
+  // A run of keys whose scores stay in L2, and a panel of whose values in L1.
+  constexpr int64_t kRunKeys = 256;
+  // Packing pays from the first number of rows, and costs little at the second.
+  constexpr int64_t kMinPackedRows = 9, kMinBlockRows = 48;
+  // Shorter rows do not repay the dispatch that merges parts.
+  constexpr int64_t kMinSplitKeys = 1024, kMaxParts = 16;
 
-  Config scores = chooseTile(CpuEmitter::Gemm, attention->scores);
-  scores.swap = attention->swapScores;
-  chooseAccess(scores, attention->scores);
-  config.scores = scores.get(dispatch.getContext());
-  config.softmax = configureRowPasses(output.getK()).get(dispatch.getContext());
+  Attention attention(dispatch);
+  int64_t rows = attention.rows.getCapacity();
+  IndexPool pool;
+  Index d = pool.getVariable(attention.keyWidth);
+  std::optional<Access> key =
+      traceAccess(attention.op.getKey(), attention.locateKey(0, 0, d), pool);
+  bool isTransposed =
+      key && getOffset(getStoredType(key->input), key->point).getStride(d) != 1;
+  Config config{.emitter = CpuEmitter::Attention,
+                .kBlock = chooseFirst<int64_t>({kRunKeys, 32})};
+  if (chooseFlag(rows >= kMinPackedRows || isTransposed)) {
+    config.rhs = CpuAccess::Packed;
+    config.tile = {machine.vectorRegisters * 3 / 8, 2 * f32Lanes};
+  } else {
+    config.rhs = CpuAccess::AlongK;
+    config.tile = {getEvenBlock(rows, machine.vectorRegisters / 5),
+                   (rows == 1 ? 8 : 4) * f32Lanes};
+  }
+
+  // A block of rows visits each key that any of them sees, so a mask that
+  // differs from row to row favours small blocks, as idle cores do.
+  int64_t batches = std::max<int64_t>(attention.batches.getCount().getMin(), 1);
+  bool masksRows = llvm::any_of(attention.op.getInputs(), [&](Value input) {
+    return product(shapeOf(input).drop_back().drop_front(
+               attention.op.getBatchRank())) > 1;
+  });
+  int64_t blocks = std::max<int64_t>(masksRows ? 8 : 1,
+                                     divideCeilSigned(machine.cores, batches));
+  int64_t limit =
+      std::clamp(divideCeilSigned(rows, blocks), kMinBlockRows, kBlockM);
+  int64_t block = llvm::alignTo(
+      getEvenBlock(rows, chooseFirst<int64_t>({limit, 7})), config.tile[0]);
+  config.workgroup = {block};
+
+  int64_t workgroups = batches * divideCeilSigned(rows, block);
+  if (!attention.op.getParts() && chooseFlag(attention.keys >= kMinSplitKeys &&
+                                             2 * workgroups <= machine.cores))
+    config.splitK = std::clamp<int64_t>(
+        llvm::PowerOf2Ceil(divideCeilSigned(machine.cores, workgroups)), 2,
+        kMaxParts);
   return config;
 }
 

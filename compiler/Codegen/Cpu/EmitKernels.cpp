@@ -74,13 +74,8 @@ bool fits(CpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
            fitsGemm(config, getWinogradGemm(convolution, machine, window),
                     machine);
   }
-  case CpuEmitter::Attention: {
-    CpuConfigAttr scores = config.getScores();
-    auto attention =
-        Attention::get(dispatch, machine, config.getSwap(), scores.getSwap());
-    return attention && fitsGemm(config, attention->output, machine) &&
-           fitsGemm(scores, attention->scores, machine);
-  }
+  case CpuEmitter::Attention:
+    return kind == Kind::Attention && config.getSplitK() <= 1;
   case CpuEmitter::Sort:
     return kind == Kind::Sort;
   case CpuEmitter::TopK:

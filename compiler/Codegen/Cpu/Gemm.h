@@ -1,4 +1,4 @@
-//===- Gemm.h - Dots, convolutions and attention as the CPU's GEMMs -------===//
+//===- Gemm.h - Dots and convolutions as the CPU's GEMMs ------------------===//
 // Vectors run along N. A *panel* is the right operand's columns for one
 // register tile, over all of K.
 
@@ -88,41 +88,6 @@ bool canUseWinograd(stablehlo::ConvolutionOp op);
 /// Batches are the positions in a transformed tile, and M counts tiles.
 Gemm getWinogradGemm(stablehlo::ConvolutionOp op, const Machine &machine,
                      int64_t window);
-
-/// The two GEMMs of an `attention` dispatch. Both have the batches and the M
-/// (queries) of `output`. The keys are the N of `scores` and the K of `output`.
-class Attention {
-public:
-  /// Null unless, with these swaps, each row of `output`'s left operand needs
-  /// just the same row of `scores`, and nothing else needs the scores.
-  static std::unique_ptr<Attention>
-  get(DispatchOp dispatch, const Machine &machine, bool swap, bool swapScores);
-  /// The same for whichever swaps fit.
-  static std::unique_ptr<Attention> find(DispatchOp dispatch,
-                                         const Machine &machine);
-
-  /// The point of a value between the two dots, for one query and key.
-  Point locate(Value value, const Index &batch, const Index &query,
-               const Index &key) const;
-  bool dependsOnScores(Value value) const { return dependent.contains(value); }
-
-  Gemm scores, output;
-  bool swap, swapScores;
-
-private:
-  Attention(Gemm scores, Gemm output)
-      : scores(std::move(scores)), output(std::move(output)) {}
-  bool findDependentValues();
-  bool trace(Value value, const Point &point);
-  bool traceSoftmax();
-  bool rebatchScores();
-
-  DenseSet<Value> dependent;
-  IndexPool pool;
-  /// Variables for the batch, the query and the key, and `locate` for those.
-  Point variables;
-  DenseMap<Value, Point> points;
-};
 
 /// Wraps a tile's K loop: takes the rows, and a function that emits the loop.
 using TileWrapper = function_ref<void(Span, function_ref<void()>)>;

@@ -92,6 +92,10 @@ struct Matrix {
   std::function<Index(Index, Index)> locate;
 };
 
+/// Tells LLVM that every vector register is overwritten here. Left alone, LLVM
+/// keeps the epilogue's constants in registers, and spills the accumulators.
+void clobberRegisters(KernelBuilder &b, const Machine &machine);
+
 /// Calls `body` for each row and each vector of `lanes` columns.
 void forEachVector(KernelBuilder &b, const Span &rows, const Span &columns,
                    int64_t lanes, function_ref<void(Index, Index)> body);

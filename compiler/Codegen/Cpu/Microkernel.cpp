@@ -5,9 +5,7 @@
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
 #include "compiler/Codegen/Cpu/NarrowGemm.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
-#include "llvm/Support/FormatVariadic.h"
 
 #include <set>
 
@@ -18,19 +16,6 @@ namespace {
 constexpr int64_t kPrefetchDistance = 24;
 /// A core gets the memory's whole bandwidth only from several streams of reads.
 constexpr int64_t kStreams = 4;
-
-/// Tells LLVM that every vector register is overwritten here. Left alone, LLVM
-/// keeps the epilogue's constants in registers, and spills the accumulators.
-void clobberRegisters(KernelBuilder &b, const Machine &machine) {
-  std::string clobbers;
-  for (int64_t i : llvm::seq(machine.vectorRegisters))
-    clobbers +=
-        llvm::formatv("{0}~{{{1}{2}}", i ? "," : "",
-                      machine.architecture == "x86_64" ? "xmm" : "v", i);
-  LLVM::InlineAsmOp::create(b, TypeRange(), ValueRange(), "", clobbers,
-                            /*has_side_effects=*/true, /*is_align_stack=*/false,
-                            LLVM::TailCallKind::None, nullptr, nullptr);
-}
 
 /// A vector whose lane `i` is the sum of the lanes of `vectors[i]`.
 Value sumEach(KernelBuilder &b, Values vectors) {

@@ -1,9 +1,22 @@
 //===- VectorLoops.cpp - Cover a shape or a matrix with vectors -----------===//
 
 #include "compiler/Codegen/Cpu/Kernels.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/FormatVariadic.h"
 
 namespace weir::codegen::cpu {
+
+void clobberRegisters(KernelBuilder &b, const Machine &machine) {
+  std::string clobbers;
+  for (int64_t i : llvm::seq(machine.vectorRegisters))
+    clobbers +=
+        llvm::formatv("{0}~{{{1}{2}}", i ? "," : "",
+                      machine.architecture == "x86_64" ? "xmm" : "v", i);
+  LLVM::InlineAsmOp::create(b, TypeRange(), ValueRange(), "", clobbers,
+                            /*has_side_effects=*/true, /*is_align_stack=*/false,
+                            LLVM::TailCallKind::None, nullptr, nullptr);
+}
 
 void forEachVector(KernelBuilder &b, const Span &rows, const Span &columns,
                    int64_t lanes, function_ref<void(Index, Index)> body) {

@@ -11,6 +11,7 @@
 // out to a new dispatch. Expects: configurations. Ensures: each dispatch is one
 // launch, has a configuration, and reads all of its operands.
 
+#include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Gpu/Configure.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
@@ -21,26 +22,6 @@ namespace {
 
 using namespace stablehlo;
 using fusion::DispatchOp;
-
-/// Erases the ops and the operands that no result of `dispatch` needs.
-void eraseUnused(DispatchOp dispatch) {
-  Block &body = dispatch.getBody().front();
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (op.use_empty() && !isa<fusion::YieldOp>(op))
-      op.erase();
-  llvm::BitVector unused;
-  for (auto [argument, input] :
-       llvm::zip_equal(body.getArguments(), dispatch.getInputs()))
-    unused.push_back(argument.use_empty() && !isSizeTable(input));
-  // Tied operands come first and are used, so only reusable ones move.
-  SmallVector<int64_t> reusable(dispatch.getReusable());
-  for (size_t i = 1; i < reusable.size(); i += 2)
-    reusable[i] -= llvm::count_if(unused.set_bits(),
-                                  [&](int64_t n) { return n < reusable[i]; });
-  dispatch.setReusable(reusable);
-  dispatch->eraseOperands(unused);
-  body.eraseArguments(unused);
-}
 
 /// NumPy's `take_along_axis`.
 Value takeAlong(ImplicitLocOpBuilder &b, Value input, Value positions,

@@ -4,24 +4,26 @@
 
 namespace weir::codegen {
 
-LogicalResult CpuConfigAttr::verify(
-    function_ref<InFlightDiagnostic()> emitError, CpuEmitter emitter,
-    ArrayRef<int64_t> tile, DenseI64ArrayAttr workgroup, int64_t vectorDims,
-    int64_t transpose, bool recompute, int64_t window, bool swap,
-    int64_t kBlock, std::optional<CpuAccess> lhs, std::optional<CpuAccess> rhs,
-    bool prepack, bool nMajor, bool prefetchRhs, bool prefetchEpilogue,
-    CpuConfigAttr scores, CpuConfigAttr softmax) {
+LogicalResult
+CpuConfigAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                      CpuEmitter emitter, ArrayRef<int64_t> tile,
+                      DenseI64ArrayAttr workgroup, int64_t vectorDims,
+                      int64_t transpose, bool recompute, int64_t window,
+                      bool swap, int64_t kBlock, std::optional<CpuAccess> lhs,
+                      std::optional<CpuAccess> rhs, bool prepack, bool nMajor,
+                      bool prefetchRhs, bool prefetchEpilogue, int64_t splitK) {
   using enum CpuEmitter;
   auto is = [&](auto... emitters) { return ((emitter == emitters) || ...); };
-  bool isGemm = is(Gemm, ImplicitGemm, Winograd, Attention);
+  bool isGemm = is(Gemm, ImplicitGemm, Winograd),
+       hasK = isGemm || is(Attention);
   ArrayRef<int64_t> block = workgroup ? workgroup : ArrayRef<int64_t>();
-  size_t tileRank = isGemm || is(Transpose) ? 2 : 1;
+  size_t tileRank = hasK || is(Transpose) ? 2 : 1;
   size_t blockRank = isGemm || is(Loop) ? 2 : 1;
   if (tile.size() != tileRank || (workgroup && block.size() != blockRank))
     return emitError() << "C1: expected " << tileRank << " size(s) in 'tile' "
                        << "and " << blockRank << " in 'workgroup'";
   if (*llvm::min_element(llvm::concat<const int64_t>(tile, block)) <= 0 ||
-      std::min({vectorDims, transpose, kBlock}) < 0 ||
+      std::min({vectorDims, transpose, kBlock, splitK}) < 0 ||
       (block.size() == 2 && block.back() % tile.back() != 0))
     return emitError() << "C2: expected positive sizes, and whole tiles in a "
                           "workgroup's columns";
@@ -32,16 +34,15 @@ LogicalResult CpuConfigAttr::verify(
       {"transpose", transpose, is(Transpose), false},
       {"recompute", recompute, is(Rows), false},
       {"window", window, is(Winograd), is(Winograd)},
-      {"swap", swap, is(Gemm, Attention), false},
-      {"k_block", kBlock, isGemm, isGemm},
+      {"swap", swap, is(Gemm), false},
+      {"k_block", kBlock, hasK, hasK},
       {"lhs", lhs.has_value(), is(Gemm), is(Gemm)},
-      {"rhs", rhs.has_value(), isGemm, isGemm},
+      {"rhs", rhs.has_value(), hasK, hasK},
       {"prepack", prepack, isGemm || is(Loop), is(Winograd)},
       {"n_major", nMajor, isGemm, false},
       {"prefetch_rhs", prefetchRhs, isGemm, false},
       {"prefetch_epilogue", prefetchEpilogue, isGemm && !is(Winograd), false},
-      {"scores", scores != nullptr, is(Attention), is(Attention)},
-      {"softmax", softmax != nullptr, is(Attention), is(Attention)}};
+      {"split_k", splitK, is(Attention), false}};
   for (auto [name, isGiven, isAllowed, isNeeded] : parameters)
     if (isGiven ? !isAllowed : isNeeded)
       return emitError() << "C3: '" << stringifyEnum(emitter)
@@ -50,8 +51,6 @@ LogicalResult CpuConfigAttr::verify(
   if (!llvm::is_contained({0, 4, 6}, window) || lhs > CpuAccess::InPlace)
     return emitError() << "C4: expected a 'window' of 4 or 6, and an 'lhs' "
                           "that is packed or in_place";
-  if (scores && (scores.getEmitter() != Gemm || softmax.getEmitter() != Rows))
-    return emitError() << "C5: expected gemm in 'scores' and rows in 'softmax'";
   return success();
 }
 

@@ -49,7 +49,6 @@ def Codegen_CpuConfigAttr : AttrDef<Codegen_Dialect, "CpuConfig"> {
     - C2: sizes are positive, and a workgroup's columns are whole tiles.
     - C3: the emitter has the parameters that it needs, and no others.
     - C4: `window` is 4 or 6, and `lhs` is `packed` or `in_place`.
-    - C5: `scores` is a `gemm`, and `softmax` is a `rows`.
   }];
   let parameters = (ins
       EnumParameter<Codegen_CpuEmitter>:$emitter,
@@ -75,14 +74,13 @@ def Codegen_CpuConfigAttr : AttrDef<Codegen_Dialect, "CpuConfig"> {
       Codegen_CpuFlag:$n_major,
       Codegen_CpuFlag:$prefetch_rhs,
       Codegen_CpuFlag:$prefetch_epilogue,
-      // Attention's first two stages. The other parameters are for the third.
-      OptionalParameter<"CpuConfigAttr">:$scores,
-      OptionalParameter<"CpuConfigAttr">:$softmax);
+      // Asks `split-launches` to share attention's keys among this many parts.
+      Codegen_CpuNumber:$split_k);
   let assemblyFormat = [{
     `<` $emitter `,` `tile` `=` `[` $tile `]`
     (`,` struct($workgroup, $vector_dims, $transpose, $recompute, $window, $swap,
                 $k_block, $lhs, $rhs, $prepack, $n_major, $prefetch_rhs,
-                $prefetch_epilogue, $scores, $softmax)^)? `>`
+                $prefetch_epilogue, $split_k)^)? `>`
   }];
   let genVerifyDecl = 1;
 }

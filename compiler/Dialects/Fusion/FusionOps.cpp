@@ -4,6 +4,7 @@
 
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
+#include "compiler/Dialects/Weir/Attention.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -57,6 +58,7 @@ Kind getKind(Operation *op) {
       })
       .Case([](ReduceWindowOp) { return Kind::Window; })
       .Case<DotGeneralOp, ConvolutionOp>([](auto) { return Kind::Contraction; })
+      .Case([](AttentionOp) { return Kind::Attention; })
       .Case([](SortOp) { return Kind::Sort; })
       .Case([](chlo::TopKOp) { return Kind::TopK; })
       .Case([](ScatterOp) { return Kind::Scatter; })
@@ -91,9 +93,6 @@ static bool hasOpsOfKind(Block &body, Kind kind) {
     return found.empty();
   if (kind == Kind::Rows)
     return rows != 0 && rows == found.size();
-  if (kind == Kind::Attention)
-    return rows != 0 && rows + 2 == found.size() &&
-           found.front() == Kind::Contraction && found.back() == found.front();
   return found == ArrayRef(kind);
 }
 

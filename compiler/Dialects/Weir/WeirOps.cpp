@@ -2,6 +2,7 @@
 
 #include "compiler/Dialects/Weir/WeirOps.h"
 
+#include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Dialects/Weir/Dequantize.h"
 #include "compiler/Dialects/Weir/Experts.h"
 #include "compiler/Dialects/Weir/Extents.h"
@@ -18,7 +19,7 @@ void WeirDialect::initialize() {
 #define GET_OP_LIST
 #include "compiler/Dialects/Weir/WeirOps.cpp.inc"
       >();
-  addOperations<DequantizeOp>();
+  addOperations<AttentionOp, DequantizeOp>();
   addOperations<ExpertDotOp, LiveRowsOp>();
   addSizeAttr();
 }

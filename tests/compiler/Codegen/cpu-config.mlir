@@ -1,11 +1,9 @@
 // RUN: weir-opt %s --split-input-file --verify-diagnostics | FileCheck %s
 // The syntax of #codegen.cpu, and each rule of its verifier.
 
-// CHECK: #codegen.cpu<attention, tile = [6, 16], workgroup = [48, 64], k_block = 128, rhs = packed, scores = <gemm, tile = [4, 24], swap = true, k_block = 64, lhs = in_place, rhs = along_k>, softmax = <rows, tile = [16], recompute = true>>
+// CHECK: #codegen.cpu<attention, tile = [6, 16], workgroup = [48], k_block = 128, rhs = packed, split_k = 4>
 func.func private @f() attributes {c = #codegen.cpu<attention, tile = [6, 16],
-    rhs = packed, k_block = 128, workgroup = [48, 64], prepack = false,
-    softmax = <rows, tile = [16], recompute = true>,
-    scores = <gemm, tile = [4, 24], k_block = 64, lhs = in_place, rhs = along_k, swap = true>>}
+    split_k = 4, rhs = packed, k_block = 128, workgroup = [48], prepack = false>}
 
 // -----
 
@@ -61,8 +59,3 @@ func.func private @f() attributes {c = #codegen.cpu<attention, tile = [6, 16],
 
 // expected-error @+1 {{and an 'lhs' that is packed or in_place}}
 #c = #codegen.cpu<gemm, tile = [6, 16], k_block = 8, lhs = along_k, rhs = packed>
-
-// -----
-
-// expected-error @+1 {{C5: expected gemm in 'scores' and rows in 'softmax'}}
-#c = #codegen.cpu<attention, tile = [6, 16], k_block = 8, rhs = packed, scores = <rows, tile = [1]>, softmax = <rows, tile = [1]>>

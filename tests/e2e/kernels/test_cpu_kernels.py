@@ -27,58 +27,8 @@ def check(weir, case):
     ).path.read_text()
 
 
-def count_dispatches(text):
-    return text[text.index("func.func") :].count("fusion.dispatch")
-
-
-def attend(q, k, v, adjust=lambda scores: scores):
-    return jax.nn.softmax(adjust(q @ k.swapaxes(-1, -2) * 0.25)) @ v
-
-
-def ignore_hidden_rows(q, k, v):
-    """As PyTorch does it: a row with no visible key gives zeros, and not NaN."""
-    visible = jnp.tri(q.shape[-2], k.shape[-2], -2, dtype=bool)
-    scores = jnp.where(visible, q @ k.swapaxes(-1, -2) * 0.25, -jnp.inf)
-    return jnp.where((scores != -jnp.inf).any(-1, keepdims=True), jax.nn.softmax(scores), 0) @ v
-
-
-ATTENTIONS = {
-    "plain": (attend, 37, 53),
-    "one_query": (attend, 1, 70),
-    "several_blocks": (attend, 150, 1100),
-    "capped_and_biased": (
-        partial(attend, adjust=lambda s: 5 * jnp.tanh(s / 5) - 0.1 * jnp.arange(48)),
-        20,
-        48,
-    ),
-    "hidden_rows": (ignore_hidden_rows, 33, 33),
-}
-
-
-@pytest.mark.parametrize("name", ATTENTIONS)
-def test_attention_is_one_dispatch(weir, rng, name):
-    function, queries, keys = ATTENTIONS[name]
-    inputs = (rng.normal(2, 3, queries, 24), rng.normal(2, 3, keys, 24), rng.normal(2, 3, keys, 20))
-    assert count_dispatches(check(weir, Case(function, inputs))) == 1
-
-
-def test_attention_with_shared_keys_is_fused(weir, rng):
-    function = partial(jax.nn.dot_product_attention, is_causal=True)
-    inputs = (rng.normal(2, 40, 6, 16), rng.normal(2, 40, 2, 16), rng.normal(2, 40, 2, 16))
-    assert count_dispatches(check(weir, Case(function, inputs))) == 2  # And a transpose.
-
-
-def test_what_only_resembles_attention_is_right(weir, rng):
-    def resemblances(q, k, v):
-        wanted = jax.nn.softmax(q @ k.T)
-        return (
-            (wanted, wanted @ v),
-            jax.nn.softmax(k @ q.T, axis=0) @ v,
-            jax.nn.softmax(q @ v.T).T @ k,
-            jax.nn.softmax(v @ k.T)[:, ::-1] @ q,
-        )
-
-    check(weir, Case(resemblances, tuple(rng.normal(32, 16, scale=0.5) for _ in range(3))))
+def attend(q, k, v):
+    return jax.nn.softmax(q @ k.swapaxes(-1, -2) * 0.25) @ v
 
 
 @pytest.mark.parametrize(

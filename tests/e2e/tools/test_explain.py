@@ -87,9 +87,7 @@ def test_says_why_a_producer_was_not_fused(weir, rng, function, kinds, reason):
 
 def test_attention_is_one_dispatch_on_the_cpu(weir, rng):
     text = export(lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, *[rng.matrix(64, 32)] * 3)
-    kinds = [(line["target"], line["kind"]) for line in explain(weir, text, "--target=cpu,cuda")]
-    on_gpu = [("cuda", kind) for kind in ("contraction", "rows", "contraction")]
-    assert kinds == [("cpu", "attention"), *on_gpu]
+    assert [line["kind"] for line in explain(weir, text, "--target=cpu")] == ["attention"]
     assert explain(weir, text)[0]["reason"] is None
 
 

@@ -1,0 +1,86 @@
+//===- ScoreSpace.cpp - The elements that one score of attention needs ----===//
+
+#include "compiler/Simplify/ScoreSpace.h"
+
+namespace weir::simplifier {
+using namespace stablehlo;
+
+Element Element::getOperand(unsigned number) const {
+  Operation *op = value.getDefiningOp();
+  return {op->getOperand(number),
+          isView(op) ? getOperandPoint(op, point) : point};
+}
+
+bool rearranges(Operation *op) {
+  return isa_and_present<ReshapeOp, TransposeOp, BroadcastInDimOp>(op);
+}
+
+void ScoreSpace::findFinerSizes(const Point &point) {
+  for (const Index &index : point)
+    for (const Atom *atom : llvm::make_first_range(index.getTerms()))
+      for (int64_t i = 0; i < getKey() && finerSizes.empty(); ++i) {
+        int64_t stride = atom->dividend.getStride(variables[i]).value_or(0);
+        if (stride <= 0 || atom->divisor % stride != 0)
+          continue;
+        int64_t inner = atom->divisor / stride;
+        if (inner == 1 || inner == sizes[i] || sizes[i] % inner != 0)
+          continue;
+        finerSizes = sizes;
+        finerSizes[i] = inner;
+        finerSizes.insert(finerSizes.begin() + i, sizes[i] / inner);
+      }
+}
+
+bool ScoreSpace::dependsOn(const Element &element, int64_t variable,
+                           int64_t depth) {
+  findFinerSizes(element.point);
+  auto moves = [&](const Index &index) {
+    return index.getStride(variables[variable]) != 0;
+  };
+  Operation *op = element.value.getDefiningOp();
+  if (llvm::none_of(element.point, moves) || getSplatElement(element.value))
+    return false;
+  if (auto iota = element.getOp<IotaOp>())
+    return moves(element.point[iota.getIotaDimension()]);
+  if (!op || depth == 0 || !(isView(op) || isElementwise(op)))
+    return true;
+  return llvm::any_of(llvm::seq(op->getNumOperands()), [&](unsigned number) {
+    return dependsOn(element.getOperand(number), variable, depth - 1);
+  });
+}
+
+std::optional<Shape> ScoreSpace::getOrder(const Element &element) {
+  Index offset = linearize(element.point, shapeOf(element.value));
+  findFinerSizes({offset});
+  auto getStride = [&](int64_t i) {
+    return offset.getStride(variables[i]).value_or(0);
+  };
+  Shape order = llvm::filter_to_vector(llvm::seq(std::ssize(sizes)), getStride);
+  std::ranges::sort(order, std::greater(), getStride);
+  if (offset != linearize(pick(variables, order), pick(sizes, order)) ||
+      product(pick(sizes, order)) != countElements(element.value))
+    return std::nullopt;
+  return order;
+}
+
+Expr ScoreSpace::arrange(ImplicitLocOpBuilder &b, Element element,
+                         ArrayRef<int64_t> dims) {
+  while (rearranges(element.value.getDefiningOp()) &&
+         getOrder(element.getOperand(0)))
+    element = element.getOperand(0);
+  Shape order = *getOrder(element), permutation, shape;
+  Expr x = Expr(b, element.value).reshape(pick(sizes, order));
+  for (auto [dim, variable] : llvm::enumerate(order))
+    if (!dependsOn(element, variable))
+      x = x.slice(dim, 0, 1);
+  for (int64_t variable : dims) {
+    int64_t dim = llvm::find(order, variable) - order.begin();
+    shape.push_back(dim < x.rank() ? x.shape()[dim] : 1);
+    if (dim < x.rank())
+      permutation.push_back(dim);
+  }
+  permutation.append(getOtherDims(x.rank(), permutation));
+  return x.make<TransposeOp>(x.get(), permutation).reshape(shape);
+}
+
+} // namespace weir::simplifier
