@@ -1,11 +1,13 @@
 find_package(CLI11 REQUIRED)
 
+add_executable(sample-chat chat/Chat.cpp)
 add_executable(sample-gpt2 gpt2/Generate.cpp)
 add_executable(sample-pipeline pipeline/Stream.cpp)
+target_link_libraries(sample-chat PRIVATE weir_headers Weir::weir CLI11::CLI11)
 target_link_libraries(sample-gpt2 PRIVATE weir_headers Weir::weir CLI11::CLI11)
 target_link_libraries(sample-pipeline PRIVATE weir_headers Weir::weir CLI11::CLI11)
 add_subdirectory(embed)
-add_custom_target(weir_samples DEPENDS sample-embed sample-gpt2 sample-pipeline)
+add_custom_target(weir_samples DEPENDS sample-chat sample-embed sample-gpt2 sample-pipeline)
 
 find_path(UTF8PROC_INCLUDE_DIR utf8proc.h)
 find_library(UTF8PROC_LIBRARY utf8proc)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 
 
 def fetch(checkpoint: str, *names: str) -> Path:
@@ -11,3 +11,10 @@ def fetch(checkpoint: str, *names: str) -> Path:
         return Path(checkpoint)
     paths = [hf_hub_download(checkpoint, name) for name in names]
     return Path(paths[0]).parent
+
+
+def fetch_matching(checkpoint: str, *globs: str) -> Path:
+    """As `fetch`, for files whose names differ from one checkpoint to the next."""
+    if Path(checkpoint).is_dir():
+        return Path(checkpoint)
+    return Path(snapshot_download(checkpoint, allow_patterns=list(globs)))
