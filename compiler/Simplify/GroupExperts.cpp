@@ -150,7 +150,11 @@ Expr Lowering::multiplyInTiles() {
   Expr isOwn = fill((owners == Expr::iota(b, owners.type(), 1)).convert(i32),
                     {liveRows, expertCount}, 0);
   Expr tiles = (isOwn.sum(down) + (height - 1)) / height;
-  Expr tileEnds = createRunningSum(tiles, 0);
+  // For so few numbers, one quadratic sum beats the dispatches of a scan.
+  Expr square = tiles.broadcast({expertCount, expertCount}, across);
+  Expr columns = Expr::iota(b, square.type(), 1);
+  Expr tileEnds =
+      select(columns <= Expr::iota(b, square.type(), 0), square, 0).sum(across);
   Expr firstSlots = ((tileEnds - tiles) * height).broadcast(byExpert, across);
   Expr places = firstSlots + createRunningSum(isOwn, 0);
   Expr slots = fill((isOwn * places).sum(across) - 1, liveRows, -1);
@@ -173,8 +177,8 @@ Value Lowering::run() {
   // Dealing takes a few dispatches, and some steps for each row and expert.
   constexpr int64_t kMaxLoneRows = 8, kMinElementsPerExpert = 64;
   // A gather may pick each matrix just once, but a ragged dot has groups.
-  bool hasRepeats =
-      rowCount > std::max(kMaxLoneRows, op.getInRange() ? expertCount : 0);
+  int64_t loneRows = op.getInRange() ? expertCount : expertCount / 32;
+  bool hasRepeats = rowCount > std::max(kMaxLoneRows, loneRows);
   bool isLarge = product(experts.shape().drop_front()) >=
                  kMinElementsPerExpert * expertCount;
   Expr y = hasRepeats && isLarge && rows.shape()[1] == 1 ? multiplyInTiles()

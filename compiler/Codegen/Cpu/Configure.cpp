@@ -9,6 +9,7 @@
 #include "compiler/Codegen/Common/Llvm.h"
 #include "compiler/Codegen/Cpu/NarrowGemm.h"
 #include "compiler/Cost/CostModel.h"
+#include "compiler/Dialects/Weir/Experts.h"
 #include "mlir/Dialect/LLVMIR/LLVMTypes.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -305,6 +306,7 @@ void Configurer::chooseAccess(Config &config, const Gemm &gemm) {
   }
 
   // Packing, and widening with it, pays only if enough tiles read the copy.
+  // An expert may have any number of rows, down to one.
   bool hasFewTiles = m <= 2 * tileM;
   if (findCodeRun(gemm) != 0 && chooseFlag(hasFewTiles)) {
     config.rhs = FloatCodes;
@@ -316,7 +318,8 @@ void Configurer::chooseAccess(Config &config, const Gemm &gemm) {
   if (rhs.kStride == 1 && m <= 4 && k >= gemm.lanes && k <= 32 * kMaxKBlock)
     usual = AlongK;
   else if (rhs.allowsInPlace && rhs.kStride == tileN &&
-           (hasFewTiles || rhs.type.getElementType() == gemm.sumType))
+           (hasFewTiles || rhs.type.getElementType() == gemm.sumType ||
+            gemm.lhs.value.getDefiningOp<LiveRowsOp>()))
     usual = Streamed;
   else if (rhs.allowsInPlace && hasFewTiles)
     usual = InPlace;
