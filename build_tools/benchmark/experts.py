@@ -19,7 +19,7 @@ def gathered(params: Params, x: Array, experts: Array) -> Array:
     return jnp.einsum("td,tkdf->tkf", x, params["w"][experts])
 
 
-def ragged(params: Params, x: Array, sizes: Array) -> Array:
+def ragged(params: Tree, x: Tree, sizes: Tree) -> Array:
     return lax.ragged_dot(x, params["w"], sizes)
 
 

@@ -11,6 +11,7 @@ from jax import lax
 
 from tests.e2e.cases.case import Case, Random, export
 from tests.e2e.cases.kernels import each, whole
+from tests.e2e.cases.narrow_products import draw, export_narrow
 from tests.e2e.support.symbolic import export_case
 from tests.e2e.support.tools import ToolError, assert_close
 
@@ -163,20 +164,18 @@ def test_every_form_and_mode_of_a_ragged_dot(weir, rng, form):
     plain = ragged_case(rng, 19, [7, 0, 10])
     gradient = jax.grad(lambda *a: (lax.ragged_dot(*a) ** 2).sum(), (0, 1))
     batched, none = [[3, 0, 8], [1, 9, 0]], ([], [])
-    case = each(
-        [
-            replace(plain, function=gradient),
-            general_case(
-                rng, (([2], [2]), ([0], [0])), 1, [1], (2, 11, 30), (2, 3, 30, 20), batched
-            ),
-            general_case(rng, (([0], [2]), none), 1, [0], (9, 11, 2), (3, 7, 9), [3, 0, 7]),
-            general_case(rng, (([2], [1]), ([0], [0])), 2, [], (2, 5, 11), (2, 11, 7), batched),
-            general_case(rng, (([2], [1]), ([0], [0])), 0, [], (6, 5, 4), (6, 4, 3), [2, 4]),
-        ]
-    )
+    cases = [
+        replace(plain, function=gradient),
+        general_case(rng, (([2], [2]), ([0], [0])), 1, [1], (2, 11, 30), (2, 3, 30, 20), batched),
+        general_case(rng, (([2], [1]), ([0], [0])), 2, [], (2, 5, 11), (2, 11, 7), batched),
+        general_case(rng, (([2], [1]), ([0], [0])), 0, [], (6, 5, 4), (6, 4, 3), [2, 4]),
+    ]
+    if form != "export_cuda":  # JAX cannot decompose one whose rows have two dimensions.
+        cases.append(general_case(rng, (([0], [2]), none), 2, [1], (9, 2, 11), (7, 3, 9), batched))
+    case = each(cases)
     text = write(case, form)
     weir.check(replace(case.export(), text=text))
-    assert count_expert_dots(weir, text) == 4
+    assert count_expert_dots(weir, text) == len(cases) - 1
 
 
 def test_a_ragged_dot_that_does_not_fit_is_refused(weir, rng):
@@ -210,6 +209,24 @@ def test_a_ragged_dot_takes_little_memory(weir, rng):
 
 
 # With the compiler's other features.
+
+
+@cache
+def narrow_experts():
+    rng = Random()
+    w = draw(rng, (3, 64, 40), "ui4", 1, (1, 32, 1))
+    picked = (whole(rng, 1, 64), w, np.int32([[2, 0]]))
+    cases = [
+        Case(lambda x, w, e: jnp.einsum("td,tkdf->tkf", x, w[e]), picked),
+        Case(lax.ragged_dot, (whole(rng, 4, 64), w, np.int32([1, 0, 2]))),
+        Case(lax.ragged_dot, (whole(rng, 45, 64), w, np.int32([35, 0, 7]))),
+    ]
+    return export_narrow(each(cases))
+
+
+def test_narrow_experts_are_read_as_codes(each_target):
+    module = each_target.check(narrow_experts())
+    assert module.plan()["temporary_bytes"][0] < 3 * 64 * 40 * 4
 
 
 def routed(rng, tokens):

@@ -145,3 +145,13 @@ def test_varying_benchmark_reports_ratios_of_results_that_agree(weir, capsys):
 
     with pytest.raises(AssertionError, match="result 0"):
         varying.compare_streams(program, {"XLA": lambda r: xla(r) + 1, "Weir": encode}, options)
+
+
+def test_experts_benchmark_reports_both_forms(weir):
+    command = [sys.executable, "-m", "build_tools.benchmark.experts", "--bin", weir.bin]
+    command += ["--rounds=1", "--seconds=.001", "--width=16", "--tokens=1"]
+    done = subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+    )
+    rows = re.findall(r"^\| `(.*)` \| 1 \|(?: [\d.e-]+ \|){4}$", done.stdout, re.M)
+    assert rows == ["ragged_dot", "w[experts]"], done.stderr
