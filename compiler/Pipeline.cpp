@@ -120,12 +120,7 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"move-channels-last", simplifier::moveChannelsLast},
       // After `partition`, so that attention shards as its ops do, and stays as
       // those ops where its keys are sharded. Before its softmax is cut up.
-      {"raise-attention",
-       [&](ModuleOp module) {
-         bool isForCpu = llvm::all_of(
-             options.targets, [](StringRef target) { return target == "cpu"; });
-         return isForCpu ? simplifier::raiseAttention(module) : success();
-       }},
+      {"raise-attention", simplifier::raiseAttention},
       // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},
       // Last of these, because the passes above change each value's users.

@@ -11,7 +11,16 @@ import ml_dtypes
 import numpy as np
 from jax import lax
 
-from tests.e2e.cases import kernels, models, programs, sharded, streams, tensor_cores
+from tests.e2e.cases import (
+    attention_tiles,
+    kernels,
+    models,
+    narrow_products,
+    programs,
+    sharded,
+    streams,
+    tensor_cores,
+)
 from tests.e2e.cases.case import Array, Case, ExportedCase, Random, Tree, export
 
 FLOATS = {"f16": np.float16, "bf16": jnp.bfloat16, "f32": np.float32, "f64": np.float64}
@@ -124,6 +133,10 @@ def _list() -> Iterator[tuple[str, Callable[[], ExportedCase]]]:
     for name in tensor_cores.suite:
         for kind in ("bf16", "f16"):
             yield f"{name}_{kind}", case(tensor_cores.suite.build, name, dtype=FLOATS[kind])
+    for name, build in narrow_products.suite.items():
+        yield name, partial(lambda build: build(Random()), build)
+    for name in attention_tiles.suite:
+        yield name, case(attention_tiles.suite.build, name)
     for name in models.suite:
         yield name, case(models.suite.build, name, size=models.SMALL_SIZES[name])
     for kind, dtype in FLOATS.items():

@@ -2,6 +2,7 @@
 // Emission decides nothing: a configuration names the emitter and its tiles.
 // Expects: split launches. Ensures: each kernel has its IR and its grid.
 
+#include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Gpu/Kernels.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
@@ -95,7 +96,8 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
            (emitter != GpuEmitter::NarrowGemv ||
             fitsNarrowGemv(config, Contraction(core), machine));
   case GpuEmitter::Attention:
-    return false;
+    return kind == Kind::Attention &&
+           Attention(dispatch).parts == config.getSplitK();
   case GpuEmitter::Sort:
     return isa_and_present<stablehlo::SortOp, chlo::TopKOp, SortRunsOp>(op) &&
            config.getTile()[0] % SortSpace(op).run == 0;
@@ -128,6 +130,8 @@ void emitKernel(DispatchOp dispatch, Kernel &kernel,
                                   pointers));
   function->setAttr(kThreadsAttr,
                     outside.getI64IntegerAttr(config.getThreads()));
+  if (config.getEmitter() == GpuEmitter::NarrowGemv)
+    function->setAttr(kKeepsLoadsAttr, outside.getUnitAttr());
   for (auto [index, alignment] : llvm::enumerate(alignments))
     function.setArgAttr(index, LLVM::LLVMDialect::getAlignAttrName(),
                         outside.getI64IntegerAttr(alignment));
@@ -140,11 +144,11 @@ void emitKernel(DispatchOp dispatch, Kernel &kernel,
   };
   // In the order of `GpuEmitter`. One function emits all forms of a scatter.
   const std::array<function_ref<Emitter>, getMaxEnumValForGpuEmitter() + 1>
-      emitters = {emitLoop,    emitRows,    emitColumns,
-                  emitGemv,    emitGemm,    cuda.emitTensorCores,
-                  emitSort,    emitMerge,   emitScatter,
-                  emitScatter, emitScatter, emitScatter,
-                  nullptr,     emitNarrow};
+      emitters = {emitLoop,      emitRows,    emitColumns,
+                  emitGemv,      emitGemm,    cuda.emitTensorCores,
+                  emitSort,      emitMerge,   emitScatter,
+                  emitScatter,   emitScatter, emitScatter,
+                  emitAttention, emitNarrow};
   emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
   b.setInsertionPointToEnd(&function.front());
   LLVM::ReturnOp::create(b, ValueRange());

@@ -10,15 +10,24 @@ namespace weir::codegen::gpu {
 
 using llvm::divideCeilSigned;
 
-Gemm::Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile)
-    : b(b), evaluator(evaluator),
-      whole(unwrapPhase(evaluator.getDispatch().getDominantOp())),
-      sumType(getAccumulatorType(elementTypeOf(whole.result))),
-      sizeK(whole.getK()), rangeK(sizeK) {
-  if (auto phase = dyn_cast<SplitKOp>(evaluator.getDispatch().getDominantOp()))
-    rangeK = phase.getRange();
+static Contraction getContraction(GpuBuilder &b, Evaluator &evaluator) {
+  Contraction whole(unwrapPhase(evaluator.getDispatch().getDominantOp()));
   if (b.config.getSwap())
     whole.transpose();
+  return whole;
+}
+
+Gemm::Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile)
+    : Gemm(b, evaluator, getContraction(b, evaluator), tile) {
+  if (auto phase = dyn_cast<SplitKOp>(evaluator.getDispatch().getDominantOp()))
+    rangeK = phase.getRange();
+}
+
+Gemm::Gemm(GpuBuilder &b, Evaluator &evaluator, Contraction product,
+           ArrayRef<int64_t> tile)
+    : b(b), evaluator(evaluator), whole(std::move(product)),
+      sumType(getAccumulatorType(elementTypeOf(whole.result))),
+      sizeK(whole.getK()), rangeK(sizeK) {
   lhs = {whole.lhs, isKMajor(whole.lhs), Packing::find(whole, whole.lhs),
          tile[0]};
   rhs = {whole.rhs, isKMajor(whole.rhs), Packing::find(whole, whole.rhs),
@@ -69,8 +78,21 @@ Value Gemm::getFactor(const Operand &operand, const Index &k, const Index &mn) {
   return b.splat(element, std::max(k.getLanes(), mn.getLanes()));
 }
 
+Values Gemm::loadBlock(const Operand &operand, const Index &k, int64_t lanesK,
+                       const Index &mn, int64_t lanesMn) {
+  if (lanesK == 1)
+    return {getFactor(operand, k, mn + b.lane(lanesMn))};
+  auto lines = llvm::map_to_vector(llvm::seq(lanesMn), [&](int64_t i) {
+    return getFactor(operand, k + b.lane(lanesK), mn + i);
+  });
+  return llvm::map_to_vector<2>(llvm::seq(lanesK), [&](int64_t lane) {
+    return b.join(llvm::map_to_vector(
+        lines, [&](Value line) { return b.takeLanes(line, lane, 1); }));
+  });
+}
+
 Values Gemm::emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
-                          ValueRange accumulators, KernelBuilder::Step multiply,
+                          ValueRange accumulators, Multiply multiply,
                           function_ref<void()> commit,
                           function_ref<void(int64_t)> await) {
   int64_t stages = b.config.getStages(), tileK = b.config.getTile()[2];
@@ -99,7 +121,8 @@ Values Gemm::emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
                    .value();
   Values sums;
   sums = b.fold(live, accumulators, [&](const Index &tile, ValueRange before) {
-    copy(tile + stages - 1, [&] { sums = multiply(tile % stages, before); });
+    copy(tile + stages - 1,
+         [&] { sums = multiply(tile % stages, tile, before); });
     synchronize();
     return sums;
   });

@@ -31,6 +31,9 @@ public:
 
   /// For the evaluator's dispatch, cut into tiles of `tile[0]` x `tile[1]`.
   Gemm(GpuBuilder &b, Evaluator &evaluator, ArrayRef<int64_t> tile);
+  /// For a product inside another op, with one range of K.
+  Gemm(GpuBuilder &b, Evaluator &evaluator, Contraction product,
+       ArrayRef<int64_t> tile);
 
   /// The batches, the ranges of K, and the tiles along M and along N.
   Box countTiles() const;
@@ -44,14 +47,20 @@ public:
   Value getElement(const Operand &operand, const Index &k, const Index &mn);
   /// That element in the accumulators' type, and a vector if there are lanes.
   Value getFactor(const Operand &operand, const Index &k, const Index &mn);
+  /// For each of `lanesK` positions from `k`, a vector of `lanesMn` from `mn`.
+  /// With several positions, the loads run along K and are then transposed.
+  Values loadBlock(const Operand &operand, const Index &k, int64_t lanesK,
+                   const Index &mn, int64_t lanesMn);
 
+  /// Adds a stage, which holds the range's tile number `tile`, to the sums.
+  using Multiply = function_ref<Values(Index stage, Index tile, ValueRange)>;
   /// The pipelined loop over K: `multiply` adds one stage to the accumulators
   /// while later tiles are copied to the other stages. With `cp.async`,
   /// `commit` and `await` are its commit_group and wait_group.
-  Values emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
-                      ValueRange accumulators, KernelBuilder::Step multiply,
-                      function_ref<void()> commit,
-                      function_ref<void(int64_t)> await);
+  Values emitMainLoop(
+      SharedTile &lhsTile, SharedTile &rhsTile, ValueRange accumulators,
+      Multiply multiply, function_ref<void()> commit = [] {},
+      function_ref<void(int64_t)> await = [](int64_t) {});
   /// Applies the epilogue to a vector of `sums` along N, and stores the results
   /// that lie inside M and N. `n` is a multiple of the vector's length.
   void emitEpilogue(const Index &m, const Index &n, Value sums);

@@ -131,6 +131,15 @@ Value GpuBuilder::load(const Buffer &buffer, const Index &offset,
   };
   if (lanes == 1 || at.getStride(lane(lanes)) == 1) {
     Index first = at - lane(lanes);
+    // A longer vector must fit in four words.
+    int64_t word = std::min<int64_t>(getAlignment(buffer, first), 4);
+    if (lanes > kLanes &&
+        lanes * getElementBytes(buffer.type) > kLanes * word) {
+      int64_t half = lanes / 2;
+      return vector::ShuffleOp::create(*this, load(buffer, first + lane(half)),
+                                       load(buffer, first + half + lane(half)),
+                                       llvm::to_vector(llvm::seq(lanes)));
+    }
     return emit(lanes == 1 ? buffer.type
                            : VectorType::get({lanes}, buffer.type),
                 getAddress(buffer, first), getAlignment(buffer, first));

@@ -124,21 +124,40 @@ std::optional<Packing> Packing::find(const Contraction &gemm,
   return packing;
 }
 
+static Element traceAtZero(Value value, const Point &point) {
+  return traceElement(value, point, [](auto &&...) { return Index(); });
+}
+
+/// The element that `element` is computed from in the largest input, as in the
+/// codes of `codes * scale`. Null if none is found within `depth` ops.
+static Element findInput(const Element &element, int depth = 4) {
+  Operation *op = element.value.getDefiningOp();
+  if (!op)
+    return element;
+  Element largest;
+  if (depth > 0 && isElementwise(op))
+    for (Value operand : op->getOperands()) {
+      Element input = findInput(traceAtZero(operand, element.point), depth - 1);
+      if (input.value && (!largest.value || countElements(input.value) >
+                                                countElements(largest.value)))
+        largest = input;
+    }
+  return largest;
+}
+
 bool isKMajor(const Contraction::Operand &operand) {
-  auto atZero = [](auto &&...) { return Index(); };
   auto getOffset = [&](int64_t k, int64_t mn) -> int64_t {
-    Element element =
-        traceElement(operand.value, operand.locate(0, k, mn), atZero);
+    Element element = traceAtZero(operand.value, operand.locate(0, k, mn));
     if (auto op = element.value.getDefiningOp<DequantizeOp>()) {
       // A shorter step may stay inside a word.
       int64_t step = op.getCodesPerWord();
-      element = traceElement(operand.value,
-                             operand.locate(0, k * step, mn * step), atZero);
       element =
-          traceElement(op.getWords(), getWordPoint(op, element.point), atZero);
+          traceAtZero(operand.value, operand.locate(0, k * step, mn * step));
+      element = traceAtZero(op.getWords(), getWordPoint(op, element.point));
     }
-    return isa<BlockArgument>(element.value)
-               ? linearize(element.point, shapeOf(element.value)).getConstant()
+    Element input = findInput(element);
+    return input.value
+               ? linearize(input.point, shapeOf(input.value)).getConstant()
                : 0;
   };
   // A stride of zero is unknown or a broadcast, and counts as the longest.
@@ -162,6 +181,19 @@ bool fitsIntegerDot(Packing packing, int computeCapability) {
 
 int64_t getSplitKRange(int64_t sizeK, int64_t splits) {
   return llvm::alignTo(llvm::divideCeilSigned(sizeK, splits), kSplitKUnit);
+}
+
+int64_t getValueTile(ArrayRef<int64_t> tile, ArrayRef<int64_t> threadTile,
+                     bool hasStages, int64_t width) {
+  // Every thread needs a vector of sums, and has registers for four.
+  int64_t across = tile[1] / threadTile[1];
+  int64_t least = across * kLanes, most = 4 * least;
+  // Without stages, threads share out a block's keys too, four to each.
+  if (!hasStages) {
+    least = tile[2];
+    most = across * tile[2] / threadTile[2] * kLanes;
+  }
+  return std::clamp<int64_t>(llvm::PowerOf2Ceil(width), least, most);
 }
 
 SortSpace::SortSpace(Operation *op)

@@ -68,6 +68,11 @@ bool fitsIntegerDot(Packing packing, int computeCapability);
 /// The length of each of `splits` ranges that cover `sizeK`.
 int64_t getSplitKRange(int64_t sizeK, int64_t splits);
 
+/// How much of the values' `width` a workgroup of attention takes, given the
+/// tiles of its configuration. Each such tile computes the scores again.
+int64_t getValueTile(ArrayRef<int64_t> tile, ArrayRef<int64_t> threadTile,
+                     bool hasStages, int64_t width);
+
 /// A sort, top-k, `sort_runs` or `merge_runs`, as independent lines.
 struct SortSpace {
   explicit SortSpace(Operation *op);

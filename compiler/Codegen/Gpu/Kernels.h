@@ -5,9 +5,10 @@
 // - `arith`, `math` and `scf` (`for`, `if`, `while`), as `Elementwise.h` says.
 //   A `math.fma` may round twice, unless it has `kExactAttr`.
 // - `vector.broadcast`, `extract`, `from_elements`, `shuffle` and
-//   `reduction <or>`, on vectors of up to 4 lanes, at constant positions.
+//   `reduction <or>`, on vectors of up to 8 lanes, at constant positions.
 // - `llvm.getelementptr` with one signed index, and `llvm.load` and
 //   `llvm.store` of scalars and vectors, which state their true alignment.
+//   A vector of over 4 lanes has at most 4 aligned words.
 // - `llvm.mlir.addressof` of an array in address space 3: shared memory. The
 //   array is reached by one `getelementptr`, and only as its own element type.
 // - `gpu.thread_id x`, `gpu.block_id x` and `gpu.subgroup_size`, each followed
@@ -30,7 +31,7 @@ namespace weir::codegen::gpu {
 /// Writes the kernel of the evaluator's dispatch, as `b.config` says.
 using Emitter = void(GpuBuilder &b, Evaluator &evaluator);
 Emitter emitLoop, emitRows, emitColumns, emitGemv, emitGemm, emitSort,
-    emitMerge, emitScatter;
+    emitMerge, emitScatter, emitAttention;
 
 /// `sum`, plus the dot product of two words of four bytes, as by `dp4a`.
 using DotBytes = Value(GpuBuilder &b, Value unsignedBytes, Value signedBytes,
@@ -46,6 +47,10 @@ struct CudaInstructions {
 /// Emits each distinct kernel, and has `legalize` adapt its IR to the target.
 LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
                           const CudaInstructions &cuda = {});
+
+/// On a kernel's function: it needs registers for the loads that it has in
+/// flight more than it needs many resident workgroups.
+inline constexpr StringLiteral kKeepsLoadsAttr = "weir.keeps_loads";
 
 LLVM::LLVMFuncOp getFunction(ModuleOp kernel);
 /// The threads of each workgroup.

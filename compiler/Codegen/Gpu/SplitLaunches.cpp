@@ -3,6 +3,7 @@
 // launches, which hand their work on in tensors:
 //
 //   split-K       split_k, then a reduce with the epilogue
+//   attention     attention in parts, then a loop that merges them
 //   sort, top-k   sort_runs, then merge_runs until one run is left
 //   scatter       a sort of the destinations, perhaps combine_updates, and
 //                 then sorted_scatter
@@ -11,6 +12,7 @@
 // out to a new dispatch. Expects: configurations. Ensures: each dispatch is one
 // launch, has a configuration, and reads all of its operands.
 
+#include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Gpu/Configure.h"
@@ -49,6 +51,7 @@ private:
   void addComparator(Region &region, ValueRange inputs,
                      ComparisonDirection way);
   void splitK();
+  void splitAttention();
   void splitSort();
   Expr getDestinations(const ScatterSpace &space);
   void splitScatter();
@@ -137,6 +140,11 @@ void Splitter::splitK() {
   for (OpOperand *use : uses)
     use->set(sums);
   dispatch.setKind(fusion::getKind(total.get().getDefiningOp()));
+  config = nullptr;
+}
+
+void Splitter::splitAttention() {
+  splitKeys(dispatch, config.getSplitK()).front().setConfigAttr(config);
   config = nullptr;
 }
 
@@ -287,6 +295,9 @@ void Splitter::run() {
   GpuEmitter emitter = config.getEmitter();
   if (isa<DotGeneralOp, ConvolutionOp>(op) && config.getSplitK() > 1)
     splitK();
+  else if (isa<AttentionOp>(op) &&
+           Attention(dispatch).parts < config.getSplitK())
+    splitAttention();
   else if (isa<SortOp, chlo::TopKOp>(op) && emitter == GpuEmitter::Sort &&
            SortSpace(op).length > config.getTile()[0])
     splitSort();

@@ -71,6 +71,7 @@ std::unique_ptr<llvm::TargetMachine> createTargetMachine(int architecture,
 
 /// The kernel's PTX, without the directives that start a file.
 FailureOr<std::string> compileToPtx(Kernel &kernel, llvm::TargetMachine &gpu) {
+  bool keepsLoads = gpu::getFunction(*kernel.ir)->hasAttr(gpu::kKeepsLoadsAttr);
   auto markKernel = [&](llvm::Function &function) {
     function.setCallingConv(llvm::CallingConv::PTX_Kernel);
     // ptxas budgets a thread's registers by the size of the block.
@@ -79,6 +80,8 @@ FailureOr<std::string> compileToPtx(Kernel &kernel, llvm::TargetMachine &gpu) {
     // when blocks are small.
     if (kernel.workgroupSize < 256)
       function.addFnAttr("nvvm.minctasm", "1");
+    else if (keepsLoads)
+      function.addFnAttr("nvvm.minctasm", "2");
     function.addFnAttr("no-jump-tables", "true");
   };
   FailureOr<std::string> text = compileWithLlvm(

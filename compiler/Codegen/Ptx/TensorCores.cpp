@@ -308,7 +308,7 @@ void emitTensorCores(GpuBuilder &b, Evaluator &evaluator, bool isAmpere) {
   SwizzledTile lhs(gemm, gemm.lhs, thread, shared, 0, isAmpere);
   SwizzledTile rhs(gemm, gemm.rhs, thread, shared, tile[0] * tile[2], isAmpere);
 
-  auto multiply = [&](const Index &stage, ValueRange before) {
+  auto multiply = [&](const Index &stage, const Index &, ValueRange before) {
     Values sums = before;
     for (int64_t k = 0; k < tile[2]; k += kFragment) {
       Values columns, after;

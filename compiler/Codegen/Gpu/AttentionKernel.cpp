@@ -1,0 +1,500 @@
+//===- AttentionKernel.cpp - Attention in tiles, with an online softmax ---===//
+// A workgroup takes a tile of rows through the blocks of keys that it can see.
+// For each block it multiplies the queries by the keys, turns the scores into
+// weights in shared memory, and adds the weighted values to its registers.
+//
+// Many rows make both products GEMMs, whose operands pass through shared
+// memory. Few rows leave them bound by memory, so each thread then loads its
+// own keys and values, and several threads share each sum.
+
+#include "compiler/Codegen/Common/Attention.h"
+#include "compiler/Codegen/Common/Math.h"
+#include "compiler/Codegen/Gpu/SimtTile.h"
+
+#include <bit>
+#include <numeric>
+
+namespace weir::codegen::gpu {
+namespace {
+
+using Combiner = function_ref<Value(Value, Value)>;
+
+/// What one thread computes of a product. Its sums are `rows` rows of `vectors`
+/// vectors each, over part number `part` of K.
+struct Share {
+  Index getColumn(int64_t vector) const { return column + vector * step; }
+
+  Index row, column, part;
+  int64_t rows, vectors, step, parts;
+  /// Without tiles: how many neighbours along K the thread takes at a time.
+  int64_t lanesK = 0;
+};
+
+/// A matrix in shared memory, by rows.
+struct SharedRows {
+  Index locate(const Index &row, const Index &column) const {
+    return row * stride + column;
+  }
+
+  Buffer buffer;
+  int64_t stride;
+};
+
+/// An operand that is in shared memory already.
+struct ResidentTile : SharedTile {
+  Values startCopy(const Index &, const Index &) override { return {}; }
+  void endCopy(const Index &, ValueRange) override {}
+};
+
+/// Queries times keys.
+Contraction getScoring(const Attention &attention) {
+  auto locateQuery = [&](const Index &batch, const Index &d, const Index &row) {
+    return attention.locateQuery(batch, row, d);
+  };
+  auto locateKey = [&](const Index &batch, const Index &d, const Index &key) {
+    return attention.locateKey(batch, key, d);
+  };
+  Contraction gemm;
+  gemm.lhs = {attention.op.getQuery(), attention.rows.getCapacity(),
+              locateQuery, false, attention.rows};
+  gemm.rhs = {attention.op.getKey(), attention.keys, locateKey, false,
+              Box(attention.keys, attention.liveKeys)};
+  gemm.result = attention.op;
+  gemm.batches = attention.batches.getCapacity();
+  gemm.batchBox = attention.batches;
+  gemm.kShape = {attention.keyWidth};
+  gemm.kBox = Box(gemm.kShape);
+  return gemm;
+}
+
+/// Weights times values. The queries stand in for the weights, to give M.
+Contraction getWeighting(const Attention &attention) {
+  Contraction gemm = getScoring(attention);
+  gemm.kShape = {attention.keys};
+  gemm.kBox = gemm.rhs.box;
+  gemm.rhs = {attention.op.getValue(), attention.valueWidth,
+              std::bind_front(&Attention::locateValue, attention), false,
+              Box(attention.valueWidth)};
+  return gemm;
+}
+
+class AttentionKernel {
+public:
+  AttentionKernel(GpuBuilder &b, Evaluator &evaluator);
+  void run();
+
+private:
+  Share getShare(const Gemm &gemm, int64_t lanesK, int64_t lanesN) const;
+  Values getZeros(const Share &share);
+  Values accumulate(const Share &share, const SharedRows &lhs, const Index &k,
+                    ArrayRef<Values> rhs, Values sums);
+  Values multiplyDirectly(Gemm &gemm, const Share &share, const SharedRows &lhs,
+                          ValueRange sums);
+  void stageQueries();
+  void computeScores();
+  std::pair<Value, Value> computeWeights(Value oldMax, Value oldSum);
+  Values addValues(Values sums);
+  void storeResults(Value max, Value sum, ValueRange sums);
+
+  Value combineWords(const Buffer &buffer, const Index &first, int64_t count,
+                     Type type, Combiner combiner);
+  Value reduceWorkgroup(Value value, Combiner combiner);
+
+  GpuBuilder &b;
+  Evaluator &evaluator;
+  Attention attention;
+  int64_t threads, tileRows, blockKeys, tileK;
+  bool isTiled;
+  Index thread, batch, part;
+  Gemm scoring, weighting;
+  Share scoreShare, valueShare;
+  std::optional<SimtTile> queryTile, keyTile, valueTile;
+
+  /// For the softmax, `slots` threads share a row. Any others repeat the last.
+  int64_t slots;
+  Index ownRow, slot;
+  /// `scores` has a tile for each part of K. The weights replace the first.
+  SharedRows queries{}, scores{};
+  Buffer perThread{}, perRow{};
+  DenseMap<Type, Buffer> reductionBuffers;
+};
+
+AttentionKernel::AttentionKernel(GpuBuilder &b, Evaluator &evaluator)
+    : b(b), evaluator(evaluator), attention(evaluator.getDispatch()),
+      threads(b.config.getThreads()), tileRows(b.config.getTile()[0]),
+      blockKeys(b.config.getTile()[1]), tileK(b.config.getTile()[2]),
+      isTiled(b.config.getStages() != 0), thread(b.getThread()),
+      scoring(b, evaluator, getScoring(attention), {tileRows, blockKeys}),
+      weighting(
+          b, evaluator, getWeighting(attention),
+          {tileRows, getValueTile(b.config.getTile(), b.config.getThreadTile(),
+                                  isTiled, attention.valueWidth)}),
+      slots(std::min<int64_t>(std::bit_floor<uint64_t>(threads / tileRows),
+                              blockKeys / kLanes)) {
+  Box tiles = weighting.countTiles();
+  Point position = b.getWorkgroup(tiles);
+  // Under a causal mask the last rows take longest, so they start first.
+  if (attention.rows.isWhole())
+    position[2] = tiles.shape[2] - 1 - position[2];
+  scoring.batch = weighting.batch = batch =
+      b.locate(attention.batches, position[0]);
+  part = position[1];
+  scoring.lhs.first = position[2] * tileRows;
+  weighting.rhs.first = position[3] * weighting.rhs.tileSize;
+  weighting.rangeK = blockKeys;
+
+  int64_t lanes = b.config.getThreadTile()[2];
+  scoreShare = getShare(scoring, lanes, kLanes);
+  valueShare = getShare(weighting, kLanes, lanes);
+  ownRow = b.limit(thread / slots, tileRows);
+  slot = thread % slots;
+
+  auto allocate = [&](int64_t size) {
+    return b.allocateShared(b.getF32Type(), size);
+  };
+  perThread = allocate(threads);
+  perRow = allocate(tileRows);
+  scores.stride = blockKeys + kLanes;
+  int64_t scoreCount = scoreShare.parts * tileRows * scores.stride;
+  if (!isTiled) {
+    // At the end, the threads' sums meet where the scores were.
+    scores.buffer = allocate(std::max(scoreCount, threads * lanes));
+    queries.stride = llvm::alignTo(attention.keyWidth, tileK);
+    queries.buffer = allocate(tileRows * queries.stride);
+    return;
+  }
+  // The scores take the place of the queries and keys that they come from.
+  int64_t queryCount = SimtTile::countElements(b, scoring.lhs);
+  scores.buffer = allocate(std::max(
+      scoreCount, queryCount + SimtTile::countElements(b, scoring.rhs)));
+  queryTile.emplace(scoring, scoring.lhs, thread, scores.buffer);
+  keyTile.emplace(scoring, scoring.rhs, thread, scores.buffer, queryCount);
+  valueTile.emplace(weighting, weighting.rhs, thread);
+}
+
+Share AttentionKernel::getShare(const Gemm &gemm, int64_t lanesK,
+                                int64_t lanesN) const {
+  int64_t width = gemm.rhs.tileSize;
+  if (isTiled) {
+    int64_t across = threads * kLanes / tileRows, step = across * kLanes;
+    return {thread / across * kLanes,
+            thread % across * kLanes,
+            0,
+            kLanes,
+            width / step,
+            step,
+            1};
+  }
+  // Neighbouring threads read neighbouring vectors.
+  int64_t across = width / lanesN, parts = threads / across;
+  bool isKMajor = gemm.rhs.isKMajor;
+  auto [outer, inner] = thread.divide(isKMajor ? parts : across);
+  return {0,
+          (isKMajor ? outer : inner) * lanesN,
+          isKMajor ? inner : outer,
+          tileRows,
+          lanesN / kLanes,
+          kLanes,
+          parts,
+          lanesK};
+}
+
+Values AttentionKernel::getZeros(const Share &share) {
+  return Values(share.rows * share.vectors,
+                b.splat(b.zero(b.getF32Type()), kLanes));
+}
+
+/// `rhs` has the thread's vectors for each of some positions from `k`.
+Values AttentionKernel::accumulate(const Share &share, const SharedRows &lhs,
+                                   const Index &k, ArrayRef<Values> rhs,
+                                   Values sums) {
+  for (int64_t first = 0; first < std::ssize(rhs); first += kLanes)
+    for (int64_t i : llvm::seq(share.rows)) {
+      Value left = b.load(
+          lhs.buffer, lhs.locate(share.row + i, k + first + b.lane(kLanes)));
+      for (int64_t lane : llvm::seq(kLanes))
+        for (auto [j, right] : llvm::enumerate(rhs[first + lane])) {
+          Value &sum = sums[i * share.vectors + j];
+          sum = multiplyAdd(b, b.takeLanes(left, lane, 1), right, sum);
+        }
+    }
+  return sums;
+}
+
+/// Adds `lhs` times the right operand's present range of K to `sums`.
+Values AttentionKernel::multiplyDirectly(Gemm &gemm, const Share &share,
+                                         const SharedRows &lhs,
+                                         ValueRange sums) {
+  // A loop's iteration has this many steps, so that their loads overlap.
+  constexpr int64_t kUnroll = 2;
+  int64_t stepK = share.parts * share.lanesK, lanesN = share.vectors * kLanes;
+  int64_t steps = llvm::divideCeilSigned(gemm.rangeK, stepK);
+  int64_t unroll = std::gcd(steps, kUnroll);
+  int64_t loadK = gemm.rhs.isKMajor ? share.lanesK : 1;
+  auto iterate = [&](const Index &iteration, ValueRange before) {
+    Values after = before;
+    for (int64_t step : llvm::seq(unroll)) {
+      Index k = (iteration * unroll + step) * stepK + share.part * share.lanesK;
+      SmallVector<Values> rhs;
+      for (int64_t i = 0; i < share.lanesK; i += loadK)
+        for (Value line :
+             gemm.loadBlock(gemm.rhs, gemm.split * gemm.rangeK + k + i, loadK,
+                            share.column, lanesN))
+          rhs.push_back(
+              llvm::map_to_vector<2>(llvm::seq(share.vectors), [&](int64_t j) {
+                return b.takeLanes(line, j * kLanes, kLanes);
+              }));
+      after = accumulate(share, lhs, k, rhs, after);
+    }
+    return after;
+  };
+  return b.fold(steps / unroll, sums, iterate);
+}
+
+void AttentionKernel::stageQueries() {
+  int64_t vectors = queries.buffer.size / kLanes;
+  b.forEach(llvm::divideCeilSigned(vectors, threads), [&](const Index &round) {
+    b.whenInside(round * threads + thread, vectors, [&](const Index &vector) {
+      Index offset = vector * kLanes + b.lane(kLanes);
+      auto [row, d] = offset.divide(queries.stride);
+      b.store(queries.buffer, offset, scoring.getFactor(scoring.lhs, d, row));
+    });
+  });
+  b.barrier();
+}
+
+void AttentionKernel::computeScores() {
+  const Share &share = scoreShare;
+  auto multiply = [&](const Index &stage, const Index &, ValueRange sums) {
+    return queryTile->multiply(
+        *keyTile, stage, {share.row / kLanes, share.column / kLanes}, sums);
+  };
+  Values sums =
+      isTiled ? scoring.emitMainLoop(*queryTile, *keyTile, getZeros(share),
+                                     multiply)
+              : multiplyDirectly(scoring, share, queries, getZeros(share));
+  for (auto [i, sum] : llvm::enumerate(sums)) {
+    Index row = share.part * tileRows + share.row + i / share.vectors;
+    b.store(
+        scores.buffer,
+        scores.locate(row, share.getColumn(i % share.vectors) + b.lane(kLanes)),
+        sum);
+  }
+  b.barrier();
+}
+
+/// Gives the row's new maximum, and this thread's part of its new sum. Leaves
+/// the factor for the row's earlier sums in `perRow`.
+std::pair<Value, Value> AttentionKernel::computeWeights(Value oldMax,
+                                                        Value oldSum) {
+  Index row = b.locate(attention.rows, b.limit(scoring.lhs.first + ownRow,
+                                               attention.rows.getCapacity()));
+  auto getColumn = [&](int64_t i) {
+    return (i * slots + slot) * kLanes + b.lane(kLanes);
+  };
+  // The maximum ignores NaN, which reaches the sums through its own weight.
+  auto getHigher = [&](Value x, Value y) {
+    return atLeast({b, x}, {b, y}).value();
+  };
+  Exprs modified;
+  Value max = oldMax;
+  for (int64_t i : llvm::seq(blockKeys / kLanes / slots)) {
+    auto load = [&](int64_t part) {
+      return Expr(
+          b, b.load(scores.buffer,
+                    scores.locate(part * tileRows + ownRow, getColumn(i))));
+    };
+    Expr raw = load(0);
+    for (int64_t part = 1; part < scoreShare.parts; ++part)
+      raw = raw + load(part);
+    Index key = scoring.rhs.first + getColumn(i);
+    Value score = evaluator.select(
+        b.isLive(key, attention.liveKeys),
+        attention.modifyScore(evaluator, raw.value(), batch, row,
+                              b.limit(key, attention.keys)),
+        raw.like(-kInfinity).value());
+    modified.emplace_back(b, score);
+    for (int64_t lane : llvm::seq(kLanes))
+      max = getHigher(max, b.takeLanes(score, lane, 1));
+  }
+  b.store(perThread, thread, max);
+  b.barrier();
+  max =
+      combineWords(perThread, ownRow * slots, slots, max.getType(), getHigher);
+
+  Expr factor = exp(Expr(b, oldMax) - Expr(b, max));
+  Expr sum = Expr(b, oldSum) * factor;
+  for (Expr &score : modified) {
+    score = exp(score - Expr(b, b.splat(max, kLanes)));
+    for (int64_t lane : llvm::seq(kLanes))
+      sum = sum + Expr(b, b.takeLanes(score.value(), lane, 1));
+  }
+  b.when(b.isInside(thread, tileRows * slots), [&] {
+    for (auto [i, weights] : llvm::enumerate(modified))
+      b.store(scores.buffer, scores.locate(ownRow, getColumn(i)),
+              weights.value());
+    b.when(b.isInside(slot, 1),
+           [&] { b.store(perRow, ownRow, factor.value()); });
+  });
+  b.barrier();
+  return {max, sum.value()};
+}
+
+Values AttentionKernel::addValues(Values sums) {
+  const Share &share = valueShare;
+  for (auto [i, sum] : llvm::enumerate(sums)) {
+    Value factor = b.load(perRow, share.row + i / share.vectors);
+    sum = (Expr(b, sum) * Expr(b, b.splat(factor, kLanes))).value();
+  }
+  if (!isTiled) {
+    sums = multiplyDirectly(weighting, share, scores, sums);
+    b.barrier();
+    return sums;
+  }
+  auto multiply = [&](const Index &stage, const Index &tile,
+                      ValueRange before) {
+    Values after = before;
+    for (int64_t first = 0; first < tileK; first += kLanes) {
+      auto rhs = llvm::map_to_vector(llvm::seq(kLanes), [&](int64_t k) {
+        return valueTile->loadVectors(stage, first + k, share.column / kLanes,
+                                      share.vectors);
+      });
+      after = accumulate(share, scores, tile * tileK + first, rhs, after);
+    }
+    return after;
+  };
+  ResidentTile weights;
+  return weighting.emitMainLoop(weights, *valueTile, sums, multiply);
+}
+
+void AttentionKernel::storeResults(Value max, Value sum, ValueRange sums) {
+  const Share &share = valueShare;
+  b.store(perThread, thread, sum);
+  b.when(b.both(b.isInside(thread, tileRows * slots), b.isInside(slot, 1)),
+         [&] { b.store(perRow, ownRow, max); });
+  b.barrier();
+  auto add = [&](Value x, Value y) {
+    return (Expr(b, x) + Expr(b, y)).value();
+  };
+  int64_t unit = getDividingLanes(attention.valueWidth);
+  auto store = [&](const Index &row, const Index &column, ValueRange vectors) {
+    b.whenLive(scoring.lhs.first + row, attention.rows, [&](const Index &at) {
+      Value greatest = b.load(perRow, row);
+      Value total =
+          combineWords(perThread, row * slots, slots, sum.getType(), add);
+      for (auto [j, vector] : llvm::enumerate(vectors))
+        for (int64_t lane = 0; lane < kLanes; lane += unit)
+          b.whenInside(
+              (weighting.rhs.first + column + j * share.step + lane) / unit,
+              attention.valueWidth / unit, [&](const Index &d) {
+                attention.store(
+                    evaluator, part, batch, at, d * unit + b.lane(unit),
+                    b.takeLanes(vector, lane, unit), greatest, total);
+              });
+    });
+  };
+
+  SharedRows partials{scores.buffer, weighting.rhs.tileSize};
+  b.forEach(share.rows, [&](const Index &i) {
+    Values vectors = selectRow(b, sums, share.rows, i);
+    if (isTiled)
+      return store(share.row + i, share.column, vectors);
+    for (auto [j, vector] : llvm::enumerate(vectors))
+      b.store(partials.buffer,
+              partials.locate(share.part, share.getColumn(j) + b.lane(kLanes)),
+              vector);
+    b.barrier();
+    b.whenInside(thread, partials.stride / kLanes, [&](const Index &own) {
+      auto load = [&](int64_t number) {
+        return b.load(partials.buffer,
+                      partials.locate(number, own * kLanes + b.lane(kLanes)));
+      };
+      Value total = load(0);
+      for (int64_t number = 1; number < share.parts; ++number)
+        total = add(total, load(number));
+      store(i, own * kLanes, total);
+    });
+    b.barrier();
+  });
+}
+
+/// Combines `count` elements of `type` in shared memory, in order.
+Value AttentionKernel::combineWords(const Buffer &buffer, const Index &first,
+                                    int64_t count, Type type,
+                                    Combiner combiner) {
+  Value result;
+  int64_t lanes = getDividingLanes(count);
+  for (int64_t i = 0; i < count; i += lanes) {
+    Value vector = b.loadWord(buffer, first + i + b.lane(lanes), type);
+    for (int64_t lane : llvm::seq(lanes)) {
+      Value next = b.takeLanes(vector, lane, 1);
+      result = result ? combiner(result, next) : next;
+    }
+  }
+  return result;
+}
+
+/// Gives every thread the combination of all lanes of all threads' `value`.
+Value AttentionKernel::reduceWorkgroup(Value value, Combiner combiner) {
+  constexpr int64_t kRadix = 16;
+  Type type = getElementTypeOrSelf(value);
+  auto [entry, isNew] = reductionBuffers.try_emplace(b.getWordType(type));
+  if (isNew)
+    entry->second = b.allocateShared(entry->first, threads + threads / kRadix);
+  Buffer buffer = entry->second;
+
+  Value own = b.takeLanes(value, 0, 1);
+  for (int64_t lane = 1; lane < getLanes(value); ++lane)
+    own = combiner(own, b.takeLanes(value, lane, 1));
+  b.storeWord(buffer, thread, own);
+  b.barrier();
+  b.whenInside(thread, threads / kRadix, [&](const Index &group) {
+    b.storeWord(buffer, threads + group,
+                combineWords(buffer, group * kRadix, kRadix, type, combiner));
+  });
+  b.barrier();
+  return combineWords(buffer, threads, threads / kRadix, type, combiner);
+}
+
+void AttentionKernel::run() {
+  if (!isTiled)
+    stageQueries();
+  int64_t lanes = attention.keys >= threads * kLanes ? kLanes : 1;
+  Team team{thread * lanes + b.lane(lanes), threads * lanes,
+            std::bind_front(&AttentionKernel::reduceWorkgroup, this)};
+  Span rows = b.cut(b.countLive(attention.rows), tileRows,
+                    scoring.lhs.first / tileRows);
+
+  // The loop carries the maximum and the sum of the row, and then the results.
+  auto step = [&](const Index &block, Value, ValueRange before) {
+    scoring.rhs.first = block * blockKeys;
+    weighting.split = block;
+    computeScores();
+    auto [max, sum] = computeWeights(before[0], before[1]);
+    Values after = {max, sum};
+    after.append(addValues(before.drop_front(2)));
+    return after;
+  };
+  Expr zero(b, b.zero(b.getF32Type()));
+  auto getLeastMax = [&](ValueRange carried) {
+    Value isLive =
+        b.isLive(scoring.lhs.first + ownRow, attention.rows.getCount());
+    return reduceWorkgroup(
+        evaluator.select(isLive, carried[0], zero.like(kInfinity).value()),
+        [&](Value x, Value y) { return atMost({b, x}, {b, y}).value(); });
+  };
+  Values carried = {zero.like(kLowestScore).value(), zero.value()};
+  carried.append(getZeros(valueShare));
+  carried = foldVisibleKeys(evaluator, attention,
+                            {batch, rows, part, blockKeys, 1, team}, carried,
+                            step, getLeastMax);
+  storeResults(carried[0], carried[1], ArrayRef(carried).drop_front(2));
+}
+
+} // namespace
+
+void emitAttention(GpuBuilder &b, Evaluator &evaluator) {
+  AttentionKernel(b, evaluator).run();
+}
+
+} // namespace weir::codegen::gpu
