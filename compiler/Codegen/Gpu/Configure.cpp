@@ -7,6 +7,7 @@
 #include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Cost/CostModel.h"
+#include "compiler/Dialects/Weir/Experts.h"
 
 #include <bit>
 
@@ -150,8 +151,11 @@ constexpr Tile kTensorCoreTiles[] = {
     {32, 64, 16, 32},   {64, 32, 32, 16},  {16, 64, 16, 16},  {64, 16, 16, 16}};
 
 int64_t countTiles(const Contraction &gemm, int64_t m, int64_t n) {
-  return gemm.batches * divideCeilSigned(gemm.lhs.size, m) *
-         divideCeilSigned(gemm.rhs.size, n);
+  int64_t down = divideCeilSigned(gemm.lhs.size, m);
+  int64_t across = gemm.batches * divideCeilSigned(gemm.rhs.size, n);
+  // An expert's rows end anywhere, and the tiles past them cost nothing.
+  bool endsEarly = gemm.lhs.value.getDefiningOp<LiveRowsOp>();
+  return endsEarly ? (down + 1) * across / 2 : down * across;
 }
 
 /// K is split where it is too long, or where `threads` would leave the GPU
