@@ -123,7 +123,8 @@ struct Rules {
   }
   void apply(AttentionOp op) {
     bool hasRows = number != AttentionOp::kKey && number != AttentionOp::kValue;
-    for (auto [dim, size] : llvm::zip(op.getOrder(), wanted))
+    for (auto [dim, size] :
+         llvm::zip(op.getOrder(), wanted.drop_front(op.getParts() ? 1 : 0)))
       if ((hasRows || dim < op.getBatchRank()) && shape[dim] != 1)
         needed[dim] = size;
     size_t keyDim = hasRows ? shape.size() - 1 : op.getBatchRank();

@@ -62,6 +62,8 @@ private:
   std::optional<Element> matchRow(Element element, double init);
   bool matchEmptyRow(Element condition, bool isEmpty);
   bool matchSoftmax(Element weight);
+  bool matchPower(const Element &power, Element &x, Element &y);
+  void findLogSumExp();
   bool matchProduct(const Element &element, DenseSet<Value> &seen);
   bool isModifiedScore(Value value);
   bool usesKeyPosition(const Element &element, int64_t depth = 8);
@@ -78,7 +80,7 @@ private:
 
   /// The ops that the new op makes needless.
   DenseSet<Operation *> matched;
-  Element query, key, value, rawScore, score, result;
+  Element query, key, value, rawScore, score, greatest, result, logSumExp;
   /// Factors of the weights that are equal for all rows, and so can scale the
   /// values instead.
   SmallVector<Element, 0> valueScales;
@@ -193,14 +195,60 @@ bool Matcher::matchSoftmax(Element weight) {
       return false;
     sum = factor.getOperand(1);
   }
-  if (!power.value || !power.getOp<ExpOp>() || matchRow<AddOp>(sum, 0) != power)
+  if (weight.getOp<ExpOp>() && valueScales.empty() && !isSafe) {
+    // The division comes after the second product.
+    while (std::optional<Element> view = result.getView())
+      result = *view;
+    auto division = result.value.hasOneUse()
+                        ? dyn_cast<DivOp>(*result.value.user_begin())
+                        : nullptr;
+    if (!division || division.getLhs() != result.value)
+      return false;
+    result.value = division;
+    power = weight;
+    sum = result.getOperand(1);
+  }
+  if (!power.value || matchRow<AddOp>(sum, 0) != power ||
+      !matchPower(power, score, greatest))
     return false;
-  Element difference = peel(power.getOperand(0));
-  if (!difference.getOp<SubtractOp>())
-    return false;
-  score = difference.getOperand(0);
   return isComputedInF32(score.value) &&
-         matchRow<MaxOp>(difference.getOperand(1), -HUGE_VAL) == peel(score);
+         matchRow<MaxOp>(greatest, -HUGE_VAL) == peel(score);
+}
+
+/// Whether `power` is `exp(x - y)`.
+bool Matcher::matchPower(const Element &power, Element &x, Element &y) {
+  Element difference = power.getOp<ExpOp>() ? peel(power.getOperand(0)) : power;
+  if (!power.getOp<ExpOp>() || !difference.getOp<SubtractOp>())
+    return false;
+  x = difference.getOperand(0);
+  y = peel(difference.getOperand(1));
+  return true;
+}
+
+/// Finds `log(sum(exp(s - m))) + m`, where `m` is the maximum if that is finite
+/// and otherwise zero. Attention may return this beside its result.
+void Matcher::findLogSumExp() {
+  for (Operation *select : greatest.value.getUsers()) {
+    if (!isa<SelectOp>(select) || select->getOperand(1) != greatest.value ||
+        !isSplatOf(select->getOperand(2), 0))
+      continue;
+    auto test = select->getOperand(0).getDefiningOp<IsFiniteOp>();
+    Element shift{select->getResult(0), greatest.point}, x, y;
+    for (Operation *add : select->getUsers()) {
+      if (!test || test.getOperand() != greatest.value || !isa<AddOp>(add) ||
+          !add->getOperand(0).getDefiningOp<LogOp>())
+        continue;
+      Element total{add->getResult(0), greatest.point};
+      Element sum = peel(peel(total.getOperand(0)).getOperand(0));
+      std::optional<Element> power =
+          matchRow<AddOp>(sum.getOp<AbsOp>() ? sum.getOperand(0) : sum, 0);
+      if (power && matchPower(*power, x, y) && peel(x) == peel(score) &&
+          y == shift && space.getOrder(total)) {
+        matched.insert(test);
+        logSumExp = total;
+      }
+    }
+  }
 }
 
 /// Finds the first product among the ops that make `element` of the scores.
@@ -312,20 +360,10 @@ bool Matcher::addToBody(const Element &element) {
 /// The last of the views of the result that the op can give directly.
 Element Matcher::findResult() {
   Element last = result;
-  for (Element next = result; next.value.hasOneUse();) {
-    Operation *user = *next.value.user_begin();
-    if (auto transpose = dyn_cast<TransposeOp>(user))
-      next.point = pick(next.point, transpose.getPermutation());
-    else if (auto reshape = dyn_cast<ReshapeOp>(user))
-      next.point =
-          reshapePoint(next.point, shapeOf(next.value), shapeOf(reshape));
-    else
-      break;
-    next.value = user->getResult(0);
-    if (std::optional<Shape> order = space.getOrder(next);
+  for (std::optional<Element> next = result; next; next = next->getView())
+    if (std::optional<Shape> order = space.getOrder(*next);
         order && !order->empty() && order->back() == space.getValueWidth())
-      last = next;
-  }
+      last = *next;
   return last;
 }
 
@@ -371,11 +409,22 @@ bool Matcher::match() {
       return false;
   if (!addToBody(score))
     return false;
+  Operation *last = result.value.getDefiningOp();
   result = findResult();
+  if (!isSafe && liveKeys->getMin() > 0)
+    findLogSumExp();
+  // The new op takes the place of the second product.
+  if (logSumExp.value &&
+      llvm::any_of(logSumExp.value.getUsers(), [&](Operation *user) {
+        return user->getBlock() != root->getBlock() ||
+               user->isBeforeInBlock(root);
+      }))
+    return false;
 
   SetVector<Operation *> users(llvm::from_range, rawScore.value.getUsers());
   for (size_t i = 0; i < users.size(); ++i)
-    if (users[i] != root) {
+    if (users[i] != root && users[i] != last &&
+        !llvm::is_contained(users[i]->getResults(), logSumExp.value)) {
       if (!matched.contains(users[i]))
         return false;
       users.insert_range(users[i]->getUsers());
@@ -477,19 +526,25 @@ void Matcher::replace() {
             : space.arrange(b, input, joinDims(outer, space.getKey())));
   }
 
-  Shape wanted = *space.getOrder(result), given = wanted, order;
+  Shape given = *space.getOrder(result), order;
   llvm::erase(given, space.getValueWidth());
   for (int64_t variable : given)
     order.push_back(llvm::find(outer, variable) - outer.begin());
   given.push_back(space.getValueWidth());
   Expr bound = makeBound(q, k, v);
+  Shape shape = pick(space.sizes, given);
+  RankedTensorType type = root.getType().clone(shape);
+  if (logSumExp.value) {
+    Shape inParts = joinDims(1, shape);
+    inParts.back() += 2;
+    type = RankedTensorType::get(inParts, b.getF32Type());
+  }
   auto op = AttentionOp::create(
-      b, root.getType().clone(pick(space.sizes, given)), q, k, v, bound,
-      operands, order,
+      b, type, q, k, v, bound, operands, order,
       liveKeys->isConstant() && *liveKeys == Size(space.sizes[space.getKey()])
           ? Attribute()
           : liveKeys->toAttribute(b.getContext()),
-      isSafe, /*parts=*/nullptr);
+      isSafe, /*parts=*/logSumExp.value ? b.getI64IntegerAttr(1) : nullptr);
   buildBody(b, op.getBody(), scalars, [&](ValueRange arguments) {
     std::vector<std::pair<Element, Value>> known = {{rawScore, arguments[0]}};
     for (auto [input, scalar] : llvm::zip(inputs, arguments.drop_front()))
@@ -500,13 +555,17 @@ void Matcher::replace() {
   });
 
   Expr output(b, op);
-  if (wanted != given && wanted.size() == given.size()) {
-    Shape permutation = llvm::map_to_vector(wanted, [&](int64_t variable) {
-      return static_cast<int64_t>(llvm::find(given, variable) - given.begin());
-    });
-    output = output.make<TransposeOp>(output.get(), permutation);
+  if (logSumExp.value) {
+    int64_t width = shape.back(), last = std::ssize(shape);
+    Shape perRow = joinDims(ArrayRef(shape).drop_back(), 1);
+    Expr most = output.slice(last, width, width + 1).reshape(perRow);
+    Expr sum = output.slice(last, width + 1, width + 2).reshape(perRow);
+    space.replace(logSumExp, select(most == HUGE_VAL, most, log(sum) + most),
+                  given);
+    output = output.slice(last, 0, width).reshape(shape) /
+             sum.broadcast(shape, getOtherDims(last, {}));
   }
-  result.value.replaceAllUsesWith(output.reshape(shapeOf(result.value)));
+  space.replace(result, output, given);
 }
 
 bool raise(DotGeneralOp root, unsigned side) {

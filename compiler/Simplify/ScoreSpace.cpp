@@ -11,6 +11,16 @@ Element Element::getOperand(unsigned number) const {
           isView(op) ? getOperandPoint(op, point) : point};
 }
 
+std::optional<Element> Element::getView() const {
+  Operation *user = value.hasOneUse() ? *value.user_begin() : nullptr;
+  if (auto transpose = dyn_cast_or_null<TransposeOp>(user))
+    return Element{transpose, pick(point, transpose.getPermutation())};
+  if (auto reshape = dyn_cast_or_null<ReshapeOp>(user))
+    return Element{reshape,
+                   reshapePoint(point, shapeOf(value), shapeOf(reshape))};
+  return std::nullopt;
+}
+
 bool rearranges(Operation *op) {
   return isa_and_present<ReshapeOp, TransposeOp, BroadcastInDimOp>(op);
 }
@@ -81,6 +91,18 @@ Expr ScoreSpace::arrange(ImplicitLocOpBuilder &b, Element element,
   }
   permutation.append(getOtherDims(x.rank(), permutation));
   return x.make<TransposeOp>(x.get(), permutation).reshape(shape);
+}
+
+void ScoreSpace::replace(const Element &element, Expr x,
+                         ArrayRef<int64_t> dims) {
+  Shape order = *getOrder(element), permutation;
+  for (int64_t variable : order)
+    permutation.push_back(llvm::find(dims, variable) - dims.begin());
+  permutation.append(getOtherDims(x.rank(), permutation));
+  Value(element.value)
+      .replaceAllUsesWith(x.make<TransposeOp>(x.get(), permutation)
+                              .reshape(shapeOf(element.value))
+                              .convert(elementTypeOf(element.value)));
 }
 
 } // namespace weir::simplifier

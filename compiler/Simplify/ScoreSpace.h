@@ -18,6 +18,9 @@ struct Element {
   }
   /// What the elementwise op or the view that gives this element reads.
   Element getOperand(unsigned number) const;
+  /// The element that the only user, if it is a reshape or a transpose, makes
+  /// of this one.
+  std::optional<Element> getView() const;
   bool operator==(const Element &) const = default;
 
   Value value;
@@ -48,6 +51,9 @@ public:
   /// size of 1 if the element does not depend on its variable.
   Expr arrange(ImplicitLocOpBuilder &b, Element element,
                ArrayRef<int64_t> dims);
+
+  /// Replaces the tensor of `element` by `x`, which has the dimensions `dims`.
+  void replace(const Element &element, Expr x, ArrayRef<int64_t> dims);
 
   IndexPool pool;
   Shape sizes;

@@ -11,16 +11,16 @@ namespace weir {
 
 /// The result of `op`, from the result `parts` that it gives with split keys.
 static Expr mergeParts(AttentionOp op, Expr parts) {
-  ArrayRef<int64_t> shape = shapeOf(op);
-  auto take = [&](int64_t part, int64_t first, int64_t count) {
+  Shape shape(parts.shape().drop_front());
+  int64_t width = shape.back() -= 2, count = parts.shape().front();
+  auto take = [&](int64_t part, int64_t first, int64_t length) {
     return parts.slice(0, part, part + 1)
-        .slice(parts.rank() - 1, first, first + count)
-        .reshape(joinDims(shape.drop_back(), count));
+        .slice(parts.rank() - 1, first, first + length)
+        .reshape(joinDims(ArrayRef(shape).drop_back(), length));
   };
   auto spread = [&](Expr x) {
     return x.broadcast(shape, getOtherDims(x.rank(), {}));
   };
-  int64_t width = shape.back(), count = parts.shape().front();
   Expr greatest = take(0, width, 1), weighted = 0, sum = 0;
   for (int64_t part = 1; part < count; ++part)
     greatest = max(greatest, take(part, width, 1));
@@ -29,6 +29,9 @@ static Expr mergeParts(AttentionOp op, Expr parts) {
     weighted = weighted + spread(factor) * take(part, 0, width);
     sum = sum + factor * take(part, width + 1, 1);
   }
+  if (op.getParts())
+    return concatenate({weighted, greatest, sum}, sum.rank() - 1)
+        .reshape(shapeOf(op));
   if (op.getSafe())
     sum = select(sum == 0, Expr(1).like(sum), sum);
   return (weighted * spread(1 / sum)).convert(elementTypeOf(op));
@@ -119,9 +122,13 @@ std::array<fusion::DispatchOp, 2> splitKeys(fusion::DispatchOp dispatch,
   auto op = cast<AttentionOp>(dispatch.getDominantOp());
   ImplicitLocOpBuilder b(dispatch.getLoc(), dispatch);
   Box box = getBox(op);
+  if (op.getParts())
+    box = box.takeBack(box.shape.size() - 1);
+  else
+    box.shape.back() += 2;
+  box.extents.back() = box.shape.back();
   box.shape.insert(box.shape.begin(), parts);
   box.extents.insert(box.extents.begin(), parts);
-  box.extents.back() = box.shape.back() += 2;
   auto type = RankedTensorType::get(box.shape, b.getF32Type());
 
   auto first = fusion::DispatchOp::create(b, dispatch.getKind(), type,

@@ -20,6 +20,7 @@ constexpr double kHiddenScore = -1000;
 constexpr double kUnderflow = -110;
 /// Fewer keys are not worth a part of their own.
 constexpr int64_t kMinPartKeys = 64;
+constexpr int64_t kMaxDecodeRows = 16;
 
 /// Both ends are included. A float that may be NaN has NaN at both.
 struct Interval {
@@ -259,9 +260,10 @@ Expr MaskAnalysis::getHighestScore(const Expr &begin, const Expr &end) {
 
 Expr MaskAnalysis::countHidden(const Expr &blocks, bool fromBack,
                                Value &hidden) {
-  // Nothing has checked the values of a long cache. One more key is visited, so
-  // that a cache whose unused rows are all NaN always gives NaN.
-  int64_t margin = fromBack && getSplatElement(attention.op.getBound()) ? 1 : 0;
+  // Nothing has checked the values of a long cache. A decode step visits one
+  // more key, so that a cache whose unused rows are all NaN always gives NaN.
+  int64_t margin = fromBack && getSplatElement(attention.op.getBound()) &&
+                   attention.rows.getCapacity() <= kMaxDecodeRows;
   Expr liveKeys(b, b.getSize(attention.liveKeys));
   auto getKey = [&](const Expr &count) {
     return (fromBack ? blocks - count : count) * loop.blockKeys;

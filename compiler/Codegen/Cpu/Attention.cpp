@@ -51,6 +51,7 @@ private:
   void multiply(const Span &ks, int64_t width, Reader getLeft, Reader getRight,
                 function_ref<void(Index, Index, Value)> finish);
   Value sumEach(Values vectors);
+  void prefetch(Value cache, const Index &key);
   void scoreInPlace(const Index &number);
   void scorePacked(const Index &number);
   void modifyScores(const Index &m);
@@ -135,6 +136,18 @@ Value AttentionKernel::sumEach(Values vectors) {
   return sum;
 }
 
+/// A cache is read once for each call, and so comes from memory.
+void AttentionKernel::prefetch(Value cache, const Index &key) {
+  int64_t step = 0;
+  for (int64_t d = 0; d < shapeOf(cache).back(); d += step) {
+    auto place = evaluator.locate(cache, attention.locateKey(batch, key, d));
+    if (!place)
+      return;
+    b.prefetch(place->first, place->second);
+    step = kCacheLineBytes / getElementBytes(place->first.type);
+  }
+}
+
 /// Vectors run along the width, as the keys lie in memory.
 void AttentionKernel::scoreInPlace(const Index &number) {
   Index block = getBlock(number);
@@ -146,6 +159,8 @@ void AttentionKernel::scoreInPlace(const Index &number) {
       keys.push_back(key.getMax() < attention.keys
                          ? key
                          : b.clamp(b.materialize(key), true, attention.keys));
+      prefetch(attention.op.getKey(), key + blockKeys);
+      prefetch(attention.op.getValue(), key);
     }
     b.forEachChunk(rows, tileM, [&](const Index &m, int64_t height) {
       auto addChunk = [&](const Index &d, Values tile) {

@@ -510,8 +510,8 @@ Config Configurer::configureAttention() {
   config.workgroup = {block};
 
   int64_t workgroups = batches * divideCeilSigned(rows, block);
-  if (!attention.op.getParts() && chooseFlag(attention.keys >= kMinSplitKeys &&
-                                             2 * workgroups <= machine.cores))
+  if (attention.parts == 1 && chooseFlag(attention.keys >= kMinSplitKeys &&
+                                         2 * workgroups <= machine.cores))
     config.splitK = std::clamp<int64_t>(
         llvm::PowerOf2Ceil(divideCeilSigned(machine.cores, workgroups)), 2,
         kMaxParts);

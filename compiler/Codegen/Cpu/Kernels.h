@@ -133,22 +133,4 @@ void emitLoopBody(Evaluator &evaluator, const Point &point);
 /// `transpose` emitter can tile `op`.
 std::optional<int64_t> getTransposedDim(stablehlo::TransposeOp op);
 
-/// Ops that work row by row, as in a softmax or a norm.
-struct RowProgram {
-  /// Makes each pass over `rows` that `outputs` need, as `config` says. Then
-  /// calls `epilogue` for each row, where the evaluator gives outputs cheaply.
-  void emit(Evaluator &evaluator, CpuConfigAttr config, const Span &rows,
-            function_ref<void(Index)> epilogue) const;
-
-  SmallVector<Operation *> ops;
-  ValueRange outputs;
-  /// A row, and the part of it that any pass needs.
-  Box row;
-  /// The point of a value for a row and a point of `row`. The last is
-  /// empty for a reduction's result.
-  std::function<Point(Value, Index, ArrayRef<Index>)> locate;
-  /// Called before each pass over a row, if it is set.
-  std::function<void(Index)> prologue;
-};
-
 } // namespace weir::codegen::cpu

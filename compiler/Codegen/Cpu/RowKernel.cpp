@@ -10,6 +10,22 @@ namespace {
 
 using namespace stablehlo;
 
+/// Ops that work row by row, as in a softmax or a norm.
+struct RowProgram {
+  /// Makes each pass over `rows` that `outputs` need, as `config` says. Then
+  /// calls `epilogue` for each row, where the evaluator gives outputs cheaply.
+  void emit(Evaluator &evaluator, CpuConfigAttr config, const Span &rows,
+            function_ref<void(Index)> epilogue) const;
+
+  SmallVector<Operation *> ops;
+  ValueRange outputs;
+  /// A row, and the part of it that any pass needs.
+  Box row;
+  /// The point of a value for a row and a point of `row`. The last is
+  /// empty for a reduction's result.
+  std::function<Point(Value, Index, ArrayRef<Index>)> locate;
+};
+
 /// The costly values that several passes need, and so are worth keeping.
 DenseSet<Value> findKeptValues(const RowProgram &program) {
   DenseSet<Value> kept;
@@ -40,8 +56,6 @@ DenseSet<Value> findKeptValues(const RowProgram &program) {
   return kept;
 }
 
-} // namespace
-
 void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
                       const Span &rows,
                       function_ref<void(Index)> epilogue) const {
@@ -55,8 +69,6 @@ void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
     SmallVector<std::pair<Value, Matrix>> stored;
     auto makePass = [&](function_ref<void(Index)> visit) {
       b.forEach(tile, [&](const Index &row) {
-        if (prologue)
-          prologue(row);
         for (const auto &[value, matrix] : stored) {
           // Grouping ensures that a row reads only its own reductions.
           Value total = kept.contains(value) ? nullptr : matrix.load(b, row, 0);
@@ -90,6 +102,8 @@ void RowProgram::emit(Evaluator &evaluator, CpuConfigAttr config,
     makePass(epilogue);
   });
 }
+
+} // namespace
 
 void emitRows(KernelContext &context) {
   Evaluator &evaluator = context.evaluator;

@@ -83,6 +83,23 @@ def every_option_of_jax(rng):
 
 
 @suite.add
+def with_its_residual(rng):
+    function = partial(jax.nn.dot_product_attention, return_residual=True)
+    q, k, v = (x.swapaxes(1, 2) for x in operands(rng, 3, 1025, (4, 2), (8, 8)))
+    return Case(partial(function, key_value_seq_lengths=np.int32([900])), (q, k, v))
+
+
+@suite.add
+def divided_after_the_product(rng):
+    def function(q, k, v):
+        scores = q @ k.mT
+        powers = jnp.exp(scores - scores.max(-1, keepdims=True))
+        return jnp.tanh(powers @ v / powers.sum(-1, keepdims=True))
+
+    return Case(function, operands(rng, 13, 9, (2, 2), (3, 1)))
+
+
+@suite.add
 def as_flax_in_bfloat16(rng):
     def function(q, k, v, padding):
         mask = (jnp.arange(19)[:, None] >= jnp.arange(19)).astype(jnp.float32) * padding
