@@ -9,6 +9,7 @@
 #include "compiler/ForTopology.h"
 #include "compiler/Import/Import.h"
 #include "compiler/Pipeline.h"
+#include "compiler/SaveWeights.h"
 #include "compiler/Stream/Passes.h"
 #include "mlir/IR/Verifier.h"
 #include "runtime/base/WriteFile.h"
@@ -54,7 +55,7 @@ public:
       return emitPrograms(llvm::to_vector(program->getOps<ModuleOp>()));
 
     for (const ProgramPass &pass :
-         getProgramPasses(options, targets.front().machine)) {
+         getProgramPasses(options, targets.front().machine, weights)) {
       stage = pass.name.data();
       if (failed(pass.run(*program)) ||
           failed(verifyAfter(pass.name, *program)))
@@ -93,6 +94,9 @@ private:
       files.addInput("the topology", options.topology);
     if (!options.signatures.empty())
       files.addInput("the signatures", options.signatures);
+    if (!options.saveWeights.empty() &&
+        failed(check(files.addOutput("--save-weights", options.saveWeights))))
+      return failure();
     return check(files.addOutput("--output", options.output));
   }
 
@@ -169,6 +173,7 @@ private:
           return failure();
       if (options.explain && pass.name == kKernelIrStage) {
         progress.stop();
+        explain(weights, llvm::errs());
         for (const codegen::Target &target : targets)
           explain(target, llvm::errs());
       }
@@ -203,6 +208,10 @@ private:
       return failure();
     if (topology && failed(checkTopology(checkFit(*topology, module.metadata))))
       return failure();
+    stage = "save-weights";
+    if (!options.saveWeights.empty() &&
+        failed(check(saveWeights(weights, options.saveWeights))))
+      return failure();
     progress.stop();
     return check(writeModule(module, options.output));
   }
@@ -235,6 +244,7 @@ private:
   std::optional<topology::Topology> topology;
   MLIRContext context;
   DiagnosticPrinter diagnostics;
+  BoundWeights weights;
   std::vector<codegen::Target> targets;
   /// Whether to check Weir's own work at every stage.
   bool verifying = false;
@@ -251,7 +261,8 @@ std::vector<std::string> getStages() {
   for (const ProgramPass &pass : getStablehloPasses(dimensions))
     stages.push_back(pass.name.str());
   stages.emplace_back(kImportStage);
-  for (const ProgramPass &pass : getProgramPasses({}, {}))
+  BoundWeights weights;
+  for (const ProgramPass &pass : getProgramPasses({}, {}, weights))
     stages.push_back(pass.name.str());
   for (const TargetPass &pass : getTargetPasses())
     stages.push_back(pass.name.str());

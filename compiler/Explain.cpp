@@ -20,6 +20,20 @@ static std::string describePlace(Location location) {
   return place.empty() ? "?" : printable(place);
 }
 
+void explain(const BoundWeights &weights, raw_ostream &stream) {
+  for (const auto &[key, weight] : weights.byKey) {
+    if (weight.reason.empty())
+      continue;
+    stream << "weight " << printable(key) << " " << weight.type.str() << ": ";
+    if (const auto &narrow = weight.quantization)
+      stream << narrow->getName() << " along dimension " << narrow->format.axis
+             << ", with " << io::elementName(narrow->format.scale) << " scales";
+    else
+      stream << "left wide";
+    stream << ", as " << printable(weight.reason) << "\n";
+  }
+}
+
 void explain(const codegen::Target &target, raw_ostream &stream) {
   target.program.get().walk([&](fusion::DispatchOp dispatch) {
     const codegen::Kernel &kernel =

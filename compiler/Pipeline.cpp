@@ -18,6 +18,7 @@
 #include "compiler/Import/Import.h"
 #include "compiler/Import/Stablehlo/Passes.h"
 #include "compiler/Placement/Passes.h"
+#include "compiler/Simplify/Narrow/Passes.h"
 #include "compiler/Simplify/Passes.h"
 #include "compiler/Spmd/Passes.h"
 #include "compiler/Stream/Passes.h"
@@ -64,7 +65,8 @@ std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions) {
 
 // weir-opt reads its flags after this call, so capture `options` by reference.
 std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
-                                          const Machine &machine) {
+                                          const Machine &machine,
+                                          BoundWeights &weights) {
   return {
       // After the inputs are merged, because their functions share weights.
       {kBindWeightsStage,
@@ -72,7 +74,7 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
          SmallVector<importer::WeightsFile> files;
          for (const auto &[root, path] : options.weights)
            files.push_back({root, path, options.weightsPrefix});
-         return importer::bindWeights(module, files);
+         return importer::bindWeights(module, files, weights);
        }},
 
       // From StableHLO to a small core of ops.
@@ -98,6 +100,12 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
        }},
       // Before any pass that cuts a reduction into parts, as `partition` does.
       {"count-initial-values-once", simplifier::countInitialValuesOnce},
+      // On whole weights, so that their formats do not depend on the sharding.
+      {"quantize",
+       [&](ModuleOp module) {
+         return simplifier::quantize(module, options.quantize, weights);
+       }},
+      {"lift-gathers", simplifier::liftGathers},
       // Last of the raising, so that it sees narrow weights as any others.
       {"raise-experts", simplifier::raiseExperts},
 
@@ -118,6 +126,8 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       // `simplify` again after their work.
       {"update-stacks-in-place", simplifier::updateStacksInPlace},
       {"move-channels-last", simplifier::moveChannelsLast},
+      // Each device packs its own shard. Stages are measured in narrow bytes.
+      {"raise-dequantize", simplifier::raiseDequantize},
       // After `partition`, so that attention shards as its ops do, and stays as
       // those ops where its keys are sharded. Before its softmax is cut up.
       {"raise-attention", simplifier::raiseAttention},

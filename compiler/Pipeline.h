@@ -5,6 +5,7 @@
 #include "compiler/Codegen/Target.h"
 #include "compiler/Commands/Plan.h"
 #include "compiler/Compile.h"
+#include "compiler/Dialects/Weir/Quantization.h"
 #include "compiler/Import/Shapes/Dimensions.h"
 
 namespace weir {
@@ -42,7 +43,8 @@ inline constexpr StringLiteral kKernelIrStage = "kernel-ir";
 /// In the order in which they run. The passes keep referring to the arguments.
 std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions);
 std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
-                                          const Machine &machine);
+                                          const Machine &machine,
+                                          BoundWeights &weights);
 std::vector<TargetPass> getTargetPasses();
 std::vector<PlanPass> getPlanPasses();
 

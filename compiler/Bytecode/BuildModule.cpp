@@ -9,6 +9,7 @@
 #include "compiler/Dialects/Weir/Counts.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/Locations.h"
+#include "compiler/Dialects/Weir/Quantization.h"
 #include "compiler/Dialects/Weir/Signature.h"
 
 namespace weir::bytecode {
@@ -39,17 +40,20 @@ uint32_t intern(StringRef text, llvm::StringMap<uint32_t> &indices,
 
 /// The type that callers see, given the attributes of an argument, a result or
 /// a weight.
+std::unique_ptr<schema::TensorTypeT> getType(const io::TensorType &seen) {
+  auto type = std::make_unique<schema::TensorTypeT>();
+  type->element = seen.element;
+  type->shape = seen.shape;
+  return type;
+}
+
 std::unique_ptr<schema::TensorTypeT> getType(Value value,
                                              DictionaryAttr attributes) {
   Type declared = value.getType();
   for (StringRef name : {spmd::kWholeTypeAttr, kTypeAttr})
     if (auto found = attributes.getAs<TypeAttr>(name))
       declared = found.getValue();
-  io::TensorType seen = getRuntimeType(cast<RankedTensorType>(declared));
-  auto type = std::make_unique<schema::TensorTypeT>();
-  type->element = seen.element;
-  type->shape = seen.shape;
-  return type;
+  return getType(getRuntimeType(cast<RankedTensorType>(declared)));
 }
 
 schema::Range getRange(const Plan &plan, const commands::Slice &slice) {
@@ -187,9 +191,33 @@ private:
     return sharding;
   }
 
-  int32_t getWeightIndex(WeightOp weight) {
+  int32_t getPartIndex(const Quantization &whole, const io::WantedWeight &part,
+                       int32_t scales) {
     auto [entry, isNew] =
-        weightIndices.try_emplace(weight.getKeyAttr(), metadata.weights.size());
+        weightIndices.try_emplace(part.key, metadata.weights.size());
+    if (isNew) {
+      schema::WeightT &added = append(metadata.weights);
+      added.key = part.key;
+      added.type = getType(part.type);
+      added.wide = std::make_unique<schema::WeightT>();
+      added.wide->key = whole.key;
+      added.wide->type = getType(getRuntimeType(whole.type));
+      added.axis = whole.format.axis;
+      added.bits = whole.format.bits;
+      added.scales = scales;
+    }
+    return entry->second;
+  }
+
+  int32_t getWeightIndex(WeightOp weight) {
+    if (std::optional<Quantization> whole = Quantization::of(weight)) {
+      int32_t scales = getPartIndex(*whole, whole->getScales(), -1);
+      return elementTypeOf(weight).isFloat()
+                 ? scales
+                 : getPartIndex(*whole, whole->getWords(), scales);
+    }
+    auto [entry, isNew] =
+        weightIndices.try_emplace(weight.getKey(), metadata.weights.size());
     if (isNew) {
       schema::WeightT &added = append(metadata.weights);
       added.key = weight.getKey();
@@ -414,7 +442,7 @@ private:
   schema::ModuleT &metadata;
   Blobs &blobs;
   llvm::StringMap<uint32_t> locationIndices, labelIndices;
-  DenseMap<StringAttr, int32_t> weightIndices;
+  llvm::StringMap<int32_t> weightIndices;
   /// The keys point into attributes.
   DenseMap<ArrayRef<int64_t>, uint32_t> listIndices;
 };

@@ -3,9 +3,11 @@
 // step is the root. The other steps, joined by dots, are the argument's key in
 // a safetensors file: `h.0.w`.
 // Expects: arguments have `weir.name`. Ensures: each argument under a bound
-// root is a `weir.weight` that some file holds with the same type.
+// root is a `weir.weight` that some file holds with the same type, or
+// holds quantized.
 
 #include "compiler/Dialects/Weir/Extents.h"
+#include "compiler/Dialects/Weir/Quantization.h"
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 #include "runtime/io/Safetensors.h"
@@ -22,6 +24,10 @@ std::string getKey(StringRef name, StringRef root, StringRef prefix) {
   if (!key.consume_front(llvm::join(splitName(root), ".") + "."))
     return "";
   return (prefix + key).str();
+}
+
+bool holds(const io::Checkpoint &checkpoint, StringRef key) {
+  return checkpoint.contains(key) || Quantization::findStored(checkpoint, key);
 }
 
 StringRef getName(Value argument) {
@@ -65,7 +71,7 @@ Keys matchWholeNames(func::FuncOp function, StringRef prefix,
     if (path.empty() || !isa<RankedTensorType>(argument.getType()))
       continue;
     keys[argument] = prefix.str() + llvm::join(path, ".");
-    if (checkpoint.contains(keys[argument]))
+    if (holds(checkpoint, keys[argument]))
       roots.insert(path.front());
   }
   keys.remove_if([&](const auto &entry) {
@@ -81,7 +87,7 @@ Keys matchRoot(func::FuncOp function, const WeightsFile &file,
                                           : SmallVector<StringRef>{file.root}) {
     Keys keys = getKeys(function, root, file.prefix);
     for (const auto &[argument, key] : keys)
-      if (checkpoint.contains(key))
+      if (holds(checkpoint, key))
         return keys;
   }
   return file.root.empty() ? matchWholeNames(function, file.prefix, checkpoint)
@@ -181,15 +187,37 @@ void replaceArguments(func::FuncOp function, const Keys &keys) {
   (void)function.eraseArguments(bound);
 }
 
+/// A weight that some file has wide is taken wide.
+BoundWeights::Weight describe(WeightOp op,
+                              ArrayRef<io::Checkpoint> checkpoints) {
+  BoundWeights::Weight weight{getRuntimeType(op.getType())};
+  for (const io::Checkpoint &checkpoint : checkpoints) {
+    if (checkpoint.contains(op.getKey()))
+      return {weight.type};
+    auto format = Quantization::findStored(checkpoint, op.getKey());
+    if (format && format->axis < weight.type.shape.size() &&
+        op.getType().getNumElements() > 0 &&
+        isa<Float16Type, BFloat16Type, Float32Type>(
+            op.getType().getElementType())) {
+      weight.quantization = {op.getKey().str(), op.getType(), *format};
+      weight.isStoredNarrow = true;
+    }
+  }
+  return weight;
+}
+
 /// Lists each weight once. Functions share weights, so they must agree on
 /// types.
-FailureOr<std::vector<io::WantedWeight>> listWeights(ModuleOp module) {
+FailureOr<std::vector<io::WantedWeight>> listWeights(ModuleOp module,
+                                                     BoundWeights &weights) {
   std::vector<io::WantedWeight> wanted;
   llvm::StringMap<Type> types;
   WalkResult walk = module.walk([&](WeightOp op) -> WalkResult {
     auto [known, isNew] = types.try_emplace(op.getKey(), op.getType());
-    if (isNew)
-      wanted.push_back({op.getKey().str(), getRuntimeType(op.getType())});
+    if (std::string key = op.getKey().str(); isNew) {
+      weights.byKey[key] = describe(op, weights.checkpoints);
+      llvm::append_range(wanted, weights.byKey[key].getStored(key));
+    }
     if (known->second == op.getType())
       return success();
     return op.emitError() << "weight '" << op.getKey() << "' is "
@@ -204,8 +232,9 @@ FailureOr<std::vector<io::WantedWeight>> listWeights(ModuleOp module) {
 
 } // namespace
 
-LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files) {
-  std::vector<io::Checkpoint> checkpoints;
+LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files,
+                          BoundWeights &weights) {
+  std::vector<io::Checkpoint> &checkpoints = weights.checkpoints;
   Keys keys;
   for (const WeightsFile &file : files) {
     Result<io::Checkpoint> checkpoint = io::Checkpoint::open(file.path);
@@ -228,7 +257,8 @@ LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files) {
   for (auto function : module.getOps<func::FuncOp>())
     replaceArguments(function, keys);
 
-  FailureOr<std::vector<io::WantedWeight>> wanted = listWeights(module);
+  FailureOr<std::vector<io::WantedWeight>> wanted =
+      listWeights(module, weights);
   if (failed(wanted) || files.empty())
     return wanted;
   Status status = io::findWeights(checkpoints, *wanted).status();

@@ -8,6 +8,10 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "runtime/io/NamedPath.h"
 
+namespace weir {
+struct BoundWeights;
+} // namespace weir
+
 namespace weir::importer {
 
 /// A safetensors file that holds the arguments under `root`.
@@ -29,6 +33,7 @@ LogicalResult mergeInput(ModuleOp program, ModuleOp input, StringRef name);
 class Dimensions;
 LogicalResult boundShapes(ModuleOp module, Dimensions &dimensions);
 LogicalResult describeSignature(ModuleOp module);
-LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files);
+LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files,
+                          BoundWeights &weights);
 
 } // namespace weir::importer

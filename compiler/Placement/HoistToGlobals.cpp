@@ -9,6 +9,7 @@
 
 #include "compiler/Analysis/Fingerprint.h"
 #include "compiler/Analysis/OpKinds.h"
+#include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Dialects/Weir/Dequantize.h"
@@ -110,6 +111,7 @@ public:
       analyze(op);
       return isLeaf ? WalkResult::skip() : WalkResult::advance();
     });
+    module.walk([&](DequantizeOp op) { keepNarrowOperands(op); });
     SmallVector<Value> kept = chooseKeptValues();
     chooseTemporaries();
 
@@ -202,6 +204,20 @@ private:
     expr.worthKeeping = (isWeightSlice || !isFree(op)) &&
                         bytes <= std::max(allowance, expr.sourceBytes);
     return expr;
+  }
+
+  /// A product reads a dequantize's operands only as views of memory, and what
+  /// they are made from may be far larger. So they are kept, whatever it costs.
+  void keepNarrowOperands(DequantizeOp op) {
+    for (Value operand : op.getOperands()) {
+      operand = lookThrough<stablehlo::BroadcastInDimOp>(operand);
+      ConstExpr *expr = exprOf.lookup(operand);
+      if (!expr)
+        continue;
+      Operation *source = traceViews(operand).first.getDefiningOp();
+      if (!isSource(source) && !isSplat(source))
+        expr->role = ConstExpr::Kept;
+    }
   }
 
   bool tryToKeep(ConstExpr &expr) {

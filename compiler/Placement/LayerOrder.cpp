@@ -4,6 +4,7 @@
 
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Fusion/FusionOps.h"
+#include "compiler/Dialects/Weir/Dequantize.h"
 
 namespace weir::placement {
 using namespace stablehlo;
@@ -30,6 +31,16 @@ std::optional<Weight> asWeight(Operation *op) {
   if (auto whole = op->getOperand(0).getDefiningOp<WeightOp>())
     return Weight(whole.getKeyAttr(), op->getAttrDictionary(), bytes);
   return std::nullopt;
+}
+
+/// The parts of `weights` that go into a slice of words that are made at load.
+Weights getShares(const Weights &weights, SliceOp slice) {
+  Weights shares;
+  double part =
+      double(countElements(slice)) / countElements(slice.getOperand());
+  for (const auto &[whole, bounds, bytes] : weights)
+    shares.insert({whole, slice->getAttrDictionary(), std::ceil(bytes * part)});
+  return shares;
 }
 
 bool takesOneTensor(Operation *op) {
@@ -73,6 +84,9 @@ std::vector<OpInfo> collectOps(Block &block) {
     }
     if (asWeight(&op))
       info.weights.clear();
+    else if (isa<SliceOp>(op) && info.inputs.empty() &&
+             llvm::all_of(op.getUsers(), llvm::IsaPred<DequantizeOp>))
+      info.weights = getShares(info.weights, cast<SliceOp>(op));
     op.walk([&](Operation *nested) {
       if (std::optional<Weight> weight = asWeight(nested))
         info.weights.insert(*weight);

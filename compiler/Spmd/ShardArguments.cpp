@@ -6,39 +6,30 @@
 
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/Shapes.h"
-#include "compiler/Dialects/Weir/Signature.h"
+#include "compiler/Dialects/Weir/Globs.h"
 #include "compiler/Spmd/Passes.h"
 #include "llvm/ADT/MapVector.h"
-
-#include <fnmatch.h>
 
 namespace weir::spmd {
 namespace {
 
 struct Argument {
   Value value;
-  /// The name as JAX wrote it, as a dotted path, and as a weight's key.
   SmallVector<std::string> names;
   bool isSharded = false;
 };
 
 std::vector<Argument> listArguments(ModuleOp module) {
   std::vector<Argument> arguments;
-  auto add = [&](Value value, StringRef name) {
-    SmallVector<StringRef> path = splitName(name);
-    arguments.push_back({value, {name.str(), llvm::join(path, ".")}});
-    if (path.size() > 1)
-      arguments.back().names.push_back(llvm::join(llvm::drop_begin(path), "."));
-  };
   for (auto function : module.getOps<func::FuncOp>()) {
     for (BlockArgument argument : function.getArguments())
-      add(argument, function.getArgAttrOfType<StringAttr>(
-                        argument.getArgNumber(), kNameAttr));
-    for (auto weight : function.getOps<WeightOp>()) {
-      auto name = dyn_cast<NameLoc>(weight.getLoc());
-      add(weight, name ? name.getName() : weight.getKey());
-      arguments.back().names.push_back(weight.getKey().str());
-    }
+      arguments.push_back(
+          {argument, getSpellings(function
+                                      .getArgAttrOfType<StringAttr>(
+                                          argument.getArgNumber(), kNameAttr)
+                                      .getValue())});
+    for (auto weight : function.getOps<WeightOp>())
+      arguments.push_back({weight, getSpellings(weight)});
   }
   return arguments;
 }
@@ -76,10 +67,8 @@ public:
     FailureOr<TilingAttr> tiling = readSpec(rule, spec.trim());
     if (failed(tiling))
       return failure();
-    // Only `*` and `?` are wildcards, since names are full of brackets.
-    std::string pattern = llvm::join(llvm::split(glob, '['), "[[]");
     auto matches = [&](const std::string &name) {
-      return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+      return matchesGlob(glob, name);
     };
     bool matchesAny = false, isUsed = false;
     for (auto &[value, names, isSharded] : arguments) {

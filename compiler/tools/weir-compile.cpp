@@ -17,6 +17,8 @@ constexpr const char *kExamples = R"(Examples:
   weir-compile model.mlir --weights model.safetensors -o model.weir
   weir-compile prefill=a.mlir decode=b.mlir --weights w.safetensors \
       --split 2 -o model.weir
+  weir-compile model.mlir --weights model.safetensors --quantize int4 \
+      --save-weights int4.safetensors -o model.weir
   weir-compile model.mlir --dim batch=1..32 --dim seq=1..512 -o model.weir
   weir-compile model.mlir --mesh data=4 --shard 'images=data,_,_,_' -o model.weir
   weir-compile model.mlir --weights model.safetensors --explain
@@ -68,6 +70,16 @@ std::optional<int> parseOptions(int argc, char **argv,
                  "What the keys in the weights files have before the "
                  "arguments' names, such as transformer.")
       ->type_name("TEXT");
+  app.add_option("--quantize", options.quantize,
+                 "Keep large weights, or those whose names match GLOB, in "
+                 "blocks of int8 or int4, or as they are with none. Products "
+                 "may then round activations to int8. May be repeated")
+      ->type_name("[GLOB=]FORMAT")
+      ->allow_extra_args(false);
+  app.add_option("--save-weights", options.saveWeights,
+                 "Also write the weights, quantized or not, as one safetensors "
+                 "file that the module loads at once")
+      ->type_name("FILE");
   app.add_option(
          "--dim", options.dims,
          "The sizes that a dynamic dimension may have: a range, one "
@@ -160,6 +172,10 @@ std::optional<int> parseOptions(int argc, char **argv,
       throw CLI::ValidationError("--explain",
                                  "--emit " + options.emit +
                                      " stops before there are kernels");
+    if (!options.saveWeights.empty() &&
+        (!options.emit.empty() || options.saveWeights == options.output))
+      throw CLI::ValidationError(
+          "--save-weights", "needs a file of its own, and excludes --emit");
     if (options.splitsByMemory &&
         (options.topology.empty() || options.split.size() != 1))
       throw CLI::ValidationError("--split",

@@ -73,8 +73,9 @@ int main(int argc, char **argv) {
   llvm::cl::list<double, std::vector<double>> split(
       "split", llvm::cl::desc("Each device's share of the weights, as in 3,1"),
       llvm::cl::CommaSeparated, llvm::cl::location(options.split));
+  weir::BoundWeights weights;
   std::vector<weir::ProgramPass> passes =
-      weir::getProgramPasses(options, machine);
+      weir::getProgramPasses(options, machine, weights);
   weir::importer::Dimensions dimensions;
   llvm::append_range(passes, weir::getStablehloPasses(dimensions));
   passes.push_back({"verify-partitions", weir::stream::verifyPartitions});

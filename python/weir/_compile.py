@@ -229,6 +229,8 @@ def compile(
     shard: Mapping[str, str] | None = None,
     donate: str | Sequence[str] = (),
     state: str | Sequence[str] = (),
+    quantize: str | Sequence[str] | Mapping[str, str] | None = None,
+    save_weights: str | os.PathLike[str] | None = None,
     flags: Sequence[str] = (),
 ) -> Module:
     """Compiles a program into a module that can be called or saved.
@@ -250,6 +252,9 @@ def compile(
         shard: For each glob of argument names, the axes of `mesh`, as in `{"x": "data,_"}`.
         donate: Names or globs of arguments to update in place, which a `State` can then hold.
         state: Likewise for arguments that are only read, as in `"cross=encode:result"`.
+        quantize: `"int8"` or `"int4"` for all large weights; or a format, which may be `"none"`,
+            for each glob of names; or a list of both kinds, as in `["int4", "embed*=none"]`.
+        save_weights: A safetensors file to write the weights to, quantized as the module has them.
         flags: Further options of `weir-compile`, as in `["--cpu", "x86-64-v3"]`.
     """
     bound, sizes = _weights.from_files(weights), _dims.parse(dims)
@@ -279,8 +284,12 @@ def compile(
         target = list(dict.fromkeys(name.partition(":")[0] for name in names.split(",")))
     options = [*flags, *(f"--shard={glob}={axes}" for glob, axes in (shard or {}).items())]
     options += [_dims.to_flag(*each) for each in sizes.items()]
-    for option, globs in (("--donate", donate), ("--state", state)):
+    if isinstance(quantize, Mapping):
+        quantize = [f"{glob}={name}" for glob, name in quantize.items()]
+    for option, globs in (("--donate", donate), ("--state", state), ("--quantize", quantize or ())):
         options += [f"{option}={glob}" for glob in ([globs] if isinstance(globs, str) else globs)]
+    if save_weights is not None:
+        options.append(f"--save-weights={os.path.abspath(save_weights)}")
     axes = [f"{axis}={size}" for axis, size in mesh.items()] if mesh else None
     for option, value in (("--target", target), ("--split", split), ("--mesh", axes)):
         if value is not None:

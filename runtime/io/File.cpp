@@ -52,17 +52,26 @@ Result<Ref<const MappedFile>> MappedFile::open(const std::string &path) {
 
 Result<Ref<const MappedFile>>
 MappedFile::copyOf(std::span<const std::byte> bytes) {
-  Ref<MappedFile> copy(new MappedFile);
-  if (bytes.empty())
-    return copy;
-  void *start = ::mmap(nullptr, bytes.size(), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED)
-    return makeError(ErrorCode::OutOfMemory, "cannot allocate ", bytes.size(),
-                     " bytes of host memory");
-  copy->contents = {static_cast<std::byte *>(start), bytes.size()};
-  std::ranges::copy(bytes, copy->contents.begin());
+  std::byte *start = nullptr;
+  Result<Ref<const MappedFile>> copy = allocate(bytes.size(), start);
+  if (start)
+    std::ranges::copy(bytes, start);
   return copy;
+}
+
+Result<Ref<const MappedFile>> MappedFile::allocate(size_t sizeBytes,
+                                                   std::byte *&start) {
+  Ref<MappedFile> zeros(new MappedFile);
+  if (sizeBytes == 0)
+    return zeros;
+  void *pages = ::mmap(nullptr, sizeBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED)
+    return makeError(ErrorCode::OutOfMemory, "cannot allocate ", sizeBytes,
+                     " bytes of host memory");
+  start = static_cast<std::byte *>(pages);
+  zeros->contents = {start, sizeBytes};
+  return zeros;
 }
 
 MappedFile::~MappedFile() {

@@ -18,6 +18,10 @@ public:
   static Result<Ref<const MappedFile>> open(const std::string &path);
   /// The same interface over a copy of `bytes`.
   static Result<Ref<const MappedFile>> copyOf(std::span<const std::byte> bytes);
+  /// The same over zeros, which the caller may replace through `start` before
+  /// sharing them.
+  static Result<Ref<const MappedFile>> allocate(size_t sizeBytes,
+                                                std::byte *&start);
 
   MappedFile(const MappedFile &) = delete;
   MappedFile &operator=(const MappedFile &) = delete;

@@ -1,5 +1,6 @@
 #include "runtime/vm/Globals.h"
 
+#include "runtime/io/Quantize.h"
 #include "runtime/vm/Scheduler.h"
 
 #include <algorithm>
@@ -29,6 +30,33 @@ std::string describe(const schema::Module &module,
     return "a constant";
   return concat("weight '",
                 module.weights()->Get(source.weight())->key()->c_str(), "'");
+}
+
+/// Makes `tensor`, which the files gave for weight `index`, be that weight.
+/// Scales take a search, so they stay in `weights`. Words are most of the bytes
+/// and are quickly made, so they are made again for each upload.
+Status quantizeIfWide(const schema::Module &module,
+                      std::span<io::HostTensor> weights, uint32_t index,
+                      io::HostTensor &tensor) {
+  const schema::Weight &weight = *module.weights()->Get(index);
+  auto type = io::TensorType::from(*weight.type());
+  if (!weight.wide() || tensor.type == type)
+    return {};
+  io::HostTensor *scales = nullptr;
+  if (int32_t own = weight.scales(); own >= 0) {
+    scales = &weights[own];
+    if (module.weights()->Get(own)->scales() < 0)
+      WEIR_TRY(quantizeIfWide(module, weights, own, *scales));
+  }
+  Status status = io::quantize(
+      tensor,
+      {weight.axis(), weight.bits(), (scales ? scales->type : type).element},
+      scales);
+  if (status.ok() && tensor.type == type)
+    return {};
+  return makeError(ErrorCode::InvalidArgument, "weight '",
+                   weight.wide()->key()->c_str(), "' ",
+                   status.ok() ? "does not fit its format" : status.message());
 }
 
 /// The globals in `commands` other than `own`, in order.
@@ -142,7 +170,7 @@ void GlobalLoader::markWeights(std::vector<bool> &isNeeded) const {
         isNeeded[source->weight()] = true;
 }
 
-Status GlobalLoader::run(std::span<const io::HostTensor> weights,
+Status GlobalLoader::run(std::span<io::HostTensor> weights,
                          const DeviceSet &devices,
                          std::span<Ref<hal::Buffer>> globals) const {
   auto allocate = [&](uint64_t sizeBytes) {
@@ -167,8 +195,7 @@ Status GlobalLoader::run(std::span<const io::HostTensor> weights,
 
 /// `bindings` are the job's temporaries, the globals that it reads, and its
 /// own.
-Status GlobalLoader::runJob(const Job &job,
-                            std::span<const io::HostTensor> weights,
+Status GlobalLoader::runJob(const Job &job, std::span<io::HostTensor> weights,
                             const hal::Bindings &bindings) const {
   const schema::Module &metadata = module.metadata();
   if (metadata.globals()->Get(job.global)->holds_sizes())
@@ -198,18 +225,23 @@ Status GlobalLoader::runJob(const Job &job,
 }
 
 Status GlobalLoader::upload(const schema::Source &source,
-                            std::span<const io::HostTensor> weights,
+                            std::span<io::HostTensor> weights,
                             hal::Buffer &buffer) const {
   constexpr size_t kPieceBytes = size_t{4} << 20;
-  bool isWeight = source.weight() >= 0;
-  const io::MappedFile &file =
-      isWeight ? *weights[source.weight()].file : module.file();
-  std::span<const std::byte> bytes = isWeight ? weights[source.weight()].bytes
-                                              : module.blob(*source.constant());
+  io::HostTensor copy, *weight = nullptr;
+  if (int32_t index = source.weight(); index >= 0) {
+    weight = &weights[index];
+    if (module.metadata().weights()->Get(index)->scales() >= 0)
+      weight = &(copy = *weight);
+    WEIR_TRY(quantizeIfWide(module.metadata(), weights, index, *weight));
+  }
+  const io::MappedFile &file = weight ? *weight->file : module.file();
+  std::span<const std::byte> bytes =
+      weight ? weight->bytes : module.blob(*source.constant());
   if (source.sharding()) {
     collectives::Sharding sharding =
         getSharding(module.metadata(), *source.sharding());
-    return collectives::uploadTile(weights[source.weight()].type, bytes,
+    return collectives::uploadTile(weight->type, bytes,
                                    {sharding, sharding.tileOf[device]}, buffer,
                                    [&](auto done) { file.release(done); });
   }

@@ -33,7 +33,8 @@ public:
   void markWeights(std::vector<bool> &isNeeded) const;
   /// Fills in this device's part of `globals`, and blocks until it is done.
   /// `globals` are one replica's. `weights` are the module's, in its order.
-  Status run(std::span<const io::HostTensor> weights, const DeviceSet &devices,
+  /// Any that is still wide is quantized as it is needed.
+  Status run(std::span<io::HostTensor> weights, const DeviceSet &devices,
              std::span<Ref<hal::Buffer>> globals) const;
 
 private:
@@ -58,10 +59,9 @@ private:
   uint64_t getSizeBytes(uint32_t global) const {
     return kernels.target->initializers()->Get(global)->size_bytes();
   }
-  Status upload(const schema::Source &source,
-                std::span<const io::HostTensor> weights,
+  Status upload(const schema::Source &source, std::span<io::HostTensor> weights,
                 hal::Buffer &buffer) const;
-  Status runJob(const Job &job, std::span<const io::HostTensor> weights,
+  Status runJob(const Job &job, std::span<io::HostTensor> weights,
                 const hal::Bindings &bindings) const;
 
   const Module &module;

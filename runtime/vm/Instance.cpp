@@ -18,16 +18,21 @@ Status checkFit(const DeviceSet &devices, uint32_t device,
 }
 
 /// The module's weights, in its order. Those that are not needed are left
-/// empty.
+/// empty. Where the files lack a quantized one, its place has the wide weight.
 Result<std::vector<io::HostTensor>>
 findWeights(const Module &module, std::span<const io::Checkpoint> checkpoints,
             const std::vector<bool> &isNeeded) {
   const auto &declared = *module.metadata().weights();
   std::vector<io::WantedWeight> wanted;
   for (uint32_t i = 0; i < declared.size(); ++i)
-    if (isNeeded[i])
-      wanted.push_back({declared[i]->key()->str(),
-                        io::TensorType::from(*declared[i]->type())});
+    if (const schema::Weight *weight = declared[i]; isNeeded[i]) {
+      bool isStored = !weight->wide();
+      for (const io::Checkpoint &checkpoint : checkpoints)
+        isStored |= checkpoint.contains(weight->key()->string_view());
+      weight = isStored ? weight : weight->wide();
+      wanted.push_back(
+          {weight->key()->str(), io::TensorType::from(*weight->type())});
+    }
   WEIR_ASSIGN(auto found, io::findWeights(checkpoints, wanted));
   std::vector<io::HostTensor> weights(declared.size());
   for (uint32_t i = 0, next = 0; i < declared.size(); ++i)

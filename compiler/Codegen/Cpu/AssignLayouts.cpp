@@ -44,6 +44,18 @@ bool acceptsLayout(OpOperand *use) {
 /// Ends `global` with a dispatch that gives its value `layout`.
 void repack(GlobalOp global, LayoutAttr layout) {
   Value plain = global.getValue();
+  // Words that are packed at load go straight into their panels, so that a
+  // device never holds a third copy.
+  if (auto maker = plain.getDefiningOp<DispatchOp>();
+      maker && maker.getKind() == fusion::Kind::Columns &&
+      maker.getNumResults() == 1 && plain.hasOneUse() &&
+      elementTypeOf(plain).isUnsignedInteger(32)) {
+    maker.setKind(fusion::Kind::Repack);
+    maker.setReusable({});
+    maker.removeConfigAttr();
+    plain.setType(typeOf(plain).cloneWithEncoding(layout));
+    return;
+  }
   Operation *yield = global.getBody().front().getTerminator();
   ImplicitLocOpBuilder b(global.getLoc(), yield);
   auto copy = DispatchOp::create(

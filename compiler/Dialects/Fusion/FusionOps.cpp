@@ -90,7 +90,8 @@ static bool hasOpsOfKind(Block &body, Kind kind) {
       found.push_back(own);
   size_t rows = llvm::count(found, Kind::Rows);
   if (kind == Kind::Loop || kind == Kind::Repack)
-    return found.empty();
+    return found.empty() ||
+           (kind == Kind::Repack && found == ArrayRef(Kind::Columns));
   if (kind == Kind::Rows)
     return rows != 0 && rows == found.size();
   return found == ArrayRef(kind);

@@ -235,10 +235,14 @@ Plan::Plan(const vm::Module &module)
   }
   for (const schema::Weight *weight : *metadata.weights()) {
     uint64_t size = vm::sizeBytes(*weight->type());
+    addSaturating(checkpointBytes, size);
+    // A quantized weight counts once, with its words.
+    if (weight->wide() && weight->scales() < 0)
+      continue;
+    const auto &type = *(weight->wide() ? weight->wide() : weight)->type();
     ++weightCount;
     addSaturating(parameterCount,
-                  size / io::elementBytes(weight->type()->element()));
-    addSaturating(checkpointBytes, size);
+                  vm::sizeBytes(type) / io::elementBytes(type.element()));
   }
   for (uint32_t index = 0; index < metadata.functions()->size(); ++index)
     functions.push_back(planFunction(module, index));

@@ -641,7 +641,11 @@ Status verify(const schema::Module &module, uint64_t blobBytes) {
     return invalid("found ", deviceCount, " devices and ",
                    module.targets()->size(),
                    " targets, expected at least one of each");
-  WEIR_TRY(checkEach("weight", *module.weights(), [](auto &weight, uint32_t) {
+  WEIR_TRY(checkEach("weight", *module.weights(), [](auto &weight, uint32_t i) {
+    if (weight.wide())
+      WEIR_TRY(checkType(*weight.wide()->type()));
+    if (weight.scales() >= 0)
+      WEIR_TRY(checkIndex("earlier weight", weight.scales(), i));
     return checkType(*weight.type());
   }));
   WEIR_TRY(checkEach("global", *module.globals(), [&](auto &global, uint32_t) {

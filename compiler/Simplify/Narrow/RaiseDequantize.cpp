@@ -1,0 +1,232 @@
+//===- RaiseDequantize.cpp - Keep narrow weights narrow -------------------===//
+// Left as arithmetic, a quantized weight would be expanded at load or in every
+// call. Here it becomes a `weir.dequantize`, which its readers decode in place:
+//   convert(codes) * broadcast(scales)  =>  dequantize(pack(codes), scales)
+// `pack` stands for ordinary ops, which `hoist-to-globals` moves to load time.
+// Expects: simplified core ops, on one device's shards. Ensures: the same, and
+// no weight that `quantize` chose is read wide.
+
+#include "compiler/Simplify/Narrow/Affine.h"
+#include "compiler/Simplify/Narrow/Dequantize.h"
+#include "compiler/Simplify/Narrow/Passes.h"
+#include "compiler/Simplify/Narrow/Readers.h"
+#include "compiler/Simplify/Passes.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace weir::simplifier {
+namespace {
+
+using namespace stablehlo;
+using llvm::divideCeilSigned;
+
+/// One way to store a value narrow.
+struct Plan {
+  Value value;
+  Affine affine;
+  int64_t axis = 0;
+  int64_t bytes = 0;
+};
+
+/// Packs `codes`, which are ui32, in one reduction. With the codes of a word in
+/// its first dimension, each thread or lane makes a word of its own.
+Expr pack(Expr codes, int64_t axis, int64_t bits) {
+  ImplicitLocOpBuilder &b = codes.builder();
+  Shape shape(codes.shape()), none(codes.rank()), high = none;
+  int64_t count = 32 / bits;
+  high[axis] = llvm::alignTo(shape[axis], count) - shape[axis];
+  if (high[axis] != 0)
+    codes = codes.make<PadOp>(codes.get(),
+                              Expr::full(b, getScalarType(codes.element()), 0),
+                              none, high, none);
+  shape[axis] = divideCeilSigned(shape[axis], count);
+  shape.insert(shape.begin() + axis + 1, count);
+  Shape order = joinDims(axis + 1, getOtherDims(std::ssize(shape), axis + 1));
+  codes = codes.make<TransposeOp>(codes.reshape(shape).get(), order);
+  return (codes << Expr::iota(b, codes.type(), 0) * bits)
+      .reduce(0, 0, operator|);
+}
+
+class Raiser {
+public:
+  explicit Raiser(ModuleOp module)
+      : b(module.getLoc(), module.getContext()), readers(module), matcher(b) {}
+
+  /// Whether the result of `op` is, or has become, a dequantize for any reader.
+  bool tryToRaise(Operation *op) {
+    Value value = op->getResult(0);
+    if (!readers.isConstant(value) || !isWideFloat(value))
+      return false;
+    b.setLoc(op->getLoc());
+    // Groups, or the nibbles of a byte, are dimensions until a reshape merges
+    // them into K.
+    std::optional<Plan> best = makePlan(value);
+    while (best && value.hasOneUse() &&
+           isa<ReshapeOp, TransposeOp>(*value.user_begin())) {
+      value = value.user_begin()->getResult(0);
+      if (std::optional<Plan> next = makePlan(value);
+          next && std::pair(next->bytes, rankOf(value)) <
+                      std::pair(best->bytes, rankOf(best->value)))
+        best = next;
+    }
+    if (!best || best->bytes >= countElements(value) * 3)
+      return false;
+    b.setInsertionPointAfterValue(best->value);
+    best->value.replaceUsesWithIf(create(*best), [&](OpOperand &use) {
+      return readers.get(use).axis.has_value();
+    });
+    return true;
+  }
+
+private:
+  Shape getCommonBlocks(Affine affine) {
+    Shape blocks(rankOf(affine.codes));
+    for (Value *part : affine.getParts())
+      if (*part)
+        intersectBlocks(blocks, matcher.blocks.get(*part));
+    return blocks;
+  }
+
+  std::optional<Plan> makePlan(Value value) {
+    std::optional<int64_t> axis = readers.get(value).axis;
+    std::optional<Affine> affine = axis ? matcher.match(value) : std::nullopt;
+    if (!affine)
+      return std::nullopt;
+    int64_t length = shapeOf(value)[*axis];
+    int64_t words = countElements(value) / length *
+                    divideCeilSigned(length * affine->getBits(), 32);
+    int64_t scales =
+        product(countBlocks(shapeOf(value), getCommonBlocks(*affine)));
+    return Plan{value, *affine, *axis, 4 * (words + scales)};
+  }
+
+  /// The first element of each of `blocks`, and only one where all are equal.
+  Expr sample(Value part, ArrayRef<int64_t> blocks) {
+    Shape limits(shapeOf(part)), strides(blocks);
+    for (auto [dim, own] : llvm::enumerate(matcher.blocks.get(part)))
+      if (own == 0)
+        limits[dim] = strides[dim] = 1;
+    Value sampled =
+        SliceOp::create(b, part, Shape(blocks.size()), limits, strides);
+    auto [source, offset] = traceViews(sampled);
+    if (offset == 0 && countElements(source) == countElements(sampled))
+      return Expr(b, source).reshape(shapeOf(sampled));
+    return {b, sampled};
+  }
+
+  /// `zeros + bias`, in a byte if possible.
+  Expr addBias(Expr zeros, double bias) {
+    bool isInteger = zeros.element().isInteger();
+    if (bias == 0 && (!isInteger || getElementBytes(zeros.element()) == 1))
+      return zeros;
+    Range range = Range::of(zeros);
+    for (Type byte : {b.getIntegerType(8, false), b.getI8Type()})
+      if (isInteger && bias == std::trunc(bias) &&
+          Range::ofType(byte).contains({range.min + bias, range.max + bias}))
+        return (zeros.convert(b.getI64Type()) + bias).convert(byte);
+    return zeros.convert(b.getF32Type()) + bias;
+  }
+
+  Value create(Plan plan) {
+    Affine &affine = plan.affine;
+    Type element = elementTypeOf(plan.value);
+    // Readers that transpose the codes share their words with those that don't.
+    if (auto transpose = affine.codes.getDefiningOp<TransposeOp>()) {
+      ArrayRef<int64_t> order = transpose.getPermutation();
+      affine.codes = transpose.getOperand();
+      for (Value *part : affine.getParts())
+        if (*part)
+          *part = TransposeOp::create(b, *part, invertPermutationVector(order));
+      plan.axis = order[plan.axis];
+      return TransposeOp::create(b, create(plan), order);
+    }
+
+    Expr codes(b, affine.codes);
+    Shape shape(codes.shape()), blocks = getCommonBlocks(affine);
+    Shape counts = countBlocks(shape, blocks);
+    int64_t bits = affine.getBits();
+    Type code = codes.element(), word = b.getIntegerType(32, false);
+    if (code.isFloat()) {
+      codes = codes.bits();
+    } else {
+      // Signed codes get the usual bias if they can.
+      double count = std::exp2(bits), bias = -affine.range.min;
+      for (double usual : {count / 2, 0.0})
+        if (Range{-usual, count - usual - 1}.contains(affine.range))
+          bias = usual;
+      bool isLong = !Range::ofType(b.getI16Type()).contains(affine.range);
+      if (bias != 0)
+        codes = codes.convert(b.getIntegerType(isLong ? 64 : 32)) + bias;
+      affine.bias += bias;
+      code = b.getIntegerType(bits, false);
+    }
+
+    auto spread = [&](Expr part) {
+      return part.broadcast(counts, getOtherDims(part.rank(), {})).get();
+    };
+    auto fill = [&](double number) {
+      return Expr::full(b, RankedTensorType::get(counts, b.getF32Type()),
+                        number)
+          .get();
+    };
+    Value scales =
+        affine.scale ? spread(sample(affine.scale, blocks)) : fill(1);
+    Value zeros =
+        affine.zero ? spread(addBias(sample(affine.zero, blocks), affine.bias))
+                    : fill(affine.bias);
+    Value offsets =
+        affine.offset ? spread(sample(affine.offset, blocks)) : nullptr;
+    for (auto [block, size] : llvm::zip_equal(blocks, shape))
+      block = block == 0 ? size : block;
+    return DequantizeOp::create(b, RankedTensorType::get(shape, element),
+                                pack(codes.convert(word), plan.axis, bits),
+                                scales, zeros, offsets, code, plan.axis, blocks,
+                                /*rounds_activations=*/false);
+  }
+
+  ImplicitLocOpBuilder b;
+  ReaderAnalysis readers;
+  AffineMatcher matcher;
+};
+
+} // namespace
+
+LogicalResult raiseDequantize(ModuleOp module) {
+  SmallVector<WeightOp> weights;
+  SmallVector<Operation *> ends;
+  DenseSet<Operation *> old;
+  module.walk([&](Operation *op) {
+    old.insert(op);
+    if (auto weight = dyn_cast<WeightOp>(op))
+      weights.push_back(weight);
+    else if (isa<ConvertOp, AddOp, SubtractOp, MulOp, DivOp, ConcatenateOp>(op))
+      ends.push_back(op);
+  });
+  bool changed = false;
+  for (WeightOp weight : weights)
+    if (std::optional<Quantization> quantization = Quantization::of(weight)) {
+      ImplicitLocOpBuilder b(weight.getLoc(), weight);
+      weight.replaceAllUsesWith(readQuantized(b, weight, *quantization));
+      weight.erase();
+      changed = true;
+    }
+  // Backwards, so that a dequantize takes in all the arithmetic that it can.
+  Raiser raiser(module);
+  for (Operation *op : llvm::reverse(ends))
+    changed |= raiser.tryToRaise(op);
+  module.walk([&](Operation *op) { changed |= !old.contains(op); });
+  if (!changed)
+    return success();
+
+  Rewrites rewrites;
+  addDequantizeRewrites(rewrites);
+  (void)applyPatternsGreedily(
+      module, rewrites.getPatterns(module.getContext()),
+      GreedyRewriteConfig()
+          .setUseTopDownTraversal()
+          .enableConstantCSE(false)
+          .setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled));
+  return simplify(module);
+}
+
+} // namespace weir::simplifier

@@ -1,0 +1,234 @@
+//===- Ranges.cpp - The values that a tensor's elements can have ----------===//
+// Interval arithmetic over the ops that unpack codes, as `(x >> 4) & 15` does.
+
+#include "compiler/Simplify/Narrow/Ranges.h"
+
+#include "compiler/Simplify/Narrow/Readers.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+#include <cmath>
+
+namespace weir::simplifier {
+namespace {
+
+using namespace stablehlo;
+
+Range getPoint(double value) { return {value, value}; }
+
+/// For a function that is monotonic in each argument.
+Range applyToCorners(Range x, Range y, double (*function)(double, double)) {
+  auto corners = {function(x.min, y.min), function(x.min, y.max),
+                  function(x.max, y.min), function(x.max, y.max)};
+  return {std::min(corners), std::max(corners)};
+}
+
+class RangeFinder {
+public:
+  Range find(Value value) {
+    if (value == assumed.first)
+      return assumed.second;
+    Range all = Range::ofType(elementTypeOf(value));
+    Operation *op = value.getDefiningOp();
+    if (!op || --steps < 0)
+      return all;
+    // Doubles hold larger integers inexactly.
+    Range exact = evaluate(op);
+    return all.contains(exact) && (elementTypeOf(value).isFloat() ||
+                                   Range{-0x1p52, 0x1p52}.contains(exact))
+               ? exact
+               : all;
+  }
+
+  /// The range of the result, if nothing wrapped around.
+  Range evaluate(Operation *op) {
+    Value result = op->getResult(0);
+    // Only ops that keep elements in order keep the meaning of `position`.
+    bool keepsOrder =
+        isElementwise(op) || op->getNumOperands() == 0 ||
+        (isView(op) && traceViews(result).second == 0 &&
+         countElements(result) == countElements(op->getOperand(0)));
+    llvm::SaveAndRestore forget(position, keepsOrder ? position : std::nullopt);
+    // An assumption is about the element at the same position.
+    llvm::SaveAndRestore drop(assumed.first,
+                              isElementwise(op) ? assumed.first : Value());
+    if (auto constant = dyn_cast<ConstantOp>(op))
+      return evaluate(constant);
+    if (isView(op) || isAnnotation(op) || isa<DynamicSliceOp, GatherOp>(op))
+      return find(op->getOperand(0));
+    if (isa<ConcatenateOp, PadOp>(op)) {
+      Range all = find(op->getOperand(0));
+      for (Value operand : op->getOperands().drop_front())
+        all = all | find(operand);
+      return all;
+    }
+    if (isa<MaxOp, MinOp>(op)) {
+      Range x = find(op->getOperand(0)), y = find(op->getOperand(1));
+      return isa<MaxOp>(op)
+                 ? Range{std::max(x.min, y.min), std::max(x.max, y.max)}
+                 : Range{std::min(x.min, y.min), std::min(x.max, y.max)};
+    }
+    if (auto convert = dyn_cast<ConvertOp>(op))
+      return evaluate(convert);
+    if (!elementTypeOf(result).isInteger())
+      return {};
+    return TypeSwitch<Operation *, Range>(op)
+        .Case<IotaOp, SelectOp, CompareOp>(
+            [&](auto op) { return evaluate(op); })
+        .Case([&](SignOp op) {
+          Range x = find(op.getOperand());
+          return Range{std::clamp(x.min, -1.0, 1.0),
+                       std::clamp(x.max, -1.0, 1.0)};
+        })
+        .Default([&](Operation *) {
+          return isElementwise(op) && op->getNumOperands() == 2
+                     ? combine(op, find(op->getOperand(0)),
+                               find(op->getOperand(1)))
+                     : Range();
+        });
+  }
+
+  std::optional<int64_t> position;
+
+private:
+  Range evaluate(ConstantOp op) {
+    auto dense = dyn_cast<DenseElementsAttr>(op.getValue());
+    if (!dense || dense.empty() || (!dense.isSplat() && !position))
+      return {};
+    Attribute element =
+        dense.getValues<Attribute>()[dense.isSplat() ? 0 : *position];
+    if (auto real = dyn_cast<FloatAttr>(element))
+      return real.getValue().isNaN() ? Range()
+                                     : getPoint(real.getValueAsDouble());
+    return getPoint(cast<IntegerAttr>(element).getValue().roundToDouble(
+        Range::ofType(elementTypeOf(op)).min < 0));
+  }
+
+  Range evaluate(IotaOp op) {
+    int64_t size = shapeOf(op)[op.getIotaDimension()];
+    return position && size == countElements(op) ? getPoint(*position)
+                                                 : Range{0, size - 1.0};
+  }
+
+  Range evaluate(ConvertOp op) {
+    Range x = find(op.getOperand());
+    Type from = elementTypeOf(op.getOperand()), to = elementTypeOf(op);
+    if (to.isInteger(1))
+      return {};
+    if (to.isInteger()) // A NaN becomes zero.
+      return from.isInteger()
+                 ? x
+                 : Range{std::trunc(x.min), std::trunc(x.max)} | getPoint(0);
+    // These integers are exact in every wide type.
+    bool isExact = Range{-256, 256}.contains(x) && x.min == std::trunc(x.min) &&
+                   x.max == std::trunc(x.max);
+    return isExact && isWideFloat(op) ? x : Range();
+  }
+
+  Range evaluate(CompareOp op) {
+    using enum ComparisonDirection;
+    Range x = find(op.getLhs()), y = find(op.getRhs());
+    ComparisonDirection way = op.getComparisonDirection();
+    if (!elementTypeOf(op.getLhs()).isInteger())
+      return {};
+    std::optional<bool> holds;
+    auto consider = [&](bool isPossible, bool result) {
+      bool agrees = !isPossible || holds.value_or(result) == result;
+      holds = isPossible ? result : holds;
+      return agrees;
+    };
+    bool isKnown =
+        consider(x.min < y.max, way == LT || way == LE || way == NE) &&
+        consider(x.max > y.min, way == GT || way == GE || way == NE) &&
+        consider(x.min <= y.max && y.min <= x.max,
+                 way == LE || way == GE || way == EQ);
+    return isKnown && holds ? getPoint(*holds) : Range();
+  }
+
+  /// `where(q > 7, q - 16, q)` needs what the condition says about `q`.
+  Range evaluate(SelectOp op) {
+    using enum ComparisonDirection;
+    if (Range condition = find(op.getPred()); condition.isPoint())
+      return find(op.getOperand(condition.min != 0 ? 1 : 2));
+    auto compare = op.getPred().getDefiningOp<CompareOp>();
+    ComparisonDirection way = compare ? compare.getComparisonDirection() : EQ;
+    Range bound = compare ? find(compare.getRhs()) : Range();
+    if (way == EQ || way == NE || !bound.isPoint() ||
+        !elementTypeOf(compare.getLhs()).isInteger())
+      return find(op.getOperand(1)) | find(op.getOperand(2));
+    Range x = find(compare.getLhs());
+    double firstHigh = bound.min + (way == GT || way == LE);
+    unsigned low = way == LT || way == LE ? 1 : 2;
+    llvm::SaveAndRestore assume(assumed,
+                                {compare.getLhs(), {x.min, firstHigh - 1}});
+    Range below = find(op.getOperand(low));
+    assumed.second = {firstHigh, x.max};
+    return below | find(op.getOperand(3 - low));
+  }
+
+  static Range combine(Operation *op, Range x, Range y) {
+    Type type = elementTypeOf(op->getResult(0));
+    double width = type.getIntOrFloatBitWidth();
+    if (isa<AddOp>(op) && width > 1)
+      return {x.min + y.min, x.max + y.max};
+    if (isa<SubtractOp>(op))
+      return {x.min - y.max, x.max - y.min};
+    if (isa<MulOp>(op))
+      return applyToCorners(x, y, [](double a, double b) { return a * b; });
+    if (isa<DivOp>(op) && y.min > 0)
+      return applyToCorners(
+          x, y, [](double a, double b) { return std::trunc(a / b); });
+    if (isa<RemOp>(op) && y.min > 0)
+      return x.isPoint() && y.isPoint()
+                 ? getPoint(std::fmod(x.min, y.min))
+                 : Range{x.min < 0 ? 1 - y.max : 0, y.max - 1};
+    if (isa<AndOp>(op) && (x.min >= 0 || y.min >= 0))
+      return {width == 1 ? x.min * y.min : 0,
+              std::min(x.min < 0 ? y.max : x.max, y.min < 0 ? x.max : y.max)};
+    if (isa<OrOp, XorOp>(op) && x.min >= 0 && y.min >= 0)
+      return {0, std::exp2(std::ceil(std::log2((x | y).max + 1))) - 1};
+
+    // A shift by a negative amount is one by too much.
+    double least = std::exp2(std::clamp(y.min, 0.0, width));
+    if (isa<ShiftLeftOp>(op) && y.isPoint() && y.min >= 0)
+      return {x.min * least, x.max * least};
+    if (isa<ShiftRightLogicalOp>(op))
+      return {0,
+              std::floor((x.min < 0 ? std::exp2(width) - 1 : x.max) / least)};
+    if (isa<ShiftRightArithmeticOp>(op) && !type.isUnsignedInteger())
+      return Range{std::floor(x.min / least), std::floor(x.max / least)} |
+             Range{x.min < 0 ? -1.0 : 0.0, 0};
+    return {};
+  }
+
+  /// Bounds the work on a long or branching expression.
+  int steps = 256;
+  std::pair<Value, Range> assumed;
+};
+
+} // namespace
+
+Range Range::ofType(Type elementType) {
+  if (!elementType.isInteger())
+    return {};
+  double count = std::exp2(elementType.getIntOrFloatBitWidth());
+  return elementType.isUnsignedInteger() || count == 2
+             ? Range{0, count - 1}
+             : Range{-count / 2, count / 2 - 1};
+}
+
+Range Range::of(Value value) { return RangeFinder().find(value); }
+
+std::optional<double> Range::at(Value value, int64_t position) {
+  RangeFinder finder;
+  finder.position = position;
+  Range range = finder.find(value);
+  return range.isPoint() ? std::optional(range.min) : std::nullopt;
+}
+
+bool mayWrap(Operation *op) {
+  return !Range::ofType(elementTypeOf(op->getResult(0)))
+              .contains(RangeFinder().evaluate(op));
+}
+
+} // namespace weir::simplifier

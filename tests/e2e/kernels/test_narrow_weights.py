@@ -1,0 +1,155 @@
+"""Weights that a program dequantizes stay narrow on the device, and give JAX's results."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from tests.e2e.cases.case import Array, Case, Params, Random, Tree, export
+from tests.e2e.cases.narrow import F32, SPELLINGS, draw_codes, draw_scales, scale_groups, unpack
+from tests.e2e.support.symbolic import export_case
+from tests.e2e.support.tools import Module, Weir
+
+
+def count_bytes(params: Params) -> int:
+    return sum(array.nbytes for array in params.values())
+
+
+def assert_narrow(module: Module, stored_bytes: float) -> None:
+    """No device holds a weight wide, and no call expands one."""
+    assert max(module.report["weight_bytes"]) <= 1.05 * stored_bytes
+    assert max(module.plan()["peak_bytes"]) < 1.5 * stored_bytes
+
+
+def multiply_by_each(names: list[str], rng: Random, m: int, k: int, n: int, group: int) -> Case:
+    built = {name: SPELLINGS[name](rng, k, n, group) for name in names}
+
+    def products(params: Params, x: Array) -> Tree:
+        return [
+            x @ matrix({key: params[f"{name}.{key}"] for key in own})
+            for name, (matrix, own) in built.items()
+        ]
+
+    params = {f"{name}.{key}": w for name, (_, own) in built.items() for key, w in own.items()}
+    return Case(products, (rng.normal(m, k, scale=0.1),), params, rtol=1e-4, atol=2e-4)
+
+
+def test_every_spelling_matches_jax_at_odd_sizes(each_target, rng):
+    each_target.check(multiply_by_each(list(SPELLINGS), rng, 3, 72, 13, 24))
+
+
+def test_every_spelling_takes_only_its_own_bits(weir, rng):
+    k, n = 256, 192
+    case = multiply_by_each(list(SPELLINGS), rng, 1, k, n, 64)
+    module = weir.compile(export(case.function, case.params, *case.inputs), weights=case.params)
+    # One nibble more for each element of one matrix would be 3% of all.
+    stored_bytes = count_bytes(case.params) + k * n // 2  # With the constant codes.
+    assert module.report["weight_bytes"][0] < 1.01 * stored_bytes
+    assert module.plan()["peak_bytes"][0] < stored_bytes + k * n
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_sixteen_bit_arithmetic_and_a_scale_after_the_product(weir, rng, dtype):
+    def products(p: Params, x: Array) -> Tree:
+        scales = p["s"].astype(dtype)
+        return (
+            x @ (p["a"].astype(dtype) * scales),
+            x @ (p["b"].astype(F32) * p["s"]).astype(dtype),
+            x @ p["c"].astype(dtype) * scales,
+        )
+
+    params = {key: draw_codes(rng, 130, 192, dtype=np.int8) for key in "abc"}
+    params["s"] = draw_scales(rng, 192, dtype=np.float32)
+    x = rng.normal(2, 130, scale=0.1).astype(dtype)
+    assert_narrow(weir.check(Case(products, (x,), params, 2e-2, 3e-2)), count_bytes(params))
+
+
+def test_arithmetic_that_wraps_or_rounds_still_does(weir, rng):
+    def products(p: Params, x: Array) -> Tree:
+        rounded = lax.reduce_precision(p["q"].astype(F32) * p["s"], 8, 3)
+        wrapped = [p["q"] - p["z"], (p["q"] & 15) - p["z"], (p["q"] >> 4) * 20]
+        return [x @ w.astype(F32) for w in (*wrapped, p["q"].astype(np.int8), rounded)]
+
+    params = {"q": draw_codes(rng, 37, 9), "z": draw_codes(rng, 9), "s": rng.uniform(9)}
+    weir.check(Case(products, (rng.normal(2, 37, scale=0.01),), params, 1e-4, 1e-4))
+
+
+def make_stack(rng: Random, *shape: int, group: int = 32) -> Params:
+    *rows, k = shape
+    return {"q": draw_codes(rng, *rows, k // 2), "s": draw_scales(rng, *rows, k // group)}
+
+
+def decode(q: Array, s: Array) -> Array:
+    return scale_groups(unpack(q).astype(F32) - 8, s)
+
+
+def scan_over_layers(p: Params, x: Array) -> Array:
+    return lax.scan(lambda x, w: (jnp.tanh(x @ decode(**w).T), None), x, p)[0]
+
+
+def scan_over_decoded_layers(p: Params, x: Array) -> Array:
+    return lax.scan(lambda x, w: (jnp.tanh(x @ w.T), None), x, decode(**p))[0]
+
+
+def unrolled_layers(p: Params, x: Array) -> Array:
+    for q, s in zip(p["q"], p["s"], strict=True):
+        x = jnp.tanh(x @ decode(q, s).T)
+    return x
+
+
+def unrolled_decoded_layers(p: Params, x: Array) -> Array:
+    for w in decode(**p):
+        x = jnp.tanh(x @ w.T)
+    return x
+
+
+def experts(p: Params, x: Array) -> Array:
+    chosen = lax.top_k(x[:, :4], 2)[1]
+    return jnp.einsum("tk,tenk->ten", x, decode(p["q"][chosen], p["s"][chosen]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [scan_over_layers, scan_over_decoded_layers, unrolled_layers, unrolled_decoded_layers, experts],
+)
+def test_stacks_stay_narrow(weir, rng, function):
+    params = make_stack(rng, 4, 192, 192)
+    module = weir.check(Case(function, (rng.normal(1, 192),), params, 1e-4, 1e-4))
+    assert_narrow(module, count_bytes(params))
+
+
+@pytest.mark.parametrize("function", [unrolled_layers, unrolled_decoded_layers])
+def test_each_stage_holds_its_own_layers(weir, rng, function):
+    params = make_stack(rng, 4, 192, 192)
+    module = weir.check(Case(function, (rng.normal(1, 192),), params, 1e-4, 1e-4), "--split", 2)
+    assert_narrow(module, count_bytes(params) / 2)
+
+
+def test_a_tied_embedding_is_held_once_for_all_lengths(each_target):
+    def build(rng: Random, length: Any) -> Case:
+        def model(p: Params, tokens: Array) -> Array:
+            return jnp.tanh(8 * decode(p["q"][tokens], p["s"][tokens])) @ decode(**p).T
+
+        params = make_stack(Random(), 384, 128)
+        return Case(model, (rng.integers(length, high=384),), params, 1e-4, 1e-4)
+
+    case = export_case(build, {"length": [1, 5]})
+    assert_narrow(case.check(each_target), count_bytes(case.weights))
+
+
+SHARDED: dict[str, tuple[str, int, list[str]]] = {
+    "columns": ("words_with_packed_zeros", 256, ["*.q=_,model", "*.s=_,model"]),
+    "groups": ("stacked_nibbles", 256, ["*.q=_,model"]),
+    "uneven_rows": ("per_channel", 255, ["*.q=model,_"]),
+    "parts_of_groups": ("repeated_scales", 192, ["*.q=model,_"]),
+}
+
+
+@pytest.mark.parametrize("name", SHARDED)
+def test_each_device_holds_its_own_shard(weir: Weir, rng: Random, name: str) -> None:
+    spelling, k, rules = SHARDED[name]
+    case = multiply_by_each([spelling], rng, 1, k, 384, 64)
+    module = weir.check(case, "--mesh", "model=2", *(f"--shard={rule}" for rule in rules))
+    assert_narrow(module, count_bytes(case.params or {}) / 2)
