@@ -10,6 +10,10 @@ namespace weir::vm {
 
 /// How to bring an input from one layout to its port's.
 struct MovePlan {
+  static Result<Ref<const MovePlan>> create(const DeviceSet &devices,
+                                            const Tensor &tensor,
+                                            const Program &program,
+                                            const Program::Port &port);
   bool suits(const Tensor &tensor) const;
 
   std::vector<int64_t> shape;
@@ -99,9 +103,6 @@ private:
 
   bool isInPlace(const DeviceSet &devices, const Tensor &tensor,
                  const Program::Port &port) const;
-  Result<Ref<const MovePlan>> planMove(const DeviceSet &devices,
-                                       const Tensor &tensor,
-                                       const Program::Port &port) const;
   Status addMove(Instance &instance, const Tensor &tensor, uint32_t input,
                  BufferPool::Pressure pressure, Frame &made) const;
 

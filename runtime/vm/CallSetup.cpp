@@ -85,56 +85,6 @@ Status Call::allocate(Instance &instance, std::span<Tensor *const> inputs,
   return {};
 }
 
-bool MovePlan::suits(const Tensor &tensor) const {
-  if (!tensor.hasSharding(sharding.get()) || tensor.type().shape != shape)
-    return false;
-  for (size_t i = 0; i < devices.size(); ++i)
-    if (devices[i].lock().get() != tensor.shards[i].device)
-      return false;
-  return true;
-}
-
-// Moves are rare, so the size of the next two functions matters most.
-[[gnu::cold]] Result<Ref<const MovePlan>>
-Call::planMove(const DeviceSet &devices, const Tensor &tensor,
-               const Program::Port &port) const {
-  auto plan = std::make_shared<MovePlan>();
-  plan->shape = tensor.type().shape;
-  plan->sharding = tensor.tiles;
-  // The buffers keep their devices alive, even if another thread donates them.
-  hal::Bindings buffers(tensor.shards.size());
-  std::vector<hal::Device *> sources(buffers.size()),
-      own(program.arenas.size());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    WEIR_ASSIGN(buffers[i], tensor.getBuffer(i));
-    sources[i] = &buffers[i]->device();
-    plan->devices.push_back(sources[i]->weak_from_this());
-  }
-  for (size_t i = 0; i < own.size(); ++i)
-    own[i] = devices[i].device.get();
-  auto whole = collectives::Sharding::whole(port.type->shape.size());
-  const collectives::Sharding &from = tensor.tiles ? *tensor.tiles : whole;
-  WEIR_ASSIGN(plan->reshard,
-              collectives::Reshard::plan(tensor.type(), from, sources,
-                                         port.sharding ? *port.sharding : whole,
-                                         port.device, own,
-                                         /*isReplayed=*/!port.extents));
-  hal::TimePoint reached{std::make_shared<hal::Timeline>(), 0};
-  for (auto &[device, sizeBytes] : plan->reshard.scratch) {
-    // The plans for all sizes ask for the same buffers, which so stay pooled.
-    if (port.extents)
-      sizeBytes = sizeBytes <= port.sizeBytes
-                      ? port.sizeBytes
-                      : *from.tileType(*port.type).sizeBytes() +
-                            collectives::Reshard::kAlignment * own.size();
-    BufferPool::Request request = port.request();
-    request.sizeBytes = sizeBytes;
-    plan->reservations.emplace_back(devices[device].pool, 0, reached)
-        .addFunction({&request, 1}, devices.scheduler().maxFrameCount());
-  }
-  return plan;
-}
-
 /// Allocates the port's buffers and the scratch. `takeInput` binds the sources.
 [[gnu::cold]] Status Call::addMove(Instance &instance, const Tensor &tensor,
                                    uint32_t input,
@@ -142,23 +92,9 @@ Call::planMove(const DeviceSet &devices, const Tensor &tensor,
                                    Frame &made) const {
   const DeviceSet &devices = instance.devices();
   const Program::Port &port = program.inputs[input];
-  std::span<Ref<const MovePlan>> plans =
-      instance.getMovePlans(program.index, input);
-  size_t found = 0;
-  while (found + 1 < plans.size() && plans[found] &&
-         !plans[found]->suits(tensor))
-    ++found;
-  for (; found > 0; --found)
-    plans[found].swap(plans[found - 1]);
-  if (!plans[0] || !plans[0]->suits(tensor)) {
-    Result<Ref<const MovePlan>> plan = planMove(devices, tensor, port);
-    if (!plan.ok())
-      return plan.status().withContext(describeInput(function, input));
-    plans[0] = *plan;
-  }
-
+  WEIR_ASSIGN(auto plan, instance.getMovePlan(program, input, tensor));
   Move &move = made.moves.emplace_back(
-      Move{input, plans[0], hal::Bindings(tensor.shards.size())});
+      Move{input, std::move(plan), hal::Bindings(tensor.shards.size())});
   auto take = [&](uint32_t device, uint64_t sizeBytes) -> Status {
     BufferPool::Request request = port.request();
     request.sizeBytes = sizeBytes;

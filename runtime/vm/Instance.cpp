@@ -185,12 +185,77 @@ Status Instance::preparePrograms() {
   return {};
 }
 
-std::span<Ref<const MovePlan>> Instance::getMovePlans(uint32_t function,
-                                                      uint32_t input) {
+bool MovePlan::suits(const Tensor &tensor) const {
+  if (!tensor.hasSharding(sharding.get()) || tensor.type().shape != shape)
+    return false;
+  for (size_t i = 0; i < devices.size(); ++i)
+    if (devices[i].lock().get() != tensor.shards[i].device)
+      return false;
+  return true;
+}
+
+Result<Ref<const MovePlan>> MovePlan::create(const DeviceSet &devices,
+                                             const Tensor &tensor,
+                                             const Program &program,
+                                             const Program::Port &port) {
+  auto plan = std::make_shared<MovePlan>();
+  plan->shape = tensor.type().shape;
+  plan->sharding = tensor.tiles;
+  // The buffers keep their devices alive, even if another thread donates them.
+  hal::Bindings buffers(tensor.shards.size());
+  std::vector<hal::Device *> sources(buffers.size()),
+      own(program.arenas.size());
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    WEIR_ASSIGN(buffers[i], tensor.getBuffer(i));
+    sources[i] = &buffers[i]->device();
+    plan->devices.push_back(sources[i]->weak_from_this());
+  }
+  for (size_t i = 0; i < own.size(); ++i)
+    own[i] = devices[i].device.get();
+  auto whole = collectives::Sharding::whole(port.type->shape.size());
+  const collectives::Sharding &from = tensor.tiles ? *tensor.tiles : whole;
+  WEIR_ASSIGN(plan->reshard,
+              collectives::Reshard::plan(tensor.type(), from, sources,
+                                         port.sharding ? *port.sharding : whole,
+                                         port.device, own,
+                                         /*isReplayed=*/!port.extents));
+  hal::TimePoint reached{std::make_shared<hal::Timeline>(), 0};
+  for (auto &[device, sizeBytes] : plan->reshard.scratch) {
+    // The plans for all sizes ask for the same buffers, which so stay pooled.
+    if (port.extents)
+      sizeBytes = sizeBytes <= port.sizeBytes
+                      ? port.sizeBytes
+                      : *from.tileType(*port.type).sizeBytes() +
+                            collectives::Reshard::kAlignment * own.size();
+    BufferPool::Request request = port.request();
+    request.sizeBytes = sizeBytes;
+    plan->reservations.emplace_back(devices[device].pool, 0, reached)
+        .addFunction({&request, 1}, devices.scheduler().maxFrameCount());
+  }
+  return plan;
+}
+
+Result<Ref<const MovePlan>> Instance::getMovePlan(const Program &program,
+                                                  uint32_t input,
+                                                  const Tensor &tensor) {
   constexpr size_t kKeptCount = 4;
   movePlans.resize(programs.size());
-  movePlans[function].resize(kKeptCount * programs[function].inputs.size());
-  return std::span(movePlans[function]).subspan(kKeptCount * input, kKeptCount);
+  movePlans[program.index].resize(kKeptCount * program.inputs.size());
+  // The plans that last moved this input, latest first, and then nulls.
+  Ref<const MovePlan> *plans = &movePlans[program.index][kKeptCount * input];
+  size_t found = 0;
+  while (found + 1 < kKeptCount && plans[found] && !plans[found]->suits(tensor))
+    ++found;
+  for (; found > 0; --found)
+    plans[found].swap(plans[found - 1]);
+  if (!plans[0] || !plans[0]->suits(tensor)) {
+    auto plan =
+        MovePlan::create(devices(), tensor, program, program.inputs[input]);
+    if (!plan.ok())
+      return plan.status().withContext(describeInput(*program.function, input));
+    plans[0] = *plan;
+  }
+  return plans[0];
 }
 
 Result<std::vector<std::unique_ptr<Tensor>>>

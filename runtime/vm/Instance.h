@@ -38,10 +38,10 @@ public:
   call(uint32_t function, std::span<Tensor *const> inputs,
        Ref<Trace> trace = nullptr);
 
-  /// The plans that last moved an input, latest first, and then nulls. Only for
-  /// the call that the scheduler is admitting.
-  std::span<Ref<const MovePlan>> getMovePlans(uint32_t function,
-                                              uint32_t input);
+  /// How to bring `tensor` to the port of an input. The last few plans are
+  /// kept. Only for the call that the scheduler is admitting.
+  Result<Ref<const MovePlan>> getMovePlan(const Program &program,
+                                          uint32_t input, const Tensor &tensor);
 
   /// Stops the calls that have started, at their next back edge.
   void cancel() { ++cancellations; }
