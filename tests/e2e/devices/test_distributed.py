@@ -54,6 +54,19 @@ def check(weir, case, lists, *flags, transport="shared memory"):
     assert not any(any(folder.iterdir()) for folder in folders[1:])
 
 
+def test_a_state_spans_processes(weir):
+    program, lib = weir.scratch / "program", weir.bin.parent / "lib"
+    source = ROOT / "tests" / "e2e" / "devices" / "state_across_processes.cpp"
+    paths = [f"-I{ROOT}/runtime/include", f"-L{lib}", f"-Wl,-rpath,{lib}"]
+    subprocess.run(["c++", "-std=c++17", source, *paths, "-lweir", "-o", program], check=True)
+    placed = export(lambda total, x: transfer(total, device=1) + transfer(x, device=1), X, X)
+    plain = export(lambda total, x: total + x, X, X)
+    for text, *flags in ([placed], [plain, "--mesh=d=2", "--shard=total=d"]):
+        module = weir.compile(text, "--donate=total", *flags)
+        with launch(weir, [[program, module.path]] * 2) as processes:
+            assert [process.output() for process in processes] == ["4 8 12 4 12 8 "] * 2
+
+
 def there_and_back(x):
     return transfer(jnp.sin(transfer(x + 1, device=1)), device=0)
 
