@@ -6,8 +6,6 @@
 #include "runtime/tools/common/Units.h"
 #include "runtime/tools/weir-run/Dimensions.h"
 
-#include <algorithm>
-
 namespace weir::run {
 namespace {
 
@@ -92,26 +90,26 @@ Status Session::open(const Options &options) {
 /// The files come first, since they settle the sizes of the random inputs.
 Status Session::readInputs(const Options &options) {
   const auto &ports = *metadata().inputs();
+  auto isZeros = [&](size_t i) {
+    return options.hasNewState && ports[i]->state();
+  };
+  std::vector<const schema::Input *> passed;
+  for (size_t i = 0; i < ports.size(); ++i)
+    if (!isZeros(i))
+      passed.push_back(ports[i]);
   std::vector<std::string> paths = options.inputs;
   if (paths.size() == 1 && paths[0] == "random")
-    paths.assign(ports.size(), "random");
-  std::span described(function().inputs, ports.size());
-  bool lacksState = std::ssize(paths) ==
-                    std::ranges::count(described, nullptr, &weir_port::state);
-  auto isZeros = [&](size_t i) { return lacksState && described[i]->state; };
-  for (size_t i = 0; i < ports.size(); ++i)
-    if (isZeros(i))
-      paths.emplace(paths.begin() + static_cast<ptrdiff_t>(i));
-  WEIR_TRY(checkFileCount(function(), "input", paths.size(), ports));
+    paths.assign(passed.size(), "random");
+  WEIR_TRY(checkFileCount(function(), "input", paths.size(), passed));
   hostInputs.resize(ports.size());
   std::vector<const io::TensorType *> given(ports.size());
-  for (size_t i = 0; i < ports.size(); ++i) {
-    if (paths[i] == "random" || isZeros(i))
+  for (size_t i = 0, next = 0; i < ports.size(); ++i) {
+    std::string path = isZeros(i) ? "" : paths[next++];
+    if (isZeros(i) || path == "random")
       continue;
-    WEIR_TRY(
-        store(io::readNpy(paths[i], io::TensorType::from(*ports[i]->type()),
-                          vm::countOf(ports[i]->extents()) > 0),
-              "input", i, *function().inputs[i], hostInputs));
+    WEIR_TRY(store(io::readNpy(path, io::TensorType::from(*ports[i]->type()),
+                               vm::countOf(ports[i]->extents()) > 0),
+                   "input", i, *function().inputs[i], hostInputs));
     given[i] = &hostInputs[i].type;
   }
   WEIR_ASSIGN(sizes, chooseSizes(metadata(), given, options.dimensions));

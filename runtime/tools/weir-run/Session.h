@@ -14,7 +14,7 @@ struct Options {
   std::vector<std::string> weights, inputs, outputs, expected, dimensions;
   Tolerance tolerance;
   std::optional<double> benchmarkSeconds, timeoutSeconds;
-  bool isDistributed = false;
+  bool isDistributed = false, hasNewState = false;
 };
 
 /// Calls a function again and again, through the C API.

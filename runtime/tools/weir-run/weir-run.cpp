@@ -42,8 +42,9 @@ void declareOptions(CLI::App &app, weir::run::Options &options) {
            "A safetensors file, an index or a folder; may be repeated");
   addFiles("--input", options.inputs,
            "A .npy file for each input, in order, or `random`.\n"
-           "A lone `random` stands for all inputs. If all state is\n"
-           "left out, it is zeros");
+           "A lone `random` stands for all inputs");
+  app.add_flag("--new-state", options.hasNewState,
+               "Pass zeros for the state, which --input then leaves out");
   app.add_option("--dim", options.dimensions,
                  "The value of a dimension in random inputs (default: the\n"
                  "largest); may be repeated")

@@ -140,10 +140,10 @@ def test_arguments_without_names_are_shared_in_their_order(weir):
     assert pieces(module, "other") == ([None], [None])
 
 
-def test_weir_run_starts_from_zeros_if_the_state_is_left_out(weir, rng):
+def test_weir_run_starts_a_new_state_from_zeros(weir, rng):
     x, total = rng.normal(2, 3)
     module = weir.compile(export(lambda total, x: total + x, x, x), "--donate", "total")
-    assert_close(module.run(x), [x])
+    assert_close(module.run(x, flags=["--new-state"]), [x])
     assert_close(module.run(total, x), [total + x])
 
 
