@@ -349,7 +349,13 @@ Values foldVisibleKeys(Evaluator &evaluator, const Attention &attention,
                    return Values{(gap < kUnderflow).value()};
                  },
                  [&] { return Values{(stage > 0).value()}; });
-    return foldBlocks(from, select({b, isDone[0]}, from, to), carried);
+    Values after = foldBlocks(from, select({b, isDone[0]}, from, to), carried);
+    // The stages share out the blocks, so on average each runs over a third.
+    int64_t runs = llvm::divideCeilSigned(capacity, loop.runBlocks);
+    if (!after.empty())
+      after[0].getDefiningOp()->setAttr(kTripsAttr,
+                                        b.getI64IntegerAttr(runs / 3 + 2));
+    return after;
   });
 }
 

@@ -96,8 +96,9 @@ private:
   Values addValues(Values sums);
   void storeResults(Value max, Value sum, ValueRange sums);
 
-  Value combineWords(const Buffer &buffer, const Index &first, int64_t count,
-                     Type type, Combiner combiner);
+  void storeForRow(Value value);
+  Value foldLanes(Value init, Value vector, Combiner combiner);
+  Value combineSlots(const Index &row, Combiner combiner);
   Value reduceWorkgroup(Value value, Combiner combiner);
 
   GpuBuilder &b;
@@ -110,13 +111,15 @@ private:
   Share scoreShare, valueShare;
   std::optional<SimtTile> queryTile, keyTile, valueTile;
 
-  /// For the softmax, `slots` threads share a row. Any others repeat the last.
+  /// For the softmax, `slots` threads share a row. Any others idle.
   int64_t slots;
   Index ownRow, slot;
   /// `scores` has a tile for each part of K. The weights replace the first.
   SharedRows queries{}, scores{};
-  Buffer perThread{}, perRow{};
-  DenseMap<Type, Buffer> reductionBuffers;
+  Buffer perThread{}, perRow{}, exchanged{};
+  std::function<Value(Value, Value)> add = [this](Value x, Value y) {
+    return (Expr(b, x) + Expr(b, y)).value();
+  };
 };
 
 AttentionKernel::AttentionKernel(GpuBuilder &b, Evaluator &evaluator)
@@ -289,55 +292,56 @@ std::pair<Value, Value> AttentionKernel::computeWeights(Value oldMax,
                                                         Value oldSum) {
   Index row = b.locate(attention.rows, b.limit(scoring.lhs.first + ownRow,
                                                attention.rows.getCapacity()));
-  auto getColumn = [&](int64_t i) {
-    return (i * slots + slot) * kLanes + b.lane(kLanes);
+  // Replaces each of this thread's vectors, and folds the new elements.
+  auto replaceScores = [&](Value init, function_ref<Value(Index)> getNew,
+                           Combiner combiner) {
+    auto step = [&](const Index &i, ValueRange before) {
+      Index column = (i * slots + slot) * kLanes + b.lane(kLanes);
+      Value vector = getNew(column);
+      b.store(scores.buffer, scores.locate(ownRow, column), vector);
+      return Values{foldLanes(before[0], vector, combiner)};
+    };
+    auto loop = [&] { return b.fold(blockKeys / kLanes / slots, init, step); };
+    Value hasRow = b.isInside(thread, tileRows * slots);
+    return (hasRow ? b.choose(hasRow, loop, [&] { return Values{init}; })
+                   : loop())[0];
   };
-  // The maximum ignores NaN, which reaches the sums through its own weight.
+  auto load = [&](int64_t part, const Index &column) {
+    return Expr(b, b.load(scores.buffer,
+                          scores.locate(part * tileRows + ownRow, column)));
+  };
+  auto modify = [&](const Index &column) {
+    Expr raw = load(0, column);
+    for (int64_t part = 1; part < scoreShare.parts; ++part)
+      raw = raw + load(part, column);
+    Index key = scoring.rhs.first + column;
+    return evaluator.select(b.isLive(key, attention.liveKeys),
+                            attention.modifyScore(evaluator, raw.value(), batch,
+                                                  row,
+                                                  b.limit(key, attention.keys)),
+                            raw.like(-kInfinity).value());
+  };
+  // A NaN on the right is dropped. It reaches the sums through its own weight.
   auto getHigher = [&](Value x, Value y) {
     return atLeast({b, x}, {b, y}).value();
   };
-  Exprs modified;
-  Value max = oldMax;
-  for (int64_t i : llvm::seq(blockKeys / kLanes / slots)) {
-    auto load = [&](int64_t part) {
-      return Expr(
-          b, b.load(scores.buffer,
-                    scores.locate(part * tileRows + ownRow, getColumn(i))));
-    };
-    Expr raw = load(0);
-    for (int64_t part = 1; part < scoreShare.parts; ++part)
-      raw = raw + load(part);
-    Index key = scoring.rhs.first + getColumn(i);
-    Value score = evaluator.select(
-        b.isLive(key, attention.liveKeys),
-        attention.modifyScore(evaluator, raw.value(), batch, row,
-                              b.limit(key, attention.keys)),
-        raw.like(-kInfinity).value());
-    modified.emplace_back(b, score);
-    for (int64_t lane : llvm::seq(kLanes))
-      max = getHigher(max, b.takeLanes(score, lane, 1));
-  }
-  b.store(perThread, thread, max);
+  b.store(perThread, thread, replaceScores(oldMax, modify, getHigher));
   b.barrier();
-  max =
-      combineWords(perThread, ownRow * slots, slots, max.getType(), getHigher);
 
+  Value max = combineSlots(ownRow, getHigher);
   Expr factor = exp(Expr(b, oldMax) - Expr(b, max));
-  Expr sum = Expr(b, oldSum) * factor;
-  for (Expr &score : modified) {
-    score = exp(score - Expr(b, b.splat(max, kLanes)));
-    for (int64_t lane : llvm::seq(kLanes))
-      sum = sum + Expr(b, b.takeLanes(score.value(), lane, 1));
-  }
-  b.when(b.isInside(thread, tileRows * slots), [&] {
-    for (auto [i, weights] : llvm::enumerate(modified))
-      b.store(scores.buffer, scores.locate(ownRow, getColumn(i)),
-              weights.value());
-    b.when(b.isInside(slot, 1),
-           [&] { b.store(perRow, ownRow, factor.value()); });
-  });
+  auto weigh = [&](const Index &column) {
+    return exp(load(0, column) - Expr(b, b.splat(max, kLanes))).value();
+  };
+  Value sum = replaceScores((Expr(b, oldSum) * factor).value(), weigh, add);
+  storeForRow(factor.value());
   b.barrier();
-  return {max, sum.value()};
+  return {max, sum};
+}
+
+void AttentionKernel::storeForRow(Value value) {
+  b.when(b.both(b.isInside(thread, tileRows * slots), b.isInside(slot, 1)),
+         [&] { b.store(perRow, ownRow, value); });
 }
 
 Values AttentionKernel::addValues(Values sums) {
@@ -370,18 +374,13 @@ Values AttentionKernel::addValues(Values sums) {
 void AttentionKernel::storeResults(Value max, Value sum, ValueRange sums) {
   const Share &share = valueShare;
   b.store(perThread, thread, sum);
-  b.when(b.both(b.isInside(thread, tileRows * slots), b.isInside(slot, 1)),
-         [&] { b.store(perRow, ownRow, max); });
+  storeForRow(max);
   b.barrier();
-  auto add = [&](Value x, Value y) {
-    return (Expr(b, x) + Expr(b, y)).value();
-  };
   int64_t unit = getDividingLanes(attention.valueWidth);
   auto store = [&](const Index &row, const Index &column, ValueRange vectors) {
     b.whenLive(scoring.lhs.first + row, attention.rows, [&](const Index &at) {
       Value greatest = b.load(perRow, row);
-      Value total =
-          combineWords(perThread, row * slots, slots, sum.getType(), add);
+      Value total = combineSlots(row, add);
       for (auto [j, vector] : llvm::enumerate(vectors))
         for (int64_t lane = 0; lane < kLanes; lane += unit)
           b.whenInside(
@@ -418,42 +417,45 @@ void AttentionKernel::storeResults(Value max, Value sum, ValueRange sums) {
   });
 }
 
-/// Combines `count` elements of `type` in shared memory, in order.
-Value AttentionKernel::combineWords(const Buffer &buffer, const Index &first,
-                                    int64_t count, Type type,
-                                    Combiner combiner) {
-  Value result;
-  int64_t lanes = getDividingLanes(count);
-  for (int64_t i = 0; i < count; i += lanes) {
-    Value vector = b.loadWord(buffer, first + i + b.lane(lanes), type);
-    for (int64_t lane : llvm::seq(lanes)) {
-      Value next = b.takeLanes(vector, lane, 1);
-      result = result ? combiner(result, next) : next;
-    }
+/// `init` may be null.
+Value AttentionKernel::foldLanes(Value init, Value vector, Combiner combiner) {
+  for (int64_t lane : llvm::seq(getLanes(vector))) {
+    Value next = b.takeLanes(vector, lane, 1);
+    init = init ? combiner(init, next) : next;
   }
+  return init;
+}
+
+/// Combines what the threads of `row` have left in `perThread`.
+Value AttentionKernel::combineSlots(const Index &row, Combiner combiner) {
+  Value result;
+  int64_t lanes = getDividingLanes(slots);
+  for (int64_t i = 0; i < slots; i += lanes)
+    result = foldLanes(
+        result, b.load(perThread, row * slots + i + b.lane(lanes)), combiner);
   return result;
 }
 
-/// Gives every thread the combination of all lanes of all threads' `value`.
+/// Gives every thread the combination of all lanes of all threads' `value`, by
+/// a butterfly. `combiner` is a minimum or a maximum.
 Value AttentionKernel::reduceWorkgroup(Value value, Combiner combiner) {
-  constexpr int64_t kRadix = 16;
-  Type type = getElementTypeOrSelf(value);
-  auto [entry, isNew] = reductionBuffers.try_emplace(b.getWordType(type));
-  if (isNew)
-    entry->second = b.allocateShared(entry->first, threads + threads / kRadix);
-  Buffer buffer = entry->second;
-
-  Value own = b.takeLanes(value, 0, 1);
-  for (int64_t lane = 1; lane < getLanes(value); ++lane)
-    own = combiner(own, b.takeLanes(value, lane, 1));
-  b.storeWord(buffer, thread, own);
-  b.barrier();
-  b.whenInside(thread, threads / kRadix, [&](const Index &group) {
-    b.storeWord(buffer, threads + group,
-                combineWords(buffer, group * kRadix, kRadix, type, combiner));
-  });
-  b.barrier();
-  return combineWords(buffer, threads, threads / kRadix, type, combiner);
+  if (!exchanged.pointer)
+    exchanged = b.allocateShared(b.getI64Type(), 2 * threads);
+  // An even number of steps alternate between two halves of the buffer, so one
+  // barrier for each is enough. In a spare step a thread is its own partner.
+  auto exchange = [&](const Index &bit, ValueRange before) {
+    Index half = bit % 2 * threads;
+    Expr own(b, before[0]);
+    b.store(exchanged, half + thread, own.bits().resize(64).value());
+    b.barrier();
+    Expr partner = (b.toExpr(thread) ^ 1 << b.toExpr(bit)) & (threads - 1);
+    Expr bits(b, b.load(exchanged, half + b.toIndex(partner, threads)));
+    Expr other =
+        bits.resize(own.width()).to<arith::BitcastOp>(own.elementType());
+    return Values{combiner(own.value(), other.value())};
+  };
+  return b.fold(llvm::alignTo(llvm::Log2_64(threads), 2),
+                foldLanes(nullptr, value, combiner), exchange)[0];
 }
 
 void AttentionKernel::run() {

@@ -342,9 +342,12 @@ int64_t chooseParts(const Machine &machine, const Attention &attention,
 Config configureAttention(const Machine &machine, const Attention &attention) {
   constexpr int64_t kMaxDirectRows = 8, kDirectKeys = 128, kThreadsPerKey = 4;
   int64_t rows = attention.rows.getCapacity(), width = attention.keyWidth;
+  // Only NVIDIA's GPUs are sure to have registers for the wider tile.
+  int64_t ownKeys = machine.computeCapability ? 2 * kLanes : kLanes;
   SmallVector<Config> candidates;
   for (int64_t k : {2 * kSimtTileK, kSimtTileK}) {
-    candidates.push_back({GpuEmitter::Attention, {64, 64, k}, {4, 8, k}, 2});
+    candidates.push_back(
+        {GpuEmitter::Attention, {64, 64, k}, {4, ownKeys, k}, 2});
     candidates.push_back({GpuEmitter::Attention, {32, 64, k}, {4, 4, k}, 2});
   }
   int64_t lanes =
@@ -367,14 +370,14 @@ Config configureAttention(const Machine &machine, const Attention &attention) {
   };
   // As for a GEMM, and a little for the barriers.
   auto getCost = [&](const Config &config) {
-    constexpr int64_t kSpareBytes = 2048; // For the reductions.
     int64_t m = config.tile[0], n = config.tile[1], k = config.tile[2];
     int64_t scores = m * (n + kLanes), depth = llvm::alignTo(width, k);
     int64_t floats = config.stages
                          ? std::max(scores, 2 * k * (m + n + 2 * kLanes)) +
                                2 * k * (getValues(config) + kLanes)
                          : kThreadsPerKey * scores + m * depth;
-    if (floats * 4 + kSpareBytes > machine.sharedMemoryBytes)
+    floats += 5 * config.getThreads() + m; // For the reductions.
+    if (floats * 4 > machine.sharedMemoryBytes)
       return HUGE_VAL;
     double loads = config.stages ? 1 + 4.0 / config.subTile[1] + 12.0 / m +
                                        12.0 / n + 2.0 / k

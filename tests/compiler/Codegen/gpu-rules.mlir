@@ -41,6 +41,16 @@
 
 // -----
 
+// expected-error @below {{V4: this emitter has no vectors of}}
+#config = #codegen.gpu<narrow_gemv, tile = [1, 4, 1024], thread_tile = [1, 4, 8], threads = 128, integer_dot = true>
+
+// -----
+
+// expected-error @below {{V7: attention cannot share out these tiles}}
+#config = #codegen.gpu<attention, tile = [64, 64, 8], thread_tile = [8, 4, 8], threads = 128, stages = 2>
+
+// -----
+
 func.func @split_k_of_no_contraction(%x: tensor<8xf32>) {
   // expected-error @below {{V1: the body must yield one contraction}}
   %r = codegen.split_k range 64 : tensor<2x8xf32> {

@@ -85,9 +85,10 @@ def test_says_why_a_producer_was_not_fused(weir, rng, function, kinds, reason):
     assert reason in lines[-1]["reason"]
 
 
-def test_attention_is_one_dispatch_on_the_cpu(weir, rng):
+def test_attention_is_one_dispatch(weir, rng):
     text = export(lambda q, k, v: jax.nn.softmax(q @ k.T) @ v, *[rng.matrix(64, 32)] * 3)
-    assert [line["kind"] for line in explain(weir, text, "--target=cpu")] == ["attention"]
+    kinds = [(line["target"], line["kind"]) for line in explain(weir, text, "--target=cpu,cuda")]
+    assert kinds == [("cpu", "attention"), ("cuda", "attention")]
     assert explain(weir, text)[0]["reason"] is None
 
 
