@@ -16,6 +16,29 @@ bool isReached(const hal::TimePoint &point) {
 
 } // namespace
 
+// Every call runs these two, so they are here, where speed comes before size.
+
+Tensor::Tensor(Ref<const io::TensorType> type,
+               Ref<const collectives::Sharding> sharding,
+               std::span<const Ref<hal::Buffer>> buffers, hal::TimePoint ready)
+    : tensorType(std::move(type)), tiles(std::move(sharding)),
+      ready(std::move(ready)) {
+  for (const Ref<hal::Buffer> &buffer : buffers) {
+    shards.push_back({&buffer->device(), buffer});
+    bufferBytes = std::min(bufferBytes, buffer->sizeBytes());
+  }
+  while (firstLocalShard + 1 < shards.size() &&
+         shards[firstLocalShard].device->isRemote())
+    ++firstLocalShard;
+}
+
+void Tensor::addUser(User user) const {
+  std::erase_if(users, [](const User &earlier) {
+    return earlier.finished.timeline->hasReached(earlier.finished.value);
+  });
+  users.push_back(std::move(user));
+}
+
 Call::Frame::Frame(Ref<const Instance> owner, const Program &program,
                    hal::TimePoint finished)
     : instance(std::move(owner)), bindings(program.bindings),

@@ -117,20 +117,6 @@ Tensor::fromViews(io::TensorType type,
   return tensor;
 }
 
-Tensor::Tensor(Ref<const io::TensorType> type,
-               Ref<const collectives::Sharding> sharding,
-               std::span<const Ref<hal::Buffer>> buffers, hal::TimePoint ready)
-    : tensorType(std::move(type)), tiles(std::move(sharding)),
-      ready(std::move(ready)) {
-  for (const Ref<hal::Buffer> &buffer : buffers) {
-    shards.push_back({&buffer->device(), buffer});
-    bufferBytes = std::min(bufferBytes, buffer->sizeBytes());
-  }
-  while (firstLocalShard + 1 < shards.size() &&
-         shards[firstLocalShard].device->isRemote())
-    ++firstLocalShard;
-}
-
 Status Tensor::wait(std::chrono::nanoseconds timeout) const {
   WEIR_TRY(checkNotConsumed());
   return ready.wait(timeout);
@@ -296,13 +282,6 @@ Status Tensor::checkReadableHere() const {
 }
 
 std::mutex &Tensor::mutex() { return tensorMutex; }
-
-void Tensor::addUser(User user) const {
-  std::erase_if(users, [](const User &earlier) {
-    return earlier.finished.timeline->hasReached(earlier.finished.value);
-  });
-  users.push_back(std::move(user));
-}
 
 Status Tensor::checkNotConsumed() const {
   if (!isConsumed)
