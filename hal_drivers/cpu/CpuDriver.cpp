@@ -25,6 +25,12 @@ public:
         executor(executor) {}
 
   void adviseSparse() override { avoidHugePages(memory); }
+  void adviseLasting() override {
+    if (Memory packed = executor.packer.take(capacityBytes())) {
+      memory = std::move(packed);
+      setHostAddress(memory.get());
+    }
+  }
 
 private:
   Status write(uint64_t offset, std::span<const std::byte> source) override {

@@ -28,7 +28,7 @@ struct Workspace {
   Memory scratch;
 };
 
-/// Hold `mutex` to use any member but `copy`.
+/// Hold `mutex` to use any member but `copy` and `packer`.
 class Executor {
 public:
   Executor(uint32_t threadCount, uint32_t coreCount,
@@ -45,6 +45,7 @@ public:
   /// Set if the device has the `stress` option.
   std::optional<Random> random;
   ThreadPool pool;
+  HugePagePacker packer;
 
 private:
   uint64_t reservedBindings = 0;

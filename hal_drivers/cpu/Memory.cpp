@@ -65,4 +65,20 @@ void avoidHugePages(const Memory &memory) {
     ::madvise(memory.get(), size, MADV_NOHUGEPAGE);
 }
 
+Memory HugePagePacker::take(uint64_t sizeBytes) {
+  constexpr size_t kSlabBytes = 16 * kHugePageBytes, kFewestPages = 8;
+  size_t pageBytes = ::sysconf(_SC_PAGESIZE);
+  if (sizeBytes < kFewestPages * pageBytes || sizeBytes >= kHugePageBytes)
+    return {};
+  size_t size = roundUp(sizeBytes, pageBytes);
+  std::scoped_lock lock(mutex);
+  if (unused.get_deleter().mappedBytes <= size)
+    unused = mapHugePages(kSlabBytes);
+  if (!unused)
+    return {};
+  std::byte *start = unused.release();
+  unused = {start + size, {unused.get_deleter().mappedBytes - size}};
+  return {start, {size}};
+}
+
 } // namespace weir::hal::cpu

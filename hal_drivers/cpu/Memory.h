@@ -5,6 +5,7 @@
 #include "runtime/base/Status.h"
 
 #include <cstddef>
+#include <mutex>
 
 namespace weir::hal::cpu {
 
@@ -23,5 +24,18 @@ using Memory = std::unique_ptr<std::byte, MemoryDeleter>;
 Result<Memory> allocateMemory(uint64_t sizeBytes);
 /// Gives untouched memory small pages, so that only what is used is resident.
 void avoidHugePages(const Memory &memory);
+
+/// Packs blocks of less than a huge page side by side into huge pages, from
+/// which weights stream faster. Each block is still unmapped when it is freed.
+/// Threading: any thread may call `take`.
+class HugePagePacker {
+public:
+  /// Null if blocks of this size gain nothing, or if the system refuses.
+  Memory take(uint64_t sizeBytes);
+
+private:
+  std::mutex mutex;
+  Memory unused;
+};
 
 } // namespace weir::hal::cpu

@@ -68,6 +68,9 @@ public:
   Status reuse(uint64_t sizeBytes);
   /// A hint, before the first use, that most bytes may never be touched.
   virtual void adviseSparse() {}
+  /// A hint, before the first use, that the buffer lasts as long as a model.
+  /// This may change `hostAddress`.
+  virtual void adviseLasting() {}
 
   /// The pool that made the buffer, if one did. Set before the first use.
   std::weak_ptr<void> pool;
@@ -75,6 +78,7 @@ public:
 protected:
   Buffer(uint64_t sizeBytes, std::byte *hostAddress)
       : size(sizeBytes), capacity(sizeBytes), address(hostAddress) {}
+  void setHostAddress(std::byte *hostAddress) { address = hostAddress; }
 
 private:
   virtual Status write(uint64_t offset, std::span<const std::byte> source) = 0;

@@ -181,6 +181,7 @@ Status GlobalLoader::run(std::span<io::HostTensor> weights,
   for (const Job &job : jobs) {
     WEIR_TRY(resize(bindings, job.temporaries, allocate));
     WEIR_ASSIGN(globals[job.global], allocate(job.initializer->size_bytes()));
+    globals[job.global]->adviseLasting();
     for (uint32_t read : job.reads)
       bindings.push_back(globals[read]);
     bindings.push_back(globals[job.global]);

@@ -123,6 +123,26 @@ TEST(CpuTest, AlignsSmallBuffersToLinesAndLargeOnesToHugePages) {
   }
 }
 
+TEST(CpuTest, PacksLastingBuffersSideBySideAndFreesEachAlone) {
+  constexpr size_t kSize = 3 << 19;
+  Ref<Device> device = open("cpu:threads=1");
+  std::vector<Ref<Buffer>> buffers;
+  // These take more than one slab.
+  for (int number = 0; number < 30; ++number) {
+    Buffer &buffer = *buffers.emplace_back(must(device->allocate(kSize)));
+    buffer.adviseLasting();
+    std::fill_n(buffer.hostAddress(), kSize, static_cast<std::byte>(number));
+  }
+  EXPECT_EQ(buffers[1]->hostAddress(), buffers[0]->hostAddress() + kSize);
+  for (size_t number = 0; number < buffers.size(); ++number) {
+    EXPECT_EQ(std::count(buffers[number]->hostAddress(),
+                         buffers[number]->hostAddress() + kSize,
+                         static_cast<std::byte>(number)),
+              static_cast<int64_t>(kSize));
+    buffers[number] = nullptr;
+  }
+}
+
 TEST(CpuTest, KeepsEachLoadedImageApart) {
   Bench bench = cpu("cpu:threads=1");
   Ref<const Executable> first = bench.load({{"add"}});
