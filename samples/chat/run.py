@@ -83,6 +83,7 @@ def chat(options: argparse.Namespace) -> None:
     is_raw = options.raw or text.template is None
     if is_raw and options.system:
         raise ValueError("--system needs a checkpoint with a chat template, and no --raw")
+    is_greedy = min(options.temperature, options.top_p) < 1e-30  # Or zero, as an f32.
     recipe = Recipe(
         checkpoint,
         options.device,
@@ -91,11 +92,11 @@ def chat(options: argparse.Namespace) -> None:
         options.context,
         options.cache_type,
         options.chunk,
-        options.top_k if options.temperature and options.top_p else 1,
+        1 if is_greedy else options.top_k,
     )
     flags = [
         *("--count", options.count, *(f"--stop={token}" for token in text.stops)),
-        *("--temperature", options.temperature or 1, "--top-p", options.top_p or 1),
+        *(() if is_greedy else ("--temperature", options.temperature, "--top-p", options.top_p)),
         *("--seed", secrets.randbits(32) if options.seed is None else options.seed),
     ]
 

@@ -17,4 +17,7 @@ def fetch_matching(checkpoint: str, *globs: str) -> Path:
     """As `fetch`, for files whose names differ from one checkpoint to the next."""
     if Path(checkpoint).is_dir():
         return Path(checkpoint)
-    return Path(snapshot_download(checkpoint, allow_patterns=list(globs)))
+    try:
+        return Path(snapshot_download(checkpoint, allow_patterns=list(globs)))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"'{checkpoint}' is not a folder, and the hub says: {error}") from None
