@@ -10,9 +10,12 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from tests.e2e.cases.case import configure_jax
 from tests.e2e.support.tools import DEFAULT_BIN, ROOT, Weir
+
+Timing = TypeVar("Timing")
 
 CORES = len(os.sched_getaffinity(0))
 DEFAULT_CACHE = ROOT / ".cache" / "benchmark"
@@ -49,10 +52,10 @@ def cached(cache: Path, key: Iterable[object], fill: Callable[[Path], None]) -> 
 
 
 def time_interleaved(
-    timers: Sequence[Callable[[float], float]], options: argparse.Namespace
-) -> list[list[float]]:
+    timers: Sequence[Callable[[float], Timing]], options: argparse.Namespace
+) -> list[list[Timing]]:
     """Each timer's result in each round. The order alternates, so that drift favours none."""
-    times: list[list[float]] = [[] for _ in timers]
+    times: list[list[Timing]] = [[] for _ in timers]
     order = list(range(len(timers)))
     for _ in range(options.rounds):
         for index in order:
