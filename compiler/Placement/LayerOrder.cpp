@@ -50,8 +50,8 @@ bool takesOneTensor(Operation *op) {
 }
 
 /// Whether `op` unpacks a dense input, or is among the first cheap ops after
-/// that. Its result would otherwise be packed by a dispatch of its own, and the
-/// wait for that could cut a later stage's attention in two.
+/// that. Its result would otherwise be packed by a dispatch of its own, which a
+/// later stage would have to wait for.
 bool followsDenseInput(Operation *op) {
   constexpr int kMaxCheapOps = 6;
   for (int count = 0; op && count <= kMaxCheapOps; ++count) {

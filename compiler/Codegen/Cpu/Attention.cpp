@@ -303,6 +303,12 @@ void AttentionKernel::addValues(const Index &firstColumn, int64_t width) {
 }
 
 void AttentionKernel::addRun() {
+  // A touch of each block lets the misses in the TLB overlap.
+  if (!isPacked)
+    for (Value cache : {attention.op.getKey(), attention.op.getValue()})
+      b.forEach(run, [&](const Index &number) {
+        prefetch(cache, getBlock(number) * blockKeys);
+      });
   b.forEach(run, [&](const Index &number) {
     isPacked ? scorePacked(number) : scoreInPlace(number);
   });
