@@ -12,8 +12,8 @@ namespace weir {
 
 using Extents = SmallVector<Size, 4>;
 
-/// On a function's argument or result: its true shape. From `trim-to-extents`
-/// on, also on ops: the part of the results that anything needs.
+/// On a port, and on a dot until `raise-experts`: its true shape. From
+/// `trim-to-extents` on, on any op: the part of the results that is needed.
 inline constexpr StringLiteral kExtentsAttr = "weir.extents";
 /// On a dominant op: for each operand, the part that the op uses. A reduction
 /// or a window must read the rest as its initial value, and a contraction as

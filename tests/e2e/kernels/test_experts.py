@@ -229,6 +229,15 @@ def test_narrow_experts_are_read_as_codes(each_target):
     assert module.plan()["temporary_bytes"][0] < 3 * 64 * 40 * 4
 
 
+def test_a_quantized_ragged_dot_stays_close(each_target, rng):
+    def function(params, x, sizes):
+        return lax.ragged_dot(x, params["w"], sizes), lax.ragged_dot(x[:3], params["w"], sizes)
+
+    inputs, params = (rng.normal(45, 64), np.int32([2, 0, 40])), {"w": rng.matrix(3, 64, 40)}
+    module = each_target.check(Case(function, inputs, params, 0, 0.05), "--quantize=w=int8")
+    assert module.report["parameters"] < params["w"].size / 3  # Words of four codes, and scales.
+
+
 def routed(rng, tokens):
     """A layer by gathers, and then one by a ragged dot of the rows that pick the first experts."""
     case = layer_case(rng, tokens)
