@@ -61,6 +61,7 @@ private:
   template <typename Combiner>
   std::optional<Element> matchRow(Element element, double init);
   bool matchEmptyRow(Element condition, bool isEmpty);
+  Element skipWhere(const Element &element, double filler);
   bool matchSoftmax(Element weight);
   bool matchPower(const Element &power, Element &x, Element &y);
   void findLogSumExp();
@@ -81,6 +82,8 @@ private:
   /// The ops that the new op makes needless.
   DenseSet<Operation *> matched;
   Element query, key, value, rawScore, score, greatest, result, logSumExp;
+  /// The mask of `jax.nn.softmax(where=...)`, which also zeroes the weights.
+  Element where;
   /// Factors of the weights that are equal for all rows, and so can scale the
   /// values instead.
   SmallVector<Element, 0> valueScales;
@@ -163,16 +166,30 @@ bool Matcher::matchEmptyRow(Element condition, bool isEmpty) {
          peel(test.getOperand(0)) == peel(score);
 }
 
+/// Gives `x` for `select(where, x, filler)`, and any other element as it is.
+Element Matcher::skipWhere(const Element &element, double filler) {
+  return element.getOp<SelectOp>() && peel(element.getOperand(0)) == where &&
+                 isSplatOf(element.getOperand(2).value, filler)
+             ? peel(element.getOperand(1))
+             : element;
+}
+
 bool Matcher::matchSoftmax(Element weight) {
   weight = peel(weight);
   if (auto select = weight.getOp<SelectOp>()) {
     bool zeroIsFirst = isSplatOf(select.getOperand(1), 0);
     size_t scales = valueScales.size();
-    return !std::exchange(isSafe, true) &&
-           (zeroIsFirst || isSplatOf(select.getOperand(2), 0)) &&
-           matchSoftmax(weight.getOperand(zeroIsFirst ? 2 : 1)) &&
+    if (isSafe || where.value ||
+        !(zeroIsFirst || isSplatOf(select.getOperand(2), 0)))
+      return false;
+    Element condition = peel(weight.getOperand(0));
+    isSafe = zeroIsFirst || !space.dependsOn(condition, space.getKey());
+    where = isSafe ? Element() : condition;
+    return matchSoftmax(weight.getOperand(zeroIsFirst ? 2 : 1)) &&
            valueScales.size() == scales &&
-           matchEmptyRow(weight.getOperand(0), zeroIsFirst);
+           (isSafe ? matchEmptyRow(condition, zeroIsFirst)
+                   : skipWhere(peel(score), -HUGE_VAL) != peel(score) &&
+                         space.getOrder(where));
   }
   Element power, sum;
   if (weight.getOp<DivOp>()) {
@@ -195,7 +212,7 @@ bool Matcher::matchSoftmax(Element weight) {
       return false;
     sum = factor.getOperand(1);
   }
-  if (weight.getOp<ExpOp>() && valueScales.empty() && !isSafe) {
+  if (weight.getOp<ExpOp>() && valueScales.empty() && !isSafe && !where.value) {
     // The division comes after the second product.
     while (std::optional<Element> view = result.getView())
       result = *view;
@@ -208,7 +225,9 @@ bool Matcher::matchSoftmax(Element weight) {
     power = weight;
     sum = result.getOperand(1);
   }
-  if (!power.value || matchRow<AddOp>(sum, 0) != power ||
+  std::optional<Element> term =
+      power.value ? matchRow<AddOp>(sum, 0) : std::nullopt;
+  if (!term || skipWhere(*term, 0) != power ||
       !matchPower(power, score, greatest))
     return false;
   return isComputedInF32(score.value) &&
@@ -534,7 +553,9 @@ void Matcher::replace() {
   Expr bound = makeBound(q, k, v);
   Shape shape = pick(space.sizes, given);
   RankedTensorType type = root.getType().clone(shape);
-  if (logSumExp.value) {
+  // With one part, the op also gives each row's maximum and sum.
+  bool needsSums = logSumExp.value || where.value;
+  if (needsSums) {
     Shape inParts = joinDims(1, shape);
     inParts.back() += 2;
     type = RankedTensorType::get(inParts, b.getF32Type());
@@ -544,7 +565,7 @@ void Matcher::replace() {
       liveKeys->isConstant() && *liveKeys == Size(space.sizes[space.getKey()])
           ? Attribute()
           : liveKeys->toAttribute(b.getContext()),
-      isSafe, /*parts=*/logSumExp.value ? b.getI64IntegerAttr(1) : nullptr);
+      isSafe, /*parts=*/needsSums ? b.getI64IntegerAttr(1) : nullptr);
   buildBody(b, op.getBody(), scalars, [&](ValueRange arguments) {
     std::vector<std::pair<Element, Value>> known = {{rawScore, arguments[0]}};
     for (auto [input, scalar] : llvm::zip(inputs, arguments.drop_front()))
@@ -555,20 +576,34 @@ void Matcher::replace() {
   });
 
   Expr output(b, op);
-  if (logSumExp.value) {
+  if (needsSums) {
     int64_t width = shape.back(), last = std::ssize(shape);
     Shape perRow = joinDims(ArrayRef(shape).drop_back(), 1);
     Expr most = output.slice(last, width, width + 1).reshape(perRow);
     Expr sum = output.slice(last, width + 1, width + 2).reshape(perRow);
-    space.replace(logSumExp, select(most == HUGE_VAL, most, log(sum) + most),
-                  given);
+    if (logSumExp.value)
+      space.replace(logSumExp, select(most == HUGE_VAL, most, log(sum) + most),
+                    given);
+    if (where.value) {
+      Shape dims = getOtherDims(last, {});
+      Expr sees = space.arrange(
+          b, where, joinDims(ArrayRef(given).drop_back(), space.getKey()));
+      Extents extents = getWhole(sees.shape());
+      extents.back() = *liveKeys;
+      Value no = Expr::full(b, getScalarType(sees.element()), 0);
+      Expr any =
+          Expr(b, mask(b, sees, extents, no)).reduce(last - 1, 0, operator|);
+      sum =
+          select(any.reshape(joinDims(any.shape(), 1)).broadcast(perRow, dims),
+                 sum, Expr(1).like(sum));
+    }
     output = output.slice(last, 0, width).reshape(shape) /
              sum.broadcast(shape, getOtherDims(last, {}));
   }
   space.replace(result, output, given);
 }
 
-bool raise(DotGeneralOp root, unsigned side) {
+bool tryToRaise(DotGeneralOp root, unsigned side) {
   DotOperand weights(root, side), values(root, 1 - side);
   Shape sizes = dropDims(shapeOf(weights.value), weights.kDims);
   llvm::erase(sizes, 1);
@@ -597,7 +632,7 @@ LogicalResult raiseAttention(ModuleOp module) {
   module.walk([&](DotGeneralOp dot) { dots.push_back(dot); });
   bool changed = false;
   for (DotGeneralOp dot : dots)
-    changed |= raise(dot, 0) || raise(dot, 1);
+    changed |= tryToRaise(dot, 0) || tryToRaise(dot, 1);
   return changed ? simplify(module) : success();
 }
 

@@ -50,7 +50,7 @@ private:
 
   void multiply(const Span &ks, int64_t width, Reader getLeft, Reader getRight,
                 function_ref<void(Index, Index, Value)> finish);
-  Value sumEach(Values vectors);
+  Value sumEach(ArrayRef<Value> vectors);
   void prefetch(Value cache, const Index &key);
   void scoreInPlace(const Index &number);
   void scorePacked(const Index &number);
@@ -118,7 +118,7 @@ void AttentionKernel::multiply(const Span &ks, int64_t width, Reader getLeft,
 }
 
 /// The sums of `kKeysAtOnce` vectors. Shuffles within 16 bytes are the fastest.
-Value AttentionKernel::sumEach(Values vectors) {
+Value AttentionKernel::sumEach(ArrayRef<Value> vectors) {
   std::array<SmallVector<int64_t>, 2> masks;
   for (int64_t i : llvm::seq(2 * lanes))
     masks[i / lanes].push_back(i % lanes / 4 * 4 + i % 4 / 2 * lanes +
@@ -191,8 +191,7 @@ void AttentionKernel::scoreInPlace(const Index &number) {
         scores.store(
             b, m + row,
             number * blockKeys + group * kKeysAtOnce + b.lane(kKeysAtOnce),
-            sumEach(
-                Values(ArrayRef(tile).slice(row * kKeysAtOnce, kKeysAtOnce))));
+            sumEach(ArrayRef(tile).slice(row * kKeysAtOnce, kKeysAtOnce)));
     });
   });
 }

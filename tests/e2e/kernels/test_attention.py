@@ -100,6 +100,17 @@ def divided_after_the_product(rng):
 
 
 @suite.add
+def softmax_with_where(rng):
+    """The first rows see nothing and give zeros. The next sees minus infinity and gives NaN."""
+
+    def function(q, k, v):
+        scores = q @ k.mT + jnp.where(jnp.arange(21) == 0, -jnp.inf, 0)
+        return jax.nn.softmax(scores, where=get_distances(scores, -2) >= 0) @ v
+
+    return Case(function, operands(rng, 17, 21, (2, 2)))
+
+
+@suite.add
 def as_flax_in_bfloat16(rng):
     def function(q, k, v, padding):
         mask = (jnp.arange(19)[:, None] >= jnp.arange(19)).astype(jnp.float32) * padding
