@@ -64,7 +64,8 @@ struct Attention {
 std::array<fusion::DispatchOp, 2> splitKeys(fusion::DispatchOp dispatch,
                                             int64_t parts);
 
-/// The lanes or the threads, 128 at most, that scan a mask in memory together.
+/// The lanes or the threads that scan a mask in memory together. With fewer
+/// keys than members, nothing is skipped.
 struct Team {
   Index member = 0;
   int64_t size = 1;

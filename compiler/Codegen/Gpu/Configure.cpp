@@ -352,6 +352,7 @@ Config configureAttention(const Machine &machine, const Attention &attention) {
   }
   int64_t lanes =
       (width | attention.valueWidth) % (2 * kLanes) ? kLanes : 2 * kLanes;
+  // Without stages, the rows are shared evenly among the fewest tiles.
   for (int64_t most = kMaxDirectRows; most > 1; most /= 2) {
     int64_t m = divideCeilSigned(rows, divideCeilSigned(rows, most));
     candidates.push_back({GpuEmitter::Attention,

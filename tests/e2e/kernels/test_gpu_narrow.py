@@ -19,9 +19,14 @@ def exported(name):
     return suite[name](Random())
 
 
-@pytest.mark.parametrize("name", suite)
+@pytest.mark.parametrize("name", [name for name in suite if name != "narrow_gemm_bf16"])
 def test_products_match_xla(each_gpu, name):
     each_gpu.check(exported(name))
+
+
+def test_products_on_tensor_cores_match_xla(weir, cuda_double):
+    module = replace(weir, target="cuda").check(exported("narrow_gemm_bf16"))
+    assert "mma.sync" in extract_ptx(module).read_text()
 
 
 @pytest.mark.parametrize(("name", "seed"), [("narrow_gemv", 14), ("narrow_gemm_bf16", 15)])
