@@ -105,7 +105,9 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
        [&](ModuleOp module) {
          return simplifier::quantize(module, options.quantize, weights);
        }},
+      // These two respell a program's own narrow weights as they shard best.
       {"lift-gathers", simplifier::liftGathers},
+      {"merge-groups", simplifier::mergeGroups},
       // Last of the raising, so that it sees narrow weights as any others.
       {"raise-experts", simplifier::raiseExperts},
 

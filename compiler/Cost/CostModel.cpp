@@ -7,6 +7,7 @@
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "compiler/Dialects/Weir/Attention.h"
+#include "compiler/Dialects/Weir/Dequantize.h"
 
 namespace weir {
 namespace {
@@ -57,6 +58,13 @@ Cost getDispatchCost(fusion::DispatchOp dispatch) {
     bool isLazy =
         isElementwise(op) || isView(op) || isa<GatherOp, DynamicSliceOp>(op);
     int64_t given = isLazy ? needed[op->getResult(0)] : INT64_MAX / 2;
+    if (Value result = isa<DequantizeOp>(op) ? op->getResult(0) : nullptr;
+        result && countElements(result) > 0) {
+      double share = double(needed[result]) / countElements(result);
+      for (Value operand : op->getOperands())
+        needed[operand] += std::ceil(share * countElements(operand));
+      continue;
+    }
     for (Value operand :
          op->getOperands().drop_front(getTiedOperands(op).size()))
       needed[operand] =

@@ -20,7 +20,7 @@ int64_t Affine::getBits() const {
   if (elementTypeOf(codes).isFloat())
     return getWidth(codes);
   double steps = range.max - range.min;
-  return steps < 16 ? 4 : steps < 256 ? 8 : 32;
+  return steps < 4 ? 2 : steps < 16 ? 4 : steps < 256 ? 8 : 32;
 }
 
 /// Whether `value` is made from a weight or a table, and not only from iotas.
@@ -91,7 +91,7 @@ std::optional<Affine> AffineMatcher::matchCodes(Value value) {
   if (getWidth(value) == 1 || isWideFloat(value))
     return std::nullopt;
   Affine affine{value, Range::of(value)};
-  if ((affine.getBits() != 4 && affine.getBits() != 8) ||
+  if (!llvm::is_contained({2, 4, 8}, affine.getBits()) ||
       countDistinct(value) != countElements(value) || !readsData(value))
     return std::nullopt;
   return affine;
@@ -188,14 +188,22 @@ std::optional<Affine> AffineMatcher::matchConcatenation(Operation *op,
   }
 
   b.setInsertionPoint(op);
+  int64_t dim = cast<ConcatenateOp>(op).getDimension();
   auto join = [&](Value Affine::*member, Type mixed) -> Value {
+    // The halves of a block may each be scaled on their own.
+    if (Expr first(b, pieces.front().*member);
+        blocks.get(first)[dim] == 0 && llvm::all_of(pieces, [&](Affine &piece) {
+          return areEquivalent(piece.*member, first);
+        }))
+      return first.slice(dim, 0, 1).broadcast(shapeOf(op->getResult(0)),
+                                              getOtherDims(first.rank(), {}));
     auto types = llvm::map_to_vector(
         pieces, [&](Affine &piece) { return elementTypeOf(piece.*member); });
     SmallVector<Expr> parts;
     for (Affine &piece : pieces)
       parts.push_back(Expr(b, piece.*member)
                           .convert(llvm::all_equal(types) ? types[0] : mixed));
-    return concatenate(parts, cast<ConcatenateOp>(op).getDimension());
+    return concatenate(parts, dim);
   };
   all.codes = join(&Affine::codes, b.getI64Type());
   for (auto member : {&Affine::scale, &Affine::zero, &Affine::offset})

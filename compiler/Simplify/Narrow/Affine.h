@@ -11,7 +11,7 @@ namespace weir::simplifier {
 /// A constant expression, as `(codes - zero - bias) * scale + offset`. All four
 /// tensors have its shape, and any but the codes may be absent.
 struct Affine {
-  /// How many bits a code needs: 4, 8, or more if it is not narrow.
+  /// How many bits a code needs: 2, 4, 8, or more if it is not narrow.
   int64_t getBits() const;
   /// The scale, the zero and the offset.
   std::array<Value *, 3> getParts() { return {&scale, &zero, &offset}; }

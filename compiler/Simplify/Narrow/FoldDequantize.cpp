@@ -5,6 +5,7 @@
 
 #include "compiler/Analysis/Contraction.h"
 #include "compiler/Analysis/Values.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Simplify/Narrow/Dequantize.h"
 #include "compiler/Simplify/Narrow/Readers.h"
 #include "mlir/IR/Matchers.h"
@@ -142,13 +143,20 @@ Replacement foldConcatenate(ImplicitLocOpBuilder &b, ConcatenateOp op) {
   return cloneWith(b, first, op.getType(), operands);
 }
 
-/// The vector that says where along `dim` a select puts zeros in `value`.
-Value matchZeroing(Value value, int64_t dim) {
+/// The vector that says where along `dim` a select puts zeros in the padding of
+/// the shard `value`, if that is a narrow weight of finite elements.
+Value matchPadding(Value value, int64_t dim) {
   auto select = value.getDefiningOp<SelectOp>();
-  if (!select || !matchPattern(select.getOperand(2), m_AnyZeroFloat()))
+  if (!select || !matchPattern(select.getOperand(2), m_AnyZeroFloat()) ||
+      spmd::getMeshSize(select->getParentOfType<ModuleOp>()) == 1)
     return nullptr;
   auto spread = select.getPred().getDefiningOp<BroadcastInDimOp>();
-  return spread && spread.getBroadcastDimensions() == ArrayRef(dim)
+  if (!spread || spread.getBroadcastDimensions() != ArrayRef(dim) ||
+      shapeOf(spread.getOperand())[0] == 1)
+    return nullptr;
+  std::optional<int64_t> own = dim;
+  DequantizeOp source = findSource(select.getOperand(1), own);
+  return source && own == source.getAxis() && !source.getCode().isFloat()
              ? spread.getOperand()
              : Value();
 }
@@ -191,21 +199,24 @@ Value takeWholeBlocks(ImplicitLocOpBuilder &b, Value value, int64_t dim,
 Replacement maskOtherOperand(ImplicitLocOpBuilder &b, DotGeneralOp op) {
   for (unsigned side : {1, 0}) {
     DotOperand own(op, side), other(op, 1 - side);
+    // Two narrow operands would hand the masking back and forth.
+    if (std::optional<int64_t> dim;
+        findSource(other.value, dim) ||
+        (other.value.getDefiningOp<SelectOp>() &&
+         findSource(other.value.getDefiningOp()->getOperand(1), dim)))
+      continue;
     for (auto [k, otherK] : llvm::zip_equal(own.kDims, other.kDims)) {
-      if (Value zeroing = matchZeroing(own.value, k);
-          zeroing && zeroing == matchZeroing(other.value, otherK)) {
-        Value unmasked = own.value.getDefiningOp()->getOperand(1);
-        std::optional<int64_t> dim = k;
-        DequantizeOp source = findSource(unmasked, dim);
-        if (!source || dim != source.getAxis() || source.getCode().isFloat())
-          continue;
-        op->setOperand(side, unmasked);
+      Expr x(b, other.value);
+      if (Value isLive = matchPadding(own.value, k)) {
+        op->setOperand(side, own.value.getDefiningOp()->getOperand(1));
+        op->setOperand(
+            1 - side,
+            select(Expr(b, isLive).broadcast(x.shape(), otherK), x, 0));
         return op;
       }
       Value start, whole = takeWholeBlocks(b, own.value, k, start);
       if (!whole)
         continue;
-      Expr x(b, other.value);
       Shape none(x.rank()), pads = none, sizes(x.shape());
       pads[otherK] = shapeOf(whole)[k] - sizes[otherK];
       sizes[otherK] = shapeOf(whole)[k];

@@ -6,6 +6,7 @@
 // Expects: core ops, before partitioning. Ensures: that order, for any narrow
 // weight that a product reads.
 
+#include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Simplify/Narrow/Affine.h"
@@ -49,27 +50,11 @@ std::optional<Pick> Pick::match(Operation *op) {
   return Pick{op, batch, product(batch) == 1 ? 0 : std::ssize(batch)};
 }
 
-/// Equal ops have not been merged yet, and each pick works out its own index.
-bool areEqual(Value left, Value right, int depth = 8) {
-  auto first = dyn_cast<OpResult>(left), second = dyn_cast<OpResult>(right);
-  if (left == right || !first || !second || depth == 0)
-    return left == right;
-  return first.getOwner()->getNumRegions() == 0 &&
-         first.getResultNumber() == second.getResultNumber() &&
-         isMemoryEffectFree(first.getOwner()) &&
-         OperationEquivalence::isEquivalentTo(
-             first.getOwner(), second.getOwner(),
-             [&](Value a, Value b) {
-               return success(areEqual(a, b, depth - 1));
-             },
-             nullptr, OperationEquivalence::IgnoreLocations);
-}
-
 bool pickAlike(const Pick &left, const Pick &right) {
   return left.op->getName() == right.op->getName() &&
          left.countEntries() == right.countEntries() &&
          left.batch == right.batch &&
-         areEqual(left.getIndices(), right.getIndices());
+         areEquivalent(left.getIndices(), right.getIndices());
 }
 
 /// A mask with no filler changes no element that is needed.
@@ -124,6 +109,10 @@ private:
     /// The constant with the codes, if there are any.
     Value codes;
     int depth = 0;
+    /// After `jnp.take`: along the indices, whether each is in range. Elsewhere
+    /// the value has a filler, and can be lifted only if that has become NaN.
+    Value isFound;
+    bool isNanElsewhere = false;
   };
 
   void analyze(Operation *op) {
@@ -138,6 +127,8 @@ private:
         picked[result] = {*pick, isWideFloat(stack) ? nullptr : stack};
       return;
     }
+    if (auto select = dyn_cast<SelectOp>(op); select && analyzeFill(select))
+      return;
     std::optional<Picked> all;
     SmallVector<Value> constants;
     for (Value operand : llvm::map_range(op->getOperands(), skipMasks)) {
@@ -151,6 +142,11 @@ private:
         return;
       const Picked &own = found->second;
       all = all.value_or(own);
+      if (own.isFound && all->isFound &&
+          !areEquivalent(own.isFound, all->isFound))
+        return;
+      all->isFound = all->isFound ? all->isFound : own.isFound;
+      all->isNanElsewhere |= own.isNanElsewhere;
       all->depth = std::max(all->depth, own.depth + 1);
       if (!all->codes ||
           (own.codes && countElements(own.codes) > countElements(all->codes)))
@@ -163,9 +159,35 @@ private:
       for (int64_t dim : llvm::seq(all->pick.lead))
         if (matcher.blocks.get(constant)[dim] != 0)
           return;
+    all->isNanElsewhere &=
+        isWideFloat(result) &&
+        (isView(op) || isa<ConvertOp, AddOp, SubtractOp, MulOp, DivOp>(op));
     picked[result] = *all;
-    if (all->codes && isWideFloat(result) && !isView(op))
+    if (all->codes && isWideFloat(result) && !isView(op) &&
+        (!all->isFound || all->isNanElsewhere))
       ends.push_back(op);
+  }
+
+  /// Whether `op` is the select with which `jnp.take` ends.
+  bool analyzeFill(SelectOp op) {
+    Value taken = skipMasks(op.getOperand(1));
+    auto spread = skipMasks(op.getPred()).getDefiningOp<BroadcastInDimOp>();
+    TypedAttr filler = getSplatElement(
+        lookThrough<BroadcastInDimOp, MaskOp>(op.getOperand(2)));
+    if (!picked.contains(taken) || !taken.getDefiningOp<GatherOp>() ||
+        !spread || !filler)
+      return false;
+    Picked own = picked.at(taken);
+    own.isFound = spread.getOperand();
+    if (shapeOf(own.isFound) != own.pick.batch ||
+        !llvm::equal(spread.getBroadcastDimensions(),
+                     llvm::seq(rankOf(own.isFound))))
+      return false;
+    auto real = dyn_cast<FloatAttr>(filler);
+    own.isNanElsewhere = real && real.getValue().isNaN();
+    picked[op] = own;
+    fills.insert(op);
+    return true;
   }
 
   /// Whether a product reads what `codes` decode to, other than by a gather.
@@ -182,13 +204,14 @@ private:
   }
 
   void tryToLift(Value value) {
-    auto [pick, codes, depth] = picked.at(value);
+    const Picked &own = picked.at(value);
+    const Pick &pick = own.pick;
     // A lookup alone decodes only a few rows, and needs no help. But a tied
     // embedding should share its words with the product, and its scales too.
     Operation *op = value.getDefiningOp();
     if (DenseSet<Value> seen;
         !readers.get(value).isMultiplied &&
-        (!isMultiplied(codes, seen) || done.contains(op) ||
+        (!isMultiplied(own.codes, seen) || done.contains(op) ||
          llvm::any_of(op->getOperands(), [&](Value x) {
            return readers.isConstant(skipMasks(x));
          })))
@@ -207,7 +230,13 @@ private:
     for (Value part : llvm::make_first_range(lifted))
       done.insert(part.getDefiningOp());
     b.setInsertionPointAfterValue(stack);
-    value.replaceAllUsesWith(pickFrom(stack, pick).reshape(shapeOf(value)));
+    Expr entries = pickFrom(stack, pick);
+    if (own.isFound) {
+      Shape dims = getOtherDims(rankOf(own.isFound), {});
+      entries = select(Expr(b, own.isFound).broadcast(entries.shape(), dims),
+                       entries, NAN);
+    }
+    value.replaceAllUsesWith(entries.reshape(shapeOf(value)));
   }
 
   /// `value` for every entry, with one dimension in place of the leading ones.
@@ -226,6 +255,8 @@ private:
       return entry.reshape(rest).broadcast(shape,
                                            getOtherDims(std::ssize(shape), 0));
     }
+    if (fills.contains(op))
+      return lift(op->getOperand(1), pick, lifted);
     if (isa<GatherOp, DynamicSliceOp>(op))
       return lifted[value] = Expr(b, op->getOperand(0)).reshape(shape);
 
@@ -288,7 +319,7 @@ private:
   DenseMap<Value, Picked> picked;
   /// The ops whose results may be dequantized entries, in order.
   SmallVector<Operation *> ends;
-  DenseSet<Operation *> done;
+  DenseSet<Operation *> fills, done;
 };
 
 } // namespace

@@ -13,6 +13,7 @@ namespace weir::simplifier {
 LogicalResult quantize(ModuleOp module, ArrayRef<std::string> rules,
                        BoundWeights &weights);
 LogicalResult liftGathers(ModuleOp module);
+LogicalResult mergeGroups(ModuleOp module);
 LogicalResult raiseDequantize(ModuleOp module);
 
 } // namespace weir::simplifier

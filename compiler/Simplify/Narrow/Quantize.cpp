@@ -136,23 +136,25 @@ private:
     return success();
   }
 
-  /// Why the weight cannot or should not be quantized, or nothing.
-  std::string findObstacle(const io::TensorType &type,
-                           const Candidate &candidate) const {
+  /// Why the weight cannot be quantized, or nothing.
+  static StringRef findObstacle(const io::TensorType &type, const Rule *rule,
+                                const Readers &readers) {
     using enum io::ElementType;
-    const Rule *rule = getRule(candidate);
-    const Readers &readers = candidate.readers;
     if (!rule || rule->bits == kWide)
       return rule ? "the format is none" : "no glob matches it";
     if (!llvm::is_contained({F32, F16, BF16}, type.element))
       return "it is not of f32, f16 or bf16";
     if (!readers.axis || product(type.shape) == 0)
       return "no product or gather reads its rows or columns";
-    if (rule->glob)
-      return "";
-    if (product(type.shape) < kMinElements)
+    return "";
+  }
+
+  /// Why only a glob quantizes the weight, or nothing.
+  static std::string findDrawback(ArrayRef<int64_t> shape,
+                                  const Readers &readers) {
+    if (product(shape) < kMinElements)
       return concat("it has under ", kMinElements, " elements");
-    if (type.shape[*readers.axis] < io::kQuantizedBlock)
+    if (shape[*readers.axis] < io::kQuantizedBlock)
       return concat("dimension ", *readers.axis, " is shorter than a block");
     if (readers.other)
       return readers.other->getName().getStringRef().str() + " also reads it";
@@ -163,25 +165,31 @@ private:
                        const Candidate &candidate) {
     if (rules.empty())
       return success();
-    weight.reason = findObstacle(weight.type, candidate);
+    const Readers &readers = candidate.readers;
+    weight.reason = findObstacle(weight.type, getRule(candidate), readers);
     if (!weight.reason.empty())
       return success();
     const Rule &rule = *getRule(candidate);
-    const Readers &readers = candidate.readers;
+    weight.reason = rule.glob ? "" : findDrawback(weight.type.shape, readers);
+    // A table of masks may hold infinities, but no matrix should.
+    if (!weight.reason.empty() && !readers.isMultiplied)
+      return success();
     // A tied embedding's errors go straight into the logits.
     bool isTied = !rule.glob && rule.bits == 4 && readers.isMultiplied &&
                   readers.isGathered && weight.type.shape.size() == 2;
-    weight.reason = isTied ? "it is both looked up and multiplied"
-                           : "--quantize '" + rule.text.str() + "' says so";
-
     uint32_t axis = *readers.axis, bits = isTied ? 8 : rule.bits;
-    // `bind-weights` has found it before.
+
+    // `bind-weights` has found the tensor before.
     io::HostTensor wide =
         io::findWeights(weights.checkpoints, weight.getStored(key))->front();
     Result<io::ElementType> scale = io::chooseScaleType(wide, axis, bits);
     if (!scale.ok())
       return fail(rule) << "weight '" << key << "' "
                         << scale.status().message();
+    if (!weight.reason.empty())
+      return success();
+    weight.reason = isTied ? "it is both looked up and multiplied"
+                           : "--quantize '" + rule.text.str() + "' says so";
     WeightOp first = candidate.ops.front();
     weight.quantization = {key, first.getType(), {axis, bits, *scale}};
     return success();

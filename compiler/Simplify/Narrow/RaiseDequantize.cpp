@@ -6,6 +6,8 @@
 // Expects: simplified core ops, on one device's shards. Ensures: the same, and
 // no weight that `quantize` chose is read wide.
 
+#include "compiler/Analysis/Values.h"
+#include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Simplify/Narrow/Affine.h"
 #include "compiler/Simplify/Narrow/Dequantize.h"
 #include "compiler/Simplify/Narrow/Passes.h"
@@ -52,11 +54,12 @@ public:
   explicit Raiser(ModuleOp module)
       : b(module.getLoc(), module.getContext()), readers(module), matcher(b) {}
 
-  /// Whether the result of `op` is, or has become, a dequantize for any reader.
-  bool tryToRaise(Operation *op) {
+  /// The best way to store what the arithmetic op `op` gives, if that is
+  /// narrow.
+  std::optional<Plan> choosePlan(Operation *op) {
     Value value = op->getResult(0);
     if (!readers.isConstant(value) || !isWideFloat(value))
-      return false;
+      return std::nullopt;
     b.setLoc(op->getLoc());
     // Groups, or the nibbles of a byte, are dimensions until a reshape merges
     // them into K.
@@ -69,16 +72,38 @@ public:
                       std::pair(best->bytes, rankOf(best->value)))
         best = next;
     }
-    if (!best || best->bytes >= countElements(value) * 3)
-      return false;
-    b.setInsertionPointAfterValue(best->value);
-    best->value.replaceUsesWithIf(create(*best), [&](OpOperand &use) {
-      return readers.get(use).axis.has_value();
-    });
-    return true;
+    return best && best->bytes < countElements(value) * 3 ? best : std::nullopt;
   }
 
+  void raise(const Plan &plan) {
+    b.setInsertionPointAfterValue(plan.value);
+    replace(plan.value, create(plan));
+  }
+
+  /// Writes the arithmetic again, in the plan's shape.
+  void respell(const Plan &plan) {
+    b.setInsertionPointAfterValue(plan.value);
+    auto widen = [&](Value x) { return Expr(b, x).convert(b.getF32Type()); };
+    const Affine &affine = plan.affine;
+    Expr codes(b, lookThrough<ReshapeOp>(affine.codes));
+    Expr x = widen(codes.reshape(shapeOf(plan.value))) - affine.bias;
+    x = affine.zero ? x - widen(affine.zero) : x;
+    x = affine.scale ? x * widen(affine.scale) : x;
+    x = affine.offset ? x + widen(affine.offset) : x;
+    replace(plan.value, x.convert(elementTypeOf(plan.value)));
+  }
+
+  /// Whether ops were made, which may be left over from a failed match.
+  bool hasMadeOps() const { return b.getInsertionBlock() != nullptr; }
+
 private:
+  /// Work on the weight that is done at load keeps the old ops.
+  void replace(Value old, Value narrow) {
+    old.replaceUsesWithIf(narrow, [&](OpOperand &use) {
+      return readers.get(use).axis.has_value();
+    });
+  }
+
   Shape getCommonBlocks(Affine affine) {
     Shape blocks(rankOf(affine.codes));
     for (Value *part : affine.getParts())
@@ -189,33 +214,49 @@ private:
   AffineMatcher matcher;
 };
 
+/// Backwards, so that a dequantize takes in all the arithmetic that it can.
+SmallVector<Operation *> listArithmetic(ModuleOp module) {
+  SmallVector<Operation *> ops;
+  module.walk([&](Operation *op) {
+    if (isa<ConvertOp, AddOp, SubtractOp, MulOp, DivOp, ConcatenateOp>(op))
+      ops.push_back(op);
+  });
+  std::ranges::reverse(ops);
+  return ops;
+}
+
 } // namespace
 
+// A dimension of groups can only be sharded between groups. So where a program
+// reshapes its codes into groups and back, it now repeats its scales instead.
+LogicalResult mergeGroups(ModuleOp module) {
+  if (spmd::getMeshSize(module) == 1)
+    return success();
+  Raiser raiser(module);
+  for (Operation *op : listArithmetic(module))
+    if (std::optional<Plan> plan = raiser.choosePlan(op);
+        plan && (plan->value != op->getResult(0) ||
+                 op->getOperand(0).getDefiningOp<ReshapeOp>()))
+      raiser.respell(*plan);
+  return raiser.hasMadeOps() ? removeDeadValues(module) : success();
+}
+
 LogicalResult raiseDequantize(ModuleOp module) {
-  SmallVector<WeightOp> weights;
-  SmallVector<Operation *> ends;
-  DenseSet<Operation *> old;
-  module.walk([&](Operation *op) {
-    old.insert(op);
-    if (auto weight = dyn_cast<WeightOp>(op))
-      weights.push_back(weight);
-    else if (isa<ConvertOp, AddOp, SubtractOp, MulOp, DivOp, ConcatenateOp>(op))
-      ends.push_back(op);
-  });
-  bool changed = false;
-  for (WeightOp weight : weights)
+  bool hasQuantized = false;
+  module.walk([&](WeightOp weight) {
+    // The words and the scales come before the weight, and are not visited.
     if (std::optional<Quantization> quantization = Quantization::of(weight)) {
       ImplicitLocOpBuilder b(weight.getLoc(), weight);
       weight.replaceAllUsesWith(readQuantized(b, weight, *quantization));
       weight.erase();
-      changed = true;
+      hasQuantized = true;
     }
-  // Backwards, so that a dequantize takes in all the arithmetic that it can.
+  });
   Raiser raiser(module);
-  for (Operation *op : llvm::reverse(ends))
-    changed |= raiser.tryToRaise(op);
-  module.walk([&](Operation *op) { changed |= !old.contains(op); });
-  if (!changed)
+  for (Operation *op : listArithmetic(module))
+    if (std::optional<Plan> plan = raiser.choosePlan(op))
+      raiser.raise(*plan);
+  if (!hasQuantized && !raiser.hasMadeOps())
     return success();
 
   Rewrites rewrites;

@@ -30,7 +30,7 @@ public:
       return assumed.second;
     Range all = Range::ofType(elementTypeOf(value));
     Operation *op = value.getDefiningOp();
-    if (!op || --steps < 0)
+    if (!op || op->getNumResults() != 1 || --steps < 0)
       return all;
     // Doubles hold larger integers inexactly.
     Range exact = evaluate(op);
@@ -61,6 +61,12 @@ public:
       for (Value operand : op->getOperands().drop_front())
         all = all | find(operand);
       return all;
+    }
+    if (auto scatter = dyn_cast<ScatterOp>(op)) {
+      Block &body = scatter.getUpdateComputation().front();
+      return body.back().getOperand(0) == body.getArgument(1)
+                 ? find(op->getOperand(0)) | find(op->getOperand(2))
+                 : Range();
     }
     if (isa<MaxOp, MinOp>(op)) {
       Range x = find(op->getOperand(0)), y = find(op->getOperand(1));
@@ -145,25 +151,39 @@ private:
     return isKnown && holds ? getPoint(*holds) : Range();
   }
 
-  /// `where(q > 7, q - 16, q)` needs what the condition says about `q`.
-  Range evaluate(SelectOp op) {
+  /// A value that decides `condition`, and its least on one of the two sides.
+  std::pair<Value, double> findThreshold(Value condition, int depth = 3) {
     using enum ComparisonDirection;
-    if (Range condition = find(op.getPred()); condition.isPoint())
-      return find(op.getOperand(condition.min != 0 ? 1 : 2));
-    auto compare = op.getPred().getDefiningOp<CompareOp>();
+    Operation *op = condition.getDefiningOp();
+    if (!op || depth == 0 || !isa<CompareOp, SignOp, AndOp>(op) ||
+        !elementTypeOf(op->getOperand(0)).isInteger())
+      return {};
+    if (isa<SignOp>(op))
+      return {op->getOperand(0), 1};
+    auto compare = dyn_cast<CompareOp>(op);
     ComparisonDirection way = compare ? compare.getComparisonDirection() : EQ;
-    Range bound = compare ? find(compare.getRhs()) : Range();
-    if (way == EQ || way == NE || !bound.isPoint() ||
-        !elementTypeOf(compare.getLhs()).isInteger())
-      return find(op.getOperand(1)) | find(op.getOperand(2));
-    Range x = find(compare.getLhs());
-    double firstHigh = bound.min + (way == GT || way == LE);
-    unsigned low = way == LT || way == LE ? 1 : 2;
-    llvm::SaveAndRestore assume(assumed,
-                                {compare.getLhs(), {x.min, firstHigh - 1}});
-    Range below = find(op.getOperand(low));
-    assumed.second = {firstHigh, x.max};
-    return below | find(op.getOperand(3 - low));
+    if (way == EQ || way == NE)
+      return findThreshold(op->getOperand(0), depth - 1);
+    return {compare.getLhs(),
+            find(compare.getRhs()).min + (way == GT || way == LE)};
+  }
+
+  /// `where(q > 7, q - 16, q)` and `q // 16` need a case for each side of `q`.
+  Range evaluate(SelectOp op) {
+    auto choose = [&] {
+      Range condition = find(op.getPred());
+      return condition.isPoint()
+                 ? find(op.getOperand(condition.min != 0 ? 1 : 2))
+                 : find(op.getOperand(1)) | find(op.getOperand(2));
+    };
+    auto [value, threshold] = findThreshold(op.getPred());
+    Range all = value ? find(value) : Range();
+    if (!value || threshold <= all.min || threshold > all.max)
+      return choose();
+    llvm::SaveAndRestore assume(assumed, {value, {all.min, threshold - 1}});
+    Range below = choose();
+    assumed.second = {threshold, all.max};
+    return below | choose();
   }
 
   static Range combine(Operation *op, Range x, Range y) {
@@ -202,7 +222,7 @@ private:
   }
 
   /// Bounds the work on a long or branching expression.
-  int steps = 256;
+  int steps = 512;
   std::pair<Value, Range> assumed;
 };
 

@@ -16,6 +16,23 @@ bool isAnnotation(Operation *op) {
   return isa<spmd::ConstrainOp, FusionBarrierOp, TransferOp>(op);
 }
 
+bool areEquivalent(Value left, Value right, int depth) {
+  auto first = dyn_cast<OpResult>(left), second = dyn_cast<OpResult>(right);
+  if (left == right || !first || !second || depth == 0)
+    return left == right;
+  DenseSet<std::pair<Value, Value>> inRegions;
+  auto check = [&](Value a, Value b) {
+    return success(inRegions.contains({a, b}) ||
+                   areEquivalent(a, b, depth - 1));
+  };
+  return first.getResultNumber() == second.getResultNumber() &&
+         isComputation(first.getOwner()) &&
+         OperationEquivalence::isEquivalentTo(
+             first.getOwner(), second.getOwner(), check,
+             [&](Value a, Value b) { inRegions.insert({a, b}); },
+             OperationEquivalence::IgnoreLocations);
+}
+
 std::optional<int64_t> traceDim(OpOperand &use, int64_t dim) {
   Operation *op = use.getOwner();
   Value result = op->getResult(0);
@@ -57,7 +74,7 @@ void Readers::add(const Readers &more) {
 ReaderAnalysis::ReaderAnalysis(Operation *root) {
   root->walk([&](Operation *op) {
     if (!isControlFlow(op) && !usesSize(op) &&
-        !isa<DequantizeOp, spmd::CollectiveOp, BarrierOp>(op) &&
+        !isa<DequantizeOp, BarrierOp>(op) &&
         llvm::all_of(op->getOperands(), [&](Value v) { return isConstant(v); }))
       constants.insert_range(op->getResults());
   });

@@ -49,6 +49,9 @@ inline bool isWideFloat(Value value) {
 /// Whether `op` gives its operand, and only says where or when.
 bool isAnnotation(Operation *op);
 
+/// Whether equal ops that have not been merged make both values.
+bool areEquivalent(Value left, Value right, int depth = 12);
+
 /// `use` is of an op that moves elements. Gives the dimension of the operand in
 /// which neighbours along `dim` of the result differ.
 std::optional<int64_t> traceDim(OpOperand &use, int64_t dim);

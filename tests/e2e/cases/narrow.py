@@ -1,7 +1,7 @@
 """The ways in which programs spell quantized weights.
 
 Each gives a function from its parameters to a matrix of `k` rows and `n` columns, and those
-parameters. `k` is a multiple of `group`, which is one of 8.
+parameters. `k` is a multiple of `group`, and `group` of 8.
 """
 
 from collections.abc import Callable
@@ -118,6 +118,30 @@ def concatenated_nibbles_with_offsets(rng: Random, k: int, n: int, group: int) -
         "s": draw_scales(rng, n, k // group, 1),
         "m": draw_scales(rng, n, k // group, 1),
     }
+
+
+@spelling
+def halves_scaled_on_their_own(rng: Random, k: int, n: int, group: int) -> Spelling:
+    def matrix(p: Params) -> Array:
+        wide = p["q"].astype(np.int32)
+        halves = [(half.astype(F32) - 8) * p["s"] for half in (wide % 16, wide // 16)]
+        return jnp.concatenate(halves, -1).reshape(n, k).T
+
+    return matrix, {
+        "q": draw_codes(rng, n, k // group, group // 2),
+        "s": draw_scales(rng, n, k // group, 1),
+    }
+
+
+@spelling
+def two_bits_set_into_zeros(rng: Random, k: int, n: int, group: int) -> Spelling:
+    def matrix(p: Params) -> Array:
+        codes = jnp.zeros((k, n), np.uint8)
+        for i in range(4):
+            codes = codes.at[i::4].set(p["q"] >> 2 * i & 3)
+        return (codes.astype(F32) - 1.5) * p["s"]
+
+    return matrix, {"q": draw_codes(rng, k // 4, n), "s": draw_scales(rng, n)}
 
 
 @spelling

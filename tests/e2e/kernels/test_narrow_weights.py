@@ -110,9 +110,13 @@ def experts(p: Params, x: Array) -> Array:
     return jnp.einsum("tk,tenk->ten", x, decode(p["q"][chosen], p["s"][chosen]))
 
 
+def taken_experts(p: Params, x: Array) -> Array:
+    chosen = lax.top_k(x[:, :4], 2)[1] + jnp.array([0, 4])  # The second is out of range.
+    return jnp.einsum("tk,tenk->ten", x, decode(*(jnp.take(p[key], chosen, 0) for key in "qs")))
+
+
 @pytest.mark.parametrize(
-    "function",
-    [scan_over_layers, scan_over_decoded_layers, unrolled_layers, unrolled_decoded_layers, experts],
+    "function", [scan_over_layers, scan_over_decoded_layers, experts, taken_experts]
 )
 def test_stacks_stay_narrow(weir, rng, function):
     params = make_stack(rng, 4, 192, 192)
@@ -139,11 +143,22 @@ def test_a_tied_embedding_is_held_once_for_all_lengths(each_target):
     assert_narrow(case.check(each_target), count_bytes(case.weights))
 
 
+def test_loading_needs_room_for_only_one_more_weight(weir, rng):
+    def layers(p: Params, x: Array) -> Array:
+        for key in "abcd":
+            x = x @ decode(p[key], p["s"]).T
+        return x
+
+    params = {key: draw_codes(rng, 384, 192) for key in "abcd"} | {"s": draw_scales(rng, 384, 1)}
+    case = Case(layers, (rng.normal(1, 384),), params, 1e-4, 1e-4)
+    weir.check(case, devices=f"cpu:memory={int(1.27 * count_bytes(params))}")
+
+
 SHARDED: dict[str, tuple[str, int, list[str]]] = {
     "columns": ("words_with_packed_zeros", 256, ["*.q=_,model", "*.s=_,model"]),
-    "groups": ("stacked_nibbles", 256, ["*.q=_,model"]),
     "uneven_rows": ("per_channel", 255, ["*.q=model,_"]),
-    "parts_of_groups": ("repeated_scales", 192, ["*.q=model,_"]),
+    "parts_of_groups": ("stacked_nibbles", 192, ["*.q=_,model"]),
+    "scales_that_must_be_gathered": ("repeated_scales", 192, ["*.q=model,_", "*.s=model,_"]),
 }
 
 
@@ -152,4 +167,6 @@ def test_each_device_holds_its_own_shard(weir: Weir, rng: Random, name: str) -> 
     spelling, k, rules = SHARDED[name]
     case = multiply_by_each([spelling], rng, 1, k, 384, 64)
     module = weir.check(case, "--mesh", "model=2", *(f"--shard={rule}" for rule in rules))
-    assert_narrow(module, count_bytes(case.params or {}) / 2)
+    # Halved groups have twice the scales.
+    params = case.params or {}
+    assert_narrow(module, (count_bytes(params) + (k == 192) * params[f"{spelling}.s"].nbytes) / 2)

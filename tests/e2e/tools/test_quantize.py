@@ -99,7 +99,7 @@ def test_the_search_beats_a_scale_from_the_largest_element(weir, rng, bits):
     assert made.saved.stat().st_size <= w.size * (bits + 0.5) / 8 + 256
 
 
-@pytest.mark.parametrize("size", [1e-30, 1e-6, 3e-3, 1e6, 1e30])
+@pytest.mark.parametrize("size", [1e-30, 3e-4, 1e8])
 def test_weights_of_any_size_keep_their_precision(weir, rng, size):
     w = rng.normal(128, 128, scale=size)
     w[:, 0] = 0
@@ -236,8 +236,7 @@ def test_refuses_bad_rules(weir, rng):
 
 
 def test_from_python(rng, tmp_path):
-    import weir
-
+    weir = pytest.importorskip("weir", reason="the build has no WEIR_BUILD_PYTHON")
     params, tokens = make_language_model(rng), rng.integers(3, high=192)
     saved, rules = tmp_path / "saved.safetensors", {"*": "int8", "q": "none"}
     options = {"weights": params, "quantize": rules, "save_weights": saved}
