@@ -32,9 +32,16 @@ std::string describe(const schema::Module &module,
                 module.weights()->Get(source.weight())->key()->c_str(), "'");
 }
 
+size_t countReaders(const schema::Target &target, int32_t weight) {
+  size_t count = 0;
+  for (const schema::Initializer *initializer : *target.initializers())
+    for (const schema::Source *source : *initializer->sources())
+      count += source->weight() == weight;
+  return count;
+}
+
 /// Makes `tensor`, which the files gave for weight `index`, be that weight.
-/// Scales take a search, so they stay in `weights`. Words are most of the bytes
-/// and are quickly made, so they are made again for each upload.
+/// Words need their scales, which are made in `weights`.
 Status quantizeIfWide(const schema::Module &module,
                       std::span<io::HostTensor> weights, uint32_t index,
                       io::HostTensor &tensor) {
@@ -229,10 +236,13 @@ Status GlobalLoader::upload(const schema::Source &source,
                             std::span<io::HostTensor> weights,
                             hal::Buffer &buffer) const {
   constexpr size_t kPieceBytes = size_t{4} << 20;
+  // Words are most of the bytes, so they are dropped after their upload, unless
+  // several globals read them, as the layers of a stack do.
   io::HostTensor copy, *weight = nullptr;
   if (int32_t index = source.weight(); index >= 0) {
     weight = &weights[index];
-    if (module.metadata().weights()->Get(index)->scales() >= 0)
+    if (module.metadata().weights()->Get(index)->scales() >= 0 &&
+        countReaders(*kernels.target, index) == 1)
       weight = &(copy = *weight);
     WEIR_TRY(quantizeIfWide(module.metadata(), weights, index, *weight));
   }

@@ -20,13 +20,12 @@ bool isMove(Operation *op) {
 }
 
 /// The dequantize that moves and conversions make `value` from, if any. Follows
-/// `dim`, if there is one, and fails where it is lost.
+/// `dim` back to it, or clears `dim` where it is lost.
 DequantizeOp findSource(Value value, std::optional<int64_t> &dim) {
   for (Operation *op = value.getDefiningOp();
        isMove(op) || isa_and_present<ConvertOp>(op);
        op = value.getDefiningOp()) {
-    if (dim && !(dim = traceDim(op->getOpOperand(0), *dim)))
-      return nullptr;
+    dim = dim ? traceDim(op->getOpOperand(0), *dim) : dim;
     value = op->getOperand(0);
   }
   return value.getDefiningOp<DequantizeOp>();

@@ -1,5 +1,8 @@
 """Weights that a program dequantizes stay narrow on the device, and give JAX's results."""
 
+import operator
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -74,6 +77,34 @@ def test_arithmetic_that_wraps_or_rounds_still_does(weir, rng):
 
     params = {"q": draw_codes(rng, 37, 9), "z": draw_codes(rng, 9), "s": rng.uniform(9)}
     weir.check(Case(products, (rng.normal(2, 37, scale=0.01),), params, 1e-4, 1e-4))
+
+
+STEPS: list[Callable[[Array, int], Array]] = [
+    *(getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "and_", "xor")),
+    lambda q, c: q >> c % 8,
+    lambda q, c: q << c % 5,
+    lambda q, c: q.astype([np.int8, np.uint8, np.int32][c % 3]),
+    lambda q, c: jnp.where(q > c, q - 2 * c, q),
+    lambda q, c: jnp.clip(q, 0, c),
+]
+
+
+def test_random_codes_keep_their_values_for_every_byte(weir, rng):
+    chains = [
+        zip(rng.integers(3, high=len(STEPS)), rng.integers(3, low=1, high=17), strict=True)
+        for _ in range(32)
+    ]
+    steps = [[(STEPS[step], int(c)) for step, c in chain] for chain in chains]
+
+    def products(p: Params, x: Array) -> Tree:
+        return [
+            x @ reduce(lambda q, step: step[0](q, step[1]), chain, p["ui"[i % 2]]).astype(F32)
+            for i, chain in enumerate(steps)
+        ]
+
+    every = np.arange(256).reshape(16, 16)
+    params = {"u": every.astype(np.uint8), "i": every.astype(np.int8)}
+    weir.check(Case(products, (np.eye(16, dtype=np.float32),), params, 0, 0))
 
 
 def make_stack(rng: Random, *shape: int, group: int = 32) -> Params:
