@@ -73,10 +73,10 @@ def Fusion_DispatchOp : Fusion_Op<"dispatch", [Pure, IsolatedFromAbove]> {
     | `columns`     | One `reduce` over other dimensions                       |
     | `window`      | One `reduce_window`                                      |
     | `contraction` | One `dot_general` or `convolution`                       |
-    | `attention`   | Two `dot_general` ops, with reductions of rows between   |
+    | `attention`   | One `weir.attention`                                     |
     | `sort`, `top_k`, `scatter` | One op of that name                         |
     | `update`      | One `dynamic_update_slice`                               |
-    | `repack`      | None: the result is the operand in another layout        |
+    | `repack`      | None, or one `reduce` that packs codes; gives a layout   |
     | `phase`       | One op of the `codegen` dialect, from `split-launches`   |
 
     `config` says how the kernel computes it. A target's `configure` pass sets
