@@ -113,6 +113,19 @@ bool findCacheReads(Value value, int64_t elements, DenseSet<Operation *> &ops,
   return readsCache;
 }
 
+/// Adds the ops that make a mask or a bias of attention, if that is so large
+/// that it is better computed for each head than stored.
+void findLargeMask(Value value, DenseSet<Operation *> &ops,
+                   int64_t depth = 24) {
+  constexpr int64_t kMinElements = 1 << 22;
+  Operation *op = value.getDefiningOp();
+  if (op && depth > 0 && countElements(value) >= kMinElements &&
+      (isElementwise(op) || isView(op) || isa<GatherOp>(op)) &&
+      ops.insert(op).second)
+    for (Value operand : op->getOperands().drop_front(isa<GatherOp>(op)))
+      findLargeMask(operand, ops, depth - 1);
+}
+
 /// How an op depends on the others of its block.
 struct OpDependencies {
   /// The ops of the block whose results it uses, directly or in its regions.
@@ -219,9 +232,12 @@ void Grouping::findInlinedOps(Block &block,
   // Attention may need little of a cache, which it therefore scales or gathers
   // as it reads.
   DenseSet<Operation *> cacheReads;
-  for (auto attention : block.getOps<AttentionOp>())
+  for (auto attention : block.getOps<AttentionOp>()) {
     for (Value operand : {attention.getKey(), attention.getValue()})
       findCacheReads(operand, countElements(operand), cacheReads);
+    for (Value input : attention.getInputs())
+      findLargeMask(input, cacheReads);
+  }
   for (Operation &op : block) {
     // An update may not read what it overwrites.
     for (Value tied : getTiedOperands(&op))

@@ -10,7 +10,7 @@
 #include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Simplify/Passes.h"
 #include "compiler/Simplify/Rewrites.h"
-#include "compiler/Simplify/ScoreSpace.h"
+#include "compiler/Simplify/Weighting.h"
 
 namespace weir::simplifier {
 namespace {
@@ -21,15 +21,6 @@ using namespace stablehlo;
 constexpr int64_t kMaxWidth = 512, kMinKeys = 8;
 /// The body stops taking in the ops that make a mask at this size.
 constexpr size_t kMaxBodyOps = 64;
-
-/// `number` is 0, 1 or minus infinity, which conversions keep.
-bool isSplatOf(Value value, double number) {
-  TypedAttr element = getSplatElement(
-      lookThrough<BroadcastInDimOp, ReshapeOp, ConvertOp>(value));
-  if (auto integer = dyn_cast_or_null<IntegerAttr>(element))
-    return integer.getValue().roundToDouble() == number;
-  return element && cast<FloatAttr>(element).getValueAsDouble() == number;
-}
 
 bool isComputedInF32(Value value) {
   return isNarrowFloat(value) || elementTypeOf(value).isF32();
@@ -43,11 +34,12 @@ bool isCheap(Operation *op) {
 }
 
 /// Matches backwards from the second product, whose operand `side` is to hold
-/// the weights.
+/// the weights: a plain softmax, or else what `Weighting` finds.
 class Matcher {
 public:
-  Matcher(DotGeneralOp root, unsigned side, ArrayRef<int64_t> sizes)
-      : space(sizes), root(root), side(side) {}
+  Matcher(DotGeneralOp root, unsigned side, ArrayRef<int64_t> sizes,
+          bool isPlain)
+      : space(sizes), root(root), side(side), isPlain(isPlain) {}
 
   bool match();
   void replace();
@@ -56,15 +48,11 @@ public:
 
 private:
   Element peel(Element element);
-  bool matchKeyCount(Value tensor, ArrayRef<Size> extents,
-                     ArrayRef<int64_t> dims);
   template <typename Combiner>
   std::optional<Element> matchRow(Element element, double init);
   bool matchEmptyRow(Element condition, bool isEmpty);
-  Element skipWhere(const Element &element, double filler);
   bool matchSoftmax(Element weight);
-  bool matchPower(const Element &power, Element &x, Element &y);
-  void findLogSumExp();
+  bool matchWeighting(const Element &weight);
   bool matchProduct(const Element &element, DenseSet<Value> &seen);
   bool isModifiedScore(Value value);
   bool usesKeyPosition(const Element &element, int64_t depth = 8);
@@ -77,17 +65,16 @@ private:
 
   DotGeneralOp root;
   unsigned side;
+  bool isPlain;
+  Weighting weighting{space, root};
   const Index keyIndex = space.variables[space.getKey()];
 
   /// The ops that the new op makes needless.
   DenseSet<Operation *> matched;
-  Element query, key, value, rawScore, score, greatest, result, logSumExp;
-  /// The mask of `jax.nn.softmax(where=...)`, which also zeroes the weights.
-  Element where;
+  Element query, key, value, rawScore, score, result;
   /// Factors of the weights that are equal for all rows, and so can scale the
   /// values instead.
   SmallVector<Element, 0> valueScales;
-  std::optional<Size> liveKeys;
   bool isSafe = false;
   Shape batches, rows;
   DenseMap<Value, bool> modifiedScores;
@@ -98,27 +85,15 @@ private:
 
 /// Skips views, and conversions between floats of 16 or 32 bits.
 Element Matcher::peel(Element element) {
-  auto isWide = [](Value x) {
-    return isComputedInF32(x) && getElementBytes(elementTypeOf(x)) > 1;
-  };
   while (Operation *op = element.value.getDefiningOp()) {
     matched.insert(op);
     if (!rearranges(op) && !(isa<MaskOp>(op) && op->getNumOperands() == 1) &&
-        !(isa<ConvertOp>(op) && isWide(element.value) &&
-          isWide(op->getOperand(0))))
+        !(isa<ConvertOp>(op) && isWideFloat(element.value) &&
+          isWideFloat(op->getOperand(0))))
       break;
     element = element.getOperand(0);
   }
   return element;
-}
-
-/// Whether the live part of `dims` of `tensor` is the same keys as elsewhere.
-bool Matcher::matchKeyCount(Value tensor, ArrayRef<Size> extents,
-                            ArrayRef<int64_t> dims) {
-  Box box = Box(shapeOf(tensor), extents).pick(dims);
-  liveKeys = liveKeys.value_or(box.getCount());
-  return box.getCapacity() == space.sizes[space.getKey()] && box.isPrefix() &&
-         *liveKeys == box.getCount();
 }
 
 /// If `element` is a reduction over all keys: what that takes at the key.
@@ -136,7 +111,8 @@ std::optional<Element> Matcher::matchRow(Element element, double init) {
   Shape dims(reduce.getDimensions());
   llvm::sort(dims);
   std::optional<Extents> extents = getMaskedExtents(reduce);
-  if (!matchKeyCount(input, extents.value_or(getWhole(shapeOf(input))), dims))
+  if (!space.matchKeyCount(input, extents.value_or(getWhole(shapeOf(input))),
+                           dims))
     return std::nullopt;
   Element row{input, Point(rankOf(input))};
   place(row.point, getOtherDims(rankOf(input), dims), element.point);
@@ -166,30 +142,16 @@ bool Matcher::matchEmptyRow(Element condition, bool isEmpty) {
          peel(test.getOperand(0)) == peel(score);
 }
 
-/// Gives `x` for `select(where, x, filler)`, and any other element as it is.
-Element Matcher::skipWhere(const Element &element, double filler) {
-  return element.getOp<SelectOp>() && peel(element.getOperand(0)) == where &&
-                 isSplatOf(element.getOperand(2).value, filler)
-             ? peel(element.getOperand(1))
-             : element;
-}
-
 bool Matcher::matchSoftmax(Element weight) {
   weight = peel(weight);
   if (auto select = weight.getOp<SelectOp>()) {
     bool zeroIsFirst = isSplatOf(select.getOperand(1), 0);
     size_t scales = valueScales.size();
-    if (isSafe || where.value ||
-        !(zeroIsFirst || isSplatOf(select.getOperand(2), 0)))
-      return false;
-    Element condition = peel(weight.getOperand(0));
-    isSafe = zeroIsFirst || !space.dependsOn(condition, space.getKey());
-    where = isSafe ? Element() : condition;
-    return matchSoftmax(weight.getOperand(zeroIsFirst ? 2 : 1)) &&
+    return !std::exchange(isSafe, true) &&
+           (zeroIsFirst || isSplatOf(select.getOperand(2), 0)) &&
+           matchSoftmax(weight.getOperand(zeroIsFirst ? 2 : 1)) &&
            valueScales.size() == scales &&
-           (isSafe ? matchEmptyRow(condition, zeroIsFirst)
-                   : skipWhere(peel(score), -HUGE_VAL) != peel(score) &&
-                         space.getOrder(where));
+           matchEmptyRow(weight.getOperand(0), zeroIsFirst);
   }
   Element power, sum;
   if (weight.getOp<DivOp>()) {
@@ -212,7 +174,7 @@ bool Matcher::matchSoftmax(Element weight) {
       return false;
     sum = factor.getOperand(1);
   }
-  if (weight.getOp<ExpOp>() && valueScales.empty() && !isSafe && !where.value) {
+  if (weight.getOp<ExpOp>() && valueScales.empty() && !isSafe) {
     // The division comes after the second product.
     while (std::optional<Element> view = result.getView())
       result = *view;
@@ -225,49 +187,27 @@ bool Matcher::matchSoftmax(Element weight) {
     power = weight;
     sum = result.getOperand(1);
   }
-  std::optional<Element> term =
-      power.value ? matchRow<AddOp>(sum, 0) : std::nullopt;
-  if (!term || skipWhere(*term, 0) != power ||
-      !matchPower(power, score, greatest))
+  if (!power.value || !power.getOp<ExpOp>() || matchRow<AddOp>(sum, 0) != power)
     return false;
+  Element difference = peel(power.getOperand(0));
+  if (!difference.getOp<SubtractOp>())
+    return false;
+  score = difference.getOperand(0);
   return isComputedInF32(score.value) &&
-         matchRow<MaxOp>(greatest, -HUGE_VAL) == peel(score);
+         matchRow<MaxOp>(difference.getOperand(1), -HUGE_VAL) == peel(score);
 }
 
-/// Whether `power` is `exp(x - y)`.
-bool Matcher::matchPower(const Element &power, Element &x, Element &y) {
-  Element difference = power.getOp<ExpOp>() ? peel(power.getOperand(0)) : power;
-  if (!power.getOp<ExpOp>() || !difference.getOp<SubtractOp>())
+bool Matcher::matchWeighting(const Element &weight) {
+  if (!weighting.match(weight))
     return false;
-  x = difference.getOperand(0);
-  y = peel(difference.getOperand(1));
-  return true;
-}
-
-/// Finds `log(sum(exp(s - m))) + m`, where `m` is the maximum if that is finite
-/// and otherwise zero. Attention may return this beside its result.
-void Matcher::findLogSumExp() {
-  for (Operation *select : greatest.value.getUsers()) {
-    if (!isa<SelectOp>(select) || select->getOperand(1) != greatest.value ||
-        !isSplatOf(select->getOperand(2), 0))
-      continue;
-    auto test = select->getOperand(0).getDefiningOp<IsFiniteOp>();
-    Element shift{select->getResult(0), greatest.point}, x, y;
-    for (Operation *add : select->getUsers()) {
-      if (!test || test.getOperand() != greatest.value || !isa<AddOp>(add) ||
-          !add->getOperand(0).getDefiningOp<LogOp>())
-        continue;
-      Element total{add->getResult(0), greatest.point};
-      Element sum = peel(peel(total.getOperand(0)).getOperand(0));
-      std::optional<Element> power =
-          matchRow<AddOp>(sum.getOp<AbsOp>() ? sum.getOperand(0) : sum, 0);
-      if (power && matchPower(*power, x, y) && peel(x) == peel(score) &&
-          y == shift && space.getOrder(total)) {
-        matched.insert(test);
-        logSumExp = total;
-      }
-    }
-  }
+  score = weighting.score;
+  matched.insert_range(weighting.ops);
+  if (weighting.valueScale.value)
+    valueScales.push_back(weighting.valueScale);
+  auto isLate = [&](const Element &x) {
+    return weighting.needsScores(x.value);
+  };
+  return !isLate(value) && llvm::none_of(valueScales, isLate);
 }
 
 /// Finds the first product among the ops that make `element` of the scores.
@@ -409,9 +349,10 @@ bool Matcher::match() {
     value = value.getOperand(0);
   }
   DenseSet<Value> seen;
-  if (!matchKeyCount(weight.value, extents, weights.kDims) ||
-      !matchSoftmax(weight) || !matchProduct(score, seen) ||
-      !space.getOrder(value) || !space.getOrder(result))
+  if (!space.matchKeyCount(weight.value, extents, weights.kDims) ||
+      !(isPlain ? matchSoftmax(weight) : matchWeighting(weight)) ||
+      !matchProduct(score, seen) || !space.getOrder(value) ||
+      !space.getOrder(result))
     return false;
 
   for (int64_t variable : llvm::seq(space.getKey()))
@@ -430,20 +371,12 @@ bool Matcher::match() {
     return false;
   Operation *last = result.value.getDefiningOp();
   result = findResult();
-  if (!isSafe && liveKeys->getMin() > 0)
-    findLogSumExp();
-  // The new op takes the place of the second product.
-  if (logSumExp.value &&
-      llvm::any_of(logSumExp.value.getUsers(), [&](Operation *user) {
-        return user->getBlock() != root->getBlock() ||
-               user->isBeforeInBlock(root);
-      }))
-    return false;
 
   SetVector<Operation *> users(llvm::from_range, rawScore.value.getUsers());
   for (size_t i = 0; i < users.size(); ++i)
     if (users[i] != root && users[i] != last &&
-        !llvm::is_contained(users[i]->getResults(), logSumExp.value)) {
+        !(isa<ReduceOp>(users[i]) &&
+          llvm::is_contained(weighting.ops, users[i]))) {
       if (!matched.contains(users[i]))
         return false;
       users.insert_range(users[i]->getUsers());
@@ -470,9 +403,10 @@ Expr Matcher::makeBound(Expr q, Expr k, Expr v) {
   auto uniform = [&](double bound) {
     return Expr::full(b, RankedTensorType::get(Shape(q.rank(), 1), f32), bound);
   };
-  bool hasMask = llvm::any_of(inputs, [&](const Element &input) {
-    return space.dependsOn(input, space.getKey());
-  });
+  bool hasMask =
+      !weighting.isLinear && llvm::any_of(inputs, [&](const Element &input) {
+        return space.dependsOn(input, space.getKey());
+      });
   if (hasMask &&
       keys > std::max(kShortCacheKeys, kShortCacheKeysPerRow * rowCount))
     return uniform(kAssumedBound);
@@ -481,7 +415,7 @@ Expr Matcher::makeBound(Expr q, Expr k, Expr v) {
 
   auto reduceMagnitudes = [&](Expr x, Expr (*combine)(Expr, Expr)) {
     Extents extents = getWhole(x.shape());
-    extents[rank - 2] = *liveKeys;
+    extents[rank - 2] = *space.liveKeys;
     Value zero = Expr::full(b, getScalarType(f32), 0);
     return Expr(b, mask(b, abs(x.convert(f32)), extents, zero))
         .reduce({rank - 2, rank - 1}, 0, combine);
@@ -554,56 +488,49 @@ void Matcher::replace() {
   Shape shape = pick(space.sizes, given);
   RankedTensorType type = root.getType().clone(shape);
   // With one part, the op also gives each row's maximum and sum.
-  bool needsSums = logSumExp.value || where.value;
-  if (needsSums) {
+  if (!isPlain) {
     Shape inParts = joinDims(1, shape);
     inParts.back() += 2;
     type = RankedTensorType::get(inParts, b.getF32Type());
   }
   auto op = AttentionOp::create(
       b, type, q, k, v, bound, operands, order,
-      liveKeys->isConstant() && *liveKeys == Size(space.sizes[space.getKey()])
+      *space.liveKeys == Size(space.sizes[space.getKey()])
           ? Attribute()
-          : liveKeys->toAttribute(b.getContext()),
-      isSafe, /*parts=*/needsSums ? b.getI64IntegerAttr(1) : nullptr);
+          : space.liveKeys->toAttribute(b.getContext()),
+      isSafe, /*parts=*/isPlain ? nullptr : b.getI64IntegerAttr(1),
+      isPlain || weighting.rate == 1
+          ? nullptr
+          : b.getF32FloatAttr(static_cast<float>(weighting.rate)),
+      weighting.isLinear, weighting.isAbsolute.value_or(false));
   buildBody(b, op.getBody(), scalars, [&](ValueRange arguments) {
     std::vector<std::pair<Element, Value>> known = {{rawScore, arguments[0]}};
     for (auto [input, scalar] : llvm::zip(inputs, arguments.drop_front()))
       known.emplace_back(input, scalar);
     // A narrow score is rounded, as the maximum and the weights both read it.
     Expr modified(b, cloneIntoBody(b, score, known));
+    if (weighting.mask.value) {
+      Expr sees(b, cloneIntoBody(b, weighting.mask, known));
+      modified = select(weighting.visibleOperand == 1 ? sees : ~sees, modified,
+                        -HUGE_VAL);
+    }
     return Values{modified.make<ConvertOp>(modified.get(), modified.element())};
   });
 
   Expr output(b, op);
-  if (needsSums) {
+  if (!isPlain) {
     int64_t width = shape.back(), last = std::ssize(shape);
     Shape perRow = joinDims(ArrayRef(shape).drop_back(), 1);
     Expr most = output.slice(last, width, width + 1).reshape(perRow);
     Expr sum = output.slice(last, width + 1, width + 2).reshape(perRow);
-    if (logSumExp.value)
-      space.replace(logSumExp, select(most == HUGE_VAL, most, log(sum) + most),
-                    given);
-    if (where.value) {
-      Shape dims = getOtherDims(last, {});
-      Expr sees = space.arrange(
-          b, where, joinDims(ArrayRef(given).drop_back(), space.getKey()));
-      Extents extents = getWhole(sees.shape());
-      extents.back() = *liveKeys;
-      Value no = Expr::full(b, getScalarType(sees.element()), 0);
-      Expr any =
-          Expr(b, mask(b, sees, extents, no)).reduce(last - 1, 0, operator|);
-      sum =
-          select(any.reshape(joinDims(any.shape(), 1)).broadcast(perRow, dims),
-                 sum, Expr(1).like(sum));
-    }
-    output = output.slice(last, 0, width).reshape(shape) /
-             sum.broadcast(shape, getOtherDims(last, {}));
+    Expr factor = weighting.replace(most, sum, given);
+    output = output.slice(last, 0, width).reshape(shape) *
+             factor.broadcast(shape, getOtherDims(last, {}));
   }
   space.replace(result, output, given);
 }
 
-bool tryToRaise(DotGeneralOp root, unsigned side) {
+bool tryToRaise(DotGeneralOp root, unsigned side, bool isPlain) {
   DotOperand weights(root, side), values(root, 1 - side);
   Shape sizes = dropDims(shapeOf(weights.value), weights.kDims);
   llvm::erase(sizes, 1);
@@ -614,7 +541,7 @@ bool tryToRaise(DotGeneralOp root, unsigned side) {
     return false;
   sizes.append({keys, 1, width});
   while (true) {
-    Matcher matcher(root, side, sizes);
+    Matcher matcher(root, side, sizes, isPlain);
     bool matches = matcher.match();
     if (matcher.space.finerSizes.empty()) {
       if (matches)
@@ -632,7 +559,9 @@ LogicalResult raiseAttention(ModuleOp module) {
   module.walk([&](DotGeneralOp dot) { dots.push_back(dot); });
   bool changed = false;
   for (DotGeneralOp dot : dots)
-    changed |= tryToRaise(dot, 0) || tryToRaise(dot, 1);
+    changed |=
+        tryToRaise(dot, 0, /*isPlain=*/true) || tryToRaise(dot, 1, true) ||
+        tryToRaise(dot, 0, /*isPlain=*/false) || tryToRaise(dot, 1, false);
   return changed ? simplify(module) : success();
 }
 

@@ -2,6 +2,9 @@
 
 #include "compiler/Simplify/ScoreSpace.h"
 
+#include "compiler/Analysis/Contraction.h"
+#include "compiler/Analysis/Values.h"
+
 namespace weir::simplifier {
 using namespace stablehlo;
 
@@ -23,6 +26,31 @@ std::optional<Element> Element::getView() const {
 
 bool rearranges(Operation *op) {
   return isa_and_present<ReshapeOp, TransposeOp, BroadcastInDimOp>(op);
+}
+
+bool isWideFloat(Value value) {
+  Type type = elementTypeOf(value);
+  return type.isF32() || type.isF16() || type.isBF16();
+}
+
+std::optional<double> getSplatNumber(Value value) {
+  TypedAttr element = getSplatElement(
+      lookThrough<BroadcastInDimOp, ReshapeOp, ConvertOp>(value));
+  if (auto integer = dyn_cast_or_null<IntegerAttr>(element))
+    return integer.getValue().roundToDouble(
+        integer.getType().isSignlessInteger() &&
+        !integer.getType().isInteger(1));
+  if (auto real = dyn_cast_or_null<FloatAttr>(element))
+    return real.getValueAsDouble();
+  return std::nullopt;
+}
+
+bool ScoreSpace::matchKeyCount(Value tensor, ArrayRef<Size> extents,
+                               ArrayRef<int64_t> dims) {
+  Box box = Box(shapeOf(tensor), extents).pick(dims);
+  liveKeys = liveKeys.value_or(box.getCount());
+  return box.getCapacity() == sizes[getKey()] && box.isPrefix() &&
+         *liveKeys == box.getCount();
 }
 
 void ScoreSpace::findFinerSizes(const Point &point) {

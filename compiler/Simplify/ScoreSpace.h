@@ -6,6 +6,7 @@
 
 #pragma once
 
+#include "compiler/Analysis/Masks.h"
 #include "compiler/Analysis/OpKinds.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
 
@@ -30,6 +31,16 @@ struct Element {
 /// Whether `op`, which may be null, is a view that drops no element.
 bool rearranges(Operation *op);
 
+/// Whether `value` holds floats of 16 or 32 bits.
+bool isWideFloat(Value value);
+
+/// The number in all elements of `value`, before any conversion of it.
+std::optional<double> getSplatNumber(Value value);
+/// `number` is 0, 1 or minus infinity, which conversions keep.
+inline bool isSplatOf(Value value, double number) {
+  return getSplatNumber(value) == number;
+}
+
 /// A variable for each batch or row dimension, and then for the key, for the
 /// keys' width and for the values' width. Lists of variables hold their
 /// numbers.
@@ -47,6 +58,9 @@ public:
   /// The variables, outermost first, that the element's tensor is a reshape of.
   /// Nothing if it is no such thing.
   std::optional<Shape> getOrder(const Element &element);
+  /// Whether the live part of `dims` of `tensor` is the same keys as elsewhere.
+  bool matchKeyCount(Value tensor, ArrayRef<Size> extents,
+                     ArrayRef<int64_t> dims);
   /// The element's tensor, with one dimension for each of `dims`. That has a
   /// size of 1 if the element does not depend on its variable.
   Expr arrange(ImplicitLocOpBuilder &b, Element element,
@@ -58,6 +72,7 @@ public:
   IndexPool pool;
   Shape sizes;
   Point variables;
+  std::optional<Size> liveKeys;
   /// If a variable was found to stand for two dimensions, as for heads in
   /// groups: the sizes with which to try again.
   Shape finerSizes;

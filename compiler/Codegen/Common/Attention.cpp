@@ -4,6 +4,7 @@
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Expr.h"
+#include "compiler/Codegen/Common/Math.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -25,7 +26,10 @@ static Expr mergeParts(AttentionOp op, Expr parts) {
   for (int64_t part = 1; part < count; ++part)
     greatest = max(greatest, take(part, width, 1));
   for (int64_t part = 0; part < count; ++part) {
-    Expr factor = exp(take(part, width, 1) - greatest);
+    Expr gap = take(part, width, 1) - greatest;
+    Expr factor = op.getLinear()
+                      ? Expr(1).like(gap)
+                      : exp(op.getRate() ? gap * op.getRateOrOne() : gap);
     weighted = weighted + spread(factor) * take(part, 0, width);
     sum = sum + factor * take(part, width + 1, 1);
   }
@@ -86,6 +90,26 @@ Value Attention::modifyScore(Evaluator &evaluator, Value score,
     arguments.push_back(
         evaluator.get(input, locateInput(input, batch, row, key)));
   return evaluator.apply(op.getBody(), arguments).front();
+}
+
+double Attention::getHiddenScore() const {
+  return op.getLinear() ? 0 : -kInfinity;
+}
+
+Value Attention::getFactor(KernelBuilder &b, Value gap) const {
+  Expr x(b, gap);
+  return (op.getLinear() ? x.like(1)
+                         : exp(op.getRate() ? x * op.getRateOrOne() : x))
+      .value();
+}
+
+Value Attention::getWeight(KernelBuilder &b, Value score, Value max) const {
+  return op.getLinear() ? score
+                        : getFactor(b, (Expr(b, score) - Expr(b, max)).value());
+}
+
+Value Attention::getTerm(KernelBuilder &b, Value weight) const {
+  return op.getAbsolute() ? abs(Expr(b, weight)).value() : weight;
 }
 
 void Attention::store(Evaluator &evaluator, const Index &part,

@@ -45,6 +45,14 @@ struct Attention {
   Value modifyScore(Evaluator &evaluator, Value score, const Index &batch,
                     const Index &row, const Index &key) const;
 
+  /// The score that has no weight.
+  double getHiddenScore() const;
+  /// The factor on a row's sums when its maximum grows by minus `gap`.
+  Value getFactor(KernelBuilder &b, Value gap) const;
+  Value getWeight(KernelBuilder &b, Value score, Value max) const;
+  /// What a weight adds to its row's sum.
+  Value getTerm(KernelBuilder &b, Value weight) const;
+
   /// Divides by the scalar `sum`, runs the epilogue and stores. If the keys are
   /// split, stores what `part` has found instead.
   void store(Evaluator &evaluator, const Index &part, const Index &batch,
@@ -54,7 +62,7 @@ struct Attention {
   mutable AttentionOp op;
   Box batches, rows;
   int64_t keys, keyWidth, valueWidth, parts;
-  /// Keys from here on are padding. They need a score of minus infinity, and
+  /// Keys from here on are padding. They need the hidden score, and
   /// their values must not be multiplied.
   Size liveKeys;
 };

@@ -342,13 +342,14 @@ Values foldVisibleKeys(Evaluator &evaluator, const Attention &attention,
     Expr stage(b, b.materialize(number));
     Expr from = select(stage == 0, first, select(stage == 1, 0, end));
     Expr to = select(stage == 0, limit, select(stage == 1, begin, blocks));
-    Values isDone =
-        b.choose(((stage > 0) & (part == 0) & (from < to)).value(),
-                 [&] {
-                   Expr gap = Expr(b, hidden) - Expr(b, getLeastMax(carried));
-                   return Values{(gap < kUnderflow).value()};
-                 },
-                 [&] { return Values{(stage > 0).value()}; });
+    Values isDone = b.choose(
+        ((stage > 0) & (part == 0) & (from < to)).value(),
+        [&] {
+          Expr gap = Expr(b, hidden) - Expr(b, getLeastMax(carried));
+          return Values{
+              (gap < kUnderflow / attention.op.getRateOrOne()).value()};
+        },
+        [&] { return Values{(stage > 0).value()}; });
     Values after = foldBlocks(from, select({b, isDone[0]}, from, to), carried);
     // The stages share out the blocks, so on average each runs over a third.
     int64_t runs = llvm::divideCeilSigned(capacity, loop.runBlocks);

@@ -231,7 +231,7 @@ void AttentionKernel::modifyScores(const Index &m) {
       Value score = attention.modifyScore(
           evaluator, scores.load(b, m, column + b.lane(count)), batch, row,
           key);
-      Value hidden = fill(-kInfinity, 1);
+      Value hidden = fill(attention.getHiddenScore(), 1);
       if (attention.liveKeys != Size(attention.keys))
         score =
             evaluator.select(b.isLive(key, attention.liveKeys), score, hidden);
@@ -257,13 +257,14 @@ void AttentionKernel::modifyScores(const Index &m) {
 /// The weights overwrite the scores.
 void AttentionKernel::weighScores(const Index &m) {
   Index lane = b.lane(blockKeys);
-  Expr greatest = wrap(b.splat(loadRow(maxima, m), blockKeys));
+  Value greatest = b.splat(loadRow(maxima, m), blockKeys);
   Values total =
       b.fold(run, fill(0, blockKeys), [&](const Index &number, ValueRange sum) {
         Index column = number * blockKeys + lane;
-        Value weight = exp(wrap(scores.load(b, m, column)) - greatest).value();
+        Value weight =
+            attention.getWeight(b, scores.load(b, m, column), greatest);
         scores.store(b, m, column, weight);
-        return Values{add(sum[0], weight)};
+        return Values{add(sum[0], attention.getTerm(b, weight))};
       });
   sums.store(
       b, m, lane,
@@ -314,7 +315,8 @@ void AttentionKernel::addRun() {
   b.forEach(rows, [&](const Index &m) { modifyScores(m); });
   b.forEachChunk(rows, lanes, [&](const Index &first, int64_t count) {
     Index m = first + b.lane(count);
-    b.store(factors, m - rows.begin, exp(wrap(loadRow(factors, m))).value());
+    b.store(factors, m - rows.begin,
+            attention.getFactor(b, loadRow(factors, m)));
   });
   b.forEach(rows, [&](const Index &m) { weighScores(m); });
   b.forEachChunk(attention.valueWidth, tileN,

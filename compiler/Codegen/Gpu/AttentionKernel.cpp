@@ -319,7 +319,7 @@ std::pair<Value, Value> AttentionKernel::computeWeights(Value oldMax,
                             attention.modifyScore(evaluator, raw.value(), batch,
                                                   row,
                                                   b.limit(key, attention.keys)),
-                            raw.like(-kInfinity).value());
+                            raw.like(attention.getHiddenScore()).value());
   };
   // A NaN on the right is dropped. It reaches the sums through its own weight.
   auto getHigher = [&](Value x, Value y) {
@@ -329,11 +329,18 @@ std::pair<Value, Value> AttentionKernel::computeWeights(Value oldMax,
   b.barrier();
 
   Value max = combineSlots(ownRow, getHigher);
-  Expr factor = exp(Expr(b, oldMax) - Expr(b, max));
+  Expr factor(b,
+              attention.getFactor(b, (Expr(b, oldMax) - Expr(b, max)).value()));
   auto weigh = [&](const Index &column) {
-    return exp(load(0, column) - Expr(b, b.splat(max, kLanes))).value();
+    return attention.getWeight(b, load(0, column).value(),
+                               b.splat(max, kLanes));
   };
-  Value sum = replaceScores((Expr(b, oldSum) * factor).value(), weigh, add);
+  auto addTerms = [&](Value x, Value y) {
+    Value term = attention.getTerm(b, x);
+    return add(term, attention.getTerm(b, y));
+  };
+  Value sum =
+      replaceScores((Expr(b, oldSum) * factor).value(), weigh, addTerms);
   storeForRow(factor.value());
   b.barrier();
   return {max, sum};

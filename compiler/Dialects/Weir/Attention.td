@@ -16,6 +16,10 @@ def Weir_AttentionOp : Weir_Op<"attention", [Pure, IsolatedFromAbove]> {
     score and the element of each of `inputs`, and gives the modified score.
     All sums are in f32.
 
+    A key's weight is `exp((score - max) * rate)`, for a positive `rate`. With
+    `linear` it is the score itself, and with `absolute` the sum of the weights
+    adds up their magnitudes.
+
     If sizes vary, `live_keys` is the `Size` at which the keys end. With `safe`,
     a row whose scores are all minus infinity has weights of zero, and not NaN.
 
@@ -39,7 +43,8 @@ def Weir_AttentionOp : Weir_Op<"attention", [Pure, IsolatedFromAbove]> {
       StaticShapeTensorOf<[AnyFloat]>:$value, StaticShapeTensorOf<[F32]>:$bound,
       Variadic<AnyStaticShapeTensor>:$inputs, DenseI64ArrayAttr:$order,
       OptionalAttr<AnyAttr>:$live_keys, UnitAttr:$safe,
-      OptionalAttr<I64Attr>:$parts);
+      OptionalAttr<I64Attr>:$parts, OptionalAttr<F32Attr>:$rate,
+      UnitAttr:$linear, UnitAttr:$absolute);
   let results = (outs StaticShapeTensorOf<[AnyFloat]>:$result);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = [{
@@ -50,6 +55,9 @@ def Weir_AttentionOp : Weir_Op<"attention", [Pure, IsolatedFromAbove]> {
     static constexpr unsigned kQuery = 0, kKey = 1, kValue = 2, kBound = 3;
 
     int64_t getBatchRank() { return typeOf(getKey()).getRank() - 2; }
+    double getRateOrOne() {
+      return getRate() ? getRate()->convertToDouble() : 1;
+    }
     int64_t getKeyCount() { return shapeOf(getKey())[getBatchRank()]; }
   }];
   let hasRegionVerifier = 1;

@@ -161,14 +161,33 @@ def test_attention_is_not_cut_for_the_values_that_it_gathers(weir, rng):
     assert describe(module) == [1]
 
 
-def test_attention_stores_no_scores_while_weights_are_gathered(weir, rng):
+def normalize(weights):
+    return weights / jnp.abs(weights).sum(-1, keepdims=True)
+
+
+def retain(scores):
+    distance = jnp.arange(scores.shape[-1])[:, None] - jnp.arange(scores.shape[-1])
+    decayed = scores * jnp.where(distance >= 0, 0.97 ** jnp.abs(distance), 0)
+    return decayed / jnp.maximum(jnp.abs(decayed).sum(-1, keepdims=True), 1)
+
+
+ATTENTION_WEIGHTS = {
+    "softmax": jax.nn.softmax,
+    "base_2": lambda scores: normalize(2 ** (scores - scores.max(-1, keepdims=True))),
+    "l1": normalize,
+    "retention": retain,
+}
+
+
+@pytest.mark.parametrize("weigh", ATTENTION_WEIGHTS.values(), ids=ATTENTION_WEIGHTS)
+def test_attention_stores_no_scores_while_weights_are_gathered(weir, rng, weigh):
     heads = WIDTH // 64
 
     def model(weights, x):
         for *projections, out in weights:
             q, k, v = ((x @ w).reshape(2, -1, heads, 64) for w in projections)
             scores = jnp.einsum("bthd,bshd->bhts", q, k) / 8
-            x = x + jnp.einsum("bhts,bshd->bthd", jax.nn.softmax(scores), v).reshape(x.shape) @ out
+            x = x + jnp.einsum("bhts,bshd->bthd", weigh(scores), v).reshape(x.shape) @ out
         return x
 
     def export(tokens):

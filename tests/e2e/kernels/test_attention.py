@@ -179,6 +179,131 @@ def caches_of_8_bits(rng):
     return Case(function, (rng.normal(2, 5, 24), k, v.astype(np.float16), *scales, np.int32(300)))
 
 
+def top(scores):
+    return scores.max(-1, keepdims=True)
+
+
+def total(weights):
+    return weights.sum(-1, keepdims=True)
+
+
+def normalize(weights):
+    return weights / total(jnp.abs(weights))
+
+
+def join_sink(scores, sinks):
+    logits = jnp.concatenate([scores, jnp.broadcast_to(sinks, (*scores.shape[:-1], 1))], -1)
+    return jax.nn.softmax(logits - top(logits))[..., :-1]
+
+
+def put_zero_first(scores, _):
+    return jax.nn.softmax(jnp.concatenate([jnp.zeros_like(scores[..., :1]), scores], -1))[..., 1:]
+
+
+def add_sink(scores, sinks):
+    most = jnp.maximum(top(scores), sinks)
+    powers = jnp.exp(scores - most)
+    return powers / (total(powers) + jnp.exp(sinks - most))
+
+
+def zero_after(scores, _):
+    sees = (get_distances(scores, 20) % 50 > 22) & (jnp.arange(scores.shape[-2]) != 7)[:, None]
+    return jnp.where(sees, jax.nn.softmax(jnp.where(sees, scores, -2.0)), 0)
+
+
+def zero_before(scores, _):
+    hidden = get_distances(scores, -3) < 0
+    scores = jnp.where(hidden, -1e9, scores)
+    return normalize(jnp.where(hidden, 0, jnp.exp(scores - top(scores))))
+
+
+def retain(scores, _):
+    distances = get_distances(scores, 100)
+    decayed = scores * jnp.where(distances >= 0, 0.97 ** jnp.abs(distances), 0)
+    return decayed / jnp.maximum(total(jnp.abs(decayed)), 1)
+
+
+WEIGHTINGS = {
+    "base_2": lambda s, _: normalize(2 ** (s - top(s))),
+    "cold": lambda s, _: normalize(jnp.exp2((s - top(s)) * 3)),
+    "hot": lambda s, _: normalize(jnp.exp((s - top(s)) / 400)),
+    "logsumexp": lambda s, _: jnp.exp(s - jax.nn.logsumexp(s, -1, keepdims=True)),
+    "log_softmax": lambda s, _: jnp.exp(jax.nn.log_softmax(s)),
+    "epsilon": lambda s, _: (e := jnp.exp(s - top(s))) / (total(e) + 0.1),
+    "joined_sink": join_sink,
+    "plus_one": put_zero_first,
+    "added_sink": add_sink,
+    "zeroed_after": zero_after,
+    "zeroed_before": zero_before,
+    "l1": lambda s, _: normalize(jnp.maximum(s, -1)),
+    "no_maximum": lambda s, _: (e := jnp.exp(s)) / total(e),
+    "retention": lambda s, _: retain(jnp.tanh(s), _),
+}
+
+
+def check_weighting(weir, rng, name, queries, keys):
+    """The first two rows are masked whole."""
+
+    def function(q, k, v, sinks, fill):
+        k, v = (jnp.repeat(x, 2, axis=1) for x in (k, v))
+        return WEIGHTINGS[name](hide(q @ k.mT / 3, -2, fill), sinks) @ v, sinks
+
+    (q, k, v), sinks = operands(rng, queries, keys, (4, 2), (8, 5)), rng.normal(4, 1, 1)
+    calls = [(q, k, v, sinks, np.float32(fill)) for fill in (-np.inf, LOWEST, -1500)]
+    calls.append((q, spoil(k, 2, np.nan), v, *calls[0][3:]))
+    kinds = list_kinds(weir, export(function, *calls[0]))
+    assert kinds.count("attention") == 1
+    assert "contraction" not in kinds
+    run_beside_xla(weir, function, calls)
+
+
+@pytest.mark.parametrize("name", WEIGHTINGS)
+def test_other_weights_are_one_op(weir, rng, name):
+    check_weighting(weir, rng, name, 21, 139)
+
+
+@pytest.mark.parametrize("name", ["cold", "l1"])
+def test_other_weights_with_split_keys(each_target, rng, name):
+    check_weighting(each_target, rng, name, 4, 1037)
+
+
+@pytest.mark.parametrize("name", ["added_sink", "zeroed_after", "l1"])
+def test_other_weights_with_varying_sizes(weir, name):
+    def build(rng, queries, keys):
+        def function(q, k, v):
+            return WEIGHTINGS[name](q @ k.mT, 0.5) @ v
+
+        return Case(function, operands(rng, queries, keys, (2, 2), (4, 4)))
+
+    case = export_case(build, {"queries": (1, 9, 4), "keys": (1, 70, 33)})
+    assert "attention" in list_kinds(weir, case.text, *case.flags)
+    case.check(weir)
+
+
+@suite.add
+def linear_and_divided_after_the_product(rng):
+    def function(q, k, x, w):
+        weights = jnp.tril((jax.nn.elu(q) + 1) @ (jax.nn.elu(k) + 1).mT)
+        sums = total(weights) + 1e-6
+        return weights @ jnp.tanh(x * w) / sums
+
+    return Case(function, (*operands(rng, 19, 19, (2, 2)), rng.normal(11)))
+
+
+def test_a_large_bias_from_a_table_is_not_stored(each_target, rng):
+    def function(q, k, v, table):
+        def modify(scores):
+            distances = get_distances(scores, 0)
+            bias = table[:, jnp.clip(distances, -32, 32) + 32]
+            return jnp.where(distances % 2049 < 100, scores + bias, -1e9)
+
+        return attend(q, k, v, modify)
+
+    inputs = *operands(rng, 2049, 2049, (1, 1), (4, 4)), rng.normal(1, 65)
+    module = each_target.check(Case(function, inputs))
+    assert max(module.plan()["temporary_bytes"]) < 2049 * 2049
+
+
 @cache
 def exported(name):
     return suite.build(name).export()
@@ -281,7 +406,7 @@ def test_varying_sizes_with_groups_and_split_keys(each_target):
 
 
 @pytest.mark.parametrize(
-    ("queries", "keys", "is_one_op"),
+    ("queries", "keys", "is_local"),
     [
         (P("d"), P("d"), True),
         (P(None, "d"), P(None, "d"), True),
@@ -290,14 +415,14 @@ def test_varying_sizes_with_groups_and_split_keys(each_target):
     ],
     ids=["batch", "heads", "queries", "keys"],
 )
-def test_sharding(weir, rng, queries, keys, is_one_op):
+def test_sharding(weir, rng, queries, keys, is_local):
     case = Case(
         partial(attend, modify=partial(hide, start=9)), operands(rng, 22, 140, (6, 2), batch=2)
     )
     case = Sharded(case, make_mesh(d=2), (queries, keys, keys), queries).export()[0]
     program = emit(weir, case.text, "raise-attention")
-    assert ("weir.attention" in program) == is_one_op
-    assert ("spmd.collective" in program) != is_one_op
+    assert "weir.attention" in program
+    assert ("spmd.collective" in program) != is_local
     weir.check(case)
 
 
