@@ -130,8 +130,8 @@ std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
       {"move-channels-last", simplifier::moveChannelsLast},
       // Each device packs its own shard. Stages are measured in narrow bytes.
       {"raise-dequantize", simplifier::raiseDequantize},
-      // After `partition`, so that attention shards as its ops do, and stays as
-      // those ops where its keys are sharded. Before its softmax is cut up.
+      // After `partition`, so that attention shards as its ops do. Before its
+      // softmax is cut up.
       {"raise-attention", simplifier::raiseAttention},
       // Which reductions are rows depends on the final order of dimensions.
       {"split-reductions", simplifier::splitReductions},

@@ -113,17 +113,28 @@ bool findCacheReads(Value value, int64_t elements, DenseSet<Operation *> &ops,
   return readsCache;
 }
 
-/// Adds the ops that make a mask or a bias of attention, if that is so large
-/// that it is better computed for each head than stored.
-void findLargeMask(Value value, DenseSet<Operation *> &ops,
-                   int64_t depth = 24) {
-  constexpr int64_t kMinElements = 1 << 22;
+/// A mask or a bias of attention is better computed for each head than stored,
+/// if it is this large and is made from small tensors.
+constexpr int64_t kLargeMaskElements = 1 << 22;
+
+/// Whether `value` has fewer than `elements`, or is made from tensors that do.
+/// Adds the ops that make the larger ones to `ops`, as also those that make a
+/// table of which `value` takes a slice. `budget` counts the ops visited.
+bool findLargeMask(Value value, int64_t elements, DenseSet<Operation *> &ops,
+                   int64_t &budget) {
   Operation *op = value.getDefiningOp();
-  if (op && depth > 0 && countElements(value) >= kMinElements &&
-      (isElementwise(op) || isView(op) || isa<GatherOp>(op)) &&
-      ops.insert(op).second)
-    for (Value operand : op->getOperands().drop_front(isa<GatherOp>(op)))
-      findLargeMask(operand, ops, depth - 1);
+  bool isSmall = countElements(value) < elements;
+  if (!op || ops.contains(op) || --budget < 0 ||
+      !(isElementwise(op) || isFree(op) || isa<GatherOp>(op)))
+    return isSmall || ops.contains(op);
+  if (isa<DynamicSliceOp>(op))
+    elements = std::min(elements, countElements(value) + 1);
+  bool hasSmallSources = true;
+  for (Value operand : op->getOperands())
+    hasSmallSources &= findLargeMask(operand, elements, ops, budget);
+  if (!isSmall && hasSmallSources)
+    ops.insert(op);
+  return isSmall || hasSmallSources;
 }
 
 /// How an op depends on the others of its block.
@@ -235,8 +246,10 @@ void Grouping::findInlinedOps(Block &block,
   for (auto attention : block.getOps<AttentionOp>()) {
     for (Value operand : {attention.getKey(), attention.getValue()})
       findCacheReads(operand, countElements(operand), cacheReads);
-    for (Value input : attention.getInputs())
-      findLargeMask(input, cacheReads);
+    for (Value input : attention.getInputs()) {
+      int64_t budget = 8 * kMaxInlinedOps;
+      findLargeMask(input, kLargeMaskElements, cacheReads, budget);
+    }
   }
   for (Operation &op : block) {
     // An update may not read what it overwrites.

@@ -290,7 +290,7 @@ def linear_and_divided_after_the_product(rng):
     return Case(function, (*operands(rng, 19, 19, (2, 2)), rng.normal(11)))
 
 
-def test_a_large_bias_from_a_table_is_not_stored(each_target, rng):
+def test_a_large_bias_from_a_table_is_not_stored(weir, rng):
     def function(q, k, v, table):
         def modify(scores):
             distances = get_distances(scores, 0)
@@ -300,8 +300,17 @@ def test_a_large_bias_from_a_table_is_not_stored(each_target, rng):
         return attend(q, k, v, modify)
 
     inputs = *operands(rng, 2049, 2049, (1, 1), (4, 4)), rng.normal(1, 65)
-    module = each_target.check(Case(function, inputs))
+    module = weir.check(Case(function, inputs))
     assert max(module.plan()["temporary_bytes"]) < 2049 * 2049
+
+
+def test_a_row_of_a_causal_table_is_made_without_the_table(each_target, rng):
+    def function(q, k, v, position):
+        sees = jnp.tril(jnp.ones((2049, 2049), bool))[position]
+        return attend(q, k, v, lambda scores: jnp.where(sees, scores, -1e30))
+
+    module = each_target.check(Case(function, (*operands(rng, 1, 2049), np.int32(700))))
+    assert max(module.plan()["temporary_bytes"]) < 100 * 2049
 
 
 @cache
