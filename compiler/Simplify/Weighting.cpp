@@ -278,7 +278,8 @@ Expr Weighting::replace(Expr most, Expr sum, ArrayRef<int64_t> dims) {
                ? Expr(*getSplatNumber(row.value)).like(most)
                : spread(space.arrange(b, row, dims));
   };
-  // Attention's maximum ignores NaN, and is never minus infinity.
+  // Attention's maximum is never minus infinity or NaN. The logarithm of the
+  // sum, which is then zero or NaN, restores those.
   Expr top = Expr(1).like(most);
   if (!isLinear) {
     sum = select(most == HUGE_VAL, 1, sum);
