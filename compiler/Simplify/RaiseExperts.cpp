@@ -221,13 +221,18 @@ bool Raiser::matchRaggedDot() {
   return isRagged = true;
 }
 
-/// Matches experts that are whole matrices from a gather, perhaps converted,
-/// and perhaps filled where their index is out of range.
+/// Matches experts that are matrices from a gather, perhaps converted, sliced,
+/// or filled where their index is out of range.
 bool Raiser::matchGather() {
   Term picked = experts.skipViews();
   // The types that conversions take, from the last conversion to the first.
   SmallVector<Type> types;
   size_t typesAfterFill = 0;
+  // For the loop along a dimension that is sliced: what is left of it.
+  struct Cut {
+    int64_t loop, start, limit;
+  };
+  DenseMap<int64_t, Cut> cuts;
   while (true) {
     if (picked.getDefiningOp<ConvertOp>()) {
       picked = picked.getOperand(0);
@@ -237,6 +242,18 @@ bool Raiser::matchGather() {
       filler = picked.getOperand(2).value;
       typesAfterFill = types.size();
       picked = picked.getOperand(1);
+    } else if (auto slice = picked.getDefiningOp<SliceOp>()) {
+      picked.value = slice.getOperand();
+      for (auto [dim, size, loop] :
+           llvm::enumerate(shapeOf(picked.value), picked.loops))
+        if (size != shapeOf(slice)[dim]) {
+          if (slice.getStrides()[dim] != 1)
+            return false;
+          Cut cut{loop, slice.getStartIndices()[dim],
+                  slice.getLimitIndices()[dim]};
+          cuts[loop = addLoop(size)] = cut;
+        }
+      picked = picked.skipViews();
     } else {
       break;
     }
@@ -252,8 +269,7 @@ bool Raiser::matchGather() {
       value = Expr(b, value).convert(type);
     return value;
   };
-  experts = {convert(indexing.operand, types.size()),
-             Shape(shape.size(), kUnit)};
+  experts = {indexing.operand, Shape(shape.size(), kUnit)};
   filler = filler ? convert(filler, typesAfterFill) : filler;
   Term vectors{indexing.indices, Shape(rankOf(indexing.indices), kUnit)};
   for (auto [source, loop] :
@@ -268,8 +284,15 @@ bool Raiser::matchGather() {
     return false;
 
   for (auto [dim, size, loop] : llvm::enumerate(shape, experts.loops)) {
-    if (sizes[loop] == size)
+    if (sizes[loop] == size) {
+      // Slice all experts instead, which a device does once, at load.
+      while (cuts.contains(loop)) {
+        Cut cut = cuts.at(loop);
+        experts.value = Expr(b, experts.value).slice(dim, cut.start, cut.limit);
+        cuts.erase(std::exchange(loop, cut.loop));
+      }
       continue;
+    }
     const int64_t *start = llvm::find(indexing.startDims, int64_t(dim));
     if (loop != kUnit || start == indexing.startDims.end())
       return false;
@@ -283,7 +306,8 @@ bool Raiser::matchGather() {
     indices.push_back({index, vectors.loops});
     pickedLoops.push_back(loop = addLoop(size));
   }
-  return !indices.empty();
+  experts.value = convert(experts.value, types.size());
+  return !indices.empty() && cuts.empty();
 }
 
 Value Raiser::emit() {

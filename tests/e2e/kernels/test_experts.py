@@ -83,6 +83,21 @@ def test_a_token_through_experts_takes_no_more_memory_than_their_weights(weir, n
     assert plan["peak_bytes"][0] <= 1.05 * sum(w.nbytes for w in params.values())
 
 
+@pytest.mark.parametrize("tokens", [1, 12])
+def test_fused_experts_are_sliced_at_load(weir, rng, tokens):
+    def function(params, x, experts):
+        halves = jnp.split(params["side_by_side"][experts], 2, axis=-1)
+        pair = jnp.take(params["stacked"], experts, axis=0)
+        product = partial(jnp.einsum, "td,tkdf->tkf", x)
+        return [product(w) for w in (*halves, pair[:, :, 0], pair[:, :, 1, :, 3:])]
+
+    params = {"side_by_side": whole(rng, 4, 96, 256), "stacked": whole(rng, 4, 2, 96, 128)}
+    case = Case(function, (whole(rng, tokens, 96), rng.integers(tokens, 2, high=4)), params, 0, 0)
+    assert count_expert_dots(weir, case.export().text, weights=params) == 4
+    peak = weir.check(case).plan()["peak_bytes"][0]
+    assert tokens > 1 or peak <= 1.05 * sum(w.nbytes for w in params.values())
+
+
 def test_experts_get_the_kernels_of_plain_weights(weir, rng):
     params = {"w": rng.normal(4, 64, 96).astype(np.float16)}
     x, experts = rng.normal(2, 40, 96).astype(np.float16), rng.integers(2, high=4)
