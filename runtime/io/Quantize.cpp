@@ -2,7 +2,8 @@
 // Codes reach one step further below zero than above it, so a scale has the
 // sign that sends its block's largest element down. A short search then tries
 // that element at several codes, fits a scale to each rounding by least
-// squares, and keeps the one with the least error.
+// squares, and keeps the one with the least error. Each error is weighted by
+// its element's magnitude, as a model leans most on its large weights.
 
 #include "runtime/io/Quantize.h"
 
@@ -197,10 +198,11 @@ void storeScale(Pass &pass, uint64_t index, Block &block) {
     Floats products = {}, squares = {};
     for (Floats x : block.vectors) {
       Floats codes = roundToCodes(x * factor, limit);
-      products += x * codes;
-      squares += codes * codes;
+      Floats weighted = codes * (x < 0 ? -x : x);
+      products += x * weighted;
+      squares += codes * weighted;
     }
-    // This scale leaves a squared error of `sum(x * x) - gain`.
+    // This scale leaves an error of `sum(|x| * x * x) - gain`.
     float scale = sum(products) / sum(squares), gain = scale * sum(products);
     if (gain > bestGain) {
       bestGain = gain;
