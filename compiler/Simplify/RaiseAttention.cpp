@@ -394,7 +394,8 @@ Expr Matcher::makeBound(Expr q, Expr k, Expr v) {
   constexpr int64_t kMinSkippedKeys = 128, kMinCheckedRows = 16;
   // A long cache has more keys than this, in all and for each row.
   constexpr int64_t kShortCacheKeys = 256, kShortCacheKeysPerRow = 4;
-  constexpr double kAssumedBound = 4096;
+  // A filler of -1e9, or the lowest f16, still outweighs such a score.
+  constexpr double kAssumedBound = 1 << 28, kAssumedF16Bound = 1 << 15;
 
   ImplicitLocOpBuilder &b = q.builder();
   Type f32 = b.getF32Type();
@@ -409,7 +410,10 @@ Expr Matcher::makeBound(Expr q, Expr k, Expr v) {
       });
   if (hasMask &&
       keys > std::max(kShortCacheKeys, kShortCacheKeysPerRow * rowCount))
-    return uniform(kAssumedBound);
+    return uniform(elementTypeOf(rawScore.value).isF16() ||
+                           elementTypeOf(score.value).isF16()
+                       ? kAssumedF16Bound
+                       : kAssumedBound);
   if (!hasMask || keys < kMinSkippedKeys || rowCount < kMinCheckedRows)
     return uniform(NAN);
 

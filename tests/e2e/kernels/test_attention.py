@@ -378,6 +378,24 @@ def test_a_large_score_outweighs_an_additive_mask(each_target, rng):
     each_target.check(Case(function, (q, spoil(k, 140, 1e9), v)))
 
 
+def test_a_large_score_outweighs_an_additive_mask_in_a_long_cache(weir, rng):
+    q, k, v = operands(rng, 1, 1100, widths=(8, 8))
+    function = partial(attend, modify=partial(add_mask, start=50, fill=-1e4))
+    weir.check(Case(function, (np.abs(q) + 1, spoil(k, 900, 1e5), v)))
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [(np.float32, -1e9), (np.float16, -65504)])
+def test_an_additive_mask_hides_blocks_of_a_long_cache(weir, rng, dtype, fill):
+    def function(q, k, v, start):
+        return attend(q, k, v, lambda s: s + hide(jnp.zeros_like(s), start, fill))
+
+    q, k, v = (x.astype(dtype) for x in operands(rng, 1, 1024, widths=(8, 8)))
+    start = np.int32(99)
+    module = weir.compile(export(function, q, k, v, start))
+    far = module.run(q, k, spoil(v, 1000, np.nan), start)
+    assert_close(far, module.run(q, k, v, start), 0, 0)
+
+
 def test_any_position_in_a_long_cache(each_target, rng):
     """At the first and the last two, some rows see nothing, and so weigh all keys alike."""
 
