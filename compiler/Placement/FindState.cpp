@@ -1,274 +1,23 @@
 //===- FindState.cpp - Which arguments and results are state --------------===//
 // A piece of state is named by an argument's path: `cache['k']` is `cache.k`.
-// Donated arguments and those of `--state` are pieces. Each is shared with the
-// arguments of that name, and the results whose paths end in it, in all
-// functions.
-//
-// Exporters pair a donated argument with the first result of its type. That
-// serves for memory, but would make a token the next call's position. So pairs
-// are found again here, and where that would be a guess there is no piece.
+// Donated arguments and those of `--state` are pieces, and each is shared by
+// all functions. Where it is not clear which result of some function writes a
+// piece, there is no such piece: a caller must then pass it, and cannot be
+// misled.
 //
 // Expects: core ops, and no tuples. Ensures: `kStateAttr`, and that an argument
 // which is donated and paired is donated to its own result.
 
-#include "compiler/Analysis/OpKinds.h"
-#include "compiler/Analysis/Values.h"
-#include "compiler/Dialects/Spmd/SpmdOps.h"
-#include "compiler/Dialects/Weir/Extents.h"
-#include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Placement/Passes.h"
+#include "compiler/Placement/StatePorts.h"
 #include "llvm/ADT/MapVector.h"
-#include "llvm/ADT/StringSet.h"
 
 #include <deque>
 #include <fnmatch.h>
 
 namespace weir::placement {
-using namespace stablehlo;
+using namespace placement::state;
 namespace {
-
-/// An argument or a result.
-struct Port {
-  unsigned index;
-  Value value;
-  NamedAttrList &attributes;
-  /// The steps of its name, joined by dots.
-  std::string path;
-  /// The piece that it reads or writes, if any.
-  std::string piece;
-
-  // The rest is for arguments.
-  /// False if the path would mean something else in another function.
-  bool isNamed = true;
-  bool isDonated = false;
-  /// Whether a flag asks for it to be state.
-  bool isAskedFor = false;
-  /// Whether several results could be its next value.
-  bool isAmbiguous = false;
-  Port *next = nullptr;
-};
-
-struct Function {
-  explicit Function(func::FuncOp op) : op(op), attributes(op) {
-    auto add = [](std::vector<Port> &ports, Value value, NamedAttrList &list) {
-      auto name = dyn_cast_if_present<StringAttr>(list.get(kNameAttr));
-      ports.push_back(
-          {unsigned(ports.size()), value, list,
-           llvm::join(splitName(name ? name.getValue() : ""), ".")});
-    };
-    for (auto [value, list] :
-         llvm::zip(op.getArguments(), attributes.arguments))
-      add(arguments, value, list);
-    for (auto [value, list] :
-         llvm::zip(op.front().back().getOperands(), attributes.results))
-      add(results, value, list);
-    llvm::StringMap<int> counts;
-    for (const Port &argument : arguments)
-      ++counts[argument.path];
-    for (Port &argument : arguments) {
-      StringRef number = argument.path;
-      argument.isNamed = counts[argument.path] == 1 && !number.empty() &&
-                         !(number.consume_front("arg") && !number.empty() &&
-                           llvm::all_of(number, llvm::isDigit));
-      argument.isDonated = bool(argument.attributes.get(kDonatedAttr));
-    }
-  }
-
-  func::FuncOp op;
-  PortAttributes attributes;
-  std::vector<Port> arguments, results;
-};
-
-/// The type, as in `f32[batch,4]`.
-std::string describeType(const Port &port) {
-  auto whole = dyn_cast_if_present<TypeAttr>(port.attributes.get(kTypeAttr));
-  auto type =
-      whole ? cast<RankedTensorType>(whole.getValue()) : typeOf(port.value);
-  auto sizes = llvm::map_to_vector(
-      readExtents(port.attributes.get(kExtentsAttr), type.getShape()),
-      [](Size size) { return size.str(); });
-  return std::string(io::elementName(getRuntimeType(type).element)) + "[" +
-         llvm::join(sizes, ",") + "]";
-}
-
-/// Whether two ports could pass one array. A call checks the sizes that vary.
-bool fits(const Port &a, const Port &b) {
-  auto getSizes = [](const Port &port) {
-    return readExtents(port.attributes.get(kExtentsAttr), shapeOf(port.value));
-  };
-  return typeOf(a.value).getElementType() == typeOf(b.value).getElementType() &&
-         !a.attributes.get(kTypeAttr) == !b.attributes.get(kTypeAttr) &&
-         llvm::equal(getSizes(a), getSizes(b), [](Size x, Size y) {
-           return x == y || !x.isConstant() || !y.isConstant();
-         });
-}
-
-StringRef dropStep(StringRef path) { return path.split('.').second; }
-
-void pair(Port &argument, Port &result) {
-  argument.next = &result;
-  result.piece = argument.piece;
-}
-
-// Pairing by names
-
-/// Calls `take` with each of `ports` that has a key, and the only free result
-/// whose path ends in that key. The longest key counts.
-void matchNames(ArrayRef<Port *> ports, function_ref<StringRef(Port &)> getKey,
-                MutableArrayRef<Port> results,
-                function_ref<void(Port &, Port &)> take) {
-  llvm::StringMap<std::pair<SmallVector<Port *, 1>, SmallVector<Port *, 1>>>
-      sides;
-  for (Port *port : ports)
-    sides[getKey(*port)].first.push_back(port);
-  for (Port &result : results) {
-    StringRef key = dropStep(result.path);
-    while (!key.empty() && !sides.contains(key))
-      key = dropStep(key);
-    if (!key.empty() && result.piece.empty())
-      sides[key].second.push_back(&result);
-  }
-  for (Port *port : ports)
-    if (auto &[owners, found] = sides[getKey(*port)];
-        owners.size() == 1 && found.size() == 1)
-      take(*port, *found[0]);
-}
-
-/// The path without its root, as `state.step` and `result[1].step` share it.
-/// Mere indices say nothing.
-StringRef getFields(Port &port) {
-  StringRef fields = dropStep(port.path);
-  return fields.find_first_not_of("0123456789.") == StringRef::npos ? ""
-                                                                    : fields;
-}
-
-// Pairing by types
-
-/// Those of `results` to which `argument` flows by way of no contraction,
-/// reduction or sort, as a counter or a cache does. Stops at two.
-SmallVector<Port *> followFlow(const Port &argument, ArrayRef<Port *> results) {
-  SmallVector<Port *> found;
-  llvm::SetVector<Value> reached(llvm::from_range, ArrayRef(argument.value));
-  for (size_t i = 0; i < reached.size() && found.size() < 2; ++i)
-    for (OpOperand &use : reached[i].getUses()) {
-      Operation *user = use.getOwner();
-      unsigned number = use.getOperandNumber();
-      if (isa<func::ReturnOp>(user)) {
-        auto *result =
-            llvm::lower_bound(results, number, [](Port *each, unsigned n) {
-              return each->index < n;
-            });
-        if (result != results.end() && (*result)->index == number)
-          found.push_back(*result);
-        continue;
-      }
-      Operation *owner = isa<ReturnOp>(user) ? user->getParentOp() : user;
-      if (isLoop(owner) &&
-          (owner == user || !isCondition(*user->getParentRegion()))) {
-        reached.insert(owner->getResult(number));
-        reached.insert(owner->getRegions().back().getArgument(number));
-      } else if (isa<CaseOp>(owner) && owner != user) {
-        reached.insert(owner->getResult(number));
-      } else if (!isControlFlow(owner) &&
-                 (!isDominant(user) || !getTiedOperands(user).empty())) {
-        reached.insert_range(user->getResults());
-      }
-    }
-  return found;
-}
-
-/// The value that `result` updates in place, or null.
-Value findUpdated(const Port &result) {
-  Value value =
-      lookThrough<spmd::ConstrainOp, TransferOp, MaskOp>(result.value);
-  Value root = lookThrough<spmd::ConstrainOp, TransferOp, MaskOp,
-                           DynamicUpdateSliceOp, ScatterOp>(value);
-  return root == value ? nullptr : root;
-}
-
-/// Pairs arguments and results of one type. If there are as many of each, they
-/// are in the same order, unless all results are updates of the arguments.
-void pairAlike(MutableArrayRef<Port *> arguments, ArrayRef<Port *> results) {
-  if (results.empty())
-    return;
-  if (arguments.size() != results.size()) {
-    DenseMap<Port *, SmallVector<Port *, 1>> sources;
-    for (Port *argument : arguments)
-      if (auto found = followFlow(*argument, results); found.size() == 1)
-        sources[found[0]].push_back(argument);
-    for (auto &[result, found] : sources)
-      if (found.size() == 1)
-        pair(*found[0], *result);
-    return;
-  }
-  auto getExportersChoice = [](Port *argument) {
-    OpOperand *result = getDonatedResult(argument->value);
-    return std::pair(result ? result->getOperandNumber() : UINT_MAX,
-                     argument->index);
-  };
-  if (llvm::none_of(arguments, [](Port *each) { return each->isAskedFor; }))
-    std::ranges::sort(arguments, {}, getExportersChoice);
-  DenseMap<Value, Port *> updates;
-  for (Port *result : results)
-    updates[findUpdated(*result)] = result;
-  bool areAllUpdated = true, isInOrder = true;
-  for (auto [argument, result] : llvm::zip(arguments, results)) {
-    areAllUpdated &= updates.contains(argument->value);
-    isInOrder &= updates.lookup_or(argument->value, result) == result;
-  }
-  if (areAllUpdated || isInOrder)
-    for (auto [argument, result] : llvm::zip(arguments, results))
-      pair(*argument, *updates.lookup_or(argument->value, result));
-}
-
-void pairDonors(Function &function) {
-  auto listUnpaired = [&] {
-    return llvm::filter_to_vector(
-        llvm::make_pointer_range(function.arguments),
-        [](Port *each) { return each->isDonated && !each->next; });
-  };
-  auto pairIfFit = [](Port &argument, Port &result) {
-    if (fits(argument, result))
-      pair(argument, result);
-  };
-  matchNames(
-      listUnpaired(), [](Port &port) { return StringRef(port.path); },
-      function.results, pairIfFit);
-  matchNames(listUnpaired(), getFields, function.results, pairIfFit);
-
-  llvm::StringMap<std::pair<SmallVector<Port *>, SmallVector<Port *>>> byType;
-  for (Port *argument : listUnpaired())
-    byType[describeType(*argument)].first.push_back(argument);
-  for (Port &result : function.results)
-    if (result.piece.empty() && !byType.empty())
-      byType[describeType(result)].second.push_back(&result);
-  for (auto &[arguments, results] : llvm::make_second_range(byType)) {
-    pairAlike(arguments, results);
-    bool hasFree =
-        llvm::any_of(results, [](Port *each) { return each->piece.empty(); });
-    for (Port *argument : arguments)
-      argument->isAmbiguous = hasFree && !argument->next;
-  }
-}
-
-/// Gives each paired donor's buffer to its own result.
-void redirectDonations(Function &function) {
-  BitVector isTaken(function.results.size());
-  for (const Port &argument : function.arguments)
-    if (argument.next && argument.isDonated &&
-        argument.value.getType() == argument.next->value.getType()) {
-      argument.attributes.set(
-          kDonatedAttr,
-          Builder(function.op).getI64IntegerAttr(argument.next->index));
-      isTaken.set(argument.next->index);
-    }
-  for (const Port &argument : function.arguments)
-    if (auto donated = dyn_cast_if_present<IntegerAttr>(
-            argument.attributes.get(kDonatedAttr));
-        donated && isTaken[donated.getInt()] &&
-        argument.next != &function.results[donated.getInt()])
-      argument.attributes.erase(kDonatedAttr);
-}
 
 class StateFinder {
 public:
@@ -293,16 +42,23 @@ public:
         return failure();
     for (Function &function : functions) {
       pairDonors(function);
-      for (Port &argument : function.arguments)
+      for (Port &argument : function.arguments) {
         if (argument.next || (argument.isAskedFor && !argument.isDonated))
           pieces.try_emplace(argument.piece, &argument);
+        if (argument.next)
+          updaters.try_emplace(argument.piece, &function, argument.next);
+      }
     }
     if (failed(checkDonors()))
       return failure();
     for (Function &function : functions) {
+      findReaders(function);
+      findWriters(function);
+      findDoubts(function);
       redirectDonations(function);
-      sharePieces(function);
     }
+    for (Function &function : functions)
+      markPieces(function);
     return success();
   }
 
@@ -387,6 +143,16 @@ private:
     for (Function &function : functions)
       for (Port *argument : match(argumentGlob, function, function.arguments))
         all.try_emplace(argument->piece, argument);
+    if (auto [name, rest] = resultGlob.split(':');
+        !rule.donates && rest == "none") {
+      for (Function &function : functions)
+        if (function.op.getName() == name) {
+          function.unwritten.insert_range(llvm::make_first_range(all));
+          for (Port &argument : function.arguments)
+            argument.isDonated &= !all.contains(argument.piece);
+        }
+      return success();
+    }
     bool matchesAny = false;
     for (Function &function : functions) {
       SmallVector<Port *> results =
@@ -424,17 +190,13 @@ private:
     for (Function &function : functions)
       for (Port &argument : function.arguments) {
         if (!argument.isAskedFor || !argument.isDonated || argument.next ||
-            (!argument.isAmbiguous && argument.isNamed &&
-             pieces.contains(argument.piece)))
+            argument.isAmbiguous ||
+            (argument.isNamed && pieces.contains(argument.piece)))
           continue;
         InFlightDiagnostic error = emitError(module.getLoc());
         error << "--donate: " << argument.path << " of "
               << function.op.getName() << " is " << describeType(argument)
-              << ", and "
-              << (argument.isAmbiguous
-                      ? "it is not clear which result of that type is its next "
-                        "value"
-                      : "no result of that type is left for it");
+              << ", and no result of that type is left for it";
         error.attachNote()
             << "name the result, as in --donate " << argument.path
             << "=RESULT, or use --state for an argument that is only read";
@@ -455,33 +217,122 @@ private:
     return false;
   }
 
-  void sharePieces(Function &function) {
+  void findReaders(Function &function) {
     for (Port &argument : function.arguments) {
       Port *first = pieces.lookup(argument.piece.empty() && argument.isNamed
                                       ? argument.path
                                       : argument.piece);
       bool isShared = first && checkFit(*first, argument, function);
-      // The call would use up a piece that it gives nothing back for.
       if (!argument.next)
-        argument.piece = isShared && !argument.attributes.get(kDonatedAttr)
-                             ? first->piece
-                             : "";
+        argument.piece = isShared ? first->piece : "";
     }
-    llvm::StringSet<> written;
+  }
+
+  /// The first argument of each piece that `function` may yet write.
+  SmallVector<Port *> listOpen(Function &function) {
+    llvm::StringSet<> settled = function.unwritten;
     for (const Port &result : function.results)
-      written.insert(result.piece);
-    matchNames(
-        llvm::to_vector(llvm::make_second_range(pieces)),
-        [](Port &port) { return port.isNamed ? StringRef(port.path) : ""; },
-        function.results,
-        [&](Port &first, Port &result) {
-          if (!written.contains(first.piece) &&
-              checkFit(first, result, function))
-            result.piece = first.piece;
+      settled.insert(result.piece);
+    return llvm::filter_to_vector(
+        llvm::make_second_range(pieces),
+        [&](Port *first) { return !settled.contains(first->piece); });
+  }
+
+  /// Finds the results that write pieces which `function` has not paired. An
+  /// export drops an argument that is only overwritten.
+  void findWriters(Function &function) {
+    llvm::StringMap<Port *> readers;
+    for (Port &argument : function.arguments)
+      readers[argument.piece] = &argument;
+    auto write = [&](Port &first, Port &result) {
+      if (!result.piece.empty() || !fits(first, result))
+        return;
+      result.piece = first.piece;
+      if (Port *reader = readers.lookup(first.piece))
+        reader->next = &result;
+    };
+    matchPaths(
+        llvm::filter_to_vector(listOpen(function),
+                               [](Port *first) { return first->isNamed; }),
+        function.results, [&](Port &first, Port &result) {
+          if (checkFit(first, result, function))
+            write(first, result);
         });
+
+    // What a function computes from a piece, such as its gradient, may have the
+    // piece's structure. So only an update counts there.
+    DenseMap<Value, SmallVector<Port *, 1>> updates;
+    for (Port &result : function.results)
+      updates[findUpdated(result)].push_back(&result);
+    for (Port *first : listOpen(function))
+      if (Port *reader = readers.lookup(first->piece);
+          reader && updaters.contains(first->piece) &&
+          updates[reader->value].size() == 1)
+        write(*first, *updates[reader->value][0]);
+
+    auto listUnread = [&] {
+      return llvm::filter_to_vector(listOpen(function), [&](Port *first) {
+        return updaters.contains(first->piece) &&
+               !readers.contains(first->piece);
+      });
+    };
+    for (auto match : {matchFields, matchTrees})
+      match(listUnread(), function.results, write);
+    DenseSet<Function *> alike;
+    for (Function &other : functions)
+      if (other.results.size() > 1 &&
+          llvm::equal(
+              other.results, function.results,
+              [](const Port &a, const Port &b) { return a.path == b.path; }))
+        alike.insert(&other);
+    for (Port *first : listUnread())
+      if (auto [updater, result] = updaters.at(first->piece);
+          alike.contains(updater))
+        write(*first, function.results[result->index]);
+  }
+
+  /// Notes the pieces that a result of `function` might write, and names the
+  /// flags that settle it if a flag has asked for the piece.
+  void findDoubts(Function &function) {
+    StringRef name = function.op.getName();
+    auto warn = [&](const Port &argument) {
+      return emitWarning(module.getLoc())
+             << argument.path
+             << " is not state, because it is not clear which result of "
+             << name << " is its next value; add ";
+    };
+    // One message stands for all the leaves of an argument.
+    llvm::StringSet<> reported;
+    auto isNews = [&](const Port &argument) {
+      return argument.isAskedFor &&
+             reported.insert(StringRef(argument.path).split('.').first).second;
+    };
+    for (Port &argument : function.arguments)
+      if (argument.isAmbiguous && !argument.next) {
+        doubtful.insert(argument.piece);
+        if (isNews(argument))
+          warn(argument) << "--donate " << argument.path << "=" << name
+                         << ":RESULT";
+      }
+    for (Port *first : listOpen(function))
+      if (updaters.contains(first->piece) &&
+          llvm::any_of(function.results, [&](const Port &result) {
+            return result.piece.empty() && fits(*first, result);
+          })) {
+        doubtful.insert(first->piece);
+        if (isNews(*first))
+          warn(*first) << "--state " << first->path << "=" << name
+                       << ":RESULT, or --state " << first->path << "=" << name
+                       << ":none";
+      }
+  }
+
+  void markPieces(Function &function) {
     for (const Port &port :
          llvm::concat<Port>(function.arguments, function.results))
-      if (!port.piece.empty())
+      // A call would use up a donated piece that it gives nothing back for.
+      if (!port.piece.empty() && !doubtful.contains(port.piece) &&
+          (port.next || !port.attributes.get(kDonatedAttr)))
         port.attributes.set(kStateAttr,
                             StringAttr::get(module.getContext(), port.piece));
     function.attributes.writeTo(function.op);
@@ -491,6 +342,9 @@ private:
   std::deque<Function> functions;
   /// The first argument of each piece.
   llvm::MapVector<std::string, Port *, llvm::StringMap<unsigned>> pieces;
+  /// The first function that pairs each piece, and its result.
+  llvm::StringMap<std::pair<Function *, Port *>> updaters;
+  llvm::StringSet<> doubtful;
 };
 
 } // namespace

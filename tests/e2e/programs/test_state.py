@@ -72,8 +72,19 @@ def updates_in_another_order(k, v):
     return write(v, ROW, 1), write(k, ROW, 2)
 
 
-def shift_register(old, new):
-    return new, old + new
+def selects_in_another_order(k, v):
+    return jnp.where(np.arange(64)[:, None] == 1, 2, v), jnp.where(np.eye(64, WIDTH), 1, k)
+
+
+def by_structure(w, carry):
+    h = jnp.tanh(w @ carry[0])
+    return h * 2, (h, w @ carry[1])
+
+
+def momentum(x, w, velocity, bias):
+    loss, (dw, db) = jax.value_and_grad(lambda w, b: jnp.tanh(w @ x + b).sum(), (0, 1))(w, bias)
+    velocity = 0.9 * velocity + dw + 0.01 * w
+    return loss, w - 0.1 * velocity, velocity, bias - 0.1 * db
 
 
 SQUARE = np.zeros((4, 4), np.float32)
@@ -87,7 +98,14 @@ SQUARE = np.zeros((4, 4), np.float32)
         (by_name, (SQUARE, SQUARE[0]), ["h"], [None, "h"]),
         (by_field, (SQUARE, {"h": SQUARE[0]}), ["carry"], [None, "carry.h"]),
         (updates_in_another_order, (CACHE, CACHE), ["k", "v"], ["v", "k"]),
-        (shift_register, (ROW, ROW), ["old", "new"], ["old", "new"]),
+        (selects_in_another_order, (CACHE, CACHE), ["k", "v"], ["v", "k"]),
+        (by_structure, (SQUARE, (SQUARE[0],) * 2), ["carry"], [None, "carry.0", "carry.1"]),
+        (
+            momentum,
+            (SQUARE[0], SQUARE, SQUARE, np.float32(0)),
+            ["w", "velocity", "bias"],
+            [None, "w", "velocity", "bias"],
+        ),
     ],
 )
 def test_a_donor_finds_its_next_value(weir, function, arguments, donated, results):
@@ -108,12 +126,33 @@ def test_an_unclear_pair_is_no_state_until_it_is_named(weir):
 
 
 @pytest.mark.parametrize(
+    ("function", "example", "donated"),
+    [
+        (lambda x, previous: (x - previous, x), ROW, ["previous"]),
+        (lambda x, previous: (x + previous, x), COUNT, ["previous"]),
+        (lambda x, tail: (tail + x.sum(), jnp.full_like(x, x.max())), ROW, ["tail"]),
+        (lambda h, c: (c / 2, jnp.tanh(c / 2 + h)), ROW, ["h", "c"]),
+    ],
+    ids=["delay", "integer-delay", "overlap-add", "swapped"],
+)
+def test_weak_evidence_donates_but_makes_no_state(weir, function, example, donated):
+    inputs = example + 3, example + 1
+    flags = [f"--donate={name}" for name in donated]
+    for module in (
+        weir.compile(export(function, *inputs), *flags),
+        weir.compile(export(function, *inputs, donate_argnames=donated)),
+    ):
+        assert pieces(module) == ([None, None], [None, None])
+        assert sum(port["donor"] is not None for port in module.plan()["outputs"]) == len(donated)
+        assert_close(module.run(*inputs), function(*inputs), 1e-5)
+
+
+@pytest.mark.parametrize(
     ("flag", "message"),
     [
         ("--donate=cache*", r"'cache\*': the glob matches no argument\n.*of main are w h"),
         ("--state=other:h", "'other:h': the glob matches no argument"),
         ("--donate=w", r"w of main is f32\[4,4\], and no result of that type is left"),
-        ("--donate=h", r"h of main is f32\[4\], and it is not clear which result"),
         ("--donate=h=out", "the glob matches no result\n.*are result.0 result.1"),
         ("--donate=h=result", "the globs match 1 arguments, but 2 results of main"),
         ("--donate=w=result.0", r"w is f32\[4,4\], but result.0 of main is f32\[4\]"),
@@ -132,7 +171,7 @@ def test_arguments_without_names_are_shared_in_their_order(weir):
     texts = {
         "add": lower(lambda x, total: total + x, ROW, ROW),
         "double": lower(lambda total: total * 2, ROW),
-        "other": jax.jit(jnp.negative).lower(ROW).as_text(),
+        "other": jax.jit(jnp.sum).lower(ROW).as_text(),
     }
     module = weir.compile(texts)
     assert pieces(module, "add") == ([None, "state0"], ["state0"])

@@ -165,3 +165,91 @@ def test_a_piece_can_grow(rng):
         assert_matches(state(rows[count - 1]), {"past": None, "sum": rows[:count].sum((0, 1))})
     with pytest.raises(weir.Error, match=r"dimension 'n' 4, expected 1\.\.3"):
         state(rows[3])
+
+
+ROWS, START = np.zeros(4, np.float32), np.int32(0)
+
+
+def push(x, rows, position):
+    return rows.sum(), rows.at[position].set(x), position + 1
+
+
+@pytest.mark.parametrize("by_flag", [False, True])
+@pytest.mark.parametrize("reads_rows", [False, True])
+@pytest.mark.parametrize("pack", [lambda *leaves: leaves, lambda k, n: {"k": k, "n": n}])
+def test_a_prefill_writes_the_pieces_that_it_does_not_read(pack, reads_rows, by_flag):
+    def prefill(x, cache):
+        rows = jax.tree.leaves(cache)[0] if reads_rows else jnp.zeros(4)
+        return x.argmax(), x, pack(rows.at[:2].set(x), jnp.int32(2))
+
+    def decode(x, cache):
+        total, *leaves = push(x, *jax.tree.leaves(cache))
+        return total, pack(*leaves)
+
+    prompt, token, cache = np.float32([1, 2]), np.float32(5), pack(ROWS, START)
+    donated = () if by_flag else "cache"
+    programs = {
+        "prefill": export(prefill, prompt, cache)
+        if reads_rows
+        else export(lambda x: prefill(x, None), prompt),
+        "decode": jax.export.export(jax.jit(decode, donate_argnames=donated))(token, cache),
+    }
+    state = weir.compile(programs, donate="cache" if by_flag else ()).new_state()
+    assert state["prefill"](prompt)[2] is None
+    state["decode"](token)
+    assert [state.get(piece).numpy().tolist() for piece in state.pieces] == [[1, 2, 5, 0], 3]
+
+
+def test_a_result_in_the_same_position_writes_the_same_piece():
+    programs = {
+        "prefill": export(lambda x: (x, jnp.zeros(4).at[:2].set(x), jnp.int32(2)), np.float32(1)),
+        "decode": export(push, np.float32(0), ROWS, START),
+    }
+    state = weir.compile(programs, donate=["rows", "position"]).new_state()
+    state["prefill"](1.0)
+    state["decode"](5.0)
+    assert state.get("rows").numpy().tolist() == [1, 1, 5, 0]
+
+
+def test_a_piece_that_a_function_might_write_is_passed_by_hand_until_a_flag_settles_it():
+    programs = {
+        "fill": export(lambda x: jnp.full(4, x), np.float32(0)),
+        "add": export(lambda x, rows: (rows.sum(), rows + x), np.float32(0), ROWS),
+    }
+    with pytest.warns(UserWarning, match="add --state rows=fill:RESULT, or --state rows=fill:none"):
+        state = weir.compile(programs, donate="rows").new_state()
+    with pytest.raises(TypeError, match="rows"):
+        state["add"](1.0)
+    for result, total in (("result", 8), ("none", 0)):
+        state = weir.compile(programs, donate="rows", state=f"rows=fill:{result}").new_state()
+        state["fill"](2.0)
+        assert state["add"](1.0)[0].numpy() == total
+
+
+def test_a_function_that_reads_a_piece_does_not_write_it_by_structure():
+    def train(w):
+        return jax.tree.map(lambda each: each + 1, w), w["a"].sum()
+
+    def gradient(w):
+        return jax.tree.map(jnp.cos, w), w["a"].sum()
+
+    w = {"a": ROWS}
+    programs = {
+        "train": jax.export.export(jax.jit(train, donate_argnames="w"))(w),
+        "gradient": export(gradient, w),
+    }
+    assert weir.compile(programs).new_state().pieces == []
+    state = weir.compile(programs, state="w=gradient:none").new_state()
+    state["train"]()
+    assert_matches(state["gradient"](), gradient({"a": ROWS + 1}))
+    assert_matches(state.get("w.a"), ROWS + 1)
+
+
+def test_a_delay_line_needs_its_result_named():
+    program = export(lambda x, previous: (x - previous, x), ROWS, ROWS)
+    with pytest.warns(UserWarning, match="add --donate previous=main:RESULT"):
+        state = weir.compile(program, donate="previous").new_state()
+    with pytest.raises(TypeError, match="previous"):
+        state(ROWS)
+    state = weir.compile(program, donate="previous=main:result[1]").new_state()
+    assert [state(ROWS + x)[0].numpy()[0] for x in (1, 3, 7)] == [1, 2, 4]
