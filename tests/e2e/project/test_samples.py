@@ -173,6 +173,7 @@ def test_gpt2_keeps_half_of_the_cache_on_each_device(weir, seeded_checkpoint):
     )
     decode, half = module.plan("decode"), SMALL_GPT2.layers  # Keys and values for each layer.
     for ports in (decode["inputs"], decode["outputs"], module.plan("prefill")["outputs"]):
-        assert [port["device"] for port in ports[2:]] == [0] * half + [1] * half
+        caches = [port for port in ports if port.get("state", "").startswith("state.1.")]
+        assert [port["device"] for port in caches] == [0] * half + [1] * half
     moved = [t["bytes"] for partition in decode["partitions"] for t in partition["transfers"]]
     assert max(moved) == 4 * SMALL_GPT2.width  # One token's activations.
