@@ -51,7 +51,7 @@ USES = {
         "runtime/tools/common",
     ],
     "compiler/tools": ["compiler"],
-    "python": ["runtime/include", "runtime/io"],
+    "python": ["runtime/tools/common"],
     "samples": ["runtime/include"],
 }
 UNCHECKED = ("tests/", "build_tools/")

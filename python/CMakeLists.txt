@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind REQUIRED CONFIG)
 
-nanobind_add_module(weir_python NB_SUPPRESS_WARNINGS Capsules.cpp Files.cpp Native.cpp)
+nanobind_add_module(weir_python NB_SUPPRESS_WARNINGS Capsules.cpp Files.cpp Native.cpp
+  ../runtime/tools/common/Overwrites.cpp)
 target_link_libraries(weir_python PRIVATE Weir::weir_static weir_io)
 target_link_options(weir_python PRIVATE LINKER:--exclude-libs,ALL)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/weir)

@@ -2,6 +2,7 @@
 
 #include "runtime/io/NamedPath.h"
 #include "runtime/io/Safetensors.h"
+#include "runtime/tools/common/Overwrites.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
@@ -32,15 +33,27 @@ nb::dict toDict(const Checkpoint::StringMap &map) {
   return dict;
 }
 
+[[noreturn]] void throwError(const Status &status) {
+  // An exception's message must be UTF-8, and this one may hold any path.
+  const std::string &message = status.message();
+  throw Error(nb::cast<std::string>(nb::steal(
+      PyUnicode_DecodeUTF8(message.data(), message.size(), "replace"))));
+}
+
 template <typename T>
 T valueOrThrow(Result<T> result) {
-  if (!result.ok()) {
-    // An exception's message must be UTF-8, and this one may hold any path.
-    const std::string &message = result.status().message();
-    throw Error(nb::cast<std::string>(nb::steal(
-        PyUnicode_DecodeUTF8(message.data(), message.size(), "replace"))));
-  }
+  if (!result.ok())
+    throwError(result.status());
   return *std::move(result);
+}
+
+void checkOutput(const std::string &role, const Path &output,
+                 const std::vector<Path> &checkpoints) {
+  OverwriteCheck files;
+  for (const Path &checkpoint : checkpoints)
+    files.addWeights(checkpoint);
+  if (Status status = files.addOutput(role, output); !status.ok())
+    throwError(status);
 }
 
 nb::list listFiles(const Checkpoint &checkpoint) {
@@ -85,6 +98,7 @@ void bindFiles(nb::module_ &module) {
                 .empty();
   });
   module.def("encode_safetensors_header", encodeHeader);
+  module.def("check_output", checkOutput);
 
   nb::class_<Checkpoint>(module, "Checkpoint")
       .def_static(

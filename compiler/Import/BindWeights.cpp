@@ -4,8 +4,9 @@
 // a safetensors file: `h.0.w`.
 // Expects: arguments have `weir.name`. Ensures: each argument under a bound
 // root is a `weir.weight` that some file holds with the same type, or
-// holds quantized.
+// holds quantized. A type that safetensors lacks is converted from a wider one.
 
+#include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Weir/Extents.h"
 #include "compiler/Dialects/Weir/Quantization.h"
 #include "compiler/Dialects/Weir/Signature.h"
@@ -173,15 +174,82 @@ LogicalResult reportNoMatch(ModuleOp module, const WeightsFile &file,
   return error;
 }
 
-void replaceArguments(func::FuncOp function, const Keys &keys) {
+/// Safetensors has no `i4`, and lacks several narrow floats.
+RankedTensorType getStoredType(RankedTensorType type) {
+  Type element = type.getElementType();
+  if (!element.isIntOrFloat() || element.getIntOrFloatBitWidth() > 8 ||
+      !io::getSafetensorsDtype(getRuntimeType(type).element).empty())
+    return type;
+  Builder b(type.getContext());
+  if (element.isFloat())
+    return type.clone(b.getBF16Type());
+  return type.clone(element.isUnsignedInteger() ? b.getIntegerType(8, false)
+                                                : b.getI8Type());
+}
+
+/// Whether a stored element, given by its bits, is a value of `narrow`.
+bool fits(unsigned bits, Type narrow) {
+  auto real = dyn_cast<FloatType>(narrow);
+  if (!real) {
+    unsigned width = narrow.getIntOrFloatBitWidth();
+    return narrow.isUnsignedInteger()
+               ? llvm::isUIntN(width, bits)
+               : llvm::isIntN(width, llvm::SignExtend64<8>(bits));
+  }
+  APFloat number(APFloat::BFloat(), APInt(16, bits));
+  if (number.isNaN())
+    return APFloat::semanticsHasNaN(real.getFloatSemantics());
+  if (number.isInfinity())
+    return APFloat::semanticsHasInf(real.getFloatSemantics());
+  bool losesInfo = false;
+  number.convert(real.getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                 &losesInfo);
+  return !losesInfo;
+}
+
+/// Refuses a weight that its conversion to the program's type would change.
+LogicalResult checkFits(stablehlo::ConvertOp op,
+                        ArrayRef<io::Checkpoint> checkpoints) {
+  auto weight = op.getOperand().getDefiningOp<WeightOp>();
+  io::WantedWeight wanted{weight.getKey().str(),
+                          getRuntimeType(weight.getType())};
+  auto found = io::findWeights(checkpoints, {&wanted, 1});
+  if (!found.ok())
+    return op.emitError(found.status().message());
+  const io::HostTensor &tensor = found->front();
+  size_t size = io::elementBytes(wanted.type.element);
+  BitVector seen(1U << 8 * size);
+  for (size_t at = 0; at < tensor.bytes.size(); at += size)
+    seen.set(std::to_integer<unsigned>(tensor.bytes[at]) |
+             std::to_integer<unsigned>(tensor.bytes[at + size - 1])
+                 << 8 * (size - 1));
+  tensor.file->release(tensor.bytes);
+  Type narrow = op.getType().getElementType();
+  for (unsigned bits : seen.set_bits())
+    if (!fits(bits, narrow))
+      return op.emitError()
+             << "weight '" << wanted.key << "' has an element that " << narrow
+             << " cannot hold, expected one value of that type in each element "
+                "of "
+             << wanted.type.str();
+  return success();
+}
+
+void replaceArguments(func::FuncOp function, const Keys &keys,
+                      SmallVectorImpl<stablehlo::ConvertOp> &conversions) {
   auto builder = OpBuilder::atBlockBegin(&function.front());
   BitVector bound(function.getNumArguments());
   for (BlockArgument argument : function.getArguments()) {
     auto key = keys.find(argument);
     if (key == keys.end())
       continue;
-    argument.replaceAllUsesWith(WeightOp::create(
-        builder, argument.getLoc(), argument.getType(), key->second));
+    auto type = cast<RankedTensorType>(argument.getType());
+    Value weight = WeightOp::create(builder, argument.getLoc(),
+                                    getStoredType(type), key->second);
+    if (weight.getType() != type)
+      weight = conversions.emplace_back(stablehlo::ConvertOp::create(
+          builder, argument.getLoc(), TypeRange{type}, ValueRange{weight}));
+    argument.replaceAllUsesWith(weight);
     bound.set(argument.getArgNumber());
   }
   (void)function.eraseArguments(bound);
@@ -254,15 +322,20 @@ LogicalResult bindWeights(ModuleOp module, ArrayRef<WeightsFile> files,
       return reportNoMatch(module, file, *checkpoint);
     checkpoints.push_back(*std::move(checkpoint));
   }
+  SmallVector<stablehlo::ConvertOp> conversions;
   for (auto function : module.getOps<func::FuncOp>())
-    replaceArguments(function, keys);
+    replaceArguments(function, keys, conversions);
 
   FailureOr<std::vector<io::WantedWeight>> wanted =
       listWeights(module, weights);
   if (failed(wanted) || files.empty())
     return wanted;
   Status status = io::findWeights(checkpoints, *wanted).status();
-  return status.ok() ? success() : module.emitError(status.message());
+  if (!status.ok())
+    return module.emitError(status.message());
+  return success(llvm::all_of(conversions, [&](stablehlo::ConvertOp op) {
+    return succeeded(checkFits(op, checkpoints));
+  }));
 }
 
 } // namespace weir::importer

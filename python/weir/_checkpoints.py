@@ -9,6 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from weir import _arrays, _native
@@ -25,6 +26,7 @@ class Checkpoint:
     file: HeldFile  # A safetensors file, or else an index of `shards`.
     shards: Sequence[HeldFile] = ()
     has_unusable_keys: bool = False  # As when a shard is absent, or two shards have one key.
+    origin: str | None = None  # The absolute path that the caller gave, if any.
 
     @property
     def files(self) -> list[HeldFile]:
@@ -52,8 +54,9 @@ def open_checkpoint(name: str) -> Checkpoint:
     if os.path.exists(name) and not os.path.isfile(name) and not os.path.isdir(name):
         raise _native.Error(f"{name}: found a pipe or a device, expected a file or a folder")
     original = _native.Checkpoint.open(name)
+    facts = original.has_unusable_keys, os.fspath(Path(name).absolute())
     if len(original.files) == 1:
-        return Checkpoint(hold(original.files)[0], (), original.has_unusable_keys)
+        return Checkpoint(hold(original.files)[0], (), *facts)
     # The held shards have new paths, so they need a new index. For a folder that has no index, a
     # placeholder key names each shard: the runtime also finds the keys that an index omits.
     weight_map = original.weight_map or {path: path for path in original.files}
@@ -69,7 +72,7 @@ def open_checkpoint(name: str) -> Checkpoint:
         },
     }
     text = json.dumps(index, ensure_ascii=False).encode(errors="surrogateescape")
-    return Checkpoint(store_in_memory(name, text), [*shards.values()], original.has_unusable_keys)
+    return Checkpoint(store_in_memory(name, text), [*shards.values()], *facts)
 
 
 def merge(parts: Iterable[Contents]) -> Contents:
@@ -83,6 +86,14 @@ def merge(parts: Iterable[Contents]) -> Contents:
         counts.update(part.arrays.keys())
     arrays = {key: array for key, array in arrays.items() if counts[key] == 1}
     return Contents(arrays, {key: kept for key, kept in ties.items() if kept in arrays})
+
+
+def widen(array: _arrays.Array) -> _arrays.Array:
+    """`array` in the type that the compiler reads it from, if safetensors lacks its narrow one."""
+    element = _arrays.ELEMENTS.get(array.dtype)
+    if element is None or array.itemsize > 1 or _native.safetensors_can_hold(element):
+        return array
+    return array.astype({"i": "int8", "u": "uint8", "f": "bfloat16"}[array.dtype.name[0]])
 
 
 def encode(contents: Contents) -> Iterator[Any]:

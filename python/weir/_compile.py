@@ -126,10 +126,10 @@ def _gather_own_weights(programs: Iterable[_Program]) -> _weights.Weights:
     return _weights.from_leaves(arrays) if arrays else _weights.Weights()
 
 
-def _get_weights_prefix(flags: Sequence[str]) -> str:
+def _get_flag(flags: Sequence[str], name: str) -> str:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--weights-prefix", nargs="?")
-    return parser.parse_known_args(list(map(str, flags)))[0].weights_prefix or ""
+    parser.add_argument(name, nargs="?", dest="value")
+    return parser.parse_known_args(list(map(str, flags)))[0].value or ""
 
 
 def _remove_prefix(leaves: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -262,7 +262,7 @@ def compile(
     programs = {name: _read(each, examples, bound, sizes) for name, each in named.items()}
     signatures = {name: each.signature for name, each in programs.items() if each.signature}
     narrows = all(each.narrows for each in programs.values())
-    prefix, bindings = _get_weights_prefix(flags), None
+    prefix, bindings = _get_flag(flags, "--weights-prefix"), None
     leaves: dict[str, Any] = {}  # The weights by key, if the caller named no argument for them.
     if bound is None:
         given = _weights.get_leaves(weights)
@@ -290,6 +290,9 @@ def compile(
         options += [f"{option}={glob}" for glob in ([globs] if isinstance(globs, str) else globs)]
     if save_weights is not None:
         options.append(f"--save-weights={os.path.abspath(save_weights)}")
+    # The compiler sees only the held copies of the checkpoints.
+    if saved := _get_flag(options, "--save-weights"):
+        bound.check_output("save_weights", saved)
     axes = [f"{axis}={size}" for axis, size in mesh.items()] if mesh else None
     for option, value in (("--target", target), ("--split", split), ("--mesh", axes)):
         if value is not None:

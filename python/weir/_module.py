@@ -503,6 +503,10 @@ class Module:
             raise ValueError(
                 f"found {path} for both the module and its weights, expected two files"
             )
+        self._instance.weights.check_output("the module", path)
+        # A checkpoint that is one file is written back as it was read.
+        if weights is not None and len(self._instance.weights.files) > 1:
+            self._instance.weights.check_output("weights", weights)
         if weights is not None and self._instance.weights.has_unusable_keys():
             self._instance.get()  # The runtime raises if the module needs what cannot be read.
         with _atomic_write(path) as file, self._instance.image.open() as contents:

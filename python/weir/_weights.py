@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from weir import _arrays, _checkpoints, _native, _trees
@@ -57,6 +58,11 @@ class Weights:
         is_repeated = len(set(keys)) < len(keys)
         return is_repeated or any(each.has_unusable_keys for each in self._checkpoints)
 
+    def check_output(self, role: str, path: str | os.PathLike[str]) -> None:
+        """Raises if writing `path` would replace or hide a checkpoint that these came from."""
+        origins = [each.origin for each in self._checkpoints if each.origin]
+        _native.check_output(role, Path(path).absolute(), origins)
+
     def write(self, destination: BinaryIO) -> None:
         """Writes all the checkpoints as one safetensors file."""
         if len(self.files) == 1:
@@ -97,7 +103,7 @@ def from_leaves(leaves: Mapping[str, Any], *, narrows: bool = False) -> Weights:
     """Writes arrays to a temporary file. `narrows` makes 64-bit ones 32-bit, as JAX does."""
     arrays = {}
     for key, leaf in leaves.items():
-        array = _arrays.to_numpy(leaf)
+        array = _checkpoints.widen(_arrays.to_numpy(leaf))
         try:
             arrays[key] = _arrays.narrow(array) if narrows else array
         except OverflowError as error:

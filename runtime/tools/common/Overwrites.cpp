@@ -12,6 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// A folder that has this file gives no other.
+constexpr std::string_view kWholeFile = "model.safetensors";
+
 /// Equal for two paths to one regular file, even if it is yet to be written.
 /// Empty for anything else.
 std::string identify(const std::string &path) {
@@ -41,10 +44,17 @@ void OverwriteCheck::addWeights(const std::string &path) {
   if (fs::is_other(path, ignored))
     return;
   // A checkpoint that does not open ends the run before anything is written.
-  if (Result<io::Checkpoint> checkpoint = io::Checkpoint::open(path);
-      checkpoint.ok())
-    for (const std::string &file : checkpoint->files)
-      addInput("the weights", file);
+  Result<io::Checkpoint> checkpoint = io::Checkpoint::open(path);
+  if (!checkpoint.ok())
+    return;
+  for (const std::string &file : checkpoint->files)
+    addInput("the weights", file);
+  bool hasIndex = !checkpoint->weightMap.empty();
+  if (fs::is_directory(path, ignored))
+    folders.push_back(
+        {path, !hasIndex && !fs::exists(fs::path(path) / kWholeFile, ignored)});
+  else if (hasIndex)
+    folders.push_back({fs::absolute(path, ignored).parent_path(), false});
 }
 
 Status OverwriteCheck::addOutput(std::string_view role,
@@ -57,8 +67,19 @@ Status OverwriteCheck::addOutput(std::string_view role,
       return makeError(ErrorCode::InvalidArgument, role, " '", path,
                        "' would overwrite ", file.description,
                        "; choose another path");
-  if (!identity.empty())
-    files.push_back({identity, concat(role, " '", path, "'")});
+  if (identity.empty())
+    return {};
+  // A file that is yet to be written is identified by its path.
+  fs::path file = identity;
+  std::error_code ignored;
+  for (const Folder &folder : folders)
+    if (identity == identify(fs::path(folder.path) / kWholeFile) ||
+        (folder.takesAllFiles && file.extension() == ".safetensors" &&
+         fs::equivalent(file.parent_path(), folder.path, ignored)))
+      return makeError(ErrorCode::InvalidArgument, role, " '", path,
+                       "' would be taken for the weights in '", folder.path,
+                       "', which are also an input; choose another folder");
+  files.push_back({identity, concat(role, " '", path, "'")});
   return {};
 }
 

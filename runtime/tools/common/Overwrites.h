@@ -17,14 +17,21 @@ public:
   void addInput(std::string_view role, const std::string &path);
   /// Adds every file of a checkpoint: its index and its shards too.
   void addWeights(const std::string &path);
-  /// Fails if `path` is a file that was added before, as an input or an output.
+  /// Fails if `path` is a file that was added before, as an input or an output,
+  /// or one that would change what a checkpoint's folder gives.
   Status addOutput(std::string_view role, const std::string &path);
 
 private:
   struct File {
     std::string identity, description;
   };
+  struct Folder {
+    std::string path;
+    /// Whether the checkpoint is every safetensors file in the folder.
+    bool takesAllFiles;
+  };
   std::vector<File> files;
+  std::vector<Folder> folders;
 };
 
 } // namespace weir

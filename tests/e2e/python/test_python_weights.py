@@ -303,6 +303,37 @@ def test_save_may_replace_its_own_files_but_not_put_both_in_one(compiled, tmp_pa
     assert sorted(os.listdir(tmp_path)) == ["m.weir", "w"]
 
 
+@pytest.mark.parametrize("form", ["file", "list", "index", "folder"])
+def test_no_output_replaces_or_hides_the_checkpoint(form, compiled, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    weights = write_checkpoint(form, tmp_path, STUDENT)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    module = compiled.to(weights=weights)
+    paths = ["all.safetensors" if form == "file" else "w.safetensors"]
+    for path in paths + ["model.safetensors"] * (form in ("index", "folder")):
+        for options in ({"save_weights": path}, {"flags": ["--save-weights", path]}):
+            with pytest.raises(weir.Error, match="also an input"):
+                weir.compile(layer, STUDENT, X, weights=weights, quantize="w=int4", **options)
+        with pytest.raises(weir.Error, match="also an input"):
+            module.save(path)
+        if form != "file":
+            with pytest.raises(weir.Error, match="also an input"):
+                module.save("m.weir", weights=path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_weights_may_have_types_that_safetensors_lacks(tmp_path):
+    def products(params, x):
+        return {name: x @ w.astype(np.float32) for name, w in params.items()}
+
+    names = ["int4", "uint4", "int2", "uint2", "float4_e2m1fn", "float8_e3m4"]
+    params = {name: random.integers(32, 8, low=-8, high=8).astype(name) for name in names}
+    x = random.normal(2, 32)
+    module = weir.compile(products, params, x, weights=params, save_weights=tmp_path / "w")
+    for each in (module, module.to(weights=tmp_path / "w"), module.to(weights=params)):
+        assert_matches(each(x), products(params, x))
+
+
 @pytest.mark.parametrize("form", ["file", "index", "folder"])
 def test_save_refuses_to_write_weights_with_one_missing(compiled, form, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -60,6 +60,22 @@ def test_output_may_not_be_another_file_of_the_run(weir, folder):
         assert read_all() == before
 
 
+def test_saved_weights_may_not_hide_or_join_a_checkpoint(weir, folder):
+    def save(weights, path):
+        weir.call("weir-compile", "model.mlir", "--weights", weights, "--save-weights", path,
+                  "-o", "/dev/null")  # fmt: skip
+
+    for weights in ("checkpoint", INDEX):
+        with pytest.raises(ToolError, match="would be taken for the weights in"):
+            save(weights, "here/checkpoint/model.safetensors")
+    save("checkpoint", "checkpoint/small.safetensors")  # The index does not name it.
+    (folder / "checkpoint/small.safetensors").unlink()
+    (folder / INDEX).unlink()
+    with pytest.raises(ToolError, match="would be taken for the weights in 'checkpoint'"):
+        save("checkpoint", "checkpoint/small.safetensors")
+    assert list((folder / "checkpoint").iterdir()) == [folder / SHARD]
+
+
 @pytest.mark.usefixtures("folder")
 def test_result_may_replace_an_input_or_be_thrown_away(weir):
     for _ in range(2):
