@@ -17,6 +17,7 @@
 #include "compiler/Placement/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/SetVector.h"
 
 #include <map>
 
@@ -112,6 +113,11 @@ public:
       return isLeaf ? WalkResult::skip() : WalkResult::advance();
     });
     module.walk([&](DequantizeOp op) { keepNarrowOperands(op); });
+    module.walk([&](stablehlo::DotGeneralOp op) {
+      for (Value operand : op.getOperands())
+        if (exprOf.contains(operand) && !exprOf.contains(op))
+          keepCodes(operand);
+    });
     SmallVector<Value> kept = chooseKeptValues();
     chooseTemporaries();
 
@@ -218,6 +224,37 @@ private:
       if (!isSource(source) && !isSplat(source))
         expr->role = ConstExpr::Kept;
     }
+  }
+
+  /// Codes that no dequantize describes, such as a codebook's, stay narrow too.
+  /// If `matrix` is decoded from such codes, each call decodes it.
+  void keepCodes(Value matrix) {
+    constexpr size_t kMaxValues = 256;
+    llvm::SetVector<Value> values;
+    values.insert(matrix);
+    SmallVector<ConstExpr *> steps;
+    int64_t storedBytes = 0;
+    bool hasCodes = false;
+    for (size_t i = 0; i < values.size() && i < kMaxValues; ++i) {
+      Value value = values[i];
+      Operation *op = value.getDefiningOp();
+      if (isa<WeightOp>(op) || weightSlices.contains(op)) {
+        int64_t bytes = fusion::getSizeBytes(value.getType());
+        storedBytes += bytes;
+        // A code has two bits or more.
+        hasCodes |= elementTypeOf(value).isInteger() &&
+                    4 * bytes >= countElements(matrix);
+      } else if (ConstExpr *expr = exprOf.at(value); expr->needsWeights) {
+        values.insert_range(op->getOperands());
+        if (!isFree(op))
+          steps.push_back(expr);
+      }
+    }
+    if (hasCodes && elementTypeOf(matrix).isFloat() &&
+        values.size() <= kMaxValues &&
+        3 * storedBytes <= 2 * fusion::getSizeBytes(matrix.getType()))
+      for (ConstExpr *step : steps)
+        step->worthKeeping = false;
   }
 
   bool tryToKeep(ConstExpr &expr) {

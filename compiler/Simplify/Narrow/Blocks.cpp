@@ -67,15 +67,32 @@ static int64_t getDivisor(Value start) {
   return divisor;
 }
 
+/// Gives nothing if an index is not known.
+static std::optional<int64_t> findRuns(Value indices,
+                                       std::optional<int64_t> device) {
+  int64_t runs = 0;
+  std::optional<double> last;
+  for (int64_t i = 0; runs != 1 && i < countElements(indices); ++i) {
+    std::optional<double> index = Range::at(indices, i, device);
+    if (!index)
+      return std::nullopt;
+    if (std::exchange(last, index) != index)
+      runs = std::gcd(runs, i);
+  }
+  return runs;
+}
+
 int64_t BlockAnalysis::getRuns(Value indices) {
   auto [entry, isNew] = knownRuns.try_emplace(indices, 0);
   int64_t &runs = entry->second;
-  std::optional<double> last;
-  for (int64_t i = 0; isNew && runs != 1 && i < countElements(indices); ++i)
-    if (std::optional<double> index = Range::at(indices, i); !index)
-      runs = 1;
-    else if (std::exchange(last, index) != index)
-      runs = std::gcd(runs, i);
+  if (!isNew)
+    return runs;
+  if (std::optional<int64_t> common = findRuns(indices, std::nullopt))
+    return runs = *common;
+  // A shard of an iota starts elsewhere on each device.
+  auto module = indices.getParentRegion()->getParentOfType<ModuleOp>();
+  for (int64_t device : llvm::seq<int64_t>(spmd::getMeshSize(module)))
+    runs = std::gcd(runs, findRuns(indices, device).value_or(1));
   return runs;
 }
 

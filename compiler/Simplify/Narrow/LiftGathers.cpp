@@ -207,11 +207,13 @@ private:
     const Picked &own = picked.at(value);
     const Pick &pick = own.pick;
     // A lookup alone decodes only a few rows, and needs no help. But a tied
-    // embedding should share its words with the product, and its scales too.
+    // embedding should share its words with the product, and its scales too,
+    // and a table of codes that are narrower than a byte should be packed.
     Operation *op = value.getDefiningOp();
+    bool isSubByte = Affine{own.codes, Range::of(own.codes)}.getBits() < 8;
     if (DenseSet<Value> seen;
         !readers.get(value).isMultiplied &&
-        (!isMultiplied(own.codes, seen) || done.contains(op) ||
+        ((!isSubByte && !isMultiplied(own.codes, seen)) || done.contains(op) ||
          llvm::any_of(op->getOperands(), [&](Value x) {
            return readers.isConstant(skipMasks(x));
          })))

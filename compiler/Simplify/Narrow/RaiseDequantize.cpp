@@ -8,6 +8,7 @@
 
 #include "compiler/Analysis/Values.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
+#include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Simplify/Narrow/Affine.h"
 #include "compiler/Simplify/Narrow/Dequantize.h"
 #include "compiler/Simplify/Narrow/Passes.h"
@@ -30,6 +31,13 @@ struct Plan {
   int64_t bytes = 0;
 };
 
+/// Where in its word each code of `codes` starts, if words lie along `dim`.
+Expr getShifts(Expr codes, int64_t dim, int64_t bits) {
+  Expr numbers =
+      Expr::iota(codes.builder(), codes.type().clone(Shape{32 / bits}), 0);
+  return (numbers * bits).broadcast(codes.shape(), dim);
+}
+
 /// Packs `codes`, which are ui32, in one reduction. With the codes of a word in
 /// its first dimension, each thread or lane makes a word of its own.
 Expr pack(Expr codes, int64_t axis, int64_t bits) {
@@ -45,8 +53,43 @@ Expr pack(Expr codes, int64_t axis, int64_t bits) {
   shape.insert(shape.begin() + axis + 1, count);
   Shape order = joinDims(axis + 1, getOtherDims(std::ssize(shape), axis + 1));
   codes = codes.make<TransposeOp>(codes.reshape(shape).get(), order);
-  return (codes << Expr::iota(b, codes.type(), 0) * bits)
-      .reduce(0, 0, operator|);
+  return (codes << getShifts(codes, 0, bits)).reduce(0, 0, operator|);
+}
+
+/// Where shards do not line up, as when the devices do not divide a weight's
+/// words, its unpacked codes are gathered. They now travel packed, and their
+/// range can be seen on arrival.
+bool gatherPacked(spmd::CollectiveOp op, const ReaderAnalysis &readers) {
+  Value source = op.getSource();
+  if (op.getKind() != spmd::CollectiveKind::AllGather ||
+      !readers.isConstant(source) || !elementTypeOf(source).isInteger())
+    return false;
+  Range range = Range::of(source);
+  int64_t bits = Affine{source, range}.getBits(), size = countElements(source);
+  if (size == 0 || bits > 8 || !Range{-256, 256}.contains(range) ||
+      std::cmp_greater_equal(bits,
+                             elementTypeOf(source).getIntOrFloatBitWidth()))
+    return false;
+
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Type word = b.getIntegerType(32, false), integer = b.getI32Type();
+  int64_t mask = (1 << bits) - 1, count = 32 / bits;
+  Expr codes = Expr(b, source).reshape(size).convert(integer) - range.min;
+  Expr words = pack((codes & mask).convert(word), 0, bits);
+  int64_t devices = op.getGroupSize(), length = words.shape()[0];
+  Operation *gather = b.clone(*op);
+  gather->setOperand(0, words);
+  gather->getResult(0).setType(words.type().clone({devices, length}));
+  words =
+      Expr(b, gather->getResult(0)).broadcast({devices, length, count}, {0, 1});
+  codes = ((words >> getShifts(words, 2, bits)) & mask)
+              .reshape({devices, length * count})
+              .slice(1, 0, size)
+              .reshape(shapeOf(op));
+  op.replaceAllUsesWith(
+      (codes.convert(integer) + range.min).convert(elementTypeOf(op)).get());
+  op.erase();
+  return true;
 }
 
 class Raiser {
@@ -125,12 +168,40 @@ private:
     return Plan{value, *affine, *axis, 4 * (words + scales)};
   }
 
+  /// Where `part` is a lookup of groups, makes it look up only the indices that
+  /// `strides` keep, and takes that dimension out of the slice.
+  Value thinIndices(Value part, Shape &limits, Shape &strides) {
+    auto gather = part.getDefiningOp<GatherOp>();
+    if (!gather)
+      return part;
+    Indexing indexing(gather);
+    Expr indices(b, indexing.indices);
+    int64_t count = countElements(indices);
+    for (auto [dim, along] : llvm::enumerate(indexing.getSources())) {
+      if (along.isWindow || limits[dim] != count || strides[dim] == 1)
+        continue;
+      Shape steps, shape(shapeOf(part));
+      for (int64_t size : indices.shape())
+        steps.push_back(size == count ? strides[dim] : 1);
+      shape[dim] = limits[dim] = divideCeilSigned(count, strides[dim]);
+      strides[dim] = 1;
+      Value kept = SliceOp::create(b, indices, Shape(indices.rank()),
+                                   indices.shape(), steps);
+      Operation *copy = b.clone(*gather);
+      copy->setOperand(1, kept);
+      copy->getResult(0).setType(typeOf(part).clone(shape));
+      return copy->getResult(0);
+    }
+    return part;
+  }
+
   /// The first element of each of `blocks`, and only one where all are equal.
   Expr sample(Value part, ArrayRef<int64_t> blocks) {
     Shape limits(shapeOf(part)), strides(blocks);
     for (auto [dim, own] : llvm::enumerate(matcher.blocks.get(part)))
       if (own == 0)
         limits[dim] = strides[dim] = 1;
+    part = thinIndices(part, limits, strides);
     Value sampled =
         SliceOp::create(b, part, Shape(blocks.size()), limits, strides);
     auto [source, offset] = traceViews(sampled);
@@ -242,21 +313,27 @@ LogicalResult mergeGroups(ModuleOp module) {
 }
 
 LogicalResult raiseDequantize(ModuleOp module) {
-  bool hasQuantized = false;
+  bool hasChanged = false;
+  if (spmd::getMeshSize(module) > 1) {
+    ReaderAnalysis readers(module);
+    module.walk([&](spmd::CollectiveOp op) {
+      hasChanged |= gatherPacked(op, readers);
+    });
+  }
   module.walk([&](WeightOp weight) {
     // The words and the scales come before the weight, and are not visited.
     if (std::optional<Quantization> quantization = Quantization::of(weight)) {
       ImplicitLocOpBuilder b(weight.getLoc(), weight);
       weight.replaceAllUsesWith(readQuantized(b, weight, *quantization));
       weight.erase();
-      hasQuantized = true;
+      hasChanged = true;
     }
   });
   Raiser raiser(module);
   for (Operation *op : listArithmetic(module))
     if (std::optional<Plan> plan = raiser.choosePlan(op))
       raiser.raise(*plan);
-  if (!hasQuantized && !raiser.hasMadeOps())
+  if (!hasChanged && !raiser.hasMadeOps())
     return success();
 
   Rewrites rewrites;

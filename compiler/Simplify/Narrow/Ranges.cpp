@@ -3,6 +3,7 @@
 
 #include "compiler/Simplify/Narrow/Ranges.h"
 
+#include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Simplify/Narrow/Readers.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -54,6 +55,10 @@ public:
                               isElementwise(op) ? assumed.first : Value());
     if (auto constant = dyn_cast<ConstantOp>(op))
       return evaluate(constant);
+    if (auto each = dyn_cast<spmd::PerDeviceOp>(op); each && device)
+      return getPoint(
+          each.getValues().getValues<APInt>()[*device].roundToDouble(
+              Range::ofType(elementTypeOf(result)).min < 0));
     if (isView(op) || isAnnotation(op) || isa<DynamicSliceOp, GatherOp>(op))
       return find(op->getOperand(0));
     if (isa<ConcatenateOp, PadOp>(op)) {
@@ -94,7 +99,7 @@ public:
         });
   }
 
-  std::optional<int64_t> position;
+  std::optional<int64_t> position, device;
 
 private:
   Range evaluate(ConstantOp op) {
@@ -239,8 +244,10 @@ Range Range::ofType(Type elementType) {
 
 Range Range::of(Value value) { return RangeFinder().find(value); }
 
-std::optional<double> Range::at(Value value, int64_t position) {
+std::optional<double> Range::at(Value value, int64_t position,
+                                std::optional<int64_t> device) {
   RangeFinder finder;
+  finder.device = device;
   finder.position = position;
   Range range = finder.find(value);
   return range.isPoint() ? std::optional(range.min) : std::nullopt;

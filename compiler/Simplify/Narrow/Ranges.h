@@ -12,7 +12,9 @@ struct Range {
   /// From the ops that make `value`, but not from the contents of any weight.
   static Range of(Value value);
   /// The element at a row-major `position` of a vector of indices, if known.
-  static std::optional<double> at(Value value, int64_t position);
+  /// Without a `device`, it is known only if it does not depend on one.
+  static std::optional<double> at(Value value, int64_t position,
+                                  std::optional<int64_t> device);
 
   bool isPoint() const { return min == max; }
   bool contains(Range other) const {

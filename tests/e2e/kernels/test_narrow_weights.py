@@ -13,7 +13,7 @@ from jax import lax
 from tests.e2e.cases.case import Array, Case, Params, Random, Tree, export
 from tests.e2e.cases.narrow import F32, SPELLINGS, draw_codes, draw_scales, scale_groups, unpack
 from tests.e2e.support.symbolic import export_case
-from tests.e2e.support.tools import Module, Weir
+from tests.e2e.support.tools import Module, ToolError, Weir
 
 
 def count_bytes(params: Params) -> int:
@@ -174,6 +174,41 @@ def test_a_tied_embedding_is_held_once_for_all_lengths(each_target):
     assert_narrow(case.check(each_target), count_bytes(case.weights))
 
 
+@pytest.mark.parametrize("shard", [(), ("--mesh", "model=2", "--shard", "q=_,model")])
+def test_int4_arguments_are_read_from_bytes(weir, rng, shard):
+    def model(p: Params, tokens: Array) -> Array:
+        return p["table"][tokens].astype(F32) * p["s"][tokens, None] @ p["q"].astype(F32)
+
+    stored = {
+        "table": rng.integers(128, 256, high=16).astype(np.uint8),
+        "q": rng.integers(256, 256, low=-8, high=8).astype(np.int8),
+        "s": draw_scales(rng, 128, dtype=np.float32),
+    }
+    params = stored | {"table": stored["table"].astype("uint4"), "q": stored["q"].astype("int4")}
+    tokens = rng.integers(2, high=128)
+    text = export(model, params, tokens)
+    module = weir.compile(text, *shard, weights=stored)
+    np.testing.assert_allclose(module.run(tokens)[0], model(stored, tokens), 1e-4, 1e-4)
+    assert_narrow(module, (stored["table"].size + stored["q"].size / (2 if shard else 1)) / 2)
+    stored["q"][5, 7] = 8
+    with pytest.raises(ToolError, match="weight 'q' has an element that 'i4' cannot hold"):
+        weir.compile(text, weights=stored)
+
+
+def test_codebooks_and_assigned_groups_are_not_expanded_at_load(weir, rng):
+    codebook = rng.normal(16)
+
+    def products(p: Params, x: Array) -> Tree:
+        looked_up = scale_groups(jnp.asarray(codebook)[unpack(p["a"])], p["s"])
+        assigned = (unpack(p["b"]).astype(F32) - 8) * p["s"][:, p["groups"]]
+        return x @ looked_up.T, x @ assigned.T
+
+    params = {key: draw_codes(rng, 96, 64) for key in "ab"}
+    params |= {"s": draw_scales(rng, 96, 4), "groups": rng.integers(128, high=4)}
+    module = weir.check(Case(products, (rng.normal(2, 128),), params, 1e-4, 1e-4))
+    assert module.report["weight_bytes"][0] <= 1.05 * count_bytes(params)
+
+
 def test_loading_needs_room_for_only_one_more_weight(weir, rng):
     def layers(p: Params, x: Array) -> Array:
         for key in "abcd":
@@ -189,6 +224,8 @@ SHARDED: dict[str, tuple[str, int, list[str]]] = {
     "columns": ("words_with_packed_zeros", 256, ["*.q=_,model", "*.s=_,model"]),
     "uneven_rows": ("per_channel", 255, ["*.q=model,_"]),
     "parts_of_groups": ("stacked_nibbles", 192, ["*.q=_,model"]),
+    "looked_up_scales": ("looked_up_scales", 256, ["*.q=model,_"]),
+    "looked_up_in_shards": ("looked_up_scales", 256, ["*.q=model,_", "*.s=model,_"]),
     "scales_that_must_be_gathered": ("repeated_scales", 192, ["*.q=model,_", "*.s=model,_"]),
 }
 
@@ -201,3 +238,13 @@ def test_each_device_holds_its_own_shard(weir: Weir, rng: Random, name: str) -> 
     # Halved groups have twice the scales.
     params = case.params or {}
     assert_narrow(module, (count_bytes(params) + (k == 192) * params[f"{spelling}.s"].nbytes) / 2)
+
+
+@pytest.mark.parametrize("spelling", ["words_with_packed_zeros", "signed_nibbles_by_shifts"])
+def test_codes_that_the_devices_must_gather_travel_packed(weir, rng, spelling):
+    case = multiply_by_each([spelling], rng, 1, 256, 192, 64)
+    rule = "*.q=model,_" if spelling.startswith("words") else "*.q=_,model"
+    module = weir.check(case, "--mesh", "model=3", "--shard", rule)
+    stored_bytes = count_bytes(case.params)
+    assert max(module.report["weight_bytes"]) < 0.5 * stored_bytes
+    assert max(module.plan()["peak_bytes"]) < 3 * stored_bytes
