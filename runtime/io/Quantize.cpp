@@ -26,6 +26,8 @@ using Floats = float __attribute__((vector_size(16)));
 using Integers = int32_t __attribute__((vector_size(16)));
 
 constexpr float kMaxHalf = 65504, kMinNormalHalf = 0x1p-14F;
+/// Below this, F16 keeps under 4 bits of a scale.
+constexpr float kLeastScale = 0x1p-20F;
 constexpr uint32_t kMagnitude = 0x7fffffff, kInfinity = 0x7f800000;
 
 /// The bits of the f32 that equals the F16 or BF16 `bits`.
@@ -91,7 +93,7 @@ struct Pass {
   uint64_t blockCount = 0;
   void (*visit)(Pass &, uint64_t, Block &) = nullptr;
   std::atomic<uint64_t> next = 0;
-  std::atomic<bool> isFinite = true, overflows = false, needsRange = false;
+  std::atomic<bool> isFinite = true, isOutOfRange = false, needsRange = false;
 };
 
 Status Pass::check() {
@@ -173,11 +175,11 @@ Status Pass::run(void (*function)(Pass &, uint64_t, Block &)) {
   while (count > 0)
     ::pthread_join(threads[--count], nullptr);
   wide.file->release(wide.bytes);
-  if (isFinite && !overflows)
+  if (isFinite && !isOutOfRange)
     return {};
   return makeError(ErrorCode::InvalidArgument,
-                   isFinite ? "is too large for scales of f16; compile with "
-                              "these weights"
+                   isFinite ? "is too large or too small for scales of f16; "
+                              "compile with these weights"
                             : "has a NaN or an infinity, and cannot be "
                               "quantized");
 }
@@ -210,8 +212,9 @@ void storeScale(Pass &pass, uint64_t index, Block &block) {
     }
   }
   bestScale *= -block.peak;
-  if (pass.format.scale == F16 && std::abs(bestScale) > kMaxHalf)
-    pass.overflows = true;
+  if (float size = std::abs(bestScale);
+      pass.format.scale == F16 && (size > kMaxHalf || size < kLeastScale / 2))
+    pass.isOutOfRange = true;
   uint16_t bits = narrow(bestScale, pass.format.scale);
   std::memcpy(pass.output + index * sizeof(bits), &bits, sizeof(bits));
 }
@@ -270,10 +273,9 @@ Result<ElementType> chooseScaleType(const HostTensor &wide, uint32_t axis,
   Pass pass{wide, {axis, bits, F16}};
   WEIR_TRY(pass.check());
   WEIR_TRY(pass.run([](Pass &pass, uint64_t, Block &block) {
-    // Below this, F16 keeps under 4 bits of a scale. Above, leave the search
-    // its room.
+    // The search may change a scale, but by less than a factor of two.
     float scale = std::abs(block.peak) / pass.limit;
-    if (scale != 0 && (scale < 0x1p-20F || scale > kMaxHalf / 2))
+    if (scale != 0 && (scale < kLeastScale || scale > kMaxHalf / 2))
       pass.needsRange = true;
   }));
   return pass.needsRange ? BF16 : F16;

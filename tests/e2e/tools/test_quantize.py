@@ -204,6 +204,14 @@ def test_follows_the_shardings_of_the_export(weir, rng):
     assert max(made.module.report["weight_bytes"]) <= 1.05 * params["w"].size * 8.5 / 16
 
 
+def test_refuses_other_weights_that_its_scales_would_lose(weir, rng, tmp_path):
+    params, x = {"w": rng.matrix(128, 128)}, rng.normal(1, 128)
+    module = weir.compile(export(product, params, x), "--quantize=int4", weights=params)
+    save_file({"w": params["w"] * 1e-8}, tmp_path / "tiny.safetensors")
+    with pytest.raises(ToolError, match=r"'w'.* too small for scales of f16"):
+        replace(module, weights=(tmp_path / "tiny.safetensors",)).run(x)
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [(np.nan, "has a NaN or an infinity"), (-np.inf, "has a NaN or an inf"), (1e9, "is too large")],
