@@ -198,7 +198,11 @@ bool Matcher::matchSoftmax(Element weight) {
 }
 
 bool Matcher::matchWeighting(const Element &weight) {
-  if (!weighting.match(weight))
+  // Any two products with a sum between them look like linear attention, which
+  // pays only if it stores less.
+  if (!weighting.match(weight) ||
+      (weighting.isLinear &&
+       space.sizes[space.getKey()] <= space.sizes[space.getValueWidth()]))
     return false;
   score = weighting.score;
   matched.insert_range(weighting.ops);

@@ -192,6 +192,7 @@ void storeScale(Pass &pass, uint64_t index, Block &block) {
   // Clipping the largest element pays with few codes. With many, the search
   // only finds a grid that happens to fit.
   constexpr int kTries = 9;
+  constexpr float kLeastWeight = 0.125F;
   float step = pass.format.bits == 4 ? 0.25F : 0.75F;
   float factor = pass.format.bits == 4 ? 9 : 128;
   float bestGain = 0, bestScale = 0;
@@ -200,11 +201,11 @@ void storeScale(Pass &pass, uint64_t index, Block &block) {
     Floats products = {}, squares = {};
     for (Floats x : block.vectors) {
       Floats codes = roundToCodes(x * factor, limit);
-      Floats weighted = codes * (x < 0 ? -x : x);
+      Floats weighted = codes * ((x < 0 ? -x : x) + kLeastWeight);
       products += x * weighted;
       squares += codes * weighted;
     }
-    // This scale leaves an error of `sum(|x| * x * x) - gain`.
+    // This scale's error is `gain` less than that of all zeros.
     float scale = sum(products) / sum(squares), gain = scale * sum(products);
     if (gain > bestGain) {
       bestGain = gain;

@@ -250,7 +250,7 @@ def test_a_quantized_ragged_dot_stays_close(each_target, rng):
 
     inputs, params = (rng.normal(45, 64), np.int32([2, 0, 40])), {"w": rng.matrix(3, 64, 40)}
     module = each_target.check(Case(function, inputs, params, 0, 0.05), "--quantize=w=int8")
-    assert module.report["parameters"] < params["w"].size / 3  # Words of four codes, and scales.
+    assert module.report["weight_bytes"][0] < params["w"].nbytes / 3
 
 
 def routed(rng, tokens):
