@@ -2,8 +2,8 @@
 // Codes reach one step further below zero than above it, so a scale has the
 // sign that sends its block's largest element down. A short search then tries
 // that element at several codes, fits a scale to each rounding by least
-// squares, and keeps the one with the least error. Each error is weighted by
-// its element's magnitude, as a model leans most on its large weights.
+// squares, and keeps the one with the least error. An error counts more in a
+// larger element, as a model leans most on its large weights.
 
 #include "runtime/io/Quantize.h"
 

@@ -56,8 +56,9 @@ struct Microkernel {
   Values addOuterProduct(const Index &firstRow, const Index &k,
                          ValueRange vectors, ValueRange before);
   Values multiplyElements(const RhsBlock &rhs, const Index &firstRow,
-                          Values tile);
-  Values multiplyCodes(const Span &runs, const Index &firstRow, Values tile);
+                          ValueRange tile);
+  Values multiplyCodes(const Span &runs, const Index &firstRow,
+                       ValueRange tile);
   void multiplyTile(const RhsBlock &rhs, const Index &firstRow, int64_t height);
   void multiplyRows(const RhsBlock &rhs, const Span &tile);
   void multiplyAlongK(const Index &m);
@@ -150,7 +151,7 @@ Values Microkernel::addOuterProduct(const Index &firstRow, const Index &k,
 }
 
 Values Microkernel::multiplyElements(const RhsBlock &rhs, const Index &firstRow,
-                                     Values tile) {
+                                     ValueRange tile) {
   auto add = [&](const Index &k, ValueRange before) {
     if (config.getPrefetchRhs())
       prefetch(rhs, firstRow, k);
@@ -187,7 +188,7 @@ Values Microkernel::multiplyElements(const RhsBlock &rhs, const Index &firstRow,
 /// Unrolls each word, so that its codes take constant shifts. LLVM then loads a
 /// word once, and a scale once for each run.
 Values Microkernel::multiplyCodes(const Span &runs, const Index &firstRow,
-                                  Values tile) {
+                                  ValueRange tile) {
   SmallVector<Index> columns = getCodeColumns(b, gemm, tileN, panel);
   int64_t perWord = findDequantize(gemm, gemm.rhs).getCodesPerWord();
   auto addWord = [&](const Index &first, Values values) {

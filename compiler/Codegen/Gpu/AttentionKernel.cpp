@@ -117,7 +117,7 @@ private:
   /// `scores` has a tile for each part of K. The weights replace the first.
   SharedRows queries{}, scores{};
   Buffer perThread{}, perRow{}, exchanged{};
-  std::function<Value(Value, Value)> add = [this](Value x, Value y) {
+  std::function<Value(Value, Value)> add = [&b = b](Value x, Value y) {
     return (Expr(b, x) + Expr(b, y)).value();
   };
 };

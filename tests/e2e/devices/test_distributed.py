@@ -55,10 +55,7 @@ def check(weir, case, lists, *flags, transport="shared memory"):
 
 
 def test_a_state_spans_processes(weir):
-    program, lib = weir.scratch / "program", weir.bin.parent / "lib"
-    source = ROOT / "tests" / "e2e" / "devices" / "state_across_processes.cpp"
-    paths = [f"-I{ROOT}/runtime/include", f"-L{lib}", f"-Wl,-rpath,{lib}"]
-    subprocess.run(["c++", "-std=c++17", source, *paths, "-lweir", "-o", program], check=True)
+    program = weir.bin / "weir-state-across-processes"
     placed = export(lambda total, x: transfer(total, device=1) + transfer(x, device=1), X, X)
     plain = export(lambda total, x: total + x, X, X)
     for text, *flags in ([placed], [plain, "--mesh=d=2", "--shard=total=d"]):
