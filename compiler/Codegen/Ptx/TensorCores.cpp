@@ -4,7 +4,7 @@
 // whole rows.
 
 #include "compiler/Codegen/Common/Elementwise.h"
-#include "compiler/Codegen/Gpu/NarrowOperand.h"
+#include "compiler/Codegen/Gpu/Products/NarrowOperand.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
 
 #include <numeric>

@@ -1,6 +1,6 @@
 //===- Gemm.cpp - What the GEMV, SIMT and tensor-core emitters share ------===//
 
-#include "compiler/Codegen/Gpu/Gemm.h"
+#include "compiler/Codegen/Gpu/Products/Gemm.h"
 
 #include "compiler/Codegen/Common/Elementwise.h"
 

@@ -1,6 +1,6 @@
 //===- NarrowOperand.cpp - Products that read packed codes ----------------===//
 
-#include "compiler/Codegen/Gpu/NarrowOperand.h"
+#include "compiler/Codegen/Gpu/Products/NarrowOperand.h"
 
 #include "compiler/Codegen/Common/Elementwise.h"
 

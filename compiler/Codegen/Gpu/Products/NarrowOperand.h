@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "compiler/Codegen/Gpu/Gemm.h"
+#include "compiler/Codegen/Gpu/Products/Gemm.h"
 
 namespace weir::codegen::gpu {
 

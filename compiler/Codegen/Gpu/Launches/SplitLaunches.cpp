@@ -15,7 +15,7 @@
 #include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Elementwise.h"
-#include "compiler/Codegen/Gpu/Configure.h"
+#include "compiler/Codegen/Gpu/Configure/Configure.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
 #include "mlir/IR/IRMapping.h"
 

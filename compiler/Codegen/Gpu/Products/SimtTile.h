@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "compiler/Codegen/Gpu/NarrowOperand.h"
+#include "compiler/Codegen/Gpu/Products/NarrowOperand.h"
 
 namespace weir::codegen::gpu {
 

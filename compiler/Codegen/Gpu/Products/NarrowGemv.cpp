@@ -4,7 +4,7 @@
 // once, into shared memory, while the weights are on their way.
 
 #include "compiler/Codegen/Common/Elementwise.h"
-#include "compiler/Codegen/Gpu/NarrowOperand.h"
+#include "compiler/Codegen/Gpu/Products/NarrowOperand.h"
 #include "compiler/Codegen/Gpu/ReductionGroup.h"
 
 namespace weir::codegen::gpu {

@@ -9,7 +9,7 @@
 
 #include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Math.h"
-#include "compiler/Codegen/Gpu/SimtTile.h"
+#include "compiler/Codegen/Gpu/Products/SimtTile.h"
 
 #include <bit>
 #include <numeric>

@@ -1,6 +1,6 @@
 //===- SimtTile.cpp - The tiles of a GEMM without tensor cores ------------===//
 
-#include "compiler/Codegen/Gpu/SimtTile.h"
+#include "compiler/Codegen/Gpu/Products/SimtTile.h"
 
 #include "compiler/Codegen/Common/Elementwise.h"
 

@@ -1,8 +1,8 @@
 //===- GemmKernels.cpp - GEMV, and GEMM without tensor cores --------------===//
 
 #include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Gpu/Products/SimtTile.h"
 #include "compiler/Codegen/Gpu/ReductionGroup.h"
-#include "compiler/Codegen/Gpu/SimtTile.h"
 
 namespace weir::codegen::gpu {
 namespace {

@@ -1,0 +1,70 @@
+//===- Configure.cpp - Choose each GPU kernel's emitter and tiles ---------===//
+// Every choice is made in this folder, from the kind, the shapes and the
+// machine. Ensures: each dispatch has a `#codegen.gpu`. One that it had already
+// stays.
+
+#include "compiler/Codegen/Gpu/Configure/Configure.h"
+
+#include "compiler/Codegen/Common/Dispatches.h"
+#include "compiler/Codegen/Gpu/Configure/Config.h"
+
+namespace weir::codegen::gpu {
+namespace {
+
+using fusion::DispatchOp;
+using fusion::Kind;
+
+Config configureDispatch(const Machine &machine, DispatchOp dispatch) {
+  Operation *op = dispatch.getDominantOp();
+  switch (dispatch.getKind()) {
+  case Kind::Rows:
+  case Kind::Columns:
+    return configureReduction(machine, cast<stablehlo::ReduceOp>(op));
+  case Kind::Contraction:
+    return configureContraction(machine, dispatch);
+  case Kind::Attention:
+    return configureAttention(machine, dispatch);
+  case Kind::Sort:
+  case Kind::TopK:
+    return configureSort(machine, dispatch);
+  case Kind::Scatter:
+    return configureScatter(machine, op);
+  case Kind::Phase:
+    if (isa<MergeRunsOp>(op))
+      return configureThreads(machine, GpuEmitter::Merge,
+                              countElements(op->getResult(0)), 1);
+    return isa<SplitKOp>(op)     ? configureContraction(machine, dispatch)
+           : isa<SortRunsOp>(op) ? configureSort(machine, dispatch)
+                                 : configureScatter(machine, op);
+  default:
+    return configureLoop(machine, dispatch);
+  }
+}
+
+} // namespace
+
+GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {
+  Config config = configureDispatch(machine, dispatch);
+  Builder b(dispatch);
+  DenseI64ArrayAttr threadTile = b.getDenseI64ArrayAttr(config.subTile),
+                    warpTile;
+  if (config.emitter == GpuEmitter::TensorCores)
+    std::swap(threadTile, warpTile);
+  return b.getAttr<GpuConfigAttr>(
+      config.emitter, b.getDenseI64ArrayAttr(config.tile), threadTile, warpTile,
+      config.getThreads(), config.stages, config.splitK, config.swap,
+      config.transposedDim, config.chunk, config.integerDot);
+}
+
+LogicalResult configure(Target &target) {
+  for (EqualDispatches &group : groupEqualDispatches(*target.program)) {
+    if (group.dispatches[0].getConfig())
+      continue;
+    GpuConfigAttr config = chooseConfig(group.dispatches[0], target.machine);
+    for (DispatchOp dispatch : group.dispatches)
+      dispatch.setConfigAttr(config);
+  }
+  return success();
+}
+
+} // namespace weir::codegen::gpu
