@@ -64,6 +64,7 @@ LogicalResult lowerKernels(Target &target);
 } // namespace spirv
 
 namespace ptx {
+LogicalResult offerToCublas(Target &target);
 LogicalResult emitKernels(Target &target);
 LogicalResult lowerKernels(Target &target);
 } // namespace ptx

@@ -132,6 +132,21 @@ Cost getCost(Operation *op) {
           cost.linkBytes * trips, cost.launches * trips};
 }
 
+size_t findCheapest(const Machine &machine, ArrayRef<double> costs,
+                    uint64_t salt) {
+  std::mt19937_64 random(machine.stressSeed.value_or(0) * 1001 + salt);
+  SmallVector<std::pair<double, size_t>> valid;
+  for (auto [position, cost] : llvm::enumerate(costs))
+    if (std::isfinite(cost))
+      valid.emplace_back(machine.stressSeed ? 1.0 * random() : cost, position);
+  if (valid.empty())
+    return 0;
+  llvm::sort(valid);
+  const char *rank = salt == 0 ? std::getenv("WEIR_CONFIG_RANK") : nullptr;
+  size_t skipped = rank ? std::strtoull(rank, nullptr, 10) : 0;
+  return valid[std::min(skipped, valid.size() - 1)].second;
+}
+
 double getIdleShare(const Machine &machine, int64_t workgroups) {
   return std::max(0.0, 1 - 1.0 * workgroups / machine.cores);
 }

@@ -34,18 +34,20 @@ Cost getCost(mlir::Operation *op);
 /// The share of `machine`'s cores that `workgroups` leave idle.
 double getIdleShare(const Machine &machine, int64_t workgroups);
 
+/// The position of the cost that `chooseCheapest` takes.
+size_t findCheapest(const Machine &machine, llvm::ArrayRef<double> costs,
+                    uint64_t salt);
+
 /// The first of `candidates` that costs least. An invalid one costs infinity.
-/// Under stress, calls with different `salt` choose independently.
+/// Under stress, calls with different `salt` choose independently. A call with
+/// no salt is a main choice, in which `WEIR_CONFIG_RANK=N` skips the N
+/// cheapest.
 template <typename Range, typename GetCost>
 auto chooseCheapest(const Machine &machine, const Range &candidates,
                     GetCost getCost, uint64_t salt = 0) {
-  std::mt19937_64 random(machine.stressSeed.value_or(0) * 1001 + salt);
-  auto costs = llvm::map_to_vector(candidates, [&](const auto &candidate) {
-    double cost = getCost(candidate);
-    return machine.stressSeed && std::isfinite(cost) ? 1.0 * random() : cost;
-  });
-  return *std::next(std::begin(candidates),
-                    llvm::min_element(costs) - costs.begin());
+  auto costs = llvm::map_to_vector(
+      candidates, [&](const auto &one) -> double { return getCost(one); });
+  return *std::next(std::begin(candidates), findCheapest(machine, costs, salt));
 }
 
 } // namespace weir
