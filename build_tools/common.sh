@@ -47,6 +47,25 @@ use_venv() {
   export PATH=$venv/bin:$PATH
 }
 
+# Installs a lavapipe that has cooperative matrices, and SPIR-V tools that know them, which Debian 12
+# lacks. WEIR_LAVAPIPE names their folder for the tests; if it is set already, that folder is used.
+use_lavapipe() {
+  local prefix=$root/build/lavapipe pins="mesa-lavapipe=26.2.3 spirv-tools=2026.4"
+  [[ -z ${WEIR_LAVAPIPE-} ]] || return 0
+  if [[ ! -f $prefix/pins.txt || $(<"$prefix/pins.txt") != "$pins" ]]; then
+    rm -rf "$prefix"
+    # shellcheck disable=SC2086 # Each pin is a word.
+    if ! command -v micromamba >/dev/null || ! micromamba create --yes --quiet --prefix "$prefix" \
+      --override-channels --channel conda-forge $pins >&2; then
+      echo "note: the tests of cooperative matrices need $pins, through micromamba" >&2
+      [[ ${WEIR_REQUIRE_TOOLS-} != 1 ]]
+      return
+    fi
+    echo "$pins" >"$prefix/pins.txt"
+  fi
+  export WEIR_LAVAPIPE=$prefix
+}
+
 # As `build`, but also builds the Python package, for the Python of `use_venv`.
 build_with_python() {
   install_packages
