@@ -20,5 +20,26 @@ void weirDoubleSetWork(const char *kernel, double operations, double sizeBytes,
 /// `overlapped`, which is both at once, the time spent so, summed over the
 /// GPUs.
 double weirDoubleSeconds(const char *name);
+
+/// A launch of which only `blocks` blocks run, evenly spread over the grid.
+/// Each parameter is a new buffer that has zeros after its first word.
+struct WeirDoubleSample {
+  uint32_t grid[3];
+  uint32_t threads, dynamicSharedBytes, blocks, bufferCount;
+  const uint64_t *bufferBytes;
+  const uint32_t *firstWords;
+};
+
+/// What the instructions on one line of PTX did. `Counters.h` has the terms.
+struct WeirDoubleCounts {
+  uint64_t requests, sectors, usedBytes, wavefronts, bankConflicts;
+  /// The size of the largest buffer that the line touched.
+  uint64_t bufferBytes;
+};
+
+/// Runs the one kernel in `ptx`, and adds to `byLine`, which is indexed by line
+/// numbers from 1. Needs no context.
+void weirDoubleProfile(const char *ptx, const WeirDoubleSample *sample,
+                       WeirDoubleCounts *byLine);
 }
 #pragma GCC visibility pop

@@ -64,8 +64,9 @@ struct Op {
 
 struct Code {
   std::vector<Op> ops;
-  /// The text of each instruction.
+  /// The text of each instruction, and its last line, which ptxas names too.
   std::vector<std::string> sources;
+  std::vector<uint32_t> lines;
   Reg planeCount = kFirstFreeReg;
   std::map<uint64_t, Reg> constants;
   uint32_t localBytes = 0;

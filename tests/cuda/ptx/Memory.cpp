@@ -3,6 +3,7 @@
 // must also be free of races: between two barriers, no thread may use a byte
 // that another one writes.
 
+#include "tests/cuda/ptx/Counters.h"
 #include "tests/cuda/ptx/Decoder.h"
 
 #include <algorithm>
@@ -70,7 +71,15 @@ std::byte *reachGlobal(const Warp &warp, const Op &op, int lane,
       tryToLocate(address, sizeBytes, warp.launch->reachableDevices);
   if (!bytes)
     violation(describeMiss(address, sizeBytes), warp.describe(op, lane));
+  if (Counters *counters = warp.launch->counters) [[unlikely]]
+    counters->addGlobal(address, sizeBytes, regionOf(address).sizeBytes);
   return bytes;
+}
+
+void countShared(const Warp &warp, int lane, uint32_t offset,
+                 uint32_t sizeBytes, bool isPlainLoad = false) {
+  if (Counters *counters = warp.launch->counters) [[unlikely]]
+    counters->addShared(lane, offset, sizeBytes, isPlainLoad);
 }
 
 /// `written` is null for a read. Threads may all write the same value.
@@ -115,8 +124,10 @@ std::byte *reach(Warp &warp, const Op &op, int lane, const Plane *base,
                          : readLane<uint64_t>(base, lane) + op.value;
   checkAligned<Bytes>(warp, op, lane, address);
   uint64_t region = Where == Generic ? address >> kRegionShift : 0;
-  if (Where == Shared || region == kSharedRegion)
+  if (Where == Shared || region == kSharedRegion) {
+    countShared(warp, lane, address, Bytes, !written);
     return reachShared<Bytes>(warp, op, lane, address, written);
+  }
   if (Where != Local && region != kLocalRegion)
     return reachGlobal(warp, op, lane, address, Bytes);
   size_t localBytes = warp.local.size() / kLanes;
@@ -276,6 +287,7 @@ void startCopy(Warp &warp, const Op &op) {
       std::memcpy(copy.bytes.data(),
                   reachGlobal(warp, op, lane, source, sourceBytes),
                   sourceBytes);
+    countShared(warp, lane, offset, Bytes);
     std::memset(reachShared<Bytes>(warp, op, lane, offset, copy.bytes.data()),
                 kPoison, Bytes);
     warp.copies[lane].push_back(copy);
@@ -331,9 +343,11 @@ void decodeAsyncCopy(Decoder &d) {
 } // namespace
 
 uint64_t allocateGlobal(int device, uint64_t sizeBytes, bool isPoisoned) {
-  auto *bytes = sizeBytes < (uint64_t{1} << kRegionShift) - kFirstOffset
-                    ? static_cast<std::byte *>(std::malloc(sizeBytes))
-                    : nullptr;
+  auto *bytes =
+      sizeBytes < (uint64_t{1} << kRegionShift) - kFirstOffset
+          ? static_cast<std::byte *>(isPoisoned ? std::malloc(sizeBytes)
+                                                : std::calloc(sizeBytes, 1))
+          : nullptr;
   if (!bytes)
     return 0;
   if (isPoisoned)
@@ -378,6 +392,7 @@ void copyGlobal(int fromDevice, uint64_t from, int toDevice, uint64_t to,
 const std::byte *readSharedRow(Warp &warp, const Op &op, int lane,
                                uint32_t offset) {
   checkAligned<16>(warp, op, lane, offset);
+  countShared(warp, lane, offset, 16);
   return reachShared<16>(warp, op, lane, offset, nullptr);
 }
 

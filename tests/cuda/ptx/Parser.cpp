@@ -56,7 +56,8 @@ struct Variable {
 class Parser {
 public:
   Parser(std::string_view text, int device)
-      : tokens(tokenize(text)), device(device), scopes(1) {}
+      : tokens(tokenize(text)), lastEnd(std::to_address(text.begin())),
+        device(device), scopes(1) {}
 
   Program parse();
 
@@ -88,6 +89,9 @@ private:
 
   std::vector<std::string_view> tokens;
   size_t at = 0;
+  /// Where the latest instruction ends, and on which line.
+  const char *lastEnd;
+  uint32_t line = 1;
   int device;
   Program program;
   /// Registers and the addresses of variables, innermost last.
@@ -236,7 +240,10 @@ void Parser::parseInstruction(Decoder &decoder) {
     do
       operands.push_back(parseOperand());
     while (accept(","));
-  code->sources.emplace_back(begin, std::to_address(peek().begin()));
+  const char *end = std::to_address(peek().begin());
+  code->sources.emplace_back(begin, end);
+  line += std::count(std::exchange(lastEnd, end), end, '\n');
+  code->lines.push_back(line);
   expect(";");
   if (opcode.starts_with("bra") && !operands.empty())
     branches.emplace_back(code->ops.size(), operands[0].label);

@@ -31,7 +31,7 @@ template <typename... Parts>
 inline constexpr int kPoison = 0xFF;
 
 /// Aligned to 256 bytes and no more. Zero if there is no room. Memory that is
-/// not poisoned takes no room until it is used.
+/// not poisoned is zeros, and takes no room until it is used.
 uint64_t allocateGlobal(int device, uint64_t sizeBytes, bool isPoisoned = true);
 /// The device whose memory `address` is in, or -1.
 int findHolder(uint64_t address);
@@ -46,6 +46,7 @@ void copyGlobal(int fromDevice, uint64_t from, int toDevice, uint64_t to,
 // Kernels.
 
 struct Code;
+class Counters;
 
 struct Kernel {
   std::string name;
@@ -76,9 +77,13 @@ struct Launch {
   uint32_t reachableDevices = 0;
   /// What `cudaGraphSetConditional` does. Null outside a graph.
   std::function<void(uint64_t handle, uint32_t value)> setCondition;
+  /// Is told of every instruction and access, unless null.
+  Counters *counters = nullptr;
 };
 
 /// `backwards` reverses the order of blocks, and of the warps in a block.
 void runKernel(const Launch &launch, bool backwards);
+/// Runs the middle block of each of `blocks` equal parts of the grid.
+void runSample(const Launch &launch, uint64_t blocks);
 
 } // namespace weir::emulator

@@ -3,7 +3,7 @@
 // hardware may be. Within a warp the lanes that are furthest behind go first,
 // so that lanes which have diverged reconverge.
 
-#include "tests/cuda/ptx/Machine.h"
+#include "tests/cuda/ptx/Counters.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -65,8 +65,10 @@ bool haveAllArrived(const Warp &warp, const Op &op) {
 std::optional<uint32_t> runPath(Warp &warp, const Op *ops, Warp::Path path,
                                 uint32_t stop) {
   uint32_t pc = path.pc;
-  for (; pc != stop; ++pc) {
+  for (Counters *counters = warp.launch->counters; pc != stop; ++pc) {
     const Op &op = ops[pc];
+    if (counters) [[unlikely]]
+      counters->startOp(pc);
     warp.mask = op.guard ? applyGuard(warp, op, path.mask) : path.mask;
     if (!warp.mask)
       continue;
@@ -220,13 +222,23 @@ void BlockRunner::run(uint64_t block) {
   }
 }
 
+uint64_t countBlocks(const Launch &launch) {
+  return uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
+}
+
 } // namespace
 
 void runKernel(const Launch &launch, bool backwards) {
   BlockRunner runner(launch, backwards);
-  uint64_t count = uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
+  uint64_t count = countBlocks(launch);
   for (uint64_t i = 0; i < count; ++i)
     runner.run(backwards ? count - 1 - i : i);
+}
+
+void runSample(const Launch &launch, uint64_t blocks) {
+  BlockRunner runner(launch, /*backwards=*/false);
+  for (uint64_t i = 0; i < blocks; ++i)
+    runner.run((2 * i + 1) * countBlocks(launch) / (2 * blocks));
 }
 
 } // namespace weir::emulator
