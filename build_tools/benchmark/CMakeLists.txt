@@ -7,3 +7,5 @@ if(WEIR_BUILD_MPI)
   add_executable(weir-mpi-all-reduce MpiAllReduce.cpp)
   target_link_libraries(weir-mpi-all-reduce PRIVATE weir_open_mpi)
 endif()
+
+add_subdirectory(gpu_counts)

@@ -66,13 +66,13 @@ LLAMA_8B = DecoderSize()
 TINY_DECODER = DecoderSize(heads=8, head_width=4, hidden=16, context=4, dtype=jnp.float32)
 
 
-def _normalize(x: jax.Array, gain: jax.Array) -> jax.Array:
+def normalize(x: jax.Array, gain: jax.Array) -> jax.Array:
     wide = x.astype(jnp.float32)
     scale = lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + 1e-5)
     return (wide * scale).astype(x.dtype) * gain
 
 
-def _rotate(x: jax.Array, angles: jax.Array) -> jax.Array:
+def rotate(x: jax.Array, angles: jax.Array) -> jax.Array:
     low, high = jnp.split(x, 2, -1)
     return x * angles[0][:, None] + jnp.concatenate([-high, low], -1) * angles[1][:, None]
 
@@ -85,15 +85,15 @@ def decode(size: DecoderSize, devices: int) -> Step:
         is_seen = (jnp.arange(size.context) <= position)[None, None, None]
         updated = []
         for w, (keys, values) in zip(layers, caches, strict=True):
-            h = _normalize(x, w["attention_norm"])
+            h = normalize(x, w["attention_norm"])
             q, k, v = ((h @ w[name].T).reshape(1, 1, -1, size.head_width) for name in "qkv")
             cache = (
-                lax.dynamic_update_slice(keys, _rotate(k, angles), (0, position, 0, 0)),
+                lax.dynamic_update_slice(keys, rotate(k, angles), (0, position, 0, 0)),
                 lax.dynamic_update_slice(values, v, (0, position, 0, 0)),
             )
-            mixed = jax.nn.dot_product_attention(_rotate(q, angles), *cache, mask=is_seen)
+            mixed = jax.nn.dot_product_attention(rotate(q, angles), *cache, mask=is_seen)
             x = x + mixed.reshape(1, 1, width) @ w["o"].T
-            h = _normalize(x, w["mlp_norm"])
+            h = normalize(x, w["mlp_norm"])
             x = x + (jax.nn.silu(h @ w["gate"].T) * (h @ w["up"].T)) @ w["down"].T
             updated.append(cache)
         return x, updated

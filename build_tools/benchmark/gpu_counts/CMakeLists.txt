@@ -1,0 +1,11 @@
+if(TARGET weir_vulkan_driver)
+  add_executable(weir-shader-stats ShaderStats.cpp)
+  target_link_libraries(weir-shader-stats PRIVATE weir_vulkan_driver weir_vm_module)
+  target_compile_options(weir-shader-stats PRIVATE -fno-rtti)
+endif()
+
+find_path(WEIR_DRM_INCLUDE_DIR i915_drm.h PATH_SUFFIXES libdrm)
+if(WEIR_DRM_INCLUDE_DIR)
+  add_library(weir_i915_double MODULE I915Double.cpp)
+  target_include_directories(weir_i915_double SYSTEM PRIVATE ${WEIR_DRM_INCLUDE_DIR})
+endif()
