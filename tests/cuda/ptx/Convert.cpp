@@ -98,6 +98,18 @@ Reg toFloat(Decoder &d, Reg value, Type from, Type to, int rounding) {
   return to.bits == 16 ? narrowToHalf(d, value, to) : value;
 }
 
+/// Rounds an f32 to ten bits of mantissa, with ties away from zero.
+void decodeRoundToTf32(Decoder &d) {
+  if (d.takeRest() != "tf32.f32")
+    d.refuse();
+  d.emit(lanewise<uint32_t, float>([](float x) {
+           return std::isnan(x)
+                      ? 0x7FFFE000U
+                      : (std::bit_cast<uint32_t>(x) + 0x1000U) & ~0x1FFFU;
+         }),
+         {d.out(kU32), d.in(1, {Type::Float, 32})});
+}
+
 void decodeConvert(Decoder &d) {
   Type to = d.takeType(), from = d.takeType();
   if (!to.isFloat() && !from.isFloat()) {
@@ -165,6 +177,8 @@ Reg narrowToHalf(Decoder &d, Reg value, Type type) {
 bool decodeConversion(Decoder &d) {
   if (d.name() == "mov")
     decodeMove(d);
+  else if (d.name() == "cvt" && d.take("rna"))
+    decodeRoundToTf32(d);
   else if (d.name() == "cvt")
     decodeConvert(d);
   else

@@ -88,6 +88,14 @@ int Decoder::takeOneOf(std::initializer_list<std::string_view> choices) {
   return -1;
 }
 
+std::string Decoder::takeRest() {
+  std::string rest;
+  for (std::string_view modifier : modifiers)
+    rest.append(rest.empty() ? "" : ".").append(modifier);
+  modifiers.clear();
+  return rest;
+}
+
 Type Decoder::takeType() {
   for (auto at = modifiers.begin(); at != modifiers.end(); ++at) {
     if (std::optional<Type> type = Type::parse(*at)) {

@@ -58,6 +58,8 @@ public:
   bool take(std::string_view modifier);
   /// The index of the one of `choices` that is there, or -1.
   int takeOneOf(std::initializer_list<std::string_view> choices);
+  /// All modifiers that are left, in their order, joined by dots.
+  std::string takeRest();
   /// The first type that is left.
   Type takeType();
   /// Whether the last modifier is a floating-point type.

@@ -1,6 +1,6 @@
 //===- WarpLevel.cpp - Instructions in which lanes work together ----------===//
-// In a matrix fragment, lane l is in row l / 4 and has columns 2 * (l % 4) and
-// the next, of an 8x8 tile of 16-bit elements.
+// A register of a matrix fragment is a tile of eight rows of 16 bytes. Lane l
+// has word l % 4 of row l / 4.
 
 #include "tests/cuda/ptx/Decoder.h"
 
@@ -106,47 +106,101 @@ void decodeLoadMatrices(Decoder &d) {
   op.regs[4] = address.reg ? address.reg : d.constant(0);
 }
 
-/// D = A B + C, for a 16 x K matrix A and a K x 8 matrix B. The tiles
-/// of A go down before they go across; B is held transposed.
-template <int K, float (*Widen)(uint32_t)>
+/// Element `index` of a word, for each type that `mma` multiplies.
+float takeHalf(uint32_t word, int index) {
+  return fromHalf(word >> 16 * index);
+}
+float takeBfloat(uint32_t word, int index) {
+  return fromBfloat(word >> 16 * index);
+}
+float takeTf32(uint32_t word, int) {
+  return std::bit_cast<float>(word & ~0x1FFFU);
+}
+template <typename Byte>
+uint32_t takeByte(uint32_t word, int index) {
+  return static_cast<Byte>(word >> 8 * index);
+}
+
+/// D = A B + C, for a matrix A of `Down` x `Across` tiles, and B of 8 columns.
+/// The tiles of A go down before they go across; B is held transposed. A lane
+/// has two neighbouring sums for each tile down. Integers wrap around.
+template <int Down, int Across, int PerWord, auto TakeA, auto TakeB = TakeA>
 void multiplyMatrices(Warp &warp, const Op &op) {
+  using Sum = decltype(TakeA(0, 0));
   checkWholeWarp(warp, op);
-  constexpr int kTiles = K / 8;
-  const Reg *d = op.regs.data(), *a = d + 4, *b = a + 2 * kTiles,
-            *c = b + kTiles;
-  auto element = [&](Reg reg, int row, int column) {
-    return Widen(warp.file[reg].lanes[row * 4 + column / 2] >> column % 2 * 16);
+  constexpr int kTileK = 4 * PerWord, kSizeK = Across * kTileK;
+  const Reg *d = op.regs.data(), *a = d + 2 * Down, *b = a + Down * Across,
+            *c = b + Across;
+  auto word = [&](Reg reg, int row, int k) {
+    return warp.file[reg].lanes[row * 4 + k % kTileK / PerWord];
   };
-  std::array<std::array<float, 8>, K> right;
-  for (int k = 0; k < K; ++k)
+  std::array<std::array<Sum, 8>, kSizeK> right;
+  for (int k = 0; k < kSizeK; ++k)
     for (int n = 0; n < 8; ++n)
-      right[k][n] = element(b[k / 8], n, k % 8);
+      right[k][n] = TakeB(word(b[k / kTileK], n, k), k % PerWord);
   std::array<Plane, 4> results;
-  for (int m = 0; m < 16; ++m) {
+  for (int m = 0; m < 8 * Down; ++m) {
     auto regOf = [&](int n) { return m / 8 * 2 + n % 2; };
     auto laneOf = [&](int n) { return m % 8 * 4 + n / 2; };
-    std::array<float, 8> sums;
+    std::array<Sum, 8> sums;
     for (int n = 0; n < 8; ++n)
-      sums[n] = readLane<float>(&warp.file[c[regOf(n)]], laneOf(n));
-    for (int k = 0; k < K; ++k) {
-      float left = element(a[m / 8 + k / 8 * 2], m % 8, k % 8);
+      sums[n] = readLane<Sum>(&warp.file[c[regOf(n)]], laneOf(n));
+    for (int k = 0; k < kSizeK; ++k) {
+      Sum left =
+          TakeA(word(a[m / 8 + k / kTileK * Down], m % 8, k), k % PerWord);
       for (int n = 0; n < 8; ++n)
-        sums[n] = std::fma(left, right[k][n], sums[n]);
+        if constexpr (std::is_integral_v<Sum>)
+          sums[n] += left * right[k][n];
+        else
+          sums[n] = std::fma(left, right[k][n], sums[n]);
     }
     for (int n = 0; n < 8; ++n)
       results[regOf(n)].lanes[laneOf(n)] = std::bit_cast<uint32_t>(sums[n]);
   }
-  for (int i = 0; i < 4; ++i)
+  for (int i = 0; i < 2 * Down; ++i)
     warp.file[d[i]] = results[i];
 }
 
+struct Product {
+  /// The modifiers: the shape, and the types of D, A, B and C.
+  std::string form;
+  size_t down, across;
+  Handler handler;
+};
+
+template <int Down, int Across, int PerWord, auto TakeA, auto TakeB = TakeA>
+Product makeProduct(const std::string &factors) {
+  std::string sum = PerWord == 4 ? "s32" : "f32";
+  return {"m" + std::to_string(8 * Down) + "n8k" +
+              std::to_string(4 * PerWord * Across) + ".row.col." + sum + "." +
+              factors + "." + sum,
+          Down, Across, multiplyMatrices<Down, Across, PerWord, TakeA, TakeB>};
+}
+
 void decodeMultiplyMatrices(Decoder &d) {
-  size_t tiles = d.takeOneOf({"m16n8k8", "m16n8k16"}) + 1;
-  int input = d.takeOneOf({"f16", "bf16"});
-  if (tiles == 0 || input < 0 || !d.take("sync") || !d.take("aligned") ||
-      !d.take("row") || !d.take("col") || !d.take("f32"))
+  constexpr auto kSigned = takeByte<int8_t>, kUnsigned = takeByte<uint8_t>;
+  static const std::array kProducts = {
+      makeProduct<2, 1, 2, takeHalf>("f16.f16"),
+      makeProduct<2, 2, 2, takeHalf>("f16.f16"),
+      makeProduct<2, 1, 2, takeBfloat>("bf16.bf16"),
+      makeProduct<2, 2, 2, takeBfloat>("bf16.bf16"),
+      makeProduct<2, 2, 1, takeTf32>("tf32.tf32"),
+      makeProduct<1, 1, 4, kSigned>("s8.s8"),
+      makeProduct<1, 1, 4, kUnsigned>("u8.u8"),
+      makeProduct<1, 1, 4, kSigned, kUnsigned>("s8.u8"),
+      makeProduct<1, 1, 4, kUnsigned, kSigned>("u8.s8"),
+      makeProduct<2, 2, 4, kSigned>("s8.s8"),
+      makeProduct<2, 2, 4, kUnsigned>("u8.u8"),
+      makeProduct<2, 2, 4, kSigned, kUnsigned>("s8.u8"),
+      makeProduct<2, 2, 4, kUnsigned, kSigned>("u8.s8")};
+  if (!d.take("sync") || !d.take("aligned"))
     d.refuse();
-  const std::array<size_t, 4> counts = {4, 2 * tiles, tiles, 4};
+  const auto *product =
+      std::ranges::find(kProducts, d.takeRest(), &Product::form);
+  if (product == kProducts.end())
+    d.refuse();
+  const std::array counts = {2 * product->down, product->down * product->across,
+                             product->across, 2 * product->down};
   std::vector<Reg> regs;
   for (size_t i = 0; i < counts.size(); ++i) {
     if (d.operand(i).items.size() != counts[i])
@@ -154,10 +208,7 @@ void decodeMultiplyMatrices(Decoder &d) {
     for (const Operand &item : d.operand(i).items)
       regs.push_back(i == 0 ? d.out(item, kU32) : d.in(item, kU32));
   }
-  constexpr std::array<Handler, 4> kHandlers = {
-      multiplyMatrices<8, fromHalf>, multiplyMatrices<8, fromBfloat>,
-      multiplyMatrices<16, fromHalf>, multiplyMatrices<16, fromBfloat>};
-  Op &op = d.emit(kHandlers[2 * (tiles - 1) + input]);
+  Op &op = d.emit(product->handler);
   op.flow = Flow::Converge;
   std::ranges::copy(regs, op.regs.begin());
 }
