@@ -62,6 +62,16 @@ bool fitsNarrowGemv(GpuConfigAttr config, Contraction gemm,
           fitsIntegerDot(*packing, machine.computeCapability));
 }
 
+/// A fragment has 32 bytes of K, and each thread copies at least a word.
+bool fitsMatrixGemm(GpuConfigAttr config, const Contraction &gemm,
+                    const Machine &machine) {
+  Type factor = getFactorType(gemm, machine.computeCapability);
+  ArrayRef<int64_t> tile = config.getTile();
+  int64_t bytes = factor ? tile[2] * getFactorBytes(factor) : 0;
+  return bytes >= 32 &&
+         std::min(tile[0], tile[1]) * bytes >= 4 * config.getThreads();
+}
+
 /// Whether `config`'s emitter can write `dispatch` as one launch.
 bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
   Operation *op = dispatch.getDominantOp(), *core = unwrapPhase(op);
@@ -92,7 +102,7 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
            config.getSplitK() ==
                (op == core ? 1 : shapeOf(op->getResult(0))[0]) &&
            (emitter != GpuEmitter::TensorCores ||
-            fitsTensorCores(Contraction(core), machine.computeCapability)) &&
+            fitsMatrixGemm(config, Contraction(core), machine)) &&
            (emitter != GpuEmitter::NarrowGemv ||
             fitsNarrowGemv(config, Contraction(core), machine));
   case GpuEmitter::Attention:
@@ -142,12 +152,14 @@ void emitKernel(DispatchOp dispatch, Kernel &kernel,
   auto emitNarrow = [&](GpuBuilder &b, Evaluator &evaluator) {
     emitNarrowGemv(b, evaluator, cuda.dotBytes);
   };
+  auto emitMatrices = [&](GpuBuilder &b, Evaluator &evaluator) {
+    emitMatrixGemm(b, evaluator, cuda.makeMatrixUnit);
+  };
   // In the order of `GpuEmitter`. One function emits all forms of a scatter.
   const std::array<function_ref<Emitter>, getMaxEnumValForGpuEmitter() + 1>
-      emitters = {emitLoop,      emitRows,    emitColumns,
-                  emitGemv,      emitGemm,    cuda.emitTensorCores,
-                  emitSort,      emitMerge,   emitScatter,
-                  emitScatter,   emitScatter, emitScatter,
+      emitters = {emitLoop,      emitRows,     emitColumns, emitGemv,
+                  emitGemm,      emitMatrices, emitSort,    emitMerge,
+                  emitScatter,   emitScatter,  emitScatter, emitScatter,
                   emitAttention, emitNarrow};
   emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
   b.setInsertionPointToEnd(&function.front());

@@ -2,6 +2,7 @@
 
 #include "compiler/Codegen/Gpu/IterationSpace.h"
 
+#include "compiler/Dialects/Weir/Precision.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
@@ -167,10 +168,41 @@ bool isKMajor(const Contraction::Operand &operand) {
   return strideK != 0 && (strideMn == 0 || strideK < strideMn);
 }
 
-bool fitsTensorCores(const Contraction &gemm, int computeCapability) {
-  Type type = elementTypeOf(gemm.lhs.value), sum = elementTypeOf(gemm.result);
-  return computeCapability != 0 && sum.isFloat() && !sum.isF64() &&
-         (type.isF16() || (type.isBF16() && computeCapability >= kAmpere));
+Type getUnwidenedType(Value operand) {
+  IndexPool pool;
+  Type type = elementTypeOf(operand);
+  Type source = elementTypeOf(
+      traceElement(operand, pool.getPoint(shapeOf(operand)), pool).value);
+  bool isWidened = type.isF32() || (type.isInteger(32) && source.isInteger());
+  return isWidened ? source : type;
+}
+
+Type getFactorType(const Contraction &gemm, int computeCapability) {
+  Type sum = elementTypeOf(gemm.result), type = elementTypeOf(gemm.lhs.value);
+  if (computeCapability == 0 || getElementBytes(sum) > 4)
+    return {};
+  Builder b(sum.getContext());
+  std::array sources = {getUnwidenedType(gemm.lhs.value),
+                        getUnwidenedType(gemm.rhs.value)};
+  // Both f16 and bf16 hold every number of 8 bits, but for the widest scales.
+  auto holds = [&](Type factor) {
+    return llvm::all_of(sources, [&](Type source) {
+      return source == factor ||
+             (getElementBytes(source) == 1 && !source.isInteger(1) &&
+              !isa<Float8E8M0FNUType>(source));
+    });
+  };
+  Type factor;
+  if (sum.isInteger())
+    factor = holds(b.getI8Type()) ? b.getI8Type() : Type();
+  else if (holds(b.getF16Type()))
+    factor = b.getF16Type();
+  else if (holds(b.getBF16Type()))
+    factor = b.getBF16Type();
+  else if (type.isF32())
+    factor = getAllowedRounding(gemm.result.getDefiningOp());
+  bool isOld = factor && (factor.isF16() || factor.isInteger());
+  return isOld || computeCapability >= kAmpere ? factor : Type();
 }
 
 bool fitsIntegerDot(Packing packing, int computeCapability) {

@@ -62,7 +62,15 @@ struct Packing {
 /// Whether `operand`, or its words, are contiguous along K, and not along M or
 /// N.
 bool isKMajor(const Contraction::Operand &operand);
-bool fitsTensorCores(const Contraction &gemm, int computeCapability);
+/// The element type that `operand` had before any widening to f32 or i32.
+Type getUnwidenedType(Value operand);
+/// The type in which matrix instructions can multiply the operands: f16, bf16,
+/// i8 for bytes of either sign, or tf32. Null if there is none, or if NVIDIA's
+/// GPUs of `computeCapability` lack it.
+Type getFactorType(const Contraction &gemm, int computeCapability = kAmpere);
+inline int64_t getFactorBytes(Type factor) {
+  return factor.isTF32() ? 4 : getElementBytes(factor);
+}
 /// Whether a narrow GEMV may round its activations, and use `dp4a`.
 bool fitsIntegerDot(Packing packing, int computeCapability);
 /// The length of each of `splits` ranges that cover `sizeK`.

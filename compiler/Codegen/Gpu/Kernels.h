@@ -39,8 +39,15 @@ using DotBytes = Value(GpuBuilder &b, Value unsignedBytes, Value signedBytes,
 void emitNarrowGemv(GpuBuilder &b, Evaluator &evaluator,
                     function_ref<DotBytes> dotBytes);
 
+class MatrixUnit;
+/// Gives a target's matrix instructions for one type of factor.
+using MakeMatrixUnit =
+    function_ref<std::unique_ptr<MatrixUnit>(GpuBuilder &b, Type factor)>;
+void emitMatrixGemm(GpuBuilder &b, Evaluator &evaluator,
+                    MakeMatrixUnit makeUnit);
+
 struct CudaInstructions {
-  function_ref<Emitter> emitTensorCores;
+  MakeMatrixUnit makeMatrixUnit;
   function_ref<DotBytes> dotBytes;
 };
 

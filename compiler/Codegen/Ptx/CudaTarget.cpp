@@ -2,6 +2,7 @@
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Llvm.h"
+#include "compiler/Codegen/Gpu/Products/MatrixUnit.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "llvm/IR/Module.h"
@@ -105,15 +106,15 @@ Value callNvvm(ImplicitLocOpBuilder &b, const Twine &name, Type result,
 
 LogicalResult emitKernels(Target &target) {
   bool isAmpere = target.machine.computeCapability >= gpu::kAmpere;
-  auto emitMma = [&](gpu::GpuBuilder &b, Evaluator &evaluator) {
-    emitTensorCores(b, evaluator, isAmpere);
+  auto makeUnit = [&](gpu::GpuBuilder &b, Type factor) {
+    return makeTensorCores(b, factor, isAmpere);
   };
   auto dotBytes = [](gpu::GpuBuilder &b, Value left, Value right, Value sum) {
     return callNvvm(b, "idp4a.u.s", b.getI32Type(), {left, right, sum});
   };
   return gpu::emitKernels(target,
                           [](ModuleOp kernel) { kernel.walk(lowerGpuOp); },
-                          {emitMma, dotBytes});
+                          {makeUnit, dotBytes});
 }
 
 LogicalResult lowerKernels(Target &target) {

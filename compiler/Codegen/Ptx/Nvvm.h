@@ -10,7 +10,7 @@ namespace weir::codegen::ptx {
 Value callNvvm(ImplicitLocOpBuilder &b, const Twine &name, Type result,
                ValueRange operands);
 
-/// The `tensor_cores` emitter, which only CUDA has.
-void emitTensorCores(gpu::GpuBuilder &b, Evaluator &evaluator, bool isAmpere);
+std::unique_ptr<gpu::MatrixUnit> makeTensorCores(gpu::GpuBuilder &b,
+                                                 Type factor, bool isAmpere);
 
 } // namespace weir::codegen::ptx

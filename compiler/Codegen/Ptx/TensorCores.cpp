@@ -1,343 +1,293 @@
-//===- TensorCores.cpp - GEMM of f16 and bf16 on tensor cores -------------===//
-// Each warp accumulates its tile in f32, in the layout of `mma.sync`. The sums
-// leave through shared memory, so that the epilogue is written once, and stores
-// whole rows.
+//===- TensorCores.cpp - NVIDIA's matrix instructions ---------------------===//
+// A fragment of factors is 16 rows or columns, with 32 bytes of K each. It is
+// four registers: two halves along M or N, by two along K. In each register,
+// lane l has word l % 4 of row or column l / 4.
+//
+// A fragment of sums is 16x16, and takes two `mma.sync`. Sum i of lane l is in
+// row l / 4 + i / 2 % 2 * 8, and column l % 4 * 2 + i % 2 + i / 4 * 8. So for
+// 16-bit factors, `pack` makes a left fragment of a fragment of sums.
 
-#include "compiler/Codegen/Common/Elementwise.h"
-#include "compiler/Codegen/Gpu/Products/NarrowOperand.h"
+#include "compiler/Codegen/Gpu/Products/MatrixUnit.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
-
-#include <numeric>
 
 namespace weir::codegen::ptx {
 namespace {
 
 using namespace codegen::gpu;
 
-constexpr int64_t kElementBytes = 2;
-/// One `ldmatrix` loads a square fragment of this size, as four 8x8 matrices.
-constexpr int64_t kFragment = 16;
-/// A chunk is a row of an 8x8 matrix. The banks hold eight chunks side by side.
-constexpr int64_t kChunk = 8, kBankChunks = 8;
-/// One `mma.sync` makes `kFragment` rows of this many columns. Each thread has
-/// two neighbouring sums in each of two rows.
-constexpr int64_t kMmaColumns = 8, kMmaSums = 4;
+constexpr int64_t kFragment = 16, kHalf = 8, kFragmentBytes = 32;
+/// A chunk is the 16 bytes that one lane points `ldmatrix` at. The banks hold
+/// eight chunks side by side.
+constexpr int64_t kChunkWords = 4, kBankChunks = 8;
 
-/// Calls an intrinsic that gives four values of `type`.
-Values callForFour(GpuBuilder &b, const Twine &name, Type type,
-                   ValueRange operands) {
-  auto four = LLVM::LLVMStructType::getLiteral(b.getContext(),
-                                               SmallVector<Type>(4, type));
-  Value results = callNvvm(b, name, four, operands);
-  return llvm::map_to_vector<2>(llvm::seq(4), [&](int64_t i) -> Value {
+class TensorCores : public MatrixUnit {
+public:
+  TensorCores(GpuBuilder &b, Type factor, bool isAmpere)
+      : MatrixUnit(b, factor,
+                   {kFragment, kFragment,
+                    kFragmentBytes / getFactorBytes(factor), kWarpThreads}),
+        isAmpere(isAmpere),
+        sumType(factor.isInteger() ? Type(b.getI32Type()) : b.getF32Type()) {}
+
+  int64_t countWords(TileLayout layout) const override {
+    return layout.sizeMn * layout.sizeK / perWord;
+  }
+  Index locate(TileLayout layout, const Index &row, const Index &word) override;
+  Values pack(ValueRange elements) override;
+  Values widen(Value word, Type type) override;
+
+  bool hasAsyncCopies() const override { return isAmpere; }
+  void copyAsync(Value target, Value source, int64_t bytes,
+                 Value liveBytes) override {
+    Values operands = {target, source};
+    if (liveBytes)
+      operands.push_back(liveBytes);
+    callNvvm(b,
+             Twine("cp.async.") + (bytes == kAccessBytes ? "cg" : "ca") +
+                 ".shared.global." + Twine(bytes) + (liveBytes ? ".s" : ""),
+             {}, operands);
+  }
+  void commitCopies() override {
+    if (isAmpere)
+      callNvvm(b, "cp.async.commit.group", {}, {});
+  }
+  void awaitCopies(int64_t groupsLeft) override {
+    if (isAmpere)
+      callNvvm(b, "cp.async.wait.group", {}, getWord(groupsLeft));
+  }
+
+  Values loadFragment(Side side, TileLayout layout, const Buffer &shared,
+                      const Index &start, const Index &mn,
+                      const Index &k) override;
+  Values getZeroSums() override { return Values(kHalf, b.zero(sumType)); }
+  Values multiply(ValueRange left, ValueRange right, ValueRange sums) override;
+  void storeSums(ValueRange sums, const Buffer &shared, const Index &start,
+                 int64_t stride, TileLayout left, TileLayout right) override;
+
+private:
+  /// `ldmatrix` transposes only 16-bit elements. Other tiles that are not
+  /// K-major are read in pairs of neighbours along M or N. A fragment's first
+  /// half then has the even rows or columns, and its second half the odd ones.
+  bool isInterleaved(TileLayout layout) const {
+    return !layout.isKMajor && perWord != 2;
+  }
+  Value getWord(int64_t bits) {
+    return arith::ConstantIntOp::create(b, b.getI32Type(), bits);
+  }
+  /// Each hexadecimal digit of `selector` picks one of the eight bytes.
+  Expr permute(const Expr &low, const Expr &high, int64_t selector) {
+    return {b,
+            callNvvm(b, "prmt", b.getI32Type(),
+                     {low.value(), low.like(high).value(), getWord(selector)})};
+  }
+  Expr asPair(Value word, Type type) {
+    return {b, LLVM::BitcastOp::create(b, VectorType::get({2}, type), word)};
+  }
+  Value asWord(const Expr &pair) {
+    return LLVM::BitcastOp::create(b, b.getI32Type(), pair.value());
+  }
+  Values call(const Twine &name, int64_t count, Type type, ValueRange operands);
+  Values callMma(StringRef size, ValueRange left, ValueRange right,
+                 ValueRange sums);
+
+  bool isAmpere;
+  Type sumType;
+};
+
+/// Calls an intrinsic that gives `count` values of `type`.
+Values TensorCores::call(const Twine &name, int64_t count, Type type,
+                         ValueRange operands) {
+  auto all = LLVM::LLVMStructType::getLiteral(b.getContext(),
+                                              SmallVector<Type>(count, type));
+  Value results = callNvvm(b, name, all, operands);
+  return llvm::map_to_vector<2>(llvm::seq(count), [&](int64_t i) -> Value {
     return LLVM::ExtractValueOp::create(b, results, i);
   });
 }
 
-/// Holds an operand in the order that it has in global memory, so that it can
-/// be copied 16 bytes at a time.
-class SwizzledTile : public SharedTile {
-public:
-  /// Stage 0 lies at `start` in `shared`. A stage holds both operands.
-  SwizzledTile(Gemm &gemm, const Gemm::Operand &operand, const Index &thread,
-               Buffer shared, int64_t start, bool hasAsyncCopies);
-
-  Values startCopy(const Index &k, const Index &stage) override;
-  void endCopy(const Index &stage, ValueRange registers) override;
-  /// Four registers, each an 8x8 matrix of the fragment at `mn` and `k`. The
-  /// next matrix along K is the second if `kFirst`, and else the third.
-  Values loadFragment(const Index &stage, const Index &mn, int64_t k,
-                      bool kFirst);
-
-private:
-  bool canCopyDirectly(int64_t length);
-  Value copyVector(const Index &k, const Index &mn, const Index &target);
-  Index getSharedOffset(const Index &stage, const Index &k, const Index &mn);
-
-  Gemm &gemm;
-  GpuBuilder &b;
-  const Gemm::Operand &operand;
-  Index thread;
-  Buffer shared;
-  int64_t start, tileK;
-  /// A thread copies vectors of this many elements, which lie side by side in
-  /// an input if `isDirect`, and otherwise come from the evaluator.
-  int64_t lanes = 1;
-  bool isDirect = false, isAsync = false;
-  /// Where this thread's vectors start, along K and along M or N.
-  SmallVector<std::pair<Index, Index>> vectors;
-  std::optional<NarrowCopy> narrow;
-};
-
-SwizzledTile::SwizzledTile(Gemm &gemm, const Gemm::Operand &operand,
-                           const Index &thread, Buffer shared, int64_t start,
-                           bool hasAsyncCopies)
-    : gemm(gemm), b(gemm.b), operand(operand), thread(thread), shared(shared),
-      start(start), tileK(b.config.getTile()[2]) {
-  if (NarrowCopy::fits(operand, tileK)) {
-    narrow.emplace(gemm, operand, thread, /*leastMn=*/1);
-    return;
-  }
-  int64_t elements = operand.tileSize * tileK, threads = b.config.getThreads();
-  int64_t longest =
-      std::gcd(getGrain(operand.isKMajor ? gemm.whole.kBox : operand.box),
-               std::min(elements / threads, kChunk));
-  lanes = longest;
-  while (lanes > 1 && !canCopyDirectly(lanes))
-    lanes /= 2;
-  isDirect = lanes > 1;
-  isAsync = isDirect && hasAsyncCopies;
-  if (!isDirect)
-    lanes = getDividingLanes(longest);
-  for (int64_t first = 0; first < elements; first += threads * lanes) {
-    auto [outer, inner] =
-        (thread * lanes + first)
-            .divide(operand.isKMajor ? tileK : operand.tileSize);
-    vectors.push_back(operand.isKMajor ? std::pair(inner, outer)
-                                       : std::pair(outer, inner));
-  }
-}
-
-/// Whether every vector of `length` is contiguous and aligned in an input.
-bool SwizzledTile::canCopyDirectly(int64_t length) {
-  IndexPool &pool = b.getPool();
-  auto anywhere = [&](int64_t size, bool hasLanes) {
-    return hasLanes ? pool.getVariable(size / length) * length + b.lane(length)
-                    : pool.getVariable(size);
-  };
-  Point point = operand.locate(pool.getVariable(gemm.whole.batches),
-                               anywhere(gemm.sizeK, operand.isKMajor),
-                               anywhere(operand.size, !operand.isKMajor));
-  std::optional<Access> source = traceAccess(operand.value, point, pool);
-  // A conversion on the way would have to be computed.
-  if (!source || elementTypeOf(source->input) != elementTypeOf(operand.value))
-    return false;
-  // A vector must not reach from an image into its padding.
-  for (auto [index, size] : llvm::zip(point, operand.extents))
-    if (index.getLanes() > 1 &&
-        (index.getMin() < 0 || index.getMax() >= size.getMin()))
-      return false;
-  auto [buffer, offset] = *gemm.evaluator.locate(source->input, source->point);
-  return offset.getStride(b.lane(length)) == 1 &&
-         b.getAlignment(buffer, offset - b.lane(length)) >=
-             length * kElementBytes;
-}
-
-/// The swizzle: a row's chunks are permuted by its number, so that the same
-/// chunk of eight rows, which `ldmatrix` reads at once, is in different banks.
-Index SwizzledTile::getSharedOffset(const Index &stage, const Index &k,
-                                    const Index &mn) {
-  const Index &row = operand.isKMajor ? mn : k;
-  auto [chunk, rest] = (operand.isKMajor ? k : mn).divide(kChunk);
-  int64_t chunks = (operand.isKMajor ? tileK : operand.tileSize) / kChunk;
+/// The swizzle: a row's chunks are permuted by its number, so that the chunks
+/// that a warp reads at once are in different banks.
+Index TensorCores::locate(TileLayout layout, const Index &row,
+                          const Index &word) {
+  // Those are one chunk of eight rows. But of interleaved bytes they are rows
+  // 0, 1, 4, 5, 8 and so on, and of interleaved words two chunks of four rows.
+  Index place = row;
+  if (isInterleaved(layout) && perWord == 4)
+    place = row / 16 * 16 + row / 2 % 2 * 8 + row / 4 % 4 * 2 + row % 2;
+  int64_t step = isInterleaved(layout) && perWord == 1 ? 2 : 1;
+  int64_t chunks = layout.getColumns() / perWord / kChunkWords;
   int64_t period = std::min(chunks, kBankChunks);
-  Index key = row / (kBankChunks / period) % period;
-  Index permuted = b.toIndex(b.toExpr(chunk) ^ b.toExpr(key), chunks);
-  return stage * ((gemm.lhs.tileSize + gemm.rhs.tileSize) * tileK) + start +
-         (row * chunks + permuted) * kChunk + rest;
+  auto [chunk, rest] = word.divide(kChunkWords);
+  auto [line, slot] = chunk.divide(period);
+  // The last term is for threads that each store two chunks of a long row.
+  Expr permuted = b.toExpr(slot) ^
+                  b.toExpr(place / (kBankChunks / period) * step % period) ^
+                  b.toExpr(line % 2);
+  return (place * chunks + line * period + b.toIndex(permuted, period)) *
+             kChunkWords +
+         rest;
 }
 
-/// Gives the vector's bits, or null if `cp.async` takes them to `target`.
-Value SwizzledTile::copyVector(const Index &k, const Index &mn,
-                               const Index &target) {
-  if (!isDirect) {
-    Value elements = operand.isKMajor
-                         ? gemm.getElement(operand, k + b.lane(lanes), mn)
-                         : gemm.getElement(operand, k, mn + b.lane(lanes));
-    return emitEncode(b, b.splat(elements, lanes),
-                      elementTypeOf(operand.value));
+Values TensorCores::pack(ValueRange elements) {
+  if (perWord != 2)
+    return MatrixUnit::pack(elements);
+  Values scalars, words;
+  for (Value vector : elements)
+    scalars.append(splitLanes(b, vector));
+  for (size_t i = 0; i < scalars.size(); i += 2)
+    words.push_back(asWord(Expr(b, b.join(ArrayRef(scalars).slice(i, 2)))
+                               .to<arith::TruncFOp>(factor)));
+  return words;
+}
+
+/// Conversions run at a fraction of the speed of other instructions, so these
+/// assemble the bits of floats.
+Values TensorCores::widen(Value word, Type type) {
+  constexpr int64_t kSigns = 0x80808080;
+  Expr bytes(b, word);
+  if (type.isInteger()) {
+    // A byte becomes the end of the mantissa of 2^23.
+    int bias = type.isUnsignedInteger() ? 0 : 128;
+    Expr biased = bias ? bytes ^ kSigns : bytes;
+    return pack(llvm::map_to_vector(llvm::seq(4), [&](int i) {
+      Expr sum = permute(biased, 0x4b000000, 0x7440 + i).asFloat();
+      return (sum - ((1 << 23) + bias)).value();
+    }));
   }
-  auto limit = [&](const Index &index, int64_t size, bool hasLanes) {
-    int64_t unit = hasLanes ? lanes : 1;
-    return b.limit(index / unit, size / unit) * unit;
-  };
-  Index limitedK = limit(k, gemm.sizeK, operand.isKMajor);
-  Point point =
-      gemm.locate(operand, limitedK,
-                  limit(operand.first + mn, operand.size, !operand.isKMajor));
-  auto [buffer, offset] = *gemm.evaluator.locate(operand.value, point);
-  Value inImage;
-  for (auto [index, size] : llvm::zip(point, operand.extents))
-    inImage = b.both(inImage, b.isLive(index, size));
-  if (inImage)
-    offset = b.toIndex(select({b, inImage}, b.toExpr(offset), 0), buffer.size);
-  Value address = b.getAddress(buffer, offset);
-  Size liveK = gemm.whole.kBox.getCount();
-  // K may end inside a vector.
-  bool isCut = operand.isKMajor && divideFloor(liveK, lanes) * lanes != liveK;
-  Value inside = b.both(
-      inImage, b.isLive(isCut && !isAsync ? k + b.lane(lanes) : k, liveK));
-  int64_t bytes = lanes * kElementBytes;
-
-  if (!isAsync) {
-    auto type = VectorType::get({lanes}, shared.type);
-    auto load = LLVM::LoadOp::create(b, type, address, bytes);
-    load.setInvariant(buffer.isConstant);
-    Expr bits(b, load);
-    return (inside ? select({b, b.splat(inside, lanes)}, bits, 0) : bits)
-        .value();
+  if (!isa<Float8E5M2Type, Float8E4M3FNType>(type))
+    return MatrixUnit::widen(word, type);
+  // An e5m2 is the upper byte of an f16. An e4m3 fits one bit lower, where it
+  // is 2^8 times too small, and where a NaN needs the bit that has come free.
+  Expr upper = bytes, lower = 0;
+  bool isShifted = isa<Float8E4M3FNType>(type);
+  if (isShifted) {
+    Expr isNan = (bytes & ~kSigns) + 0x01010101;
+    Expr marked = (isNan & kSigns) | (bytes & ~kSigns);
+    upper = (bytes & kSigns) | (marked >> 1 & ~kSigns);
+    lower = bytes << 7 & kSigns;
   }
-  // `cp.async` sets the bytes that it does not read to zero.
-  Expr all(b, arith::ConstantIntOp::create(b, b.getI32Type(), bytes));
-  SmallVector<Value> operands = {b.getAddress(shared, target), address};
-  if (isCut)
-    all = atMost((Expr(b, b.getSize(liveK)) - b.toExpr(k)).resize(32), lanes) *
-          kElementBytes;
-  if (inside)
-    operands.push_back(select({b, inside}, all, 0).value());
-  return callNvvm(b,
-                  Twine("cp.async.") + (bytes == kAccessBytes ? "cg" : "ca") +
-                      ".shared.global." + Twine(bytes) + (inside ? ".s" : ""),
-                  {}, operands);
-}
-
-Values SwizzledTile::startCopy(const Index &k, const Index &stage) {
-  if (narrow)
-    narrow->load(k);
-  Values registers;
-  for (auto &[ownK, mn] : vectors)
-    if (Value bits = copyVector(k + ownK, mn, getSharedOffset(stage, ownK, mn)))
-      registers.push_back(bits);
-  return registers;
-}
-
-void SwizzledTile::endCopy(const Index &stage, ValueRange registers) {
-  auto storeDecoded = [&](const Index &k, const Index &mn, Value vector) {
-    Expr rounded =
-        Expr(b, vector).to<arith::TruncFOp>(elementTypeOf(operand.value));
-    b.store(shared, getSharedOffset(stage, k, mn) + b.lane(getLanes(vector)),
-            rounded.bits().value());
-  };
-  if (narrow)
-    narrow->decode(operand.isKMajor, kChunk, storeDecoded);
-  for (auto [at, bits] : llvm::zip(vectors, registers))
-    b.store(shared, getSharedOffset(stage, at.first, at.second) + b.lane(lanes),
-            bits);
-}
-
-Values SwizzledTile::loadFragment(const Index &stage, const Index &mn,
-                                  int64_t k, bool kFirst) {
-  // Each thread of the warp gives the address of one row of one matrix.
-  auto [matrix, row] = (thread % kWarpThreads).divide(kChunk);
-  Index ownK = (kFirst ? matrix % 2 : matrix / 2) * kChunk + k;
-  Index ownMn = (kFirst ? matrix / 2 : matrix % 2) * kChunk + mn;
-  Index offset = operand.isKMajor ? getSharedOffset(stage, ownK, ownMn + row)
-                                  : getSharedOffset(stage, ownK + row, ownMn);
-  return callForFour(b,
-                     Twine("ldmatrix.sync.aligned.m8n8.x4") +
-                         (operand.isKMajor ? "" : ".trans") + ".b16",
-                     b.getI32Type(), b.getAddress(shared, offset));
-}
-
-/// Adds a fragment of the left operand times half a fragment of the right one
-/// to `sums`. Before Ampere an instruction takes only half of their K.
-Values emitMma(Gemm &gemm, bool isAmpere, ValueRange lhs, ValueRange rhs,
-               ValueRange sums) {
-  GpuBuilder &b = gemm.b;
-  bool isBfloat = elementTypeOf(gemm.lhs.value).isBF16();
-  auto call = [&](StringRef shape, ValueRange left, ValueRange right,
-                  ValueRange before) {
-    SmallVector<Value> operands;
-    for (Value pair : llvm::concat<Value>(left, right))
-      operands.push_back(
-          isBfloat ? pair
-                   : LLVM::BitcastOp::create(
-                         b, VectorType::get({2}, b.getF16Type()), pair));
-    llvm::append_range(operands, before);
-    return callForFour(
-        b, "mma." + shape + ".row.col." + (isBfloat ? "bf16" : "f32.f32"),
-        b.getF32Type(), operands);
-  };
-  if (isAmpere)
-    return call("m16n8k16", lhs, rhs, sums);
-  Values halfway = call("m16n8k8", lhs.take_front(2), rhs[0], sums);
-  return call("m16n8k8", lhs.drop_front(2), rhs[1], halfway);
-}
-
-/// Passes the sums of the warp at `corner` to the epilogue, `kFragment` rows at
-/// a time, through rows of `stride` in `staged`.
-void storeSums(Gemm &gemm, const Index &thread, ArrayRef<Index> corner,
-               const Buffer &staged, int64_t stride, ValueRange sums) {
-  GpuBuilder &b = gemm.b;
-  ArrayRef<int64_t> warpTile = b.config.getWarpTile();
-  Index warp = thread / kWarpThreads, lane = thread % kWarpThreads;
-  auto locate = [&](const Index &row, const Index &column) {
-    return (warp * kFragment + row) * stride + column;
-  };
-  int64_t fragments = warpTile[0] / kFragment;
-  int64_t pairs = std::ssize(sums) / fragments / 2;
-  b.forEach(fragments, [&](const Index &fragment) {
-    b.barrier();
-    for (int64_t i : llvm::seq(fragments))
-      b.when((b.toExpr(fragment) == i).value(), [&] {
-        for (int64_t pair : llvm::seq(pairs))
-          b.store(staged,
-                  locate(lane / 4 + pair % 2 * 8,
-                         lane % 4 * 2 + pair / 2 * kMmaColumns + b.lane(2)),
-                  b.join(sums.slice(2 * (i * pairs + pair), 2)));
-      });
-    b.barrier();
-    b.forEach(2 * pairs / kLanes, [&](const Index &vector) {
-      auto [row, column] =
-          ((vector * kWarpThreads + lane) * kLanes).divide(warpTile[1]);
-      gemm.emitEpilogue(corner[0] + fragment * kFragment + row,
-                        corner[1] + column,
-                        b.load(staged, locate(row, column + b.lane(kLanes))));
-    });
+  return llvm::map_to_vector<2>(std::array{0x1504, 0x3726}, [&](int selector) {
+    Expr pair = asPair(permute(upper, lower, selector).value(), b.getF16Type());
+    if (isShifted)
+      pair = pair * 256;
+    return factor.isF16()
+               ? asWord(pair)
+               : pack(pair.to<arith::ExtFOp>(b.getF32Type()).value()).front();
   });
+}
+
+/// A left fragment's registers go along M first, and a right one's along K.
+Values TensorCores::loadFragment(Side side, TileLayout layout,
+                                 const Buffer &shared, const Index &start,
+                                 const Index &mn, const Index &k) {
+  Index lane = b.getThread() % kWarpThreads;
+  auto at = [&](const Index &ownMn, const Index &ownK) {
+    return start + (layout.isKMajor
+                        ? locate(layout, mn + ownMn, (k + ownK) / perWord)
+                        : locate(layout, k + ownK, (mn + ownMn) / perWord));
+  };
+  // Each lane gives the address of one row of one register's matrix.
+  auto [matrix, row] = lane.divide(kHalf);
+  auto loadMatrices = [&](const Index &offset) {
+    return call(Twine("ldmatrix.sync.aligned.m8n8.x4") +
+                    (layout.isKMajor ? "" : ".trans") + ".b16",
+                4, b.getI32Type(), b.getAddress(shared, offset));
+  };
+  Values words;
+  if (!isInterleaved(layout)) {
+    Index ownMn = (side == Left ? matrix % 2 : matrix / 2) * kHalf;
+    Index ownK = (side == Left ? matrix / 2 : matrix % 2) * (shape.k / 2);
+    words = loadMatrices(layout.isKMajor ? at(ownMn + row, ownK)
+                                         : at(ownMn, ownK + row));
+  } else if (perWord == 1) {
+    for (int64_t half : {0, 4})
+      words.append(splitLanes(
+          b, b.load(shared, at(lane / 4 * 2, lane % 4 + half) + b.lane(2))));
+  } else {
+    // A register gets two bytes of K for each of two neighbours.
+    Exprs squares = wrap(b, loadMatrices(at(0, matrix / 2 * 16 + row / 2 * 4 +
+                                                   matrix % 2 * 2 + row % 2)));
+    for (int i : {0, 2})
+      for (int selector : {0x6420, 0x7531})
+        words.push_back(permute(squares[i], squares[i + 1], selector).value());
+  }
+  if (isInterleaved(layout) && side == Right)
+    std::swap(words[1], words[2]);
+  if (factor.isTF32())
+    for (Value &word : words)
+      word = callNvvm(b, "f2tf32.rna", b.getI32Type(),
+                      Expr(b, word).asFloat().value());
+  return words;
+}
+
+Values TensorCores::callMma(StringRef size, ValueRange left, ValueRange right,
+                            ValueRange sums) {
+  Values operands;
+  for (Value word : llvm::concat<Value>(left, right))
+    operands.push_back(factor.isF16() ? asPair(word, factor).value() : word);
+  llvm::append_range(operands, sums);
+  auto getSign = [&](Side side) { return hasUnsigned[side] ? "u8" : "s8"; };
+  std::string types = factor.isF16()    ? "f32.f32"
+                      : factor.isBF16() ? "bf16"
+                      : factor.isTF32() ? "tf32"
+                                        : getSign(Left);
+  if (hasUnsigned[Left] != hasUnsigned[Right])
+    types = types + "." + getSign(Right);
+  return call("mma." + size + ".row.col." + types, std::ssize(sums), sumType,
+              operands);
+}
+
+Values TensorCores::multiply(ValueRange left, ValueRange right,
+                             ValueRange sums) {
+  Values after;
+  for (int64_t n : {0, 1}) {
+    ValueRange columns = right.slice(2 * n, 2), before = sums.slice(4 * n, 4);
+    if (isAmpere) {
+      after.append(
+          callMma("m16n8k" + std::to_string(shape.k), left, columns, before));
+      continue;
+    }
+    // Before Ampere an instruction takes half of K, and of bytes half of M.
+    bool isByte = factor.isInteger();
+    StringRef size = isByte ? "m8n8k16" : "m16n8k8";
+    for (int64_t m = 0, halves = isByte ? 1 : 2; m < 2; m += halves) {
+      Values halfway = callMma(size, left.slice(m, halves), columns[0],
+                               before.slice(2 * m, 2 * halves));
+      after.append(
+          callMma(size, left.slice(2 + m, halves), columns[1], halfway));
+    }
+  }
+  return after;
+}
+
+void TensorCores::storeSums(ValueRange sums, const Buffer &shared,
+                            const Index &start, int64_t stride, TileLayout left,
+                            TileLayout right) {
+  auto [row, pair] = (b.getThread() % kWarpThreads).divide(4);
+  for (int64_t half : {0, 1}) {
+    Index first =
+        start +
+        (isInterleaved(left) ? row * 2 + half : row + half * kHalf) * stride;
+    auto store = [&](const Index &column, ArrayRef<int64_t> numbers) {
+      Value vector = b.join(llvm::map_to_vector(
+          numbers, [&](int64_t i) { return sums[2 * half + i]; }));
+      b.store(shared, first + column + b.lane(std::ssize(numbers)),
+              Expr(b, vector).bits().value());
+    };
+    if (isInterleaved(right)) {
+      store(pair * 4, {0, 4, 1, 5});
+    } else {
+      store(pair * 2, {0, 1});
+      store(pair * 2 + kHalf, {4, 5});
+    }
+  }
 }
 
 } // namespace
 
-void emitTensorCores(GpuBuilder &b, Evaluator &evaluator, bool isAmpere) {
-  ArrayRef<int64_t> tile = b.config.getTile(), own = b.config.getWarpTile();
-  Gemm gemm(b, evaluator, tile);
-  Index thread = b.getThread();
-  gemm.selectTile(b.getWorkgroup(gemm.countTiles()));
-  b.exitUnless(gemm.isNeeded);
-  auto [down, across] = (thread / kWarpThreads).divide(tile[1] / own[1]);
-  Point corner = {down * own[0], across * own[1]};
-
-  // The sums reuse the stages' memory, in rows padded against bank conflicts.
-  int64_t sumStride = own[1] + kMmaColumns;
-  int64_t warps = b.config.getThreads() / kWarpThreads;
-  Buffer shared = b.allocateShared(
-      b.getI16Type(),
-      std::max(b.config.getStages() * (tile[0] + tile[1]) * tile[2],
-               2 * warps * kFragment * sumStride));
-  SwizzledTile lhs(gemm, gemm.lhs, thread, shared, 0, isAmpere);
-  SwizzledTile rhs(gemm, gemm.rhs, thread, shared, tile[0] * tile[2], isAmpere);
-
-  auto multiply = [&](const Index &stage, const Index &, ValueRange before) {
-    Values sums = before;
-    for (int64_t k = 0; k < tile[2]; k += kFragment) {
-      Values columns, after;
-      for (int64_t n = 0; n < own[1]; n += kFragment)
-        columns.append(rhs.loadFragment(stage, corner[1] + n, k, true));
-      for (int64_t m = 0; m < own[0]; m += kFragment) {
-        Values rows = lhs.loadFragment(stage, corner[0] + m, k, false);
-        for (size_t i = 0; i < columns.size(); i += 2)
-          after.append(emitMma(gemm, isAmpere, rows,
-                               ArrayRef(columns).slice(i, 2),
-                               ArrayRef(sums).slice(after.size(), kMmaSums)));
-      }
-      sums = after;
-    }
-    return sums;
-  };
-  auto commit = [&] {
-    if (isAmpere)
-      callNvvm(b, "cp.async.commit.group", {}, {});
-  };
-  auto await = [&](int64_t groups) {
-    if (isAmpere)
-      callNvvm(b, "cp.async.wait.group", {},
-               {arith::ConstantIntOp::create(b, b.getI32Type(), groups)});
-  };
-  Values sums(own[0] * own[1] / kWarpThreads, b.zero(b.getF32Type()));
-  sums = gemm.emitMainLoop(lhs, rhs, sums, multiply, commit, await);
-  storeSums(gemm, thread, corner,
-            {shared.pointer, b.getF32Type(), shared.size / 2}, sumStride, sums);
+std::unique_ptr<gpu::MatrixUnit> makeTensorCores(gpu::GpuBuilder &b,
+                                                 Type factor, bool isAmpere) {
+  return std::make_unique<TensorCores>(b, factor, isAmpere);
 }
 
 } // namespace weir::codegen::ptx

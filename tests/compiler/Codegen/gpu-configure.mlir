@@ -71,7 +71,7 @@ func.func @a_large_gemm_takes_the_largest_tile(%x: !big) -> !big {
 // tensor cores want 256 workgroups: 16 tiles, by 16.
 // CHECK-LABEL: @split_k_is_sized_for_the_tile(
 // VULKAN: #codegen.gpu<gemm, tile = [64, 64, 8], thread_tile = [8, 8, 8], threads = 64, stages = 2, split_k = 32>
-// CUDA: #codegen.gpu<tensor_cores, tile = [16, 64, 32], warp_tile = [16, 16, 32], threads = 128, stages = 3, split_k = 16>
+// CUDA: #codegen.gpu<tensor_cores, tile = [16, 64, 64], warp_tile = [16, 16, 64], threads = 128, stages = 4, split_k = 16>
 !long = tensor<128x8192xf16>
 !square = tensor<128x128xf16>
 func.func @split_k_is_sized_for_the_tile(%x: !long) -> !square {

@@ -9,6 +9,8 @@ namespace weir::codegen::gpu {
 /// Up to this M, a GEMV reads each element of the right operand just once.
 inline constexpr int64_t kGemvRows = 4;
 inline constexpr int64_t kSimtTileK = 8;
+/// A longer sum in one thread would pile up rounding errors.
+inline constexpr int64_t kLongestSum = 8192;
 
 /// M x N for a workgroup, and for each of its threads or warps.
 struct Tile {
@@ -19,7 +21,8 @@ int64_t countTiles(const Contraction &gemm, int64_t m, int64_t n);
 /// K is split where it is too long, or where `threads` would leave the GPU
 /// idle. `threadsPerSum` threads already share each sum.
 int64_t chooseSplitK(const Machine &machine, int64_t sizeK, int64_t threads,
-                     int64_t threadsPerSum = 1);
+                     int64_t threadsPerSum = 1,
+                     int64_t longestSum = kLongestSum);
 Config configureTiles(const Machine &machine, const Contraction &gemm,
                       GpuEmitter emitter, Tile tile, int64_t k, int stages);
 /// A narrow operand needs a longer K than `k` to be read in whole sectors. It

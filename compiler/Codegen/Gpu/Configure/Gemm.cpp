@@ -7,10 +7,18 @@
 namespace weir::codegen::gpu {
 namespace {
 
-constexpr int64_t kTensorCoreTileK = 32;
 constexpr Tile kTensorCoreTiles[] = {
     {128, 128, 64, 64}, {128, 64, 64, 32}, {64, 128, 32, 64}, {64, 64, 32, 32},
     {32, 64, 16, 32},   {64, 32, 32, 16},  {16, 64, 16, 16},  {64, 16, 16, 16}};
+
+/// Whether K is so long that the operands are much larger than the result.
+bool isThin(const Contraction &gemm) {
+  return gemm.getK() >= 16 * std::min(gemm.lhs.size, gemm.rhs.size);
+}
+
+bool hasNarrowOperand(const Contraction &gemm) {
+  return Packing::find(gemm, gemm.lhs) || Packing::find(gemm, gemm.rhs);
+}
 
 } // namespace
 
@@ -23,12 +31,11 @@ int64_t countTiles(const Contraction &gemm, int64_t m, int64_t n) {
 }
 
 int64_t chooseSplitK(const Machine &machine, int64_t sizeK, int64_t threads,
-                     int64_t threadsPerSum) {
-  // A longer sum would pile up rounding errors and loop for too long, and a
-  // shorter one would spend its time on storing partial sums.
-  constexpr int64_t kMaxSum = 8192, kMinSum = 256;
+                     int64_t threadsPerSum, int64_t longestSum) {
+  // A shorter sum would spend its time on storing partial sums.
+  constexpr int64_t kMinSum = 256;
   int64_t splits = std::max(
-      {int64_t{1}, divideCeilSigned(sizeK, kMaxSum * threadsPerSum),
+      {int64_t{1}, divideCeilSigned(sizeK, longestSum * threadsPerSum),
        std::min(getBusyThreads(machine) / 4 / (threads * threadsPerSum),
                 sizeK / (kMinSum * threadsPerSum))});
   return divideCeilSigned(
@@ -40,40 +47,55 @@ Config configureTiles(const Machine &machine, const Contraction &gemm,
   Config config{emitter, {tile.m, tile.n, k}, {tile.subM, tile.subN, k}};
   config.stages = stages;
   // With a long K, partial sums are small beside the operands, so tensor cores
-  // split it until each multiprocessor has about two workgroups.
-  bool isLong = gemm.getK() >= 16 * std::min(gemm.lhs.size, gemm.rhs.size);
-  int64_t threads = emitter == GpuEmitter::TensorCores && isLong
-                        ? kWarpThreads
-                        : config.getThreads();
-  config.splitK = chooseSplitK(machine, gemm.getK(),
-                               countTiles(gemm, tile.m, tile.n) * threads);
+  // split it until each multiprocessor has about two workgroups. A narrow
+  // operand has fewer bytes in flight in each, and so needs four.
+  bool hasMatrices = emitter == GpuEmitter::TensorCores;
+  int64_t threads = config.getThreads();
+  if (hasMatrices && isThin(gemm))
+    threads = hasNarrowOperand(gemm) ? kWarpThreads / 2 : kWarpThreads;
+  // Tensor cores add several terms at once. And a result that is narrower than
+  // its sums, or is an integer, does not show their rounding errors.
+  Type result = elementTypeOf(gemm.result);
+  bool mayBeLong = hasMatrices || !(result.isF32() || result.isF64());
+  config.splitK = chooseSplitK(
+      machine, gemm.getK(), countTiles(gemm, tile.m, tile.n) * threads,
+      /*threadsPerSum=*/1, mayBeLong ? 4 * kLongestSum : kLongestSum);
   return config;
 }
 
 int64_t chooseTileK(const Contraction &gemm, int64_t k, int64_t longest,
                     int64_t bytesForEach, int64_t room) {
-  if (!Packing::find(gemm, gemm.lhs) && !Packing::find(gemm, gemm.rhs))
+  if (!hasNarrowOperand(gemm))
     return k;
   return std::clamp(floorToPowerOfTwo(room / bytesForEach), k, longest);
 }
 
 Config configureTensorCores(const Machine &machine, const Contraction &gemm) {
+  constexpr int64_t kRowBytes = 64, kLongK = 512, kMostStages = 4;
+  int64_t bytes = getFactorBytes(getFactorType(gemm));
+  auto countStages = [&](const Tile &tile, int64_t k) {
+    return machine.sharedMemoryBytes / ((tile.m + tile.n) * k * bytes);
+  };
   // Only asynchronous copies can fill a third stage.
-  int stages = machine.computeCapability >= kAmpere ? 3 : 2;
-  constexpr int64_t kElementBytes = 2;
+  bool isNarrow = hasNarrowOperand(gemm);
+  bool isAsync = machine.computeCapability >= kAmpere && !isNarrow;
+  int64_t stages = isAsync ? 3 : 2, k = kRowBytes / bytes;
   // The time of the busiest multiprocessor: its tiles' arithmetic and loads.
   auto getCost = [&](const Tile &tile) {
     constexpr double kLoadCost = 64;
-    if (stages * kTensorCoreTileK * (tile.m + tile.n) * kElementBytes >
-        machine.sharedMemoryBytes)
+    if (countStages(tile, k) < stages)
       return HUGE_VAL;
     return divideCeilSigned(countTiles(gemm, tile.m, tile.n), machine.cores) *
            (tile.m * tile.n + kLoadCost * (tile.m + tile.n));
   };
   Tile tile = chooseCheapest(machine, kTensorCoreTiles, getCost);
-  int64_t k = chooseTileK(gemm, kTensorCoreTileK, kSplitKUnit,
-                          stages * (tile.m + tile.n) * kElementBytes,
-                          machine.sharedMemoryBytes);
+  // What is left of shared memory buys fewer barriers, whole sectors of narrow
+  // words, and more bytes in flight for a product that memory bounds.
+  if (2 * k <= kSplitKUnit && countStages(tile, 2 * k) >= stages)
+    k = isNarrow || gemm.getK() >= kLongK ? prefer(machine, 2 * k, k)
+                                          : prefer(machine, k, 2 * k);
+  if (isAsync && isThin(gemm))
+    stages = std::min(countStages(tile, k), kMostStages);
   return configureTiles(machine, gemm, GpuEmitter::TensorCores, tile, k,
                         stages);
 }
@@ -96,7 +118,7 @@ Config configureContraction(const Machine &machine,
   if (swap)
     gemm.transpose();
   Config config = isGemv ? configureGemv(machine, gemm)
-                  : fitsTensorCores(gemm, machine.computeCapability)
+                  : getFactorType(gemm, machine.computeCapability)
                       ? configureTensorCores(machine, gemm)
                       : configureSimtGemm(machine, gemm);
   config.swap = swap;

@@ -56,6 +56,29 @@ void Gemm::selectTile(ArrayRef<Index> position) {
   }
 }
 
+/// Workgroups start in about the order of their numbers. So that those that run
+/// together share their operands in L2, they take a group of rows of tiles
+/// column by column.
+void Gemm::selectWorkgroupTile() {
+  constexpr int64_t kGroupRows = 16;
+  Box tiles = countTiles();
+  Point position = b.getWorkgroup(tiles);
+  if (tiles.shape[2] > 1 && tiles.shape[3] > 1) {
+    auto getLive = [&](int dim) {
+      return Expr(b, b.getSize(tiles.extents[dim]));
+    };
+    auto [group, row] = position[2].divide(kGroupRows);
+    Expr first = b.toExpr(group * kGroupRows);
+    Expr rows = atMost(getLive(2) - first, kGroupRows);
+    Expr number = b.toExpr(row) * getLive(3) + b.toExpr(position[3]);
+    Expr column = emit<arith::DivUIOp>(number, rows);
+    position[2] = b.toIndex(first + number - column * rows, tiles.shape[2]);
+    position[3] = b.toIndex(column, tiles.shape[3]);
+  }
+  selectTile(position);
+  b.exitUnless(isNeeded);
+}
+
 Point Gemm::locate(const Operand &operand, const Index &k, const Index &mn) {
   Index position = b.locate(whole.kBox, k);
   return operand.locate(batch, position, b.locate(operand.box, mn));

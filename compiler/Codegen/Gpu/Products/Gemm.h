@@ -39,6 +39,9 @@ public:
   Box countTiles() const;
   /// Makes this the tile at a point of `countTiles()`.
   void selectTile(ArrayRef<Index> position);
+  /// Launches a workgroup for each tile, and selects this one's. A workgroup
+  /// whose tile is not needed ends at once.
+  void selectWorkgroupTile();
 
   /// The point of `operand`, for `k` and `mn` that count from its start.
   Point locate(const Operand &operand, const Index &k, const Index &mn);

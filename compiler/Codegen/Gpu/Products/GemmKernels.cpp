@@ -51,8 +51,7 @@ void emitGemm(GpuBuilder &b, Evaluator &evaluator) {
   ArrayRef<int64_t> tile = b.config.getTile(), own = b.config.getThreadTile();
   Gemm gemm(b, evaluator, tile);
   Index thread = b.getThread();
-  gemm.selectTile(b.getWorkgroup(gemm.countTiles()));
-  b.exitUnless(gemm.isNeeded);
+  gemm.selectWorkgroupTile();
   Point position = delinearize(thread, {tile[0] / own[0], tile[1] / own[1]});
   int64_t vectorsM = own[0] / kLanes, vectorsN = own[1] / kLanes;
   SimtTile lhs(gemm, gemm.lhs, thread), rhs(gemm, gemm.rhs, thread);

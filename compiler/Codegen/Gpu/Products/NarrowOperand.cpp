@@ -84,12 +84,12 @@ bool NarrowCopy::fits(const Gemm::Operand &operand, int64_t tileK) {
 }
 
 NarrowCopy::NarrowCopy(Gemm &gemm, const Gemm::Operand &operand,
-                       const Index &thread, int64_t leastMn)
+                       const Index &thread, int64_t tileK, Patch least)
     : gemm(gemm), operand(operand), shape(operand.packing->word) {
   GpuBuilder &b = gemm.b;
-  Patch tile = {b.config.getTile()[2], operand.tileSize};
+  Patch tile = {tileK, operand.tileSize};
   int64_t threads = b.config.getThreads(), elements = tile.k * tile.mn;
-  shape.mn = std::max(shape.mn, leastMn);
+  shape = {std::max(shape.k, least.k), std::max(shape.mn, least.mn)};
   // Up to a vector of words, as long as that leaves work for all threads.
   auto major = operand.isKMajor ? &Patch::k : &Patch::mn;
   int64_t longest =

@@ -45,9 +45,9 @@ class NarrowCopy {
 public:
   /// Whether the operand is narrow, and its tile holds whole words.
   static bool fits(const Gemm::Operand &operand, int64_t tileK);
-  /// A block is at least `leastMn` long along M or N.
+  /// A block is at least as long as `least`, each way.
   NarrowCopy(Gemm &gemm, const Gemm::Operand &operand, const Index &thread,
-             int64_t leastMn);
+             int64_t tileK, Patch least);
 
   /// Loads the words of the tile at `k`.
   void load(const Index &k);

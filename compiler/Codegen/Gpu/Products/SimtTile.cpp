@@ -25,7 +25,7 @@ SimtTile::SimtTile(Gemm &gemm, const Gemm::Operand &operand,
   // A thread copies blocks of at least two along M or N, so that it stores
   // vectors even where it has loaded them along K.
   if (NarrowCopy::fits(operand, tileK)) {
-    narrow.emplace(gemm, operand, thread, lanesMn);
+    narrow.emplace(gemm, operand, thread, tileK, Patch{1, lanesMn});
     return;
   }
   int64_t threads = b.config.getThreads();
