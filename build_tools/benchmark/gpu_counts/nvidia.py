@@ -42,9 +42,12 @@ GPUS = {"sm_80": Gpu(108, 164 << 10), "sm_90": Gpu(132, 228 << 10)}  # An A100 a
 
 
 def find_tool(name: str) -> Path | None:
-    """Looks in NVIDIA's wheels, and then on PATH."""
+    """Looks in NVIDIA's wheels, on PATH, and in the toolkit."""
     wheels = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
-    found = shutil.which(name, path=f"{wheels}{os.pathsep}{os.environ['PATH']}")
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    found = shutil.which(
+        name, path=os.pathsep.join([str(wheels), *os.get_exec_path(), str(toolkit)])
+    )
     return Path(found) if found else None
 
 
@@ -142,7 +145,8 @@ class Sass:
         work = [it.runs * count_multiply_adds(it) for it in self.code]
         if self.kernel.kind not in ("contraction", "attention") or not any(work):
             work = [it.runs for it in self.code]
-        chosen, covered = [], set[int]()
+        chosen: list[Code] = []
+        covered: set[int] = set()
         for loop in reversed(self.loops):
             if covered.isdisjoint(loop) and sum(work[at] for at in loop) > 0.05 * sum(work):
                 chosen.append([self.code[at] for at in loop])

@@ -19,10 +19,10 @@ from tests.e2e.support.tools import TIMEOUT_SECONDS, Module, ToolError, Weir
 
 # How safetensors spells the types. It keeps int4 in bytes.
 STORED_TYPES = {"float32": "F32", "bfloat16": "BF16", "int8": "I8", "int4": "I8", "uint8": "U8"}
-EXPLANATION = re.compile(r"(\w+) (\w+) on (?:cuda|vulkan): (\w+)")
+EXPLANATION = re.compile(r"(\w+) (\w+) on (?:cuda|vulkan): (\w+).*?; (\d+) operations")
 KERNEL = re.compile(
     r"kernel (\w+): grid (\[.*?\]), (\d+) bytes of scratch(?:, workgroups of (\d+))?"
-    r".*?; (\d+) operations on (\d+) bytes"
+    r".*?; \d+ operations on (\d+) bytes"
 )
 
 
@@ -66,7 +66,6 @@ class Kernel:
     grid: tuple[int, ...]
     threads: int
     dynamic_shared_bytes: int
-    operations: int
     size_bytes: int  # What one launch reads and writes.
     bindings: tuple[Binding, ...]  # Of its first launch.
     launches: int  # In the function, so none for a kernel that runs at load.
@@ -74,6 +73,10 @@ class Kernel:
     @property
     def blocks(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(binding.size_bytes for binding in self.bindings if binding.space == "global")
 
 
 def write_empty_checkpoint(path: Path, params: Tree) -> None:
@@ -112,19 +115,23 @@ class Program:
         """In the order of their first launches. A collective's kernels are left out."""
         listing = self.weir.call("weir-inspect", self.module.path, "--disassemble")
         in_call = listing.partition("\n  function ")[2]
-        roles = {name: (kind, how) for kind, name, how in EXPLANATION.findall(self._explanation)}
+        # Of the dispatches that share a launch, the one with the most operations comes last.
+        explained = sorted(EXPLANATION.findall(self._explanation), key=lambda line: int(line[-1]))
+        roles = {name: (kind, emitter) for kind, name, emitter, _ in explained}
         described = {name: rest for name, *rest in KERNEL.findall(listing)}
         kernels: dict[str, Kernel] = {}
         for name, ranges in re.findall(r"dispatch (\w+)(\(.*)", in_call + listing):
-            grid, scratch, threads, operations, size = described[name]
+            grid, scratch, threads, size = described[name]
             if name not in kernels:
                 kernels[name] = Kernel(
                     name,
                     *roles[name],
-                    tuple(json.loads(grid)),
-                    *(int(figure or 0) for figure in (threads, scratch, operations, size)),
-                    self._read_bindings(ranges),
-                    in_call.count(f"dispatch {name}("),
+                    grid=tuple(json.loads(grid)),
+                    threads=int(threads or 0),
+                    dynamic_shared_bytes=int(scratch),
+                    size_bytes=int(size),
+                    bindings=self._read_bindings(ranges),
+                    launches=in_call.count(f"dispatch {name}("),
                 )
         return list(kernels.values())
 

@@ -48,17 +48,16 @@ def sum_multiply_adds(code: Code) -> float:
     return sum(it.runs * nvidia.count_multiply_adds(it) for it in code)
 
 
+def count_bytes_of_weight(case: str) -> int:
+    return 1 if case.endswith("int8") else 2
+
+
 def find_layer_products(compilers: Compilers, case: str) -> list[nvidia.Sass]:
     """The kernels that multiply by the layer's matrices. They must read the weights themselves,
     at their stored size, and not a copy that another kernel has widened."""
     products = compilers.sass(case, is_product)
-    read = sum(
-        binding.size_bytes * sass.kernel.launches
-        for sass in products
-        for binding in sass.kernel.bindings
-        if binding.space == "global"
-    )
-    if not 0.99 < read / (LAYER_WEIGHTS * (1 if "int8" in case else 2)) < 1.1:
+    read = sum(sass.kernel.weight_bytes * sass.kernel.launches for sass in products)
+    if not 1 <= read / (LAYER_WEIGHTS * count_bytes_of_weight(case)) < 1.1:
         raise ValueError(f"the products of {case} read {read} bytes of {LAYER_WEIGHTS} weights")
     return products
 
@@ -82,7 +81,8 @@ def kilobytes_in_flight(compilers: Compilers) -> float:
 def instructions_for_each_weight(case: str, compilers: Compilers) -> float:
     def count(sass: nvidia.Sass) -> float:
         share = sum_multiply_adds(sass.main_code) / sum_multiply_adds(sass.code)
-        return nvidia.WARP * sum_runs(sass.main_code) / (share * sass.kernel.operations / 2)
+        weights = sass.kernel.weight_bytes / count_bytes_of_weight(case)
+        return nvidia.WARP * sum_runs(sass.main_code) / (share * weights)
 
     return max(map(count, find_layer_products(compilers, case)))
 

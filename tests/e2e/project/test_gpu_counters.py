@@ -37,10 +37,10 @@ VECTOR = "{%r0, %r1, %r2, %r3}"
 @pytest.fixture
 def profile(weir, cuda_double):
     def count(statement, stride=0, offset=0, shift=0, grid=(1, 1, 1), first_word=0, size=1 << 30):
-        """The counts of the last line of `statement`, where thread t is at (t >> shift) * stride."""
+        """Of the last line of `statement`. Thread t is at offset + (t >> shift) * stride."""
         ptx = KERNEL.format(statement=statement, stride=stride, offset=offset, shift=shift)
         buffers = (Binding("input", size, first_word),)
-        kernel = Kernel("probe", "loop", "loop", grid, 32 * WARPS, 0, 0, 0, buffers, 1)
+        kernel = Kernel("probe", "loop", "loop", grid, 32 * WARPS, 0, 0, buffers, 1)
         return double.scale(ptx, kernel, double.sample(weir, ptx, kernel))[-4]
 
     return count
@@ -140,6 +140,6 @@ def test_finds_nested_loops_and_no_loop_in_cold_code():
     [(128, 256, 0, 16), (129, 256, 0, 8), (32, 32, 0, 32), (32, 128, 48 << 10, 12)],
 )
 def test_occupancy_is_that_of_the_scarcest_resource(registers, threads, shared_bytes, warps):
-    kernel = Kernel("probe", "loop", "loop", (1, 1, 1), threads, 0, 0, 0, (), 1)
+    kernel = Kernel("probe", "loop", "loop", (1, 1, 1), threads, 0, 0, (), 1)
     sass = nvidia.Sass(None, kernel, nvidia.GPUS["sm_80"], registers, 0, shared_bytes, [])
     assert sass.resident_warps == warps
