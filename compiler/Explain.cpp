@@ -4,6 +4,7 @@
 
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"
+#include "compiler/Dialects/Codegen/Library.h"
 #include "compiler/Dialects/Weir/Locations.h"
 #include "compiler/Fusion/Passes.h"
 #include "mlir/Support/DebugStringHelper.h"
@@ -50,6 +51,8 @@ void explain(const codegen::Target &target, raw_ostream &stream) {
         llvm::product_of(kernel.grid), cost.operations, cost.memoryBytes);
     if (dispatch->getParentOfType<fusion::GlobalOp>())
       stream << "; at load";
+    if (dispatch->hasAttr(codegen::kCublasAttr))
+      stream << "; or cuBLASLt";
     auto fused = dyn_cast<FusedLocWith<DictionaryAttr>>(dispatch.getLoc());
     if (auto why = fused
                        ? fused.getMetadata().getAs<NameLoc>(fusion::kUnfusedKey)

@@ -186,6 +186,9 @@ std::vector<TargetPass> getTargetPasses() {
       {"assign-layouts", {cpu::assignLayouts, nullptr, nullptr}},
       {"split-launches",
        {cpu::splitLaunches, gpu::splitLaunches, gpu::splitLaunches}},
+      // After `split-launches`, since the library takes the place of one
+      // launch.
+      {"offer-to-cublas", {nullptr, nullptr, ptx::offerToCublas}},
       // Only now is it final which dispatches are equal, and share a kernel.
       {kKernelIrStage,
        {cpu::emitKernels, codegen::spirv::emitKernels, ptx::emitKernels}},

@@ -4,6 +4,7 @@
 #include "compiler/Bytecode/Sizes.h"
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"
+#include "compiler/Dialects/Codegen/Library.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stablehlo/StablehloOps.h"
 #include "compiler/Dialects/Weir/Counts.h"
@@ -234,6 +235,11 @@ private:
       for (Type type : types)
         work.types.push_back(
             getLabelIndex(getRuntimeType(cast<RankedTensorType>(type)).str()));
+    if (int64_t bytes = codegen::getWorkspaceBytes(dispatch))
+      work.types.push_back(getLabelIndex(
+          getRuntimeType(
+              RankedTensorType::get(bytes, Builder(dispatch).getI8Type()))
+              .str()));
     Cost cost = getCost(dispatch);
     work.operations = std::min(cost.operations, 0x1p63);
     work.bytes = cost.memoryBytes;
@@ -283,7 +289,8 @@ private:
     }
     for (auto [dispatch, index] : target.kernelOf) {
       schema::KernelT &entry = *added.kernels[index];
-      entry.result_count = dispatch->getNumResults();
+      entry.result_count = dispatch->getNumResults() +
+                           (codegen::getWorkspaceBytes(dispatch) > 0);
       entry.binding_count = dispatch->getNumOperands() + entry.result_count;
     }
     ModuleOp program = *target.program;

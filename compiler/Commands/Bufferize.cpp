@@ -7,6 +7,7 @@
 
 #include "compiler/Analysis/Values.h"
 #include "compiler/Commands/Passes.h"
+#include "compiler/Dialects/Codegen/Library.h"
 #include "compiler/Dialects/Spmd/SpmdOps.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "compiler/Dialects/Weir/Counts.h"
@@ -195,6 +196,9 @@ private:
       command.reads[operand] = result;
       command.reads.push_back(result);
     }
+    if (int64_t bytes = codegen::getWorkspaceBytes(dispatch))
+      command.writes.push_back(
+          addTemporary({command.writes[0].buffer, 0, bytes}));
     commands.push_back(std::move(command));
   }
 

@@ -13,6 +13,7 @@
 /// and the CUDA version that gave it that signature.
 #define WEIR_CUDA_FUNCTIONS(X)                                                 \
   X(Init, , 2000)                                                              \
+  X(DriverGetVersion, , 2020)                                                  \
   X(GetErrorName, , 6000)                                                      \
   X(GetErrorString, , 6000)                                                    \
   X(DeviceGet, , 2000)                                                         \
@@ -41,6 +42,9 @@
   X(StreamCreateWithPriority, , 5050)                                          \
   X(StreamDestroy, _v2, 4000)                                                  \
   X(StreamWaitEvent, , 3020)                                                   \
+  X(StreamBeginCapture, _v2, 10010)                                            \
+  X(StreamEndCapture, , 10000)                                                 \
+  X(ThreadExchangeStreamCaptureMode, , 10010)                                  \
   X(EventCreate, , 2000)                                                       \
   X(EventDestroy, _v2, 4000)                                                   \
   X(EventRecord, , 2000)                                                       \
@@ -57,16 +61,19 @@
   X(GraphAddKernelNode, , 10000)                                               \
   X(GraphAddMemcpyNode, , 10000)                                               \
   X(GraphAddEmptyNode, , 10000)                                                \
+  X(GraphAddChildGraphNode, , 10000)                                           \
+  X(GraphGetNodes, , 10000)                                                    \
+  X(GraphNodeGetType, , 10000)                                                 \
   X(GraphInstantiateWithFlags, , 11040)                                        \
   X(GraphExecKernelNodeSetParams, , 10010)                                     \
   X(GraphExecMemcpyNodeSetParams, , 10020)                                     \
+  X(GraphExecChildGraphNodeSetParams, , 11010)                                 \
   X(GraphExecDestroy, , 10000)                                                 \
   X(GraphLaunch, , 10000)
 
 /// Functions that only newer drivers have, and that are null in the others.
 #if CUDA_VERSION >= 12030
 #define WEIR_CUDA_OPTIONAL_FUNCTIONS(X)                                        \
-  X(DriverGetVersion, , 2020)                                                  \
   X(GraphAddNode, , 12020)                                                     \
   X(GraphConditionalHandleCreate, , 12030)
 #else

@@ -24,4 +24,13 @@ if(WEIR_NCCL_INCLUDE_DIR)
 else()
   set_source_files_properties(Nccl.cpp NcclApi.cpp NcclRanks.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
+
+# So is libcublasLt. Its header needs those of the runtime API.
+target_sources(weir_cuda_driver PRIVATE cublas/Cublas.cpp cublas/LibraryCall.cpp cublas/Products.cpp)
+find_path(WEIR_CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${WEIR_CUDA_INCLUDE_DIR})
+if(WEIR_CUBLAS_INCLUDE_DIR)
+  target_sources(weir_cuda_driver PRIVATE cublas/Capture.cpp cublas/CublasApi.cpp cublas/CublasCall.cpp)
+  target_include_directories(weir_cuda_driver SYSTEM PUBLIC ${WEIR_CUBLAS_INCLUDE_DIR})
+  target_compile_definitions(weir_cuda_driver PRIVATE WEIR_HAS_CUBLAS)
+endif()
 target_link_libraries(weir_drivers PUBLIC weir_cuda_driver)

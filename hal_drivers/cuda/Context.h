@@ -87,6 +87,7 @@ private:
 
 using Stream = Owned<CUstream, &Api::StreamDestroy>;
 using Event = Owned<CUevent, &Api::EventDestroy>;
+using Graph = Owned<CUgraph, &Api::GraphDestroy>;
 using PinnedMemory = Owned<void *, &Api::MemFreeHost>;
 
 // The functions below need the context to be current.

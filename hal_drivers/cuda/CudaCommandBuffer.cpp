@@ -11,7 +11,8 @@ CudaCommandBuffer::CudaCommandBuffer(
     QueueStream &stream, const CudaExecutable *executable,
     const Ref<const CudaExecutable> &guardKernel,
     std::span<const Command> commands,
-    std::span<const StridedKernels::Launch> strided)
+    std::span<const StridedKernels::Launch> strided,
+    std::span<std::unique_ptr<LibraryCall>> calls)
     : stream(stream) {
   auto dropIdleGuard = [&] {
     if (!nodes.empty() && nodes.back().isGuard)
@@ -40,6 +41,7 @@ CudaCommandBuffer::CudaCommandBuffer(
     Node &node = nodes.emplace_back(Node{
         index, std::exchange(followsBarrier, false), command.ranges, launch});
     node.isGuard = isGuard;
+    node.call = std::move(calls[index]);
     node.addresses.resize(node.ranges.size() + isGuard);
     if (command.kind == Command::Kind::Copy && command.strided) {
       node.ranges[0].offset = command.strided->from;
@@ -64,6 +66,21 @@ void CudaCommandBuffer::Node::bind(const Bindings &bindings) {
   }
 }
 
+Status CudaCommandBuffer::bind(const Bindings &bindings) const {
+  for (Node &node : nodes) {
+    node.bind(bindings);
+    if (!node.call)
+      continue;
+    bool hadChild = std::exchange(node.child, nullptr);
+    Result<CUgraph> child = node.call->getGraph(node.addresses);
+    // A node of an instance cannot change its type.
+    if (hadChild && (!child.ok() || !*child))
+      instance = {};
+    WEIR_ASSIGN(node.child, std::move(child));
+  }
+  return {};
+}
+
 CUDA_MEMCPY3D CudaCommandBuffer::Node::describeCopy() const {
   return {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
           .srcDevice = addresses[0],
@@ -76,6 +93,8 @@ CUDA_MEMCPY3D CudaCommandBuffer::Node::describeCopy() const {
 
 Status CudaCommandBuffer::launch(const Node &node, CUstream target) const {
   const CUDA_KERNEL_NODE_PARAMS_v1 &it = node.launch;
+  if (node.child)
+    return node.call->launch(node.addresses, target);
   if (!it.func)
     return WEIR_CU(MemcpyDtoDAsync, node.addresses[1], node.addresses[0],
                    node.ranges[0].size, target);
@@ -89,6 +108,9 @@ Status CudaCommandBuffer::addNode(Node &node, CUgraph to,
   const CUgraphNode *dependencies = dependency ? &dependency : nullptr;
   size_t count = dependency ? 1 : 0;
   node.isStale = false;
+  if (node.child)
+    return WEIR_CU(GraphAddChildGraphNode, &node.handle, to, dependencies,
+                   count, node.child);
   if (node.launch.func)
     return WEIR_CU(GraphAddKernelNode, &node.handle, to, dependencies, count,
                    &node.launch);
@@ -135,27 +157,48 @@ Status CudaCommandBuffer::buildGraph() const {
   return {};
 }
 
-/// Launches that are already queued keep the addresses that they had.
+/// Launches that are already queued keep the addresses that they had. Drops an
+/// instance that cannot be patched.
 Status CudaCommandBuffer::patchGraph() const {
   for (Node &node : nodes) {
     if (!node.isStale)
       continue;
-    if (node.launch.func) {
+    // CUDA refuses to patch a child graph whose nodes differ, and a copy whose
+    // memory is mapped in another way.
+    CUresult patched = CUDA_SUCCESS;
+    if (node.child) {
+      patched = api().GraphExecChildGraphNodeSetParams(instance.get(),
+                                                       node.handle, node.child);
+    } else if (node.launch.func) {
       WEIR_TRY(WEIR_CU(GraphExecKernelNodeSetParams, instance.get(),
                        node.handle, &node.launch));
     } else {
-      // CUDA refuses to patch a copy whose memory is mapped in another way.
       CUDA_MEMCPY3D copy = node.describeCopy();
-      if (api().GraphExecMemcpyNodeSetParams(instance.get(), node.handle, &copy,
-                                             stream.context()->handle()) !=
-          CUDA_SUCCESS) {
-        instance = {};
-        return buildGraph();
-      }
+      patched = api().GraphExecMemcpyNodeSetParams(
+          instance.get(), node.handle, &copy, stream.context()->handle());
+    }
+    if (patched != CUDA_SUCCESS) {
+      instance = {};
+      return {};
     }
     node.isStale = false;
   }
   return {};
+}
+
+Status CudaCommandBuffer::updateGraph() const {
+  if (instance)
+    WEIR_TRY(patchGraph());
+  Status built = instance ? Status() : buildGraph();
+  if (built.ok() || std::ranges::none_of(nodes, &Node::child))
+    return built;
+  // CUDA may refuse the library's nodes, above all in a conditional node.
+  for (Node &node : nodes)
+    if (std::exchange(node.child, nullptr)) {
+      node.call->giveUp(built);
+      WEIR_TRY(node.call->status());
+    }
+  return buildGraph();
 }
 
 Status CudaCommandBuffer::start(const Bindings &bindings,
@@ -163,12 +206,11 @@ Status CudaCommandBuffer::start(const Bindings &bindings,
   if (nodes.empty())
     return {};
   std::scoped_lock lock(mutex);
-  for (Node &node : nodes)
-    node.bind(bindings);
   return stream.context()->with([&] {
-    if (nodes.size() == 1)
+    WEIR_TRY(bind(bindings));
+    if (nodes.size() == 1 && !nodes[0].child)
       return launch(nodes[0], target);
-    WEIR_TRY(instance ? patchGraph() : buildGraph());
+    WEIR_TRY(updateGraph());
     return WEIR_CU(GraphLaunch, instance.get(), target);
   });
 }
@@ -177,6 +219,7 @@ Status CudaCommandBuffer::runTimed(const Bindings &bindings,
                                    std::vector<Timing> &timings) const {
   if (std::ranges::any_of(nodes, &Node::isGuard))
     return makeError(ErrorCode::Unsupported, "cannot time guarded commands");
+  WEIR_TRY(bind(bindings));
   std::vector<Event> events;
   for (size_t i = 0; i <= nodes.size(); ++i) {
     WEIR_ASSIGN(Event event, makeEvent(stream.context(), /*isTimed=*/true));
@@ -186,7 +229,6 @@ Status CudaCommandBuffer::runTimed(const Bindings &bindings,
   int64_t originNs = nowNs(), beginNs = originNs;
   WEIR_TRY(WEIR_CU(EventRecord, events[0].get(), stream.handle()));
   for (size_t i = 0; i < nodes.size(); ++i) {
-    nodes[i].bind(bindings);
     WEIR_TRY(launch(nodes[i], stream.handle()));
     WEIR_TRY(WEIR_CU(EventRecord, events[i + 1].get(), stream.handle()));
   }

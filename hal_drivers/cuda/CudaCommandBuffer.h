@@ -1,22 +1,26 @@
 //===- CudaCommandBuffer.h - Commands, replayed as a CUDA graph -----------===//
 // The graph is built at the first run, when there are addresses to put in it.
-// Later runs patch only the nodes whose addresses have changed.
+// Later runs patch only the nodes whose addresses have changed. A call of
+// cuBLASLt is a child graph.
 
 #pragma once
 
 #include "hal_drivers/cuda/QueueStream.h"
 #include "hal_drivers/cuda/StridedKernels.h"
+#include "hal_drivers/cuda/cublas/LibraryCall.h"
 
 namespace weir::hal::cuda {
 
 class CudaCommandBuffer final : public CommandBuffer {
 public:
   /// `guardKernel` is read only if there is a guard among the commands.
-  /// `strided` has a launch for each strided copy among them.
+  /// `strided` has a launch for each strided copy among them. `calls` has an
+  /// entry for each command, mostly null, and is emptied.
   CudaCommandBuffer(QueueStream &stream, const CudaExecutable *executable,
                     const Ref<const CudaExecutable> &guardKernel,
                     std::span<const Command> commands,
-                    std::span<const StridedKernels::Launch> strided);
+                    std::span<const StridedKernels::Launch> strided,
+                    std::span<std::unique_ptr<LibraryCall>> calls);
 
   /// Queues the commands on a stream of the device, without waiting for them.
   Status start(const Bindings &bindings, CUstream target) const;
@@ -42,15 +46,21 @@ private:
     bool isStale = false;
     /// A guard has its condition as a second entry in `addresses`.
     bool isGuard = false;
+    /// For a product: its call, and that call's graph for `addresses`. Where
+    /// the graph is null, `launch` runs instead.
+    std::unique_ptr<LibraryCall> call;
+    CUgraph child = nullptr;
 
     void bind(const Bindings &bindings);
     CUDA_MEMCPY3D describeCopy() const;
   };
 
+  Status bind(const Bindings &bindings) const;
   Status launch(const Node &node, CUstream target) const;
   Status addNode(Node &node, CUgraph to, CUgraphNode dependency) const;
   Status buildGraph() const;
   Status patchGraph() const;
+  Status updateGraph() const;
   Status runTimed(const Bindings &bindings, std::vector<Timing> &timings) const;
 
   /// The stream that `run` uses.
@@ -58,7 +68,7 @@ private:
   /// Guards the fields below, which are a cache of the last bindings.
   mutable std::mutex mutex;
   mutable std::vector<Node> nodes;
-  mutable Owned<CUgraph, &Api::GraphDestroy> graph;
+  mutable Graph graph;
   mutable Owned<CUgraphExec, &Api::GraphExecDestroy> instance;
 };
 

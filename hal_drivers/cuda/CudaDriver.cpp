@@ -13,7 +13,10 @@
 namespace weir::hal::cuda {
 namespace {
 
-constexpr std::array<std::string_view, 2> kOptionKeys = {"peer", "nccl"};
+constexpr std::array<std::string_view, 3> kOptionKeys = {"peer", "nccl",
+                                                         "cublas"};
+/// The values of the option `cublas`.
+enum class CublasUse : uint8_t { Never, WhereItWorks, Required };
 /// The pool keeps at most this share of the device's memory idle, and at most
 /// these bytes. Buffers that calls will need again are kept above the driver.
 constexpr uint64_t kIdleShare = 32, kMaxIdleBytes = uint64_t{64} << 20U;
@@ -29,7 +32,8 @@ struct Streams {
 class CudaDevice final : public Device {
 public:
   CudaDevice(DeviceInfo description, const Ref<const Context> &context,
-             Streams streams, [[maybe_unused]] bool allowNccl)
+             Streams streams, [[maybe_unused]] bool allowNccl,
+             CublasUse cublasUse)
       : Device(std::move(description)),
         memory{
             context,
@@ -37,7 +41,8 @@ public:
                                          kMaxIdleBytes)),
             CopyStream(context)},
         streams(std::move(streams)), stridedKernels(context),
-        sharing(makeInterop(*this, memory)) {
+        sharing(makeInterop(*this, memory)), cublasUse(cublasUse),
+        cublas(Cublas::create(context)) {
 #ifdef WEIR_HAS_NCCL
     if (allowNccl)
       nccl = makeNcclMaker(context);
@@ -94,18 +99,40 @@ private:
     return CudaExecutable::load(memory.context, image, kernels);
   }
 
+  /// Null if Weir's own kernel is to run the dispatch.
+  Result<std::unique_ptr<LibraryCall>>
+  prepareLibraryCall(const CudaExecutable &executable, const Command &command) {
+    const CudaProduct *product = executable.productOf(command.kernel);
+    if (!product || cublasUse == CublasUse::Never)
+      return nullptr;
+    const std::string &name = executable.kernels()[command.kernel].name;
+    WEIR_TRY(checkProduct(*product, command.ranges)
+                 .withContext(concat("the CUDA image describes kernel '", name,
+                                     "' wrongly")));
+    auto call = std::make_unique<LibraryCall>(
+        name, cublas->prepare(*product, command.ranges),
+        cublasUse == CublasUse::Required);
+    WEIR_TRY(call->status());
+    return call->isInUse() ? std::move(call) : nullptr;
+  }
+
   Result<Ref<CommandBuffer>>
   makeCommandBuffer(const Executable *executable,
                     std::span<const Command> commands) override {
     std::vector<StridedKernels::Launch> strided;
-    for (const Command &command : commands)
-      if (command.kind == Command::Kind::Copy && command.strided) {
+    std::vector<std::unique_ptr<LibraryCall>> calls;
+    const auto *kernels = static_cast<const CudaExecutable *>(executable);
+    for (const Command &command : commands) {
+      calls.emplace_back();
+      if (command.kind == Command::Kind::Dispatch) {
+        WEIR_ASSIGN(calls.back(), prepareLibraryCall(*kernels, command));
+      } else if (command.kind == Command::Kind::Copy && command.strided) {
         WEIR_ASSIGN(strided.emplace_back(),
                     stridedKernels.prepare(*command.strided));
       }
+    }
     return std::make_shared<CudaCommandBuffer>(
-        *streams.synchronous, static_cast<const CudaExecutable *>(executable),
-        guardKernel, commands, strided);
+        *streams.synchronous, kernels, guardKernel, commands, strided, calls);
   }
 
   Memory memory;
@@ -113,6 +140,8 @@ private:
   StridedKernels stridedKernels;
   std::unique_ptr<Interop> sharing;
   std::unique_ptr<CliqueMaker> nccl;
+  CublasUse cublasUse;
+  std::unique_ptr<Cublas> cublas;
   /// Loaded by `hasGuards`, so only for a module with a while loop.
   std::once_flag guardKernelLoaded;
   Ref<const CudaExecutable> guardKernel;
@@ -173,7 +202,13 @@ Status describe(const Context &context, bool allowPeers, DeviceInfo &info) {
 Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
                          std::span<const DeviceOption> options) {
   bool allowPeers = true, allowNccl = true;
+  auto cublasUse = CublasUse::WhereItWorks;
   for (const DeviceOption &option : options) {
+    if (option.key == "cublas") {
+      WEIR_ASSIGN(uint64_t use, option.asInteger(0, 2));
+      cublasUse = static_cast<CublasUse>(use);
+      continue;
+    }
     bool &isAllowed = option.key == "peer" ? allowPeers : allowNccl;
     WEIR_ASSIGN(isAllowed, option.asInteger(0, 1));
   }
@@ -187,7 +222,7 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
               QueueStream::create(context, /*isUrgent=*/true));
   WEIR_ASSIGN(streams.synchronous, QueueStream::create(context));
   return std::make_shared<CudaDevice>(std::move(info), context,
-                                      std::move(streams), allowNccl);
+                                      std::move(streams), allowNccl, cublasUse);
 }
 
 } // namespace

@@ -65,6 +65,10 @@ Result<Ref<Executable>> CudaExecutable::load(const Ref<const Context> &context,
   auto self = std::make_shared<CudaExecutable>();
   if (kernels.empty())
     return self;
+  WEIR_ASSIGN(
+      self->products,
+      readProducts({reinterpret_cast<const char *>(image.data()), image.size()},
+                   kernels));
   WEIR_TRY(context->with([&] {
     WEIR_TRY(self->compile(context, image));
     for (const Kernel &kernel : kernels)

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "hal_drivers/cuda/Context.h"
-#include "runtime/hal/Device.h"
+#include "hal_drivers/cuda/cublas/Products.h"
 
 namespace weir::hal::cuda {
 
@@ -19,6 +19,11 @@ public:
   const CUDA_KERNEL_NODE_PARAMS_v1 &launchOf(uint32_t kernel) const {
     return launches[kernel];
   }
+  /// Null unless the image describes the kernel as a product.
+  const CudaProduct *productOf(uint32_t kernel) const {
+    auto found = products.find(kernel);
+    return found == products.end() ? nullptr : &found->second;
+  }
 
 private:
   Status compile(const Ref<const Context> &context,
@@ -27,6 +32,7 @@ private:
 
   Owned<CUmodule, &Api::ModuleUnload> module;
   std::vector<CUDA_KERNEL_NODE_PARAMS_v1> launches;
+  std::map<uint32_t, CudaProduct> products;
 };
 
 } // namespace weir::hal::cuda

@@ -27,15 +27,14 @@ constexpr std::string_view kGuardPtx = R"(
 Ref<const CudaExecutable> loadGuardKernel(const Ref<const Context> &context) {
   constexpr int kMinVersion = 12040;
   int version = 0;
-  if (!api().DriverGetVersion || !api().GraphAddNode ||
-      !api().GraphConditionalHandleCreate ||
+  if (!api().GraphAddNode || !api().GraphConditionalHandleCreate ||
       api().DriverGetVersion(&version) != CUDA_SUCCESS || version < kMinVersion)
     return nullptr;
   // A system may have a new driver and yet lack the nodes. Loops work without.
   Status tried = context->with([&]() -> Status {
     CUgraph made = nullptr;
     WEIR_TRY(WEIR_CU(GraphCreate, &made, 0));
-    Owned<CUgraph, &Api::GraphDestroy> graph(context, made);
+    Graph graph(context, made);
     return addCondition(made, context->handle()).status();
   });
   if (!tried.ok())

@@ -19,5 +19,17 @@ else()
     PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 
+# And cuBLASLt, under each name that the driver tries, so that it never finds the real one.
+if(WEIR_CUBLAS_INCLUDE_DIR)
+  target_include_directories(weir_cuda_double SYSTEM PUBLIC ${WEIR_CUBLAS_INCLUDE_DIR})
+  foreach(version 11 12 13)
+    file(CREATE_LINK libcuda.so.1 ${CMAKE_CURRENT_BINARY_DIR}/libcublasLt.so.${version} SYMBOLIC)
+  endforeach()
+  add_subdirectory(oracle)
+else()
+  set_source_files_properties(libcuda/Cublas.cpp libcuda/CublasProduct.cpp
+    PROPERTIES HEADER_FILE_ONLY ON)
+endif()
+
 add_subdirectory(device)
 add_subdirectory(driver)

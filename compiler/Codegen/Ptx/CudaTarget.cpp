@@ -4,7 +4,9 @@
 #include "compiler/Codegen/Common/Llvm.h"
 #include "compiler/Codegen/Gpu/Products/MatrixUnit.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
+#include "compiler/Dialects/Codegen/Library.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "runtime/schema/CudaProduct.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/CommandLine.h"
@@ -92,6 +94,17 @@ FailureOr<std::string> compileToPtx(Kernel &kernel, llvm::TargetMachine &gpu) {
   return StringRef(*text).split(kLastDirective).second.str();
 }
 
+/// The comments that end the image, in the order of the kernels.
+std::string describeProducts(const Target &target) {
+  std::vector<std::string> lines(target.kernels.size());
+  for (auto [dispatch, index] : target.kernelOf)
+    if (auto product = dispatch->getAttrOfType<StringAttr>(kCublasAttr))
+      lines[index] =
+          llvm::formatv("{0}{1} {2}\n", schema::kCudaProductPrefix,
+                        target.kernels[index].name, product.getValue());
+  return llvm::join(lines, "");
+}
+
 } // namespace
 
 Value callNvvm(ImplicitLocOpBuilder &b, const Twine &name, Type result,
@@ -140,6 +153,7 @@ LogicalResult lowerKernels(Target &target) {
   target.image = llvm::formatv(".version {0}.{1}\n.target sm_{2}\n{3}{4}",
                                version / 10, version % 10, architecture,
                                kLastDirective, llvm::join(*texts, ""));
+  target.image += describeProducts(target);
   target.requirements = {"sm_" + std::to_string(architecture)};
   return success();
 }

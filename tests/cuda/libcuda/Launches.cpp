@@ -1,4 +1,4 @@
-//===- Launches.cpp - Modules, launches and graphs ------------------------===//
+//===- Launches.cpp - Modules, launches, graphs and captures --------------===//
 // A graph runs its nodes in a random order that its edges allow.
 
 #include "tests/cuda/libcuda/State.h"
@@ -24,7 +24,7 @@ struct CUmod_st {
 struct CUgraphNode_st {
   CUgraph graph;
   size_t index;
-  enum Kind : uint8_t { Empty, Launch, Copy, If } kind;
+  CUgraphNodeType kind;
   std::vector<size_t> dependencies;
   Work work;
   /// For an IF node: its condition, its body, and in an instance the body's
@@ -32,6 +32,8 @@ struct CUgraphNode_st {
   CUgraphConditionalHandle condition = 0;
   CUgraph body = nullptr;
   std::vector<CUgraphNode_st> bodyNodes;
+  /// For a child graph: the type of each of its nodes.
+  std::vector<CUgraphNodeType> childKinds;
 };
 
 struct CUgraph_st {
@@ -167,7 +169,7 @@ void runNodes(std::span<const CUgraphNode_st> nodes, CUcontext context) {
 
 CUresult addNode(const Call &call, CUgraphNode *out, CUgraph graph,
                  std::span<const CUgraphNode> dependencies,
-                 CUgraphNode_st::Kind kind, Work work) {
+                 CUgraphNodeType kind, Work work) {
   CUgraphNode_st node{graph, call.own(graph).nodes.size(), kind};
   node.work = std::move(work);
   for (CUgraphNode dependency : dependencies) {
@@ -188,8 +190,23 @@ std::vector<CUgraphNode_st> instantiate(const CUgraph_st &graph) {
   return nodes;
 }
 
+/// Takes a copy of the nodes, as CUDA does.
+Work prepareChild(const Call &call, CUgraph child) {
+  return [nodes = instantiate(call.own(child)), context = call.context] {
+    runNodes(nodes, context);
+  };
+}
+
+std::vector<CUgraphNodeType> listKinds(const CUgraph_st &graph) {
+  std::vector<CUgraphNodeType> kinds;
+  kinds.reserve(graph.nodes.size());
+  for (const CUgraphNode_st &node : graph.nodes)
+    kinds.push_back(node.kind);
+  return kinds;
+}
+
 CUresult patchNode(const Call &call, CUgraphExec instance, CUgraphNode node,
-                   CUgraphNode_st::Kind kind, Work work) {
+                   CUgraphNodeType kind, Work work) {
   call.ownerOf(call.own(instance).graph);
   CUgraphNode parent = node->graph->parent;
   call.require((parent ? parent : node)->graph == instance->graph &&
@@ -327,7 +344,8 @@ WEIR_EXPORT CUresult cuGraphAddNode(CUgraphNode *out, CUgraph graph,
   call.require(condition != graph->conditions.end() &&
                    !std::exchange(condition->second, true),
                "the condition is another graph's, or has a node already");
-  addNode(call, out, graph, {dependencies, count}, CUgraphNode_st::If, [] {});
+  addNode(call, out, graph, {dependencies, count},
+          CU_GRAPH_NODE_TYPE_CONDITIONAL, [] {});
   (*out)->condition = condition->first;
   given->conditional.phGraph_out = &(*out)->body;
   return call.create(&(*out)->body, new CUgraph_st{.parent = *out});
@@ -340,22 +358,53 @@ CUresult cuGraphAddKernelNode(CUgraphNode *out, CUgraph graph,
                               const CUDA_KERNEL_NODE_PARAMS_v1 *launch) {
   WEIR_ENTER(SoundContext);
   return addNode(call, out, graph, {dependencies, count},
-                 CUgraphNode_st::Launch, prepareLaunch(call, *launch));
+                 CU_GRAPH_NODE_TYPE_KERNEL, prepareLaunch(call, *launch));
 }
 
 CUresult cuGraphAddMemcpyNode(CUgraphNode *out, CUgraph graph,
                               const CUgraphNode *dependencies, size_t count,
                               const CUDA_MEMCPY3D *copy, CUcontext context) {
   WEIR_ENTER(SoundContext);
-  return addNode(call, out, graph, {dependencies, count}, CUgraphNode_st::Copy,
-                 prepareCopy(call, *copy, context));
+  return addNode(call, out, graph, {dependencies, count},
+                 CU_GRAPH_NODE_TYPE_MEMCPY, prepareCopy(call, *copy, context));
 }
 
 CUresult cuGraphAddEmptyNode(CUgraphNode *out, CUgraph graph,
                              const CUgraphNode *dependencies, size_t count) {
   WEIR_ENTER(SoundContext);
-  return addNode(call, out, graph, {dependencies, count}, CUgraphNode_st::Empty,
-                 [] {});
+  return addNode(call, out, graph, {dependencies, count},
+                 CU_GRAPH_NODE_TYPE_EMPTY, [] {});
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode *out, CUgraph graph,
+                                  const CUgraphNode *dependencies, size_t count,
+                                  CUgraph child) {
+  WEIR_ENTER(SoundContext);
+  std::vector<CUgraphNodeType> kinds = listKinds(call.own(child));
+  call.require(!std::ranges::count(kinds, CU_GRAPH_NODE_TYPE_CONDITIONAL) &&
+                   !(call.own(graph).parent &&
+                     std::ranges::count(kinds, CU_GRAPH_NODE_TYPE_HOST)),
+               "the child has a node that is not allowed there");
+  addNode(call, out, graph, {dependencies, count}, CU_GRAPH_NODE_TYPE_GRAPH,
+          prepareChild(call, child));
+  (*out)->childKinds = kinds;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+  WEIR_ENTER(SoundContext);
+  size_t all = call.own(graph).nodes.size();
+  *count = nodes ? std::min(*count, all) : all;
+  for (size_t i = 0; nodes && i < *count; ++i)
+    nodes[i] = &graph->nodes[i];
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
+  WEIR_ENTER(SoundContext);
+  call.own(node->graph);
+  *type = node->kind;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph,
@@ -374,7 +423,7 @@ WEIR_EXPORT CUresult
 cuGraphExecKernelNodeSetParams(CUgraphExec instance, CUgraphNode node,
                                const CUDA_KERNEL_NODE_PARAMS_v1 *launch) {
   WEIR_ENTER(SoundContext);
-  return patchNode(call, instance, node, CUgraphNode_st::Launch,
+  return patchNode(call, instance, node, CU_GRAPH_NODE_TYPE_KERNEL,
                    prepareLaunch(call, *launch));
 }
 
@@ -382,8 +431,18 @@ CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec instance, CUgraphNode node,
                                         const CUDA_MEMCPY3D *copy,
                                         CUcontext context) {
   WEIR_ENTER(SoundContext);
-  return patchNode(call, instance, node, CUgraphNode_st::Copy,
+  return patchNode(call, instance, node, CU_GRAPH_NODE_TYPE_MEMCPY,
                    prepareCopy(call, *copy, context));
+}
+
+CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec instance,
+                                            CUgraphNode node, CUgraph child) {
+  WEIR_ENTER(SoundContext);
+  if (node->kind == CU_GRAPH_NODE_TYPE_GRAPH &&
+      node->childKinds != listKinds(call.own(child)))
+    return CUDA_ERROR_INVALID_VALUE;
+  return patchNode(call, instance, node, CU_GRAPH_NODE_TYPE_GRAPH,
+                   prepareChild(call, child));
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec instance) {
@@ -407,4 +466,40 @@ CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
   });
   instance->end = call.record(stream);
   return CUDA_SUCCESS;
+}
+
+CUresult Call::launch(CUstream stream, CUgraphNodeType type, Work work) const {
+  CUgraph graph = own(stream).captured;
+  if (!graph)
+    return enqueue(stream, std::move(work));
+  CUgraphNode last = graph->nodes.empty() ? nullptr : &graph->nodes.back();
+  CUgraphNode added = nullptr;
+  return addNode(*this, &added, graph, {&last, last ? 1U : 0U}, type,
+                 std::move(work));
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  std::swap(*mode, captureMode());
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  WEIR_ENTER(SoundContext);
+  call.require(!call.own<CUstream_st>(stream).captured,
+               "the stream is being captured already");
+  call.require(mode == CU_STREAM_CAPTURE_MODE_RELAXED,
+               "this mode forbids calls that a library may make");
+  stream->isCaptureSpoiled = false;
+  return call.create(&stream->captured, new CUgraph_st);
+}
+
+/// Ends the capture even when it fails.
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *out) {
+  Call call(__func__, Needs::SoundContext);
+  *out = std::exchange(call.own<CUstream_st>(stream).captured, nullptr);
+  call.require(*out, "the stream is not being captured");
+  if (!call.error && !stream->isCaptureSpoiled)
+    return CUDA_SUCCESS;
+  call.destroy(std::exchange(*out, nullptr));
+  return call.error ? call.error : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }

@@ -48,6 +48,11 @@ CUstream_st &Call::own(CUstream stream) const {
 
 CUresult cuCtxSynchronize() {
   WEIR_ENTER(SoundContext);
+  for (CUstream stream : state().streams)
+    if (stream->context == call.context && stream->captured) {
+      stream->isCaptureSpoiled = true;
+      return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    }
   struct Progress {
     size_t busyCount = 0;
     std::condition_variable changed;

@@ -21,6 +21,7 @@ static Settings parseSettings(const char *text) {
       {"error", &settings.error},
       {"device", &settings.device},
       {"nccl", &settings.nccl},
+      {"cublas", &settings.cublas},
       {"version", &settings.version},
       {"integrated", &settings.integrated},
       {"old", &settings.old}};
@@ -48,6 +49,11 @@ State &state() {
 std::vector<CUcontext> &contextStack() {
   thread_local std::vector<CUcontext> stack;
   return stack;
+}
+
+CUstreamCaptureMode &captureMode() {
+  thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  return mode;
 }
 
 CUresult State::note(std::string_view name, CUcontext context) {

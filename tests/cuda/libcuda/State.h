@@ -60,6 +60,9 @@ struct CUstream_st {
   std::deque<std::function<void()>> work;
   std::condition_variable changed;
   bool isClosed = false;
+  /// During a capture: the graph so far, and whether it has been invalidated.
+  CUgraph captured = nullptr;
+  bool isCaptureSpoiled = false;
   std::thread thread;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -70,7 +73,7 @@ namespace weir::emulator {
 struct Settings {
   int64_t devices = 8, arch = 90, ptx = 90, peers = 1, megabytes = 4096;
   int64_t hold = 0, nccl = 22800, clock = 0, dry = 0, patience = 120;
-  int64_t version = 13000, delay = 0;
+  int64_t version = 13000, delay = 0, cublas = 0;
   /// The ordinals of a GPU that is integrated, and of one that is sm_61.
   int64_t integrated = -1, old = -1;
   std::string fail;
@@ -101,6 +104,8 @@ State &state();
 CUstream startStream(CUcontext context, bool isUrgent);
 /// The calling thread's stack of contexts.
 std::vector<CUcontext> &contextStack();
+/// The calling thread's mode for stream captures.
+CUstreamCaptureMode &captureMode();
 
 /// Waits while kernels are held, and says whether one should run: not after a
 /// fault, which this may inject. `name` is what is counted.
@@ -151,6 +156,9 @@ struct Call {
   /// skipped, unless `always`.
   CUresult enqueue(CUstream stream, std::function<void()> work,
                    bool always = false) const;
+  /// `enqueue`, or during a capture, adds a node of that type.
+  CUresult launch(CUstream stream, CUgraphNodeType type,
+                  std::function<void()> work) const;
   /// Marks the end of what the stream has been given.
   std::shared_ptr<Mark> record(CUstream stream) const;
   /// Holds up the stream's later work until `mark` is reached.

@@ -46,6 +46,7 @@ struct CUevent_st {
 
 CUresult Call::enqueue(CUstream stream, std::function<void()> work,
                        bool always) const {
+  require(!own(stream).captured, "the stream is being captured");
   own(stream).work.emplace_back([=, owner = context,
                                  queuedAt = simulated::hostTime(),
                                  work = std::move(work)] {
@@ -121,7 +122,9 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 
 CUresult cuStreamDestroy(CUstream stream) {
   WEIR_ENTER(Context);
-  call.own<CUstream_st>(stream).isClosed = true;
+  call.require(!call.own<CUstream_st>(stream).captured,
+               "a capture has not ended");
+  stream->isClosed = true;
   state().streams.erase(stream);
   stream->changed.notify_one();
   call.lock.unlock();

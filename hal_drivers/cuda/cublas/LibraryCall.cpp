@@ -1,0 +1,54 @@
+#include "hal_drivers/cuda/cublas/LibraryCall.h"
+
+#include <algorithm>
+
+namespace weir::hal::cuda {
+
+LibraryCall::LibraryCall(std::string kernel, Result<Ref<const Matmul>> matmul,
+                         bool isRequired)
+    : kernel(std::move(kernel)), matmul(std::move(matmul)),
+      isRequired(isRequired) {}
+
+Status LibraryCall::explain(const Status &error) const {
+  if (error.ok())
+    return {};
+  return makeError(error.code(), "cuBLASLt cannot run kernel '", kernel,
+                   "': ", error.message(),
+                   "; the device option cublas=0 does without it");
+}
+
+Status LibraryCall::status() const {
+  return isRequired ? explain(matmul.status()) : Status();
+}
+
+Result<CUgraph>
+LibraryCall::getGraph(const std::vector<CUdeviceptr> &addresses) {
+  // Callers rotate among a few buffers for each input and result.
+  constexpr size_t kMaxCaptures = 16;
+  auto found = std::ranges::find(captures, addresses,
+                                 &decltype(captures)::value_type::first);
+  if (found != captures.end()) {
+    captures.splice(captures.begin(), captures, found);
+  } else if (matmul.ok()) {
+    if (Result<Graph> graph = (*matmul)->capture(addresses); graph.ok())
+      captures.emplace_front(addresses, *std::move(graph));
+    else
+      giveUp(graph.status());
+    if (captures.size() > kMaxCaptures)
+      captures.pop_back();
+  }
+  WEIR_TRY(status());
+  return captures.empty() ? nullptr : captures.front().second.get();
+}
+
+Status LibraryCall::launch(std::span<const CUdeviceptr> addresses,
+                           CUstream stream) const {
+  return explain((*matmul)->launch(addresses, stream));
+}
+
+void LibraryCall::giveUp(const Status &why) {
+  matmul = why;
+  captures.clear();
+}
+
+} // namespace weir::hal::cuda
