@@ -162,6 +162,18 @@ def matmul_1024(size: Any, params: Params, a: Tensor, b: Tensor) -> Tensor:
     return a @ b
 
 
+def products(size: Any, params: Params, x: Tensor) -> Tensor:
+    for key in sorted(params):
+        x = F.linear(x, params[key])
+    return x
+
+
+def attention(size: Any, params: Params, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Tokens come before heads. One query sees all keys."""
+    heads_first = (x.transpose(1, 2) for x in (q, k, v))
+    return attend(*heads_first, is_causal=q.shape[1] > 1, enable_gqa=True)
+
+
 def negate(size: Any, params: Params, x: Tensor) -> Tensor:
     return -x
 

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from build_tools.gpu.archive import Archive
+from build_tools.gpu.summary import CUBLAS, find_peak_bandwidth, summarize
 
 HERE = Path(__file__).resolve().parent
 # One program that hangs on a GPU must not use up the time of all the rest.
@@ -30,6 +31,8 @@ PROGRAM_SECONDS, PEER_SECONDS = 120, 180
 PEERS = {"torch": "PyTorch", "jax": "JAX"}
 EMULATORS = {"test double": "test double", "llvmpipe|SwiftShader": "software device"}
 PASSED, FAILED, CUT_OFF, NO_TIME = "passed", "FAILED", "cut off", "no time"
+# In a Vulkan kernel's configuration: a class of devices, and the configuration for those.
+VARIANT = re.compile(r"(\w+) = #codegen\.gpu<(.*?)>")
 
 
 class StepError(Exception):
@@ -203,11 +206,51 @@ class Check:
 
         self.attempt(f"HAL suite on {device}", run)
 
+    def time_job(
+        self, job: dict[str, Any], device: Device, option: str = ""
+    ) -> tuple[dict[str, Any], str]:
+        """The fields of the job's record, and all that weir-run printed."""
+        output = self.run_job(job, [device], option, "--benchmark", self.options.seconds)
+        line = next(line for line in output.splitlines() if line.startswith('{"median_ms"'))
+        return describe_time(job, str(device), device.model, json.loads(line)["median_ms"]), output
+
+    def run_candidates(self, device: Device) -> None:
+        """Times each main kernel's cheapest configurations, and each Vulkan variant of those."""
+        refused: set[str] = set()  # The variants that this device cannot run.
+
+        def run(name: str, job: dict[str, Any], label: str, option: str, config: str) -> None:
+            step = f"candidate {label} of {name} on {device}"
+            variant = option.partition("variants=")[2]
+            if not self.is_chosen(step) or variant in refused:
+                return
+            is_variant = variant not in ("", "none")
+            try:
+                fields, output = self.time_job(job, device, option + ":explain=1" * is_variant)
+            except StepError as error:
+                is_missing = re.search("found no libcublasLt|cublasLtCreate gave", str(error))
+                self.record(step, NO_TIME if is_missing else error.status, str(error))
+                return
+            if is_variant and f": variant {variant}\n" not in output:
+                refused.add(variant)
+            else:
+                self.record(step, PASSED, **fields, tuned=name, candidate=label, config=config)
+
+        for name, sizes in self.archive.manifest["timings"].items():
+            job, seen = self.choose_size(sizes, [device]), set()
+            for rank, candidate in enumerate(job["candidates"]):
+                own = {**job, "module": candidate["module"]}
+                if rank == 0 and device.driver == "cuda" and candidate["offers_cublas"]:
+                    run(name, own, CUBLAS, "cublas=2", "")
+                for variant, config in list_variants(candidate["configs"][device.driver]).items():
+                    if (variant, config) not in seen:
+                        seen.add((variant, config))
+                        label = f"rank {rank}" + (f" {variant}" if variant != "none" else "")
+                        option = "cublas=0" if device.driver == "cuda" else f"variants={variant}"
+                        run(name, own, label, option, config)
+
     def run_timings(self, device: Device) -> None:
         def run(name: str, job: dict[str, Any]) -> dict[str, Any]:
-            output = self.run_job(job, [device], "", "--benchmark", self.options.seconds)
-            line = next(line for line in output.splitlines() if line.startswith('{"median_ms"'))
-            return describe_time(name, job, str(device), json.loads(line)["median_ms"])
+            return {**self.time_job(job, device)[0], "timing": name}
 
         for name, sizes in self.archive.manifest["timings"].items():
             job = self.choose_size(sizes, [device])
@@ -220,7 +263,7 @@ class Check:
         jobs = {
             name: self.choose_size(sizes, [device])
             for name, sizes in self.archive.manifest["timings"].items()
-            if self.is_chosen(f"timing {name} in {peer}")
+            if self.is_chosen(f"timing {name} in {peer}") and sizes["small"]["pytorch"]
         }
         if not jobs or not importlib.util.find_spec(package):
             if jobs:
@@ -239,7 +282,9 @@ class Check:
                     if "error" in answer:
                         self.record(step, NO_TIME, answer["error"])
                     else:
-                        self.record(step, PASSED, **describe_time(name, job, peer, answer["ms"]))
+                        gpu = device.model if place == device.name else place
+                        fields = describe_time(job, peer, gpu, answer["ms"])
+                        self.record(step, PASSED, **fields, timing=name)
                 elif line.startswith("version "):
                     print(f"{PEERS[package]} {line.strip()}")
         except StepError as error:
@@ -260,13 +305,14 @@ class Check:
         self.run_timings(first_devices[0])
         if len(cuda) > 1:
             self.run_cases(cuda)
+        self.run_candidates(first_devices[0])
+        self.run_peer("torch", first_devices[0])
         for device in first_devices[1:]:
             self.run_cases([device])
-        for package in PEERS:
-            self.run_peer(package, first_devices[0])
-        for device in first_devices[1:]:
-            self.run_hal_suite(device)
             self.run_timings(device)
+            self.run_candidates(device)
+            self.run_hal_suite(device)
+        self.run_peer("jax", first_devices[0])
         if len(cuda) > 1:
             self.run_cases(cuda, "peer=0")
             self.run_cases(cuda, "nccl=0")
@@ -283,23 +329,33 @@ class Check:
                 seen.add((device.driver, device.model))
                 self.run_cases([device])
                 self.run_timings(device)
+                self.run_candidates(device)
         return cuda + vulkan
 
 
-def describe_time(name: str, job: dict[str, Any], system: str, ms: float) -> dict[str, Any]:
-    rate = f", {job['rate'][0] / ms * 1e3:.4g} {job['rate'][1]}" if job["rate"] else ""
-    return {"text": f"{ms:.4g} ms{rate}", "timing": name, "system": system, "median_ms": ms}
+def describe_time(job: dict[str, Any], system: str, gpu: str, ms: float) -> dict[str, Any]:
+    rate = job["rate"] and job["rate"][0] / ms * 1e3
+    text = f"{ms:.4g} ms" + (f", {rate:.4g} {job['rate'][1]}" if rate else "")
+    return {"text": text, "system": system, "gpu": gpu, "median_ms": ms, "rate": rate}
 
 
-def print_table(records: list[dict[str, Any]]) -> None:
-    times = {(r["timing"], r["system"]): f"{r['median_ms']:.4g}" for r in records if "timing" in r}
-    names, systems = (list(dict.fromkeys(key[i] for key in times)) for i in (0, 1))
-    rows = [["median ms", *systems]]
-    rows += [[name, *(times.get((name, system), "-") for system in systems)] for name in names]
-    widths = [max(len(row[column]) for row in rows) for column in range(len(systems) + 1)]
-    for row in rows if times else ():
-        cells = [cell.rjust(widths[column]) for column, cell in enumerate(row)]
-        print(row[0].ljust(widths[0]), *cells[1:], sep="  ")
+def list_variants(configs: list[str]) -> dict[str, str]:
+    """From the configurations of a module's main kernels: those of each variant, and of `none`."""
+    plain = [config.partition(", variants = ")[0] for config in configs]
+    found = [dict(VARIANT.findall(config)) for config in configs]
+    names = dict.fromkeys(name for variants in found for name in variants)
+    return {
+        name: " and ".join(variants.get(name, plain[i]) for i, variants in enumerate(found))
+        for name in (*names, "none")
+    }
+
+
+def add_cublas_from_packages() -> None:
+    """PyTorch and JAX bring a cuBLASLt, which Weir can use too."""
+    found = [file for path in sys.path for file in Path(path).glob("nvidia/*/lib/libcublasLt.so.*")]
+    folders = [os.environ.get("LD_LIBRARY_PATH"), *(str(file.parent) for file in found)]
+    if found:
+        os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
 
 
 def give_verdict(check: Check, devices: list[Device]) -> int:
@@ -326,7 +382,7 @@ def give_verdict(check: Check, devices: list[Device]) -> int:
     else:
         verdict = f"all passed, on {', '.join(map(str, devices))}"
     if untimed:
-        verdict += f"; {len(untimed)} timings of PyTorch or JAX are missing"
+        verdict += f"; {len(untimed)} timings of cuBLASLt, PyTorch or JAX are missing"
     print(json.dumps({"verdict": verdict}), file=check.results)
     print(verdict)
     return int(bool(failed or cut))
@@ -348,6 +404,7 @@ def main() -> int:
     )
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    add_cublas_from_packages()
     with tempfile.TemporaryDirectory() as scratch:
         try:
             archive = Archive(HERE, Path(scratch))
@@ -356,7 +413,9 @@ def main() -> int:
         with options.results.open("w") as results:
             check = Check(archive, options, results)
             devices = check.run()
-            print_table(check.records)
+            gpus = {d.model: int(d.name.split(":")[1]) for d in devices if d.driver == "cuda"}
+            peaks = {model: find_peak_bandwidth(ordinal) for model, ordinal in gpus.items()}
+            print(summarize(check.records, peaks))
             return give_verdict(check, devices)
 
 

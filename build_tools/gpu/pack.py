@@ -7,6 +7,8 @@ import argparse
 import hashlib
 import io
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,8 +26,9 @@ import numpy as np
 from build_tools.gpu import archive
 from build_tools.gpu.cases import CASES, LARGE_CASES, build_large
 from build_tools.gpu.timings import TIMINGS, Timing
-from tests.e2e.cases.case import Case, ExportedCase, configure_jax
-from tests.e2e.support.tools import ROOT, Weir
+from tests.e2e.cases.case import Case, ExportedCase, configure_jax, export
+from tests.e2e.support.quantized import quantize
+from tests.e2e.support.tools import ROOT, Module, Weir, repeat_flag
 
 PROGRAMS = ["bin/weir-run", "bin/weir-topology", "tests/weir-cuda-test", "tests/weir-vulkan-test"]
 TEST_KERNELS = [
@@ -35,6 +38,7 @@ TEST_KERNELS = [
 LIBRARIES = [
     "build_tools/gpu/archive.py",
     "build_tools/gpu/peers.py",
+    "build_tools/gpu/summary.py",
     "build_tools/benchmark/torch_models.py",
 ]
 # In a timing or a large case, an array of this many floats is drawn on the other machine.
@@ -43,6 +47,10 @@ MIN_DRAWN_COUNT = 4096
 F32_TOLERANCE = 1e-4
 # With 16-bit arguments, the error may be this many times that of XLA's own 16-bit results.
 NARROW_TOLERANCE = 4
+# As F32_TOLERANCE, for a chain of products that round their activations to 8 bits.
+QUANTIZED_TOLERANCE = 0.1
+# In what --explain prints: a main kernel's target and configuration, and the rest of its line.
+MAIN_KERNEL = re.compile(r": (?:contraction|attention) \w+ on (\w+): (.*?); grid(.*)")
 
 Part = dict[str, Any]  # As archive.py describes it.
 
@@ -137,18 +145,43 @@ class Packer:
         weights: Mapping[str, Packed],
         inputs: Sequence[Packed],
         expected: Sequence[Packed],
+        flags: Sequence[str] = (),
+        candidates: int = 0,
     ) -> dict[str, Any]:
         values = {key: array.value for key, array in weights.items()}
-        module = self.weir.compile(text, *self.flags, weights=values)
+        module = self.weir.compile(text, *self.flags, *flags, weights=values)
         job = {
             "module": self.add_file(".weir", module.path.read_bytes()),
             "devices": module.report["devices"],
             "weights": [self.add_weights(weights)] if weights else [],
             "input": [self.add_npy(array) for array in inputs],
             "expect": [self.add_npy(array) for array in expected],
+            "candidates": [self.add_candidate(module, flags, rank) for rank in range(candidates)],
         }
         shutil.rmtree(module.path.parent)
         return job
+
+    def add_candidate(self, module: Module, flags: Sequence[str], rank: int) -> dict[str, Any]:
+        """The module again, with each main kernel in the cheapest configuration but `rank`."""
+        path = module.path.with_name("candidate.weir")
+        command: list[Any] = [self.weir.bin / "weir-compile", module.path.with_suffix(".mlir")]
+        command += ["-o", path, *self.flags, *flags, *repeat_flag("--weights", module.weights)]
+        explained = subprocess.run(
+            [*command, "--explain"],
+            env={**os.environ, "WEIR_CONFIG_RANK": str(rank)},
+            stderr=subprocess.PIPE,
+            text=True,
+            check=True,
+        )
+        kernels = MAIN_KERNEL.findall(explained.stderr)
+        return {
+            "module": self.add_file(".weir", path.read_bytes()),
+            "configs": {
+                target: list(dict.fromkeys(config for own, config, _ in kernels if own == target))
+                for target in ("cuda", "vulkan")
+            },
+            "offers_cublas": any("cuBLASLt" in rest for *_, rest in kernels),
+        }
 
     def add_case(self, case: ExportedCase) -> dict[str, Any]:
         arrays = jax.tree.map(self.store_array, (case.weights, case.inputs, case.expected))
@@ -174,11 +207,30 @@ class Packer:
         job = self.add_job(exported.text, weights, inputs, expected)
         return job | {"rtol": case.rtol, "atol": case.atol}
 
+    def round_weights(
+        self, case: Case, weights: Mapping[str, Packed], flags: Sequence[str]
+    ) -> dict[str, Packed]:
+        """The weights as the quantizer leaves them, each in its own type again."""
+        values: Any = {key: array.value for key, array in weights.items()}
+        made = quantize(self.weir, export(case.function, values, *case.inputs), values, *flags)
+        shutil.rmtree(made.module.path.parent)
+        made.saved.unlink()
+        return {
+            key: replace(array, value=np.asarray(made.decoded[key], array.value.dtype))
+            for key, array in weights.items()
+        }
+
     def add_timing(self, timing: Timing) -> dict[str, Any]:
         case = timing.case
         weights, inputs = self.draw_arguments(case)
+        for index in timing.stored:
+            inputs[index] = self.store_array(np.asarray(case.inputs[index]))
         leading = [weights] if weights else []
-        results, atol = compute_expected(case.function, [*leading, *inputs])
+        flags = [f"--quantize={timing.quantize}"] if timing.quantize else []
+        rounded = [self.round_weights(case, weights, flags)] if flags else leading
+        results, atol = compute_expected(case.function, [*rounded, *inputs])
+        if flags:
+            atol = max(atol, QUANTIZED_TOLERANCE * float(abs(results[0].astype("f")).max()))
 
         # Donated inputs come back as the last results, with few elements changed.
         donated = [index - len(leading) for index in case.donate]
@@ -187,18 +239,21 @@ class Packer:
             changes = self.store(archive.xor(x.value.tobytes(), y.tobytes()))
             expected.append(Packed(y, x.part | {"xor": changes}, y.shape))
         if timing.rows:
-            inputs[0], expected[0] = inputs[0].repeat(timing.rows), expected[0].repeat(timing.rows)
+            expected[0] = expected[0].repeat(timing.rows)
+            for index in range(timing.row_inputs):
+                inputs[index] = inputs[index].repeat(timing.rows)
 
         types = jax.tree.map(lambda array: array.type, [*leading, *inputs])
         jitted = jax.jit(case.function, donate_argnums=case.donate)
         text = jax.export.export(jitted)(*types).mlir_module()
-        with jax.default_matmul_precision("float32"):  # Not TF32, which Weir never uses.
+        with jax.default_matmul_precision("float32"):  # Not TF32, as in Weir by default.
             for_jax = jax.export.export(jitted, platforms=["cpu", "cuda"])(*types).serialize()
-        return self.add_job(text, weights, inputs, expected) | {
+        return self.add_job(text, weights, inputs, expected, flags, timing.candidates) | {
             "rtol": 0,
             "atol": atol,
             "rate": timing.rate,
             "donated": donated,
+            "repeats": timing.repeats,
             "jax": self.add_file(".jax", bytes(for_jax)),
             "pytorch": timing.pytorch,
             "size": asdict(timing.size) if timing.size else {},

@@ -69,6 +69,8 @@ class PyTorch:
 
         def call() -> Sequence[Any]:
             results = function(size, weights, *inputs)
+            for _ in range(job["repeats"] - 1):
+                results = function(size, weights, results)
             if self.device != "cpu":
                 self.torch.cuda.synchronize(self.device)
             return results if isinstance(results, tuple) else [results]

@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from build_tools.gpu import archive, cases, pack, timings
+from build_tools.gpu import archive, cases, pack, summary, timings
 from tests.e2e.cases import kernels, models, programs, sharded, streams, tensor_cores
 from tests.e2e.cases.case import export
 from tests.e2e.support.tools import ROOT, TIMEOUT_SECONDS
 
 CHOSEN = ["exchange", "sharded_shard_map_psum", "copy", "gpt2_decode_bf16"]
-NO_HAL_OR_PEERS = "--only=^(case|timing \\w+ on)"
+TUNED = ["product_f32", "gemv_int4", "attention_decode"]
+NO_HAL_OR_PEERS = f"--only=^(case|timing ({'|'.join(CHOSEN)}) on)"
 
 
 def run_pack(build, out, *arguments):
@@ -33,7 +34,7 @@ def packed(pytestconfig, tmp_path_factory):
     build, out = pytestconfig.option.bin.resolve().parent, tmp_path_factory.mktemp("packed")
     if not (build / "tests" / "cuda" / "libcuda.so.1").exists():
         pytest.skip("this build has no CUDA driver")
-    done = run_pack(build, out, *CHOSEN)
+    done = run_pack(build, out, *CHOSEN, *TUNED)
     assert done.returncode == 0, done.stderr
     return out
 
@@ -80,8 +81,52 @@ def test_times_a_peer_beside_weir(folder, package, name):
     pytest.importorskip(package)
     status, output, steps = check(folder, f"--only=in {name}", python=[sys.executable])
     assert status == 0
-    for timing in CHOSEN[2:]:
+    for timing in [*CHOSEN[2:], "attention_decode"]:
         assert steps[f"timing {timing} in {name} on cpu"] == "passed", output
+
+
+def test_times_candidates_beside_cublas_and_names_the_winner(folder, cuda_double):
+    cuda_double(devices=1, cublas=1)
+    only = "--only=(candidate (cuBLASLt|rank [01]) of|timing) (product_f32|gemv_int4) on cuda"
+    status, output, steps = check(folder, only)
+    assert (status, set(steps.values())) == (0, {"passed"}), output
+    assert re.search(
+        r"^product_f32 on cuda:0 \(test double\): (cuBLASLt|rank .) wins", output, re.M
+    )
+    assert len(set(re.findall(r"\d  rank . +(gemm, tile = .*)", output))) == 2
+    assert re.search(r"^gemv_int4 on cuda:0 \(test double\): rank . wins", output, re.M)
+    assert re.search(r"^product_f32 .* cuBLASLt +\d+% +\d+% +90%", output, re.M)
+
+    cuda_double(devices=1)
+    status, output, _ = check(folder, "--only=candidate cuBLASLt")
+    assert status == 0
+    assert "1 timings of cuBLASLt, PyTorch or JAX are missing" in output
+
+
+def test_summary_compares_only_times_from_one_model_of_gpu():
+    def timed(system, ms, gpu="H100", **fields):
+        return {"system": system, "gpu": gpu, "median_ms": ms, "rate": 1000 / ms, **fields}
+
+    records = [
+        timed("cuda:0", 2, timing="attention_prefill"),
+        timed("cuda:0", 2, tuned="attention_prefill", candidate="rank 0", config="tall"),
+        timed("cuda:0", 1.25, tuned="attention_prefill", candidate="rank 1", config="wide"),
+        timed("PyTorch on cuda:0", 1, timing="attention_prefill"),
+        timed("vulkan:1", 1, "Radeon", timing="attention_prefill"),
+        timed("cuda:0", 0.5, timing="llama_decode_int4"),
+        timed("vulkan:1", 4, "Radeon", timing="llama_decode_int4"),
+        timed("vulkan:1", 2, "Radeon", timing="copy"),
+    ]
+    lines = summary.summarize(records, {"H100": 2500}).splitlines()
+    lines = [" ".join(line.split()) for line in lines]
+    first = lines.index("attention_prefill on cuda:0: PyTorch on cuda:0 wins")
+    assert lines[first + 3 : first + 5] == ["1.25 rank 1 wide", "2 rank 0 tall"]
+    assert lines[-4:] == [
+        "attention_prefill vulkan:1 PyTorch: no time - - 70%",
+        "attention_prefill cuda:0 PyTorch 50% 80% 70% MISSED",
+        "llama_decode_int4 cuda:0 memory at 2500 GB/s 80% - 65% met",
+        "llama_decode_int4 vulkan:1 a copy at 500 GB/s 50% - 65% MISSED",
+    ]
 
 
 def test_fails_when_cuda_does_not_load(folder, cuda_double):

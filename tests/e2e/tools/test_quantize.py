@@ -6,8 +6,7 @@ does not round activations, which moves a product by about 0.5% of its typical s
 
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -19,34 +18,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from safetensors.numpy import load_file, save_file
 
 from tests.e2e.cases.case import Array, Params, Random, Tree, export
-from tests.e2e.support.tools import Module, ToolError, Weir
-
-
-@dataclass(frozen=True)
-class Quantized:
-    module: Module
-    saved: Path
-    formats: dict[str, str]  # As in `int4:1`, for the weights that were quantized.
-    decoded: Params
-
-
-def decode(words: np.ndarray, scales: np.ndarray, bits: int, axis: int, k: int) -> np.ndarray:
-    words, scales = np.moveaxis(words, axis, -1), np.moveaxis(scales, axis, -1)
-    codes = words[..., None] >> np.arange(0, 32, bits) & (2**bits - 1)
-    codes = codes.reshape(*words.shape[:-1], -1)[..., :k] - 2 ** (bits - 1)
-    return np.moveaxis(codes * np.repeat(scales.astype(np.float64), 32, -1)[..., :k], -1, axis)
-
-
-def quantize(weir: Weir, text: str, params: Params, *flags: object) -> Quantized:
-    saved = weir.new_folder() / "saved.safetensors"
-    module = weir.compile(text, *flags, "--save-weights", saved, weights=params)
-    stored, formats, decoded = load_file(saved), {}, dict(params)
-    for name in [name.removesuffix(":words") for name in stored if name.endswith(":words")]:
-        key, bits, axis = name.split(":")
-        parts = stored[f"{name}:words"], stored[f"{name}:scales"]
-        wide = decode(*parts, int(bits[3:]), int(axis), params[key].shape[int(axis)])
-        formats[key], decoded[key] = f"{bits}:{axis}", wide.astype(np.float32)
-    return Quantized(module, saved, formats, decoded)
+from tests.e2e.support.quantized import Quantized, quantize
+from tests.e2e.support.tools import ToolError, Weir
 
 
 def check(
