@@ -1,11 +1,14 @@
 //===- Conversions.cpp - Between element types, and to and from memory ----===//
-// Only f16 has conversions in all hardware; the other narrow floats are done on
-// integers. Nothing here computes with a subnormal f32, which may be flushed.
+// Only f16 has conversions in all hardware, and bf16 on GPUs; the other narrow
+// floats are done on integers. Nothing here computes with a subnormal f32,
+// which may be flushed.
 
 #include "compiler/Codegen/Common/Conversions.h"
 
 #include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Common/KernelBuilder.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 
 namespace weir::codegen {
 namespace {
@@ -66,6 +69,31 @@ Expr roundUpperHalf(const Expr &x) {
   return select(isNan(x), x.bits(), addRoundingBias(x.bits(), 16));
 }
 
+/// `roundUpperHalf`, but the upper half of a signalling NaN is no infinity.
+Expr roundUpperHalfQuietly(const Expr &x) {
+  return select(isNan(x), x.bits() | kF32QuietBit,
+                addRoundingBias(x.bits(), 16));
+}
+
+/// The bits of an f16 or a bf16 that `fromBits` made `x` of, or else null.
+Value findBits(Value x, Type type) {
+  using namespace arith;
+  Value source;
+  auto any = matchers::m_Any(&source);
+  if (type.isF16())
+    return matchPattern(x, m_Op<ExtFOp>(m_Op<BitcastOp>(any))) &&
+                   getElementTypeOrSelf(x.getDefiningOp()->getOperand(0)) ==
+                       type
+               ? source
+               : nullptr;
+  APInt shift;
+  auto shifted = m_Op<ShLIOp>(m_Op<ExtUIOp>(any), m_ConstantInt(&shift));
+  return type.isBF16() && matchPattern(x, m_Op<BitcastOp>(shifted)) &&
+                 shift == 16 && getElementTypeOrSelf(source).isInteger(16)
+             ? source
+             : nullptr;
+}
+
 // Double rounding can differ from rounding once. It cannot if the first step,
 // to f32, rounds to odd: truncates, and sets the last bit if inexact.
 
@@ -102,12 +130,9 @@ Expr floatToFloat(const Expr &x, Type to) {
     return x.to<arith::TruncFOp>(to);
   if (x.width() == 64)
     return roundTo(roundF64ToOdd(x), to);
-  if (!to.isBF16())
+  if (!to.isBF16() || findBits(x.value(), to))
     return roundTo(x, to);
-  // The upper half of a signalling NaN may be infinity.
-  Expr bits =
-      select(isNan(x), x.bits() | kF32QuietBit, addRoundingBias(x.bits(), 16));
-  return (bits & 0xffff0000).asFloat();
+  return (roundUpperHalfQuietly(x) & 0xffff0000).asFloat();
 }
 
 /// Saturates, and gives zero for NaN.
@@ -128,6 +153,8 @@ Expr floatToInteger(const Expr &x, Type to) {
 
 /// A value that is too large saturates if `type` has no NaN.
 Expr encodeOnIntegers(const Expr &x, Type type) {
+  if (type.isBF16())
+    return (roundUpperHalfQuietly(x) >> 16).resize(16);
   FloatFormat format(type);
   Expr a = abs(x);
   int dropped = kF32MantissaBits - format.mantissaBits;
@@ -150,6 +177,8 @@ Expr encodeOnIntegers(const Expr &x, Type type) {
 Expr toBits(const Expr &x, Type type) {
   if (!isNarrowFloat(type))
     return x.bits();
+  if (Value bits = findBits(x.value(), type))
+    return {x.builder(), bits};
   if (type.isF16())
     return x.to<arith::TruncFOp>(type).bits();
   if (type.isBF16())
@@ -246,8 +275,12 @@ Value emitEncode(ImplicitLocOpBuilder &b, Value computed, Type elementType) {
       .value();
 }
 
-Value emitConvert(ImplicitLocOpBuilder &b, Value value, Type from, Type to) {
-  return convert({b, value}, from, to).value();
+Value emitConvert(KernelBuilder &b, Value value, Type from, Type to) {
+  Expr x(b, value);
+  if (b.isGpu() && to.isBF16() && x.elementType().isF32() &&
+      !findBits(value, to))
+    return fromBits(x.to<arith::TruncFOp>(to).bits(), to).value();
+  return convert(x, from, to).value();
 }
 
 Value emitConstant(ImplicitLocOpBuilder &b, TypedAttr element) {

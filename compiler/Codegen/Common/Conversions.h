@@ -17,7 +17,8 @@ inline bool isUnsigned(Type type) {
 Expr toBits(const Expr &x, Type type);
 Expr fromBits(const Expr &bits, Type type);
 
-/// `toBits` for a float of up to 16 bits but bf16, without hardware for it.
+/// The bits of the float of up to 16 bits that is nearest to `x`, without
+/// hardware for it.
 Expr encodeOnIntegers(const Expr &x, Type type);
 
 /// Drops the excess precision that a narrow float has in its compute type.

@@ -5,9 +5,10 @@
 #include "compiler/Codegen/Common/Elementwise.h"
 
 #include "compiler/Codegen/Common/Conversions.h"
+#include "compiler/Codegen/Common/KernelBuilder.h"
 #include "compiler/Codegen/Common/Math.h"
 #include "compiler/Dialects/Chlo/ChloOps.h"
-#include "compiler/Dialects/Stablehlo/StablehloOps.h"
+#include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -187,11 +188,13 @@ Value emitOrderKey(ImplicitLocOpBuilder &b, Value value, Type elementType) {
   return isUnsigned(elementType) ? unsignedOrderKey(x).value() : value;
 }
 
-Value emitElementwise(ImplicitLocOpBuilder &b, Operation *op,
-                      ValueRange operands) {
+Value emitElementwise(KernelBuilder &b, Operation *op, ValueRange operands) {
   Expr x(b, operands.front()), y(b, operands.back());
   Type type = getElementTypeOrSelf(op->getOperand(0));
   Type resultType = getElementTypeOrSelf(op->getResult(0));
+  if (b.isGpu() && isa<ExpOp, LogisticOp>(op) &&
+      isNarrowFloat(op->getResult(0)))
+    return (isa<ExpOp>(op) ? roughExp(x) : roughLogistic(x)).value();
   Expr result =
       llvm::TypeSwitch<Operation *, Expr>(op)
           .Case([&](BitcastConvertOp) {
@@ -203,7 +206,7 @@ Value emitElementwise(ImplicitLocOpBuilder &b, Operation *op,
           .Case([&](ConvertOp) {
             return op->hasAttr(kKeepsPrecisionAttr)
                        ? x
-                       : convert(x, type, resultType);
+                       : Expr(b, emitConvert(b, x.value(), type, resultType));
           })
           .Case([&](MulOp) { return x * y; })
           .Case([&](NegOp) { return -x; })

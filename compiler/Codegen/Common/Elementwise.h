@@ -13,6 +13,8 @@
 
 namespace weir::codegen {
 
+class KernelBuilder;
+
 /// On a conversion from f32 to a narrower float: the value is rounded only when
 /// it is stored, like the accumulators of an unsplit contraction.
 inline constexpr StringLiteral kKeepsPrecisionAttr = "weir.keeps_precision";
@@ -32,7 +34,7 @@ Value emitDecode(ImplicitLocOpBuilder &b, Value stored, Type elementType);
 Value emitEncode(ImplicitLocOpBuilder &b, Value computed, Type elementType);
 
 /// `stablehlo.convert` between two element types, on their compute types.
-Value emitConvert(ImplicitLocOpBuilder &b, Value value, Type from, Type to);
+Value emitConvert(KernelBuilder &b, Value value, Type from, Type to);
 
 /// An integer whose signed order is the total order of `elementType`.
 Value emitOrderKey(ImplicitLocOpBuilder &b, Value value, Type elementType);
@@ -42,7 +44,6 @@ Value emitConstant(ImplicitLocOpBuilder &b, TypedAttr element);
 
 /// The result of core op `op`, which has the Elementwise trait. The operands
 /// and the result are in their compute types.
-Value emitElementwise(ImplicitLocOpBuilder &b, Operation *op,
-                      ValueRange operands);
+Value emitElementwise(KernelBuilder &b, Operation *op, ValueRange operands);
 
 } // namespace weir::codegen

@@ -5,6 +5,7 @@
 #include "compiler/Analysis/Values.h"
 #include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
+#include "compiler/Dialects/Weir/Attention.h"
 #include "compiler/Dialects/Weir/Experts.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -29,6 +30,23 @@ Value skipRounding(Value output) {
                  convert.getOperand().getType() == convert.getType()
              ? convert.getOperand()
              : output;
+}
+
+/// Whether each element of the result is a constant, or an operand's.
+bool onlyMoves(Operation *op) {
+  return isView(op) ||
+         isa<ConstantOp, ConcatenateOp, DynamicSliceOp, DynamicUpdateSliceOp,
+             GatherOp, PadOp, RegroupOp, SelectOp, ShiftOp>(op);
+}
+
+/// Whether `value` comes from arithmetic, so that its NaNs' bits mean nothing.
+bool isComputed(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (op && isView(op))
+    return isComputed(op->getOperand(0));
+  return op && (isa<AttentionOp, ConvolutionOp, DotGeneralOp>(op) ||
+                (isElementwise(op) &&
+                 !isa<AbsOp, BitcastConvertOp, NegOp, SelectOp>(op)));
 }
 
 } // namespace
@@ -58,16 +76,33 @@ void Evaluator::define(Value value,
   sources[value] = std::move(source);
 }
 
+void Evaluator::keepMovesEncoded() {
+  for (Value output : getOutputs())
+    if (isNarrowFloat(output))
+      encodedTypes.push_back(elementTypeOf(output));
+  for (Operation &op : dispatch.getBody().front().without_terminator())
+    if (!onlyMoves(&op))
+      for (Value value : llvm::concat<Value>(ValueRange(op.getOperands()),
+                                             ValueRange(op.getResults())))
+        llvm::erase(encodedTypes, elementTypeOf(value));
+}
+
+bool Evaluator::isEncoded(Value value) const {
+  return llvm::is_contained(encodedTypes, elementTypeOf(value));
+}
+
 Value Evaluator::get(Value value, ArrayRef<Index> point) {
   if (auto source = sources.find(value); source != sources.end())
     return source->second(point);
   if (countElements(value) == 0)
-    return b.zero(getComputeType(elementTypeOf(value)));
+    return b.zero(isEncoded(value) ? getStorageType(elementTypeOf(value))
+                                   : getComputeType(elementTypeOf(value)));
   if (auto input = dyn_cast<BlockArgument>(value)) {
     unsigned index = input.getArgNumber();
     Index offset = getOffset(typeOf(dispatch.getOperand(index)), point);
-    return emitDecode(b, b.load(inputs[index], offset, speculating),
-                      elementTypeOf(value));
+    Value stored = b.load(inputs[index], offset, speculating);
+    return isEncoded(value) ? stored
+                            : emitDecode(b, stored, elementTypeOf(value));
   }
 
   Operation *op = value.getDefiningOp();
@@ -181,7 +216,14 @@ Values Evaluator::evaluate(Operation *op, ArrayRef<Index> point) {
         b, op, b.splatAlike(getEach(op->getOperands(), point, 1)))};
   return TypeSwitch<Operation *, Values>(op)
       .Case([&](ConstantOp op) -> Values {
-        return {emitConstant(b, getSplatElement(op))};
+        TypedAttr element = getSplatElement(op);
+        if (isEncoded(op))
+          element = b.getIntegerAttr(getStorageType(element.getType()),
+                                     cast<FloatAttr>(element)
+                                         .getValue()
+                                         .bitcastToAPInt()
+                                         .getZExtValue());
+        return {emitConstant(b, element)};
       })
       .Case([&](IotaOp op) -> Values {
         Value index = b.materialize(point[op.getIotaDimension()]);
@@ -304,8 +346,13 @@ Value Evaluator::loadResult(unsigned index, ArrayRef<Index> point) {
 void Evaluator::storeResult(unsigned index, ArrayRef<Index> point,
                             Value element) {
   RankedTensorType type = typeOf(dispatch.getResult(index));
+  Type elementType = type.getElementType();
+  Value output = getOutputs()[index];
+  // A conversion is one instruction on a GPU, but keeps no NaN's bits.
+  if (elementType.isBF16() && b.isGpu() && isComputed(output))
+    element = emitConvert(b, element, elementType, elementType);
   b.store(results[index], getOffset(type, point),
-          emitEncode(b, element, type.getElementType()));
+          isEncoded(output) ? element : emitEncode(b, element, elementType));
 }
 
 void Evaluator::storeUpdate(DynamicUpdateSliceOp op, const Point &point) {

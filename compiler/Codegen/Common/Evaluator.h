@@ -35,6 +35,13 @@ public:
   /// Makes `get` call `source` for the elements of `value`. This is how an
   /// epilogue reads a contraction's accumulators.
   void define(Value value, std::function<Value(ArrayRef<Index>)> source);
+  /// Makes `get` give `element` for just this point of `op`'s one result.
+  void remember(Operation *op, const Point &point, Value element) {
+    known[op].push_back({point, b.getScope(), {element}});
+  }
+  /// From now on, a narrow float type that the dispatch only moves is neither
+  /// decoded nor encoded: its elements here are in the storage type.
+  void keepMovesEncoded();
 
   /// Runs the epilogue at `point` of `shape`, and stores each result that has
   /// as many elements as `shape`. All loads come before the first store.
@@ -72,6 +79,7 @@ public:
   std::pair<Buffer, Index> locateResult(unsigned index, ArrayRef<Index> point);
 
 private:
+  bool isEncoded(Value value) const;
   Values evaluate(Operation *op, ArrayRef<Index> point);
   Value evaluate(stablehlo::PadOp op, ArrayRef<Index> point);
   Value evaluate(DequantizeOp op, ArrayRef<Index> point);
@@ -106,6 +114,7 @@ private:
   DenseMap<Value, std::function<Value(ArrayRef<Index>)>> sources;
   DenseMap<Operation *, SmallVector<Known, 1>> known;
   DenseMap<std::pair<Value, int64_t>, SmallVector<KnownIndex, 0>> knownIndices;
+  SmallVector<Type, 1> encodedTypes;
   /// Whether the point may lie outside its tensor, in lanes that go unused.
   bool speculating = false;
 };

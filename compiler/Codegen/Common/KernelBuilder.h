@@ -51,6 +51,9 @@ public:
   KernelBuilder(Location loc, Block *block, Value scratch, int64_t vectorBytes);
   virtual ~KernelBuilder() = default;
 
+  /// A GPU converts to bf16 in hardware, and has an approximate `math.exp2`.
+  virtual bool isGpu() const { return false; }
+
   // Indices and values.
 
   IndexPool &getPool() { return pool; }

@@ -24,6 +24,10 @@ Expr erfc(const Expr &x);
 Expr log(const Expr &x);
 Expr log1p(const Expr &x);
 Expr pow(const Expr &x, const Expr &y);
+/// For a result of at most 16 bits on a GPU. These err by about 2^-15 of it at
+/// the ends of the range, and far less elsewhere.
+Expr roughExp(const Expr &x);
+Expr roughLogistic(const Expr &x);
 
 // MathTrigonometric.cpp
 Expr sin(const Expr &x);

@@ -161,6 +161,12 @@ Expr exp(const Expr &x) {
   return fma(polynomial(r, tables::kExp), r, 1) * scale;
 }
 
+Expr roughExp(const Expr &x) { return emit<math::Exp2Op>(x * (1 / ln2)); }
+
+Expr roughLogistic(const Expr &x) {
+  return divideToFraction(1, roughExp(-x) + 1);
+}
+
 Expr expm1(const Expr &x) {
   auto [scale, r] = reduceExp(x);
   Expr reduced = fma(r * r, polynomial(r, tables::kExpm1), r);

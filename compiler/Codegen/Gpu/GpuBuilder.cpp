@@ -120,6 +120,13 @@ Value GpuBuilder::getAddress(const Buffer &buffer, const Index &offset) {
   return getAddress(buffer, materialize(offset));
 }
 
+/// A vector of over `kLanes` must fit in four aligned words.
+static bool isTooLong(GpuBuilder &b, const Buffer &buffer, const Index &first,
+                      int64_t lanes) {
+  int64_t word = std::min<int64_t>(b.getAlignment(buffer, first), 4);
+  return lanes > kLanes && lanes * getElementBytes(buffer.type) > kLanes * word;
+}
+
 Value GpuBuilder::load(const Buffer &buffer, const Index &offset,
                        bool guarded) {
   Index at = guarded ? limit(offset, buffer.size) : offset;
@@ -131,10 +138,7 @@ Value GpuBuilder::load(const Buffer &buffer, const Index &offset,
   };
   if (lanes == 1 || at.getStride(lane(lanes)) == 1) {
     Index first = at - lane(lanes);
-    // A longer vector must fit in four words.
-    int64_t word = std::min<int64_t>(getAlignment(buffer, first), 4);
-    if (lanes > kLanes &&
-        lanes * getElementBytes(buffer.type) > kLanes * word) {
+    if (isTooLong(*this, buffer, first, lanes)) {
       int64_t half = lanes / 2;
       return vector::ShuffleOp::create(*this, load(buffer, first + lane(half)),
                                        load(buffer, first + half + lane(half)),
@@ -156,6 +160,13 @@ void GpuBuilder::store(const Buffer &buffer, const Index &offset, Value value) {
   value = splat(value, lanes);
   if (lanes == 1 || offset.getStride(lane(lanes)) == 1) {
     Index first = offset - lane(lanes);
+    if (isTooLong(*this, buffer, first, lanes)) {
+      int64_t half = lanes / 2;
+      for (int64_t start : {int64_t{0}, half})
+        store(buffer, first + start + lane(half),
+              takeLanes(value, start, half));
+      return;
+    }
     LLVM::StoreOp::create(*this, value, getAddress(buffer, first),
                           getAlignment(buffer, first));
     return;

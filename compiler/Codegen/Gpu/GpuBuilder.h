@@ -20,6 +20,7 @@ public:
   GpuBuilder(LLVM::LLVMFuncOp function, Type offsetType, GpuConfigAttr config);
 
   const GpuConfigAttr config;
+  bool isGpu() const override { return true; }
 
   // The launch. A kernel sets its grid with `getWorkgroup` or `forEachThread`.
 

@@ -47,6 +47,20 @@ IntegerType getOffsetType(fusion::DispatchOp dispatch) {
   return IntegerType::get(dispatch.getContext(), isWide ? 64 : 32);
 }
 
+std::optional<int64_t> getContiguousDim(TransposeOp op,
+                                        ArrayRef<int64_t> shape) {
+  if (countElements(op) != product(shape))
+    return std::nullopt;
+  IndexPool pool;
+  Point point = pool.getPoint(shape);
+  Point source = getOperandPoint(op, reshapePoint(point, shape, shapeOf(op)));
+  Index offset = linearize(source, shapeOf(op.getOperand()));
+  for (int64_t dim = 0; dim + 1 < std::ssize(shape); ++dim)
+    if (shape[dim] >= kSectorElements && offset.getStride(point[dim]) == 1)
+      return dim;
+  return std::nullopt;
+}
+
 int64_t getReducedSize(ReduceOp op) {
   return product(pick(shapeOf(op.getOperand(0)), op.getDimensions()));
 }

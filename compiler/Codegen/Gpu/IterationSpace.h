@@ -31,6 +31,11 @@ int64_t getGrain(const Box &box);
 /// i32, unless an op in `dispatch` has an operand too large for such indices.
 IntegerType getOffsetType(fusion::DispatchOp dispatch);
 
+/// The dimension of `shape`, other than the last, along which the operand of
+/// `op` is contiguous, if that is as large as `shape` and a sector long.
+std::optional<int64_t> getContiguousDim(stablehlo::TransposeOp op,
+                                        ArrayRef<int64_t> shape);
+
 /// How many elements `op` folds into each result.
 int64_t getReducedSize(stablehlo::ReduceOp op);
 /// Those elements' dimensions, in ascending order.

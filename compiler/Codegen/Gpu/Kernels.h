@@ -4,6 +4,7 @@
 //
 // - `arith`, `math` and `scf` (`for`, `if`, `while`), as `Elementwise.h` says.
 //   A `math.fma` may round twice, unless it has `kExactAttr`.
+//   `arith.truncf` may also give bf16, and `math.exp2` of f32 is approximate.
 // - `vector.broadcast`, `extract`, `from_elements`, `shuffle` and
 //   `reduction <or>`, on vectors of up to 8 lanes, at constant positions.
 // - `llvm.getelementptr` with one signed index, and `llvm.load` and

@@ -6,6 +6,8 @@
 #include "compiler/Codegen/Ptx/Nvvm.h"
 #include "compiler/Dialects/Codegen/Library.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "runtime/schema/CudaProduct.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -47,6 +49,24 @@ void lowerGpuOp(Operation *op) {
         arith::IndexCastUIOp::create(b, b.getIndexType(), number));
   }
   op->erase();
+}
+
+/// LLVM's own `exp2` spends three more instructions on subnormal results.
+void lowerExp2(math::Exp2Op op) {
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  auto call = [&](Value x) {
+    return callNvvm(b, "ex2.approx.ftz", b.getF32Type(), x);
+  };
+  if (auto type = dyn_cast<VectorType>(op.getType())) {
+    auto lanes =
+        llvm::map_to_vector(llvm::seq(type.getNumElements()), [&](int64_t i) {
+          return call(vector::ExtractOp::create(b, op.getOperand(), i));
+        });
+    op->replaceAllUsesWith(vector::FromElementsOp::create(b, type, lanes));
+  } else {
+    op.replaceAllUsesWith(call(op.getOperand()));
+  }
+  op.erase();
 }
 
 std::unique_ptr<llvm::TargetMachine> createTargetMachine(int architecture,
@@ -126,7 +146,10 @@ LogicalResult emitKernels(Target &target) {
     return callNvvm(b, "idp4a.u.s", b.getI32Type(), {left, right, sum});
   };
   return gpu::emitKernels(target,
-                          [](ModuleOp kernel) { kernel.walk(lowerGpuOp); },
+                          [](ModuleOp kernel) {
+                            kernel.walk(lowerGpuOp);
+                            kernel.walk(lowerExp2);
+                          },
                           {makeUnit, dotBytes});
 }
 

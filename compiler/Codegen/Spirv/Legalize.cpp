@@ -158,10 +158,11 @@ Exprs rewrite(ImplicitLocOpBuilder &b, Operation *op) {
     return multiplyWide(operand(0), operand(1));
   if (isa<math::FmaOp>(op) && op->hasAttr(kExactAttr))
     return {emulateFma(operand(0), operand(1), operand(2))};
-  if (isa<arith::TruncFOp>(op) &&
-      getElementTypeOrSelf(op->getResult(0)).isF16())
-    return {encodeOnIntegers(operand(0), b.getF16Type())
-                .to<arith::BitcastOp>(b.getF16Type())};
+  if (auto narrowing = dyn_cast<arith::TruncFOp>(op))
+    if (Type to = getElementTypeOrSelf(narrowing); !to.isF32())
+      return {encodeOnIntegers(operand(0), to).to<arith::BitcastOp>(to)};
+  if (isa<arith::ExtFOp>(op) && operand(0).elementType().isBF16())
+    return {fromBits(operand(0).bits(), b.getBF16Type())};
   return widen(b, op);
 }
 

@@ -57,7 +57,7 @@ const llvm::StringMap<GLSLstd450> kFunctions = {
     {"math.absf", GLSLstd450FAbs},   {"math.ceil", GLSLstd450Ceil},
     {"math.floor", GLSLstd450Floor}, {"math.trunc", GLSLstd450Trunc},
     {"math.fma", GLSLstd450Fma},     {"math.roundeven", GLSLstd450RoundEven},
-    {"math.sqrt", GLSLstd450Sqrt}};
+    {"math.sqrt", GLSLstd450Sqrt},   {"math.exp2", GLSLstd450Exp2}};
 
 /// In the order of `arith::CmpIPredicate`.
 constexpr std::array kIntegerComparisons = {

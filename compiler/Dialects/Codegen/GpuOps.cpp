@@ -40,7 +40,9 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
   // Neither the rows of a GEMV nor the records of a sort form vectors.
   ArrayRef<int64_t> vectors =
       part.asArrayRef().drop_front(isGemv || emitter == Sort);
-  auto isBadVector = [&](int64_t n) { return (isNarrow ? 64 : 4) % n; };
+  auto isBadVector = [&](int64_t n) {
+    return (isNarrow ? 64 : emitter == Loop ? 8 : 4) % n;
+  };
   if ((!isGemm && !isAttention && llvm::any_of(vectors, isBadVector)) ||
       (isNarrow && (integerDot ? part[2] < 16 || tile[2] < 32 : part[2] < 4)) ||
       (isReduction && part[0] > 1 && (part[1] > 1 || emitter == Rows)))

@@ -6,22 +6,17 @@
 namespace weir::codegen::gpu {
 namespace {
 
-/// The dimension of `shape`, other than the last, along which a transposed
-/// input of the same size is contiguous.
-std::optional<int64_t> findTransposedDim(Block &body, ArrayRef<int64_t> shape) {
-  IndexPool pool;
-  for (auto transpose : body.getOps<stablehlo::TransposeOp>()) {
-    if (countElements(transpose) != product(shape))
-      continue;
-    Point point = pool.getPoint(shape);
-    Point source = getOperandPoint(
-        transpose, reshapePoint(point, shape, shapeOf(transpose)));
-    Index offset = linearize(source, shapeOf(transpose.getOperand()));
-    for (int64_t dim = 0; dim + 1 < std::ssize(shape); ++dim)
-      if (shape[dim] >= kSectorElements && offset.getStride(point[dim]) == 1)
-        return dim;
-  }
-  return std::nullopt;
+/// Whether a thread should take twice `kLanes`, to move 16 bytes at a time: all
+/// large tensors have narrow elements, and no op has a loop of its own.
+bool isNarrow(fusion::DispatchOp dispatch, int64_t elements) {
+  auto isWide = [&](Value tensor) {
+    return getElementBytes(elementTypeOf(tensor)) > 2 &&
+           countElements(tensor) > elements / kSectorElements;
+  };
+  return (dispatch.getKind() == fusion::Kind::Loop ||
+          dispatch.getKind() == fusion::Kind::Update) &&
+         llvm::none_of(dispatch.getInputs(), isWide) &&
+         llvm::none_of(dispatch.getResults(), isWide);
 }
 
 } // namespace
@@ -36,13 +31,17 @@ Config configureThreads(const Machine &machine, GpuEmitter emitter,
 Config configureLoop(const Machine &machine, fusion::DispatchOp dispatch) {
   ArrayRef<int64_t> shape = getLoopShape(dispatch);
   int64_t elements = product(shape);
-  auto dim = findTransposedDim(dispatch.getBody().front(), shape);
+  std::optional<int64_t> dim;
+  for (auto transpose : dispatch.getOps<stablehlo::TransposeOp>())
+    dim = dim ? dim : getContiguousDim(transpose, shape);
+  int64_t run = dim ? shape.back() : getRun(getLoopBox(dispatch)).getCapacity();
   // A small tensor is better spread over more threads.
-  int64_t lanes =
-      elements < getBusyThreads(machine)
-          ? 1
-          : getDividingLanes(dim ? shape.back()
-                                 : getRun(getLoopBox(dispatch)).getCapacity());
+  int64_t busy = getBusyThreads(machine);
+  int64_t lanes = prefer(machine, elements < busy ? 1 : getDividingLanes(run),
+                         getDividingLanes(run));
+  if (!dim && run % (2 * kLanes) == 0 && isNarrow(dispatch, elements))
+    lanes =
+        prefer(machine, elements < 8 * busy ? lanes : 2 * kLanes, 2 * kLanes);
   Config config = configureThreads(machine, GpuEmitter::Loop, elements, lanes);
   config.transposedDim = dim;
   return config;
