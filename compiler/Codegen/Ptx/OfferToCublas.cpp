@@ -11,13 +11,12 @@
 
 #include "compiler/Analysis/Contraction.h"
 #include "compiler/Codegen/Common/Access.h"
-#include "compiler/Codegen/Common/Dispatches.h"
-#include "compiler/Codegen/Gpu/Configure/Configure.h"
+#include "compiler/Codegen/Gpu/IterationSpace.h"
+#include "compiler/Codegen/Ptx/Cutter.h"
 #include "compiler/Cost/CostModel.h"
 #include "compiler/Dialects/Codegen/Library.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "compiler/Dialects/Weir/Experts.h"
-#include "mlir/IR/IRMapping.h"
 #include "mlir/Support/DebugStringHelper.h"
 #include "runtime/schema/CudaProduct.h"
 
@@ -26,7 +25,6 @@ namespace {
 
 using namespace stablehlo;
 using fusion::DispatchOp;
-using fusion::Kind;
 using schema::CudaProduct;
 
 /// Whether `to` is `from`, or the type in which the library sums its products.
@@ -199,110 +197,6 @@ void Match::matchEpilogue(Value value) {
   }
 }
 
-/// Cuts a dispatch into several, each of which computes some of its values.
-class Cutter {
-public:
-  Cutter(DispatchOp dispatch, const Machine &machine);
-
-  /// Moves the dot's operand to a dispatch that stores it as dense matrices.
-  void copyOperand(unsigned number, bool isKMajor);
-  /// Replaces the dispatch by one that ends at `value`, which this gives, and a
-  /// loop for the rest.
-  DispatchOp cutAfter(Value value);
-
-private:
-  DispatchOp compute(Kind kind, ValueRange values);
-  Value bind(Value tensor);
-
-  DispatchOp dispatch;
-  const Machine &machine;
-  Block &body;
-  /// The tensors whose elements are read only just before a result's.
-  SmallVector<Value> readInOrder;
-};
-
-Cutter::Cutter(DispatchOp dispatch, const Machine &machine)
-    : dispatch(dispatch), machine(machine), body(dispatch.getBody().front()) {
-  for (size_t i = 1; i < dispatch.getReusable().size(); i += 2)
-    readInOrder.push_back(dispatch.getOperand(dispatch.getReusable()[i]));
-}
-
-/// Adds a dispatch, before this one, whose results are `values` of the body.
-DispatchOp Cutter::compute(Kind kind, ValueRange values) {
-  ImplicitLocOpBuilder b(dispatch.getLoc(), dispatch);
-  auto part =
-      DispatchOp::create(b, kind, values.getTypes(), dispatch.getInputs());
-  part->setDiscardableAttrs(dispatch->getDiscardableAttrDictionary());
-  IRMapping copies;
-  copies.map(body.getArguments(), part.getBody().getArguments());
-  b.setInsertionPointToEnd(&part.getBody().front());
-  for (Operation &op : body.without_terminator())
-    b.clone(op, copies);
-  fusion::YieldOp::create(b, llvm::map_to_vector(values, [&](Value value) {
-                            return copies.lookup(value);
-                          }));
-  eraseUnused(part);
-  part.setConfigAttr(kind == Kind::Loop ? gpu::chooseConfig(part, machine)
-                                        : dispatch.getConfigAttr());
-  return part;
-}
-
-Value Cutter::bind(Value tensor) {
-  dispatch.getInputsMutable().append(tensor);
-  return body.addArgument(tensor.getType(), dispatch.getLoc());
-}
-
-void Cutter::copyOperand(unsigned number, bool isKMajor) {
-  auto dot = cast<DotGeneralOp>(unwrapPhase(dispatch.getDominantOp()));
-  DotOperand operand(dot, number);
-  Shape order(operand.batchDims);
-  order.append(isKMajor ? joinDims(operand.freeDims, operand.kDims)
-                        : joinDims(operand.kDims, operand.freeDims));
-  Shape inverse(order.size());
-  for (auto [position, dim] : llvm::enumerate(order))
-    inverse[dim] = static_cast<int64_t>(position);
-  ImplicitLocOpBuilder b(dot.getLoc(), dispatch.getDominantOp());
-  Value dense = TransposeOp::create(b, operand.value, order);
-  Value copy = bind(compute(Kind::Loop, dense).getResult(0));
-  dot.setOperand(number, TransposeOp::create(b, copy, inverse));
-  eraseUnused(dispatch);
-}
-
-DispatchOp Cutter::cutAfter(Value value) {
-  auto markReusable = [&](DispatchOp part) {
-    SmallVector<int64_t> pairs;
-    for (auto [number, input] : llvm::enumerate(part.getInputs()))
-      for (OpResult result : part.getResults())
-        if (llvm::is_contained(readInOrder, input) &&
-            fusion::getSizeBytes(input.getType()) ==
-                fusion::getSizeBytes(result.getType()))
-          pairs.append({result.getResultNumber(), int64_t(number)});
-    part.setReusable(pairs);
-  };
-  DispatchOp first = compute(dispatch.getKind(), value);
-  markReusable(first);
-  Value stored = first.getResult(0), argument = bind(stored);
-  value.replaceAllUsesWith(argument);
-  readInOrder.push_back(stored);
-
-  SmallVector<Value> outputs, results;
-  for (auto [output, result] :
-       llvm::zip_equal(body.back().getOperands(), dispatch.getResults())) {
-    if (output == argument) {
-      result.replaceAllUsesWith(stored);
-      continue;
-    }
-    outputs.push_back(output);
-    results.push_back(result);
-  }
-  DispatchOp rest = compute(Kind::Loop, outputs);
-  markReusable(rest);
-  for (auto [result, own] : llvm::zip_equal(results, rest.getResults()))
-    result.replaceAllUsesWith(own);
-  dispatch.erase();
-  return first;
-}
-
 /// Whether the dispatch is a GEMM of dense operands, whose sizes are fixed.
 bool isDenseGemm(DispatchOp dispatch) {
   auto config = dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr());
@@ -356,7 +250,9 @@ bool pays(const Match &match, DispatchOp dispatch, const Machine &machine) {
          chooseCheapest(machine, std::array{true, false}, getCost, product.k);
 }
 
-void offer(DispatchOp dispatch, const Machine &machine) {
+/// Adds any epilogue that it cuts off to `loops`.
+void offer(DispatchOp dispatch, const Machine &machine,
+           SmallVector<DispatchOp> &loops) {
   // What NVIDIA recommends for Hopper. Less only rules out some algorithms.
   constexpr int64_t kMaxWorkspaceBytes = 32 << 20;
   Match match(dispatch);
@@ -368,7 +264,7 @@ void offer(DispatchOp dispatch, const Machine &machine) {
         number, (number == 0 ? match.product.lhs : match.product.rhs).isKMajor);
   if (!llvm::equal(dispatch.getBody().front().back().getOperands(),
                    ArrayRef(match.result)))
-    dispatch = cutter.cutAfter(match.result);
+    std::tie(dispatch, loops.emplace_back()) = cutter.cutAfter(match.result);
 
   // The cuts have renumbered the bindings.
   Match left(dispatch);
@@ -391,14 +287,17 @@ void offer(DispatchOp dispatch, const Machine &machine) {
 
 LogicalResult offerToCublas(Target &target) {
   // Work at load runs only once, so loading the library would cost it more.
-  SmallVector<DispatchOp> dispatches;
+  SmallVector<DispatchOp> dispatches, loops;
   target.program->walk([&](DispatchOp dispatch) {
     if (isa<stream::PartitionOp>(dispatch->getParentOp()) &&
         isDenseGemm(dispatch))
       dispatches.push_back(dispatch);
   });
   for (DispatchOp dispatch : dispatches)
-    offer(dispatch, target.machine);
+    offer(dispatch, target.machine, loops);
+  // Only now, since an epilogue's reader may be the epilogue of a later
+  // product.
+  llvm::for_each(loops, sinkIntoReader);
   return success();
 }
 

@@ -141,6 +141,18 @@ def test_epilogues_and_slices_are_cut_off_where_that_is_cheap(check, rng):
     assert len(check(each(cases), calls=3)) == 3
 
 
+def test_an_epilogue_that_is_cut_off_joins_its_reader(weir, check, small_gpu, rng):
+    def layer(x, gate, up, down, residual):
+        y = residual + (jnp.maximum(x @ gate, 0) * (x @ up)) @ down
+        return y / jnp.abs(y).max(-1, keepdims=True)
+
+    weights = (rng.matrix(1024, 1024), rng.matrix(1024, 1024), rng.matrix(1024, 128))
+    case = Case(layer, (rng.normal(64, 1024), *weights, rng.normal(64, 128)))
+    assert len(check(case, calls=3)) == 2  # The gate and the up projection share a kernel.
+    module = weir.compile(export(layer, *case.inputs), *small_gpu)
+    assert extract_ptx(module).read_text().count(".entry loop") == 1
+
+
 def test_the_ranges_of_a_long_sum_are_batches(check, rng):
     (product,) = check(each([einsum(rng, "km,nk->mn", (16384, 64), (64, 16384))]), calls=1)
     assert product.startswith("f32->f32 batches=2 m=64 n=64 k=8192")
