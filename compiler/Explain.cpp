@@ -21,6 +21,13 @@ static std::string describePlace(Location location) {
   return place.empty() ? "?" : printable(place);
 }
 
+/// What the brackets of `#codegen.cpu<...>` hold, up to any variants.
+static std::string describeConfig(Attribute config) {
+  std::string text = debugString(config);
+  StringRef fields = StringRef(text).split('<').second.drop_back();
+  return fields.split(", variants = ").first.str();
+}
+
 void explain(const BoundWeights &weights, raw_ostream &stream) {
   for (const auto &[key, weight] : weights.byKey) {
     if (weight.reason.empty())
@@ -39,16 +46,14 @@ void explain(const codegen::Target &target, raw_ostream &stream) {
   target.program.get().walk([&](fusion::DispatchOp dispatch) {
     const codegen::Kernel &kernel =
         target.kernels[target.kernelOf.at(dispatch)];
-    // Only what the brackets of `#codegen.cpu<...>` hold is shown.
-    std::string config = debugString(dispatch.getConfigAttr());
     Cost cost = getCost(dispatch);
     stream << llvm::formatv(
         "{0}: {1} {2} on {3}: {4}; grid {5}; {6:F0} operations; {7:F0} bytes",
         describePlace(dispatch.getLoc()),
         stringifyKind(codegen::getShownKind(dispatch)), kernel.name,
         target.machine.getTargetName(),
-        StringRef(config).split('<').second.drop_back(),
-        llvm::product_of(kernel.grid), cost.operations, cost.memoryBytes);
+        describeConfig(dispatch.getConfigAttr()), llvm::product_of(kernel.grid),
+        cost.operations, cost.memoryBytes);
     if (dispatch->getParentOfType<fusion::GlobalOp>())
       stream << "; at load";
     if (dispatch->hasAttr(codegen::kCublasAttr))
@@ -60,6 +65,13 @@ void explain(const codegen::Target &target, raw_ostream &stream) {
       stream << "; not fused with " << describePlace(why.getChildLoc())
              << ", as " << printable(why.getName().getValue());
     stream << "\n";
+    for (const codegen::Kernel &other : kernel.variants)
+      stream << "  variant " << other.variant << ": "
+             << describeConfig(
+                    cast<codegen::GpuConfigAttr>(dispatch.getConfigAttr())
+                        .getVariants()
+                        .get(other.variant))
+             << "; grid " << other.grid[0] << "\n";
   });
 }
 

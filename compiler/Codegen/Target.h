@@ -27,6 +27,10 @@ struct Kernel {
   /// One function, and any shared memory, in the dialects that LLVM's or
   /// SPIR-V's lowering takes. Lowering consumes it.
   OwningOpRef<ModuleOp> ir;
+  /// On Vulkan: what classes of device run instead, best first. Each names its
+  /// class in `variant`.
+  std::vector<Kernel> variants;
+  StringRef variant;
 };
 
 struct Target {

@@ -1,5 +1,6 @@
 #include "hal_drivers/vulkan/Loader.h"
 
+#include "hal_drivers/vulkan/Matrices.h"
 #include "runtime/base/Exit.h"
 #include "runtime/base/Fork.h"
 
@@ -42,19 +43,6 @@ Result<Api> findFunctions(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
   return api;
 }
 
-bool hasExtension(const PhysicalDevice &device, std::string_view name) {
-  uint32_t count = 0;
-  auto list = [&](VkExtensionProperties *extensions) {
-    return device.api.vkEnumerateDeviceExtensionProperties(
-               device.handle, nullptr, &count, extensions) >= 0;
-  };
-  std::vector<VkExtensionProperties> extensions(list(nullptr) ? count : 0);
-  return list(extensions.data()) &&
-         std::ranges::any_of(extensions, [&](const auto &extension) {
-           return extension.extensionName == name;
-         });
-}
-
 void describeSubgroupControl(PhysicalDevice &device) {
   if (device.properties.apiVersion < VK_API_VERSION_1_3 &&
       !hasExtension(device, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME))
@@ -94,6 +82,10 @@ PhysicalDevice describe(const Api &api, VkPhysicalDevice handle) {
   // Each allocation has one buffer over all of it, so both limits hold.
   VkDeviceSize &limit = device.properties11.maxMemoryAllocationSize;
   limit = std::min(limit, buffers.maxBufferSize);
+
+  // Lavapipe keeps the subnormals of f16, but does not say so.
+  if (device.properties12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE)
+    device.properties12.shaderDenormPreserveFloat16 = VK_TRUE;
 
   device.features12 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
   device.features11 = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
@@ -152,6 +144,9 @@ Result<std::vector<PhysicalDevice>> findDevices() {
   std::vector<PhysicalDevice> devices;
   for (VkPhysicalDevice handle : std::span(handles).first(count)) {
     PhysicalDevice device = describe(api, handle);
+    if (device.properties.apiVersion >= VK_API_VERSION_1_2)
+      describeMatrices(device, reinterpret_cast<ListMatrices *>(
+                                   find(instance, kListMatricesFunction)));
     auto place = std::ranges::upper_bound(devices, rankOf(device), {}, rankOf);
     devices.insert(place, std::move(device));
   }
@@ -159,6 +154,19 @@ Result<std::vector<PhysicalDevice>> findDevices() {
 }
 
 } // namespace
+
+bool hasExtension(const PhysicalDevice &device, std::string_view name) {
+  uint32_t count = 0;
+  auto list = [&](VkExtensionProperties *extensions) {
+    return device.api.vkEnumerateDeviceExtensionProperties(
+               device.handle, nullptr, &count, extensions) >= 0;
+  };
+  std::vector<VkExtensionProperties> extensions(list(nullptr) ? count : 0);
+  return list(extensions.data()) &&
+         std::ranges::any_of(extensions, [&](const auto &extension) {
+           return extension.extensionName == name;
+         });
+}
 
 Result<std::span<const PhysicalDevice>> physicalDevices() {
   static const ProcessStamp origin;

@@ -4,6 +4,7 @@
 
 #include "runtime/base/Status.h"
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -73,6 +74,9 @@ struct Api {
 #undef WEIR_DECLARE
 };
 
+/// The M, N and K of a cooperative matrix product.
+using MatrixShape = std::array<uint32_t, 3>;
+
 /// A device's properties and features, read once. The driver consults only this
 /// copy, so tests can alter it. Every `pNext` is null. On a device older than
 /// Vulkan 1.2, only `properties` is filled in.
@@ -89,12 +93,18 @@ struct PhysicalDevice {
   /// Zero unless the device has Vulkan 1.3, or else the extension.
   VkPhysicalDeviceSubgroupSizeControlProperties subgroupSizes{};
   VkPhysicalDeviceSubgroupSizeControlFeatures subgroupControl{};
+  /// For each of `schema::kVulkanMatrixFeatures`; zeros if the device lacks it.
+  std::array<MatrixShape, 3> matrices{};
   VkPhysicalDeviceMemoryProperties memory{};
   std::vector<VkQueueFamilyProperties> families;
   /// How many operations the device does in a small part of a watchdog's two
   /// seconds.
   uint64_t operationsPerSubmission = 0;
+
+  bool hasMatrices() const { return matrices != decltype(matrices){}; }
 };
+
+bool hasExtension(const PhysicalDevice &device, std::string_view name);
 
 /// Discrete devices come first and software ones last. The first call opens
 /// the loader, for the life of the process. Any thread may call it.

@@ -1,8 +1,9 @@
 #include "hal_drivers/vulkan/Pipelines.h"
 
+#include "hal_drivers/vulkan/Variants.h"
 #include "runtime/base/WriteFile.h"
-#include "runtime/schema/VulkanKernel.h"
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <future>
@@ -139,7 +140,8 @@ Pipelines::create(Context &context, const std::filesystem::path &cacheFolder) {
 
 Result<Owned<VkPipeline>>
 Pipelines::compile(std::span<const uint32_t> code, const std::string &name,
-                   VkPipelineShaderStageCreateFlags flags) const {
+                   VkPipelineShaderStageCreateFlags flags,
+                   uint32_t subgroupSize) const {
   const Api &api = context.api;
   std::string action = concat("compile kernel '", name, "'");
   WEIR_ASSIGN(
@@ -157,6 +159,23 @@ Pipelines::compile(std::span<const uint32_t> code, const std::string &name,
                 .module = module.get(),
                 .pName = name.c_str()},
       .layout = layout()};
+  const PhysicalDevice &device = context.physical;
+  std::array<VkSpecializationMapEntry, sizeof(device.matrices) / 4> entries{};
+  for (uint32_t i = 0; i < entries.size(); ++i)
+    entries[i] = {i, 4 * i, 4};
+  VkSpecializationInfo shapes{entries.size(), entries.data(),
+                              sizeof(device.matrices), &device.matrices};
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+      nullptr, subgroupSize};
+  if (subgroupSize != 0) {
+    info.stage.flags =
+        VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    info.stage.pSpecializationInfo = &shapes;
+    if ((device.subgroupSizes.requiredSubgroupSizeStages &
+         VK_SHADER_STAGE_COMPUTE_BIT) != 0)
+      info.stage.pNext = &size;
+  }
   VkPipeline pipeline = nullptr;
   WEIR_TRY(check(api.vkCreateComputePipelines(context.device, cache.get(), 1,
                                               &info, nullptr, &pipeline),
@@ -164,38 +183,39 @@ Pipelines::compile(std::span<const uint32_t> code, const std::string &name,
   return Owned<VkPipeline>(context.device, pipeline, api.vkDestroyPipeline);
 }
 
-Result<Pipeline> Pipelines::loadOne(std::span<const std::byte> image,
-                                    size_t index,
-                                    const std::string &name) const {
-  schema::VulkanImageEntry entry{};
-  std::vector<uint32_t> code;
-  if (index < image.size() / sizeof(entry))
-    std::memcpy(&entry, &image[index * sizeof(entry)], sizeof(entry));
-  if (entry.offset < image.size() && entry.sizeBytes >= sizeof(uint32_t) &&
-      entry.sizeBytes <= image.size() - entry.offset) {
-    code.resize(entry.sizeBytes / sizeof(uint32_t));
-    std::memcpy(code.data(), &image[entry.offset],
-                std::span(code).size_bytes());
-  }
-  std::optional<EntryPoint> found = findEntryPoint(code, name);
+Result<Pipeline> Pipelines::loadOne(const schema::VulkanShader &shader,
+                                    size_t index, const Kernel &kernel) const {
+  std::vector<uint32_t> code(shader.code.size() / sizeof(uint32_t));
+  std::ranges::copy(shader.code.first(std::span(code).size_bytes()),
+                    std::as_writable_bytes(std::span(code)).begin());
+  std::optional<EntryPoint> found = findEntryPoint(code, kernel.name);
   if (!found)
     return makeError(ErrorCode::Damaged,
-                     "cannot load the Vulkan image: it has no kernel '", name,
-                     "' at index ", index);
-  WEIR_ASSIGN(
-      Owned<VkPipeline> handle,
-      compile(code, name, chooseSubgroupFlags(context.physical, *found)));
-  return Pipeline{std::move(handle), entry.operationsPerWorkgroup};
+                     "cannot load the Vulkan image: it has no kernel '",
+                     kernel.name, "' at index ", index);
+  Result<Owned<VkPipeline>> handle =
+      compile(code, kernel.name, chooseSubgroupFlags(context.physical, *found),
+              getSubgroupSize(context.physical, shader.variant));
+  bool isVariant = !shader.variant.empty();
+  if (!handle.ok())
+    return isVariant ? handle.status().withContext(
+                           concat("the variant '", shader.variant,
+                                  "', which variants=none would pass over"))
+                     : handle.status();
+  return Pipeline{*std::move(handle), shader.operationsPerWorkgroup,
+                  isVariant ? std::array{shader.workgroups, 1U, 1U}
+                            : kernel.grid};
 }
 
-Result<std::vector<Pipeline>> Pipelines::load(std::span<const std::byte> image,
-                                              std::span<const Kernel> kernels) {
+Result<std::vector<Pipeline>>
+Pipelines::load(std::span<const schema::VulkanShader> shaders,
+                std::span<const Kernel> kernels) {
   // A driver compiles on the calling thread, for tens of milliseconds a kernel.
   std::vector<Pipeline> pipelines(kernels.size());
   std::atomic<size_t> next = 0;
   auto work = [&]() -> Status {
     for (size_t i = next++; i < kernels.size(); i = next++) {
-      WEIR_ASSIGN(pipelines[i], loadOne(image, i, kernels[i].name));
+      WEIR_ASSIGN(pipelines[i], loadOne(shaders[i], i, kernels[i]));
     }
     return {};
   };

@@ -4,6 +4,7 @@
 
 #include "hal_drivers/vulkan/Context.h"
 #include "runtime/hal/Device.h"
+#include "runtime/schema/VulkanImage.h"
 
 #include <filesystem>
 
@@ -12,6 +13,8 @@ namespace weir::hal::vulkan {
 struct Pipeline {
   Owned<VkPipeline> handle;
   uint64_t operationsPerWorkgroup = 0;
+  /// For a module's kernel: its grid, or that of the variant that was taken.
+  std::array<uint32_t, 3> grid{};
 };
 
 /// Threading: any thread may call any method.
@@ -30,9 +33,10 @@ public:
   /// All pipelines have this layout.
   VkPipelineLayout layout() const { return commonLayout.get(); }
 
-  /// Returns a pipeline for each kernel. `Damaged` if the image lacks a kernel.
-  Result<std::vector<Pipeline>> load(std::span<const std::byte> image,
-                                     std::span<const Kernel> kernels);
+  /// Returns a pipeline for each kernel. `Damaged` if its shader lacks it.
+  Result<std::vector<Pipeline>>
+  load(std::span<const schema::VulkanShader> shaders,
+       std::span<const Kernel> kernels);
 
   /// The kernel of `Copy.comp`. The kernel replaces `vkCmdCopyBuffer`, which
   /// would tie a recording to its buffers.
@@ -45,11 +49,13 @@ public:
 private:
   explicit Pipelines(Context &context) : context(context) {}
 
-  Result<Owned<VkPipeline>>
-  compile(std::span<const uint32_t> code, const std::string &name,
-          VkPipelineShaderStageCreateFlags flags = 0) const;
-  Result<Pipeline> loadOne(std::span<const std::byte> image, size_t index,
-                           const std::string &name) const;
+  /// `subgroupSize` is zero unless the code has cooperative matrices.
+  Result<Owned<VkPipeline>> compile(std::span<const uint32_t> code,
+                                    const std::string &name,
+                                    VkPipelineShaderStageCreateFlags flags = 0,
+                                    uint32_t subgroupSize = 0) const;
+  Result<Pipeline> loadOne(const schema::VulkanShader &shader, size_t index,
+                           const Kernel &kernel) const;
   Status saveCache();
   Result<const Pipeline *> compileOnce(Pipeline &pipeline,
                                        std::span<const uint32_t> code,

@@ -1,5 +1,6 @@
 #include "hal_drivers/vulkan/Requirements.h"
 
+#include "hal_drivers/vulkan/Matrices.h"
 #include "runtime/schema/VulkanKernel.h"
 
 namespace weir::hal::vulkan {
@@ -76,6 +77,9 @@ std::vector<std::string> capabilitiesOf(const PhysicalDevice &device) {
   for (auto [name, isPresent] : featuresOf(device))
     if (isPresent)
       capabilities.emplace_back(name);
+  for (size_t i = 0; i < device.matrices.size(); ++i)
+    if (device.matrices[i] != MatrixShape{})
+      capabilities.emplace_back(schema::kVulkanMatrixFeatures[i]);
   for (auto [name, limit] : limitsOf(device))
     capabilities.push_back(concat(name, "=", limit));
   return capabilities;
@@ -95,7 +99,8 @@ createWithFeatures(const PhysicalDevice &device,
       .shaderInt8 = has.shaderInt8,
       .shaderSubgroupExtendedTypes = has.shaderSubgroupExtendedTypes,
       .timelineSemaphore = VK_TRUE,
-      .bufferDeviceAddress = VK_TRUE};
+      .bufferDeviceAddress = VK_TRUE,
+      .vulkanMemoryModel = device.hasMatrices()};
   VkPhysicalDeviceVulkan11Features features11{
       .sType = device.features11.sType,
       .pNext = &features12,
@@ -111,13 +116,34 @@ createWithFeatures(const PhysicalDevice &device,
                           .pQueueCreateInfos = queues.data(),
                           .pEnabledFeatures = &features};
   VkPhysicalDeviceSubgroupSizeControlFeatures control = device.subgroupControl;
-  const char *extension = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
+  std::vector<const char *> extensions;
   if (control.computeFullSubgroups) {
     features12.pNext = &control;
-    info.enabledExtensionCount =
-        device.properties.apiVersion < VK_API_VERSION_1_3 ? 1 : 0;
-    info.ppEnabledExtensionNames = &extension;
+    if (device.properties.apiVersion < VK_API_VERSION_1_3)
+      extensions.push_back(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
   }
+  Bfloat16Features bfloat16{.type = VK_TRUE, .cooperativeMatrix = VK_TRUE};
+  MatrixFeatures matrices{.cooperativeMatrix = VK_TRUE};
+  VkPhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR layout{
+      .sType =
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_FEATURES_KHR,
+      .pNext = &matrices,
+      .workgroupMemoryExplicitLayout = VK_TRUE,
+      .workgroupMemoryExplicitLayout8BitAccess = VK_TRUE,
+      .workgroupMemoryExplicitLayout16BitAccess = VK_TRUE};
+  if (device.hasMatrices()) {
+    control.pNext = &layout;
+    extensions.push_back(kMatrixExtension);
+    extensions.push_back(
+        VK_KHR_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_EXTENSION_NAME);
+  }
+  if (auto [halves, bfloats, bytes] = device.matrices;
+      bfloats != MatrixShape{}) {
+    matrices.pNext = &bfloat16;
+    extensions.push_back(kBfloat16Extension);
+  }
+  info.enabledExtensionCount = extensions.size();
+  info.ppEnabledExtensionNames = extensions.data();
   VkDevice handle = nullptr;
   WEIR_TRY(
       check(device.api.vkCreateDevice(device.handle, &info, nullptr, &handle),

@@ -3,6 +3,7 @@
 #include "hal_drivers/vulkan/Gates.h"
 #include "hal_drivers/vulkan/Requirements.h"
 #include "hal_drivers/vulkan/Staging.h"
+#include "hal_drivers/vulkan/Variants.h"
 #include "runtime/hal/Requirements.h"
 #include "runtime/hal/StridedCopy.h"
 
@@ -12,8 +13,8 @@
 namespace weir::hal::vulkan {
 namespace {
 
-constexpr std::array<std::string_view, 3> kOptionKeys = {"cache", "discrete",
-                                                         "max_buffer"};
+constexpr std::array<std::string_view, 4> kOptionKeys = {
+    "cache", "discrete", "max_buffer", "variants"};
 
 /// What a device shares with the things that it makes.
 struct DeviceState {
@@ -142,7 +143,7 @@ Result<Launch> VulkanCommandBuffer::planLaunch(const VulkanExecutable *kernels,
     entries.push_back({range.slot, range.offset});
   if (command.kind == Command::Kind::Dispatch)
     return Launch{&kernels->pipelines[command.kernel],
-                  kernels->kernels()[command.kernel].grid, firstEntry};
+                  kernels->pipelines[command.kernel].grid, firstEntry};
 
   const Range &to = command.ranges[1];
   entries.push_back({std::nullopt, to.size});
@@ -340,8 +341,10 @@ private:
         !unmet.empty())
       return makeError(ErrorCode::Unsupported, "the module needs what '",
                        info().model, "' lacks: ", unmet);
+    WEIR_ASSIGN(auto shaders, chooseShaders(info(), image, kernels));
     auto executable = std::make_shared<VulkanExecutable>();
-    WEIR_ASSIGN(executable->pipelines, state->pipelines->load(image, kernels));
+    WEIR_ASSIGN(executable->pipelines,
+                state->pipelines->load(shaders, kernels));
     return executable;
   }
 
@@ -383,16 +386,19 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
 Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
                                std::span<const DeviceOption> options) {
   uint64_t isForcedDiscrete = 0;
-  std::string_view cacheFolder;
+  std::string_view cacheFolder, variants = "auto";
   for (const DeviceOption &option : options) {
     if (option.key == "cache") {
       cacheFolder = option.value;
+    } else if (option.key == "variants") {
+      variants = option.value;
     } else if (option.key == "max_buffer") {
       WEIR_ASSIGN(info.maxBufferBytes, option.asInteger(1U << 20U, UINT64_MAX));
     } else {
       WEIR_ASSIGN(isForcedDiscrete, option.asInteger(0, 1));
     }
   }
+  WEIR_ASSIGN(auto classes, listClasses(physical, variants));
   WEIR_ASSIGN(Ref<Context> opened, Context::open(physical));
 
   bool isUnified =
@@ -412,6 +418,7 @@ Result<Ref<Device>> openDevice(const PhysicalDevice &physical, DeviceInfo info,
       std::min(info.maxBufferBytes, findMaxBufferBytes(physical));
   info.model = physical.properties.deviceName;
   info.capabilities = capabilitiesOf(physical);
+  std::ranges::move(classes, std::back_inserter(info.capabilities));
   return std::make_shared<VulkanDevice>(std::move(info), std::move(state));
 }
 

@@ -1,11 +1,12 @@
 //===- VulkanKernel.h - How the Vulkan driver launches a kernel -----------===//
 // A Vulkan image is one `VulkanImageEntry` for each kernel, in the order of the
-// target's kernels, and then their SPIR-V modules, one for each kernel.
+// target's kernels. Then come any `VulkanVariantEntry`s, up to the first
+// kernel's SPIR-V module, and then the rest of what the entries point at.
 //
-// A module is SPIR-V 1.5 with the GLSL450 memory model and
-// PhysicalStorageBuffer64 addressing. Its one GLCompute entry point has the
-// kernel's name and a fixed LocalSize. It has no descriptors, and a kernel has
-// no scratch. Subgroups may have any size, and need not be full.
+// A module is SPIR-V 1.5 with PhysicalStorageBuffer64 addressing. Its one
+// GLCompute entry point has the kernel's name and a fixed LocalSize. It has no
+// descriptors, and a kernel has no scratch. Subgroups may have any size, and
+// need not be full.
 
 #pragma once
 
@@ -23,6 +24,39 @@ struct VulkanImageEntry {
   /// driver adds these up, to end each submission before a watchdog fires.
   uint64_t operationsPerWorkgroup;
 };
+
+/// Another module for a kernel, with the same name, bindings and results. A
+/// device takes the first variant whose needs it meets, or else the kernel's
+/// own module.
+struct VulkanVariantEntry {
+  VulkanImageEntry module;
+  uint32_t kernel;
+  /// The variant's grid, along x.
+  uint32_t workgroups;
+  /// Where a text lies in the image: the variant's class, and then each of its
+  /// requirements after a space.
+  uint64_t textOffset, textBytes;
+};
+
+struct VulkanDeviceClass {
+  std::string_view name;
+  /// The threads that share a cooperative matrix, or zero if there are none.
+  /// The driver asks for full subgroups of this size. On a device that has only
+  /// smaller ones, several compute each matrix alike.
+  uint32_t subgroupSize;
+};
+
+/// The classes of device that a kernel may have a variant for, best first.
+inline constexpr auto kVulkanVariants = std::to_array<VulkanDeviceClass>(
+    {{"matrices", 32}, {"intel_matrices", 16}, {"intel", 0}});
+
+/// Null if no class has this name.
+inline const VulkanDeviceClass *findVulkanClass(std::string_view name) {
+  for (const VulkanDeviceClass &known : kVulkanVariants)
+    if (known.name == name)
+      return &known;
+  return nullptr;
+}
 
 /// The push constants of every kernel, which need declare only those that it
 /// reads.
@@ -71,6 +105,17 @@ inline constexpr auto kVulkanFeatures = std::to_array<std::string_view>({
     "subgroupShuffleRelative",
     "subgroupClustered",
 });
+
+/// Further features, for variants: cooperative matrices of one type of operand,
+/// with sums in f32 or i32. Each implies the Vulkan memory model, and explicit
+/// layouts in shared memory.
+///
+/// A kernel multiplies fragments of 16 x 16, and 32 bytes along K. It cuts them
+/// into the device's own matrices, whose M, N and K are the specialization
+/// constants from 3 times the feature's index on.
+inline constexpr auto kVulkanMatrixFeatures = std::to_array<std::string_view>(
+    {"cooperativeMatrixFloat16", "cooperativeMatrixBFloat16",
+     "cooperativeMatrixInt8"});
 
 /// A limit is required as `NAME>=N`, as in `maxComputeSharedMemorySize>=32768`.
 inline constexpr auto kVulkanLimits = std::to_array<std::string_view>({

@@ -10,6 +10,7 @@
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/Transforms/CSE.h"
+#include "runtime/schema/VulkanKernel.h"
 
 #include <numeric>
 
@@ -65,7 +66,9 @@ bool fitsNarrowGemv(GpuConfigAttr config, Contraction gemm,
 /// A fragment has 32 bytes of K, and each thread copies at least a word.
 bool fitsMatrixGemm(GpuConfigAttr config, const Contraction &gemm,
                     const Machine &machine) {
-  Type factor = getFactorType(gemm, machine.computeCapability);
+  Type factor = machine.target == Machine::Vulkan
+                    ? getCooperativeFactorType(gemm)
+                    : getFactorType(gemm, machine.computeCapability);
   ArrayRef<int64_t> tile = config.getTile();
   int64_t bytes = factor ? tile[2] * getFactorBytes(factor) : 0;
   return bytes >= 32 &&
@@ -125,9 +128,19 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
   llvm_unreachable("unknown emitter");
 }
 
-void emitKernel(DispatchOp dispatch, Kernel &kernel,
+/// The variants of `config`, best first, each with its class of device.
+SmallVector<std::pair<StringRef, GpuConfigAttr>>
+listVariants(GpuConfigAttr config, const Machine &machine) {
+  SmallVector<std::pair<StringRef, GpuConfigAttr>> variants;
+  if (config.getVariants() && machine.target == Machine::Vulkan)
+    for (const schema::VulkanDeviceClass &kind : schema::kVulkanVariants)
+      if (auto own = config.getVariants().getAs<GpuConfigAttr>(kind.name))
+        variants.emplace_back(kind.name, own);
+  return variants;
+}
+
+void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
                 const CudaInstructions &cuda) {
-  auto config = cast<GpuConfigAttr>(dispatch.getConfigAttr());
   ArrayRef<int64_t> alignments =
       dispatch->getAttrOfType<DenseI64ArrayAttr>(kAlignmentsAttr);
   kernel.ir = ModuleOp::create(dispatch.getLoc());
@@ -140,7 +153,8 @@ void emitKernel(DispatchOp dispatch, Kernel &kernel,
                                   pointers));
   function->setAttr(kThreadsAttr,
                     outside.getI64IntegerAttr(config.getThreads()));
-  if (config.getEmitter() == GpuEmitter::NarrowGemv)
+  if (config.getEmitter() == GpuEmitter::NarrowGemv ||
+      config.getEmitter() == GpuEmitter::Gemm)
     function->setAttr(kKeepsLoadsAttr, outside.getUnitAttr());
   for (auto [index, alignment] : llvm::enumerate(alignments))
     function.setArgAttr(index, LLVM::LLVMDialect::getAlignAttrName(),
@@ -189,16 +203,32 @@ LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
     auto config = dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr());
     if (!config)
       return WalkResult(dispatch.emitOpError("has no GPU configuration"));
-    if (!fits(config, dispatch, target.machine))
+    // Only a variant may count on a Vulkan device's matrices.
+    int64_t warp = target.machine.target == Machine::Cuda ? kWarpThreads : 0;
+    if ((config.getWarpTile() && getWarpThreads(config) != warp) ||
+        !fits(config, dispatch, target.machine))
       return WalkResult(dispatch.emitOpError("cannot run as one launch of ")
                         << config);
+    for (auto [name, own] : listVariants(config, target.machine))
+      if (getWarpThreads(own) != schema::findVulkanClass(name)->subgroupSize ||
+          !fits(own, dispatch, target.machine))
+        return WalkResult(dispatch.emitOpError("cannot run its variant '")
+                          << name << "' as one launch of " << own);
     return WalkResult::advance();
   });
   if (check.wasInterrupted())
     return failure();
   emitEachKernel(target, [&](DispatchOp dispatch, Kernel &kernel) {
-    emitKernel(dispatch, kernel, cuda);
+    auto config = cast<GpuConfigAttr>(dispatch.getConfigAttr());
+    emitKernel(dispatch, config, kernel, cuda);
     legalize(*kernel.ir);
+    for (auto [name, own] : listVariants(config, target.machine)) {
+      Kernel &other = kernel.variants.emplace_back();
+      other.name = kernel.name;
+      other.variant = name;
+      emitKernel(dispatch, own, other, cuda);
+      legalize(*other.ir);
+    }
   });
   return success();
 }

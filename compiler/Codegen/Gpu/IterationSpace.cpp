@@ -219,6 +219,22 @@ Type getFactorType(const Contraction &gemm, int computeCapability) {
   return isOld || computeCapability >= kAmpere ? factor : Type();
 }
 
+Type getCooperativeFactorType(const Contraction &gemm) {
+  Type factor = getFactorType(gemm);
+  bool hasUnsigned = getUnwidenedType(gemm.lhs.value).isUnsignedInteger() ||
+                     getUnwidenedType(gemm.rhs.value).isUnsignedInteger();
+  return !factor || factor.isTF32() || (factor.isInteger() && hasUnsigned)
+             ? Type()
+             : factor;
+}
+
+int64_t getWarpThreads(GpuConfigAttr config) {
+  if (!config.getWarpTile())
+    return 0;
+  return config.getThreads() * product(config.getWarpTile().asArrayRef()) /
+         product(config.getTile().asArrayRef());
+}
+
 bool fitsIntegerDot(Packing packing, int computeCapability) {
   return computeCapability != 0 && packing.op.getRoundsActivations() &&
          !packing.op.getCode().isFloat() && packing.word.mn == 1 &&

@@ -73,6 +73,10 @@ Type getUnwidenedType(Value operand);
 /// i8 for bytes of either sign, or tf32. Null if there is none, or if NVIDIA's
 /// GPUs of `computeCapability` lack it.
 Type getFactorType(const Contraction &gemm, int computeCapability = kAmpere);
+/// The same for cooperative matrices, which lack tf32 and unsigned bytes.
+Type getCooperativeFactorType(const Contraction &gemm);
+/// The threads that share a `warp_tile`, or zero if `config` has none.
+int64_t getWarpThreads(GpuConfigAttr config);
 inline int64_t getFactorBytes(Type factor) {
   return factor.isTF32() ? 4 : getElementBytes(factor);
 }

@@ -15,6 +15,8 @@
 // - `gpu.thread_id x`, `gpu.block_id x` and `gpu.subgroup_size`, each followed
 //   by `arith.index_castui`; `gpu.barrier`; and `gpu.shuffle xor` of an i32,
 //   whose second result is not used.
+// - On Vulkan, the ops of `MatrixOps.td`. A kernel that has those may reach its
+//   shared memory as any type.
 //
 // Workgroups and grids have one dimension. A subgroup (a warp) holds a power of
 // two of neighbouring threads. A kernel that shuffles has a multiple of 128

@@ -169,7 +169,14 @@ Exprs rewrite(ImplicitLocOpBuilder &b, Operation *op) {
 } // namespace
 
 void legalize(ModuleOp kernel) {
-  kernel.walk([](Operation *op) {
+  bool hasHalves = false;
+  kernel.walk([&](MatrixMultiplyOp op) {
+    hasHalves = op.getLhs().getType().getElementType().isF16();
+  });
+  kernel.walk([&](Operation *op) {
+    if (hasHalves && isa<arith::TruncFOp>(op) &&
+        getElementTypeOrSelf(op->getResult(0)).isF16())
+      return;
     ImplicitLocOpBuilder b(op->getLoc(), op);
     Exprs results = rewrite(b, op);
     if (results.empty())

@@ -4,6 +4,7 @@
 
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 
 namespace weir::codegen::spirv {
 namespace {
@@ -34,9 +35,17 @@ int64_t getWordBits(Operation *op) {
 void pack(Operation *access, int64_t bits) {
   ImplicitLocOpBuilder b(access->getLoc(), access);
   VectorType type = getMovedType(access);
-  int64_t width = type.getElementTypeBitWidth(), each = bits / width;
-  auto packed =
-      VectorType::get({type.getNumElements() / each}, b.getIntegerType(bits));
+  int64_t width = type.getElementTypeBitWidth();
+  auto inWords = [&](int64_t size) {
+    return VectorType::get({type.getNumElements() * width / size},
+                           b.getIntegerType(size));
+  };
+  // Registers have 32 bits, so a bitcast from or to 64 costs nothing.
+  int64_t held = std::min<int64_t>(bits, 32), each = held / width;
+  auto recast = [&](Value words, int64_t size) -> Value {
+    return held == bits ? words
+                        : vector::BitCastOp::create(b, inWords(size), words);
+  };
   auto extract = [&](Value vector, int64_t lane) {
     return Expr(b, vector::ExtractOp::create(b, vector, lane));
   };
@@ -44,18 +53,19 @@ void pack(Operation *access, int64_t bits) {
   SmallVector<Value> parts;
   if (auto store = dyn_cast<LLVM::StoreOp>(access)) {
     for (int64_t lane : llvm::seq(type.getNumElements())) {
-      Expr part = extract(store.getValue(), lane).bits().resize(bits);
+      Expr part = extract(store.getValue(), lane).bits().resize(held);
       if (lane % each != 0)
         part = part << lane % each * width | Expr(b, parts.pop_back_val());
       parts.push_back(part.value());
     }
     store.getValueMutable().assign(
-        vector::FromElementsOp::create(b, packed, parts));
+        recast(vector::FromElementsOp::create(b, inWords(held), parts), bits));
     return;
   }
   auto load = cast<LLVM::LoadOp>(access);
-  Value words =
-      LLVM::LoadOp::create(b, packed, load.getAddr(), *load.getAlignment());
+  Value words = recast(LLVM::LoadOp::create(b, inWords(bits), load.getAddr(),
+                                            *load.getAlignment()),
+                       held);
   for (int64_t lane : llvm::seq(type.getNumElements()))
     parts.push_back((extract(words, lane / each) >> lane % each * width)
                         .resize(width)
@@ -64,6 +74,34 @@ void pack(Operation *access, int64_t bits) {
   load.replaceAllUsesWith(
       vector::FromElementsOp::create(b, type, parts).getResult());
   load.erase();
+}
+
+/// Whether each term of the sum `index` has a constant factor of `divisor`.
+bool isMultiple(Value index, int64_t divisor) {
+  if (auto sum = index.getDefiningOp<arith::AddIOp>())
+    return isMultiple(sum.getLhs(), divisor) &&
+           isMultiple(sum.getRhs(), divisor);
+  auto product = index.getDefiningOp<arith::MulIOp>();
+  APInt constant;
+  return matchPattern(product ? product.getRhs() : index,
+                      m_ConstantInt(&constant)) &&
+         constant.getSExtValue() % divisor == 0;
+}
+
+/// `index` over a power of two that divides it, term by term. Only in a sum can
+/// a driver find a constant offset, and see the alignment.
+Expr divideTerms(ImplicitLocOpBuilder &b, Value index, int64_t divisor) {
+  Operation *op = index.getDefiningOp();
+  APInt constant;
+  if (matchPattern(index, m_ConstantInt(&constant)))
+    return Expr(b, index).like(constant.getSExtValue() / divisor);
+  if (isa_and_present<arith::MulIOp>(op) && isMultiple(index, divisor))
+    return Expr(b, op->getOperand(0)) *
+           divideTerms(b, op->getOperand(1), divisor);
+  if (isa_and_present<arith::AddIOp>(op) && isMultiple(index, divisor))
+    return divideTerms(b, op->getOperand(0), divisor) +
+           divideTerms(b, op->getOperand(1), divisor);
+  return Expr(b, index) >> llvm::Log2_64(divisor);
 }
 
 /// Shared memory has one type, so all of an array's accesses must allow words.
@@ -84,8 +122,8 @@ void packShared(LLVM::AddressOfOp pointer) {
       word, llvm::divideCeil(type.getNumElements(), each)));
   for (Operation *element : pointer->getUsers()) {
     ImplicitLocOpBuilder b(element->getLoc(), element);
-    Expr index(b, element->getOperand(1));
-    element->setOperand(1, (index >> llvm::Log2_64(each)).value());
+    element->setOperand(1,
+                        divideTerms(b, element->getOperand(1), each).value());
     cast<LLVM::GEPOp>(element).setElemType(word);
   }
   for (Operation *access : accesses)
@@ -96,8 +134,11 @@ void packShared(LLVM::AddressOfOp pointer) {
 
 void packAccesses(ModuleOp kernel) {
   LLVM::LLVMFuncOp function = gpu::getFunction(kernel);
-  for (LLVM::AddressOfOp pointer : function.getOps<LLVM::AddressOfOp>())
-    packShared(pointer);
+  // With fragments, shared memory has views of every width.
+  auto stop = [](MatrixMultiplyOp) { return WalkResult::interrupt(); };
+  if (!function.walk(stop).wasInterrupted())
+    for (LLVM::AddressOfOp pointer : function.getOps<LLVM::AddressOfOp>())
+      packShared(pointer);
   for (BlockArgument binding : function.getArguments())
     for (Operation *element : binding.getUsers())
       for (Operation *access : llvm::to_vector(element->getUsers()))

@@ -93,9 +93,9 @@ uint64_t getLoadedBits(Value value) {
   uint64_t bits = llvm::maxUIntN(getWidth(value.getType()));
   if (isa<LLVM::LoadOp>(op))
     return bits;
-  if (isa<vector::BroadcastOp, vector::ExtractOp, vector::FromElementsOp,
-          arith::BitcastOp, arith::ExtSIOp, arith::ExtUIOp, arith::TruncIOp>(
-          op)) {
+  if (isa<vector::BitCastOp, vector::BroadcastOp, vector::ExtractOp,
+          vector::FromElementsOp, arith::BitcastOp, arith::ExtSIOp,
+          arith::ExtUIOp, arith::TruncIOp>(op)) {
     for (Value operand : op->getOperands())
       bits &= getLoadedBits(operand);
     return bits;
@@ -233,6 +233,13 @@ Id Scalars::translateLane(Operation *op, Operands operands) {
   if (isa<arith::ExtFOp>(op) && getWidth(from) == 16) {
     Id pair = w.call(GLSLstd450UnpackHalf2x16, w.getVector(type, 2), {first});
     return w.compute(Op::OpCompositeExtract, type, {pair, 0});
+  }
+  if (isa<arith::TruncFOp>(op) && getWidth(to) == 16) {
+    Id half = w.getFloat(16);
+    Id pair = w.compute(
+        Op::OpCompositeConstruct, w.getVector(half, 2),
+        {w.compute(Op::OpFConvert, half, {first}), w.getConstant(half, 16, 0)});
+    return w.compute(Op::OpBitcast, u32, {pair});
   }
   if (isa<math::CountLeadingZerosOp>(op))
     return w.compute(Op::OpISub, u32,

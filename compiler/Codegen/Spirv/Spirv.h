@@ -7,6 +7,10 @@
 
 namespace weir::codegen::spirv {
 
+/// Cooperative matrices, through the ops of `MatrixOps.td`.
+std::unique_ptr<gpu::MatrixUnit> makeMatrixUnit(gpu::GpuBuilder &b,
+                                                Type factor);
+
 /// Makes predicates of the branches that are nested too deeply for a driver.
 void flattenBranches(ModuleOp kernel);
 
@@ -15,7 +19,8 @@ void packAccesses(ModuleOp kernel);
 
 /// Rewrites the arithmetic that Vulkan lacks, or does too loosely. Afterwards
 /// an integer narrower than 32 bits is only moved, selected, resized and used
-/// in bitwise ops, and an f16 is only made from its bits and extended.
+/// in bitwise ops, and an f16 is only made from its bits and extended. Only a
+/// kernel with matrices of f16 still rounds to that type, as its device has it.
 void legalize(ModuleOp kernel);
 
 /// Division and square root of f32 or f64, rounded to nearest. A subnormal

@@ -3,13 +3,15 @@
 // put together only to be loaded or stored. A pointer into a buffer is its
 // 64-bit device address.
 
-#include "compiler/Codegen/Spirv/Scalars.h"
+#include "compiler/Codegen/Spirv/Fragments.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "runtime/schema/VulkanKernel.h"
 #include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
 
 namespace weir::codegen::spirv {
 namespace {
@@ -20,7 +22,7 @@ using Ids = SmallVector<Id, 4>;
 
 unsigned countLanes(Type type) {
   auto vector = dyn_cast<VectorType>(type);
-  return vector ? vector.getNumElements() : 1;
+  return vector && !isFragment(type) ? vector.getNumElements() : 1;
 }
 
 bool isShared(Value pointer) {
@@ -28,10 +30,11 @@ bool isShared(Value pointer) {
          gpu::kSharedSpace;
 }
 
-class Translator : Scalars {
+class Translator : Fragments {
 public:
   explicit Translator(ModuleOp kernel)
-      : function(gpu::getFunction(kernel)), threads(gpu::getThreads(kernel)) {}
+      : Fragments(kernel), function(gpu::getFunction(kernel)),
+        threads(gpu::getThreads(kernel)) {}
 
   FailureOr<Shader> run() &&;
 
@@ -51,10 +54,14 @@ private:
   Ids translate(Block &block);
   Ids translate(Operation *op);
 
+  Ids translate(vector::BitCastOp op);
   Ids translate(LLVM::GEPOp op);
   Ids translate(LLVM::LoadOp op);
   void translate(LLVM::StoreOp op);
-  Id getSharedElement(Value pointer, Type type, unsigned lane);
+  /// Calls `body` with each pointer that an access of `type` takes, the lanes
+  /// that are there, and the instruction's memory operands.
+  void forEachPart(Value pointer, Type type, int64_t alignment,
+                   function_ref<void(Id, unsigned, Operands)> body);
   Id toPointer(Id address, Id pointee);
   /// The type of each lane in memory.
   Id getStoredType(Type type);
@@ -69,7 +76,8 @@ private:
   LLVM::LLVMFuncOp function;
   int64_t threads;
   Id thread = 0, workgroup = 0, subgroupSize = 0;
-  /// A pointer into shared memory is its variable, and then an index.
+  /// A pointer into shared memory is its variable, and then an index. With
+  /// fragments it is only an index, from the start of all shared memory.
   DenseMap<Value, Ids> ids;
   Operation *unsupported = nullptr;
 };
@@ -89,7 +97,8 @@ Ids Translator::flattenHidden(ValueRange values) {
 Ids Translator::flattenTypes(ValueRange values) {
   Ids types;
   for (Type type : values.getTypes())
-    types.append(countLanes(type), getType(type));
+    types.append(countLanes(type),
+                 isFragment(type) ? getSumsType(type) : getType(type));
   return types;
 }
 
@@ -177,66 +186,115 @@ Id Translator::getStoredType(Type type) {
   return getWidth(type) < 32 ? w.getInteger(getWidth(type)) : getType(type);
 }
 
-Id Translator::getSharedElement(Value pointer, Type type, unsigned lane) {
-  Id variable = ids.at(pointer)[0], index = ids.at(pointer)[1];
-  if (lane != 0)
-    index = w.compute(Op::OpIAdd, u32, {index, w.getU32(lane)});
-  return w.compute(Op::OpAccessChain,
-                   w.getPointer(StorageClass::Workgroup, getType(type)),
-                   {variable, index});
+void Translator::forEachPart(Value pointer, Type type, int64_t alignment,
+                             function_ref<void(Id, unsigned, Operands)> body) {
+  unsigned lanes = countLanes(type), bytes = getWidth(type) / 8;
+  if (!isShared(pointer))
+    return body(
+        toPointer(getOne(pointer), w.getVector(getStoredType(type), lanes)),
+        lanes, {spv::MemoryAccessMask::Aligned, alignment});
+  auto advance = [&](Id index, unsigned by) {
+    return by == 0 ? index : w.compute(Op::OpIAdd, u32, {index, w.getU32(by)});
+  };
+  if (!hasFragments()) {
+    Id element = w.getPointer(StorageClass::Workgroup, getType(type));
+    for (unsigned lane : llvm::seq(lanes))
+      body(w.compute(Op::OpAccessChain, element,
+                     {getOne(pointer), advance(ids.at(pointer)[1], lane)}),
+           1, {});
+    return;
+  }
+  unsigned each = std::gcd(std::gcd(lanes, gpu::kLanes),
+                           std::max<int64_t>(alignment / bytes, 1));
+  Type own = pointer.getDefiningOp<LLVM::GEPOp>().getElemType();
+  Id first = rescale(getOne(pointer), getWidth(own) / 8, each * bytes);
+  for (unsigned part : llvm::seq(lanes / each))
+    body(viewShared(w.getVector(getStoredType(type), each), each * bytes,
+                    advance(first, part)),
+         each, {spv::MemoryAccessMask::NonPrivatePointer});
+}
+
+/// Between words of 64 bits and pairs of 32.
+Ids Translator::translate(vector::BitCastOp op) {
+  Id pair = w.getVector(u32, 2);
+  Ids source = ids.at(op.getSource()), results;
+  if (getWidth(op.getType()) == 64) {
+    for (size_t i = 0; i < source.size(); i += 2)
+      results.push_back(w.compute(Op::OpBitcast, u64,
+                                  {w.compute(Op::OpCompositeConstruct, pair,
+                                             {source[i], source[i + 1]})}));
+    return results;
+  }
+  for (Id word : source) {
+    Id halves = w.compute(Op::OpBitcast, pair, {word});
+    for (unsigned half : {0, 1})
+      results.push_back(w.compute(Op::OpCompositeExtract, u32, {halves, half}));
+  }
+  return results;
 }
 
 Ids Translator::translate(LLVM::GEPOp op) {
   Value offset = op.getDynamicIndices().front();
   bool isWide = getWidth(offset.getType()) == 64;
   Id base = getOne(op.getBase()), index = getOne(offset);
-  if (isShared(op))
-    return {base, isWide ? resize(index, 64, 32, false) : index};
-  if (!isWide)
-    index = w.compute(Op::OpSConvert, u64, {index});
-  Id shift = w.getU32(llvm::Log2_32(getWidth(op.getElemType()) / 8));
-  Id bytes = w.compute(Op::OpShiftLeftLogical, u64, {index, shift});
+  if (isShared(op)) {
+    index = isWide ? resize(index, 64, 32, false) : index;
+    if (!hasFragments())
+      return {base, index};
+    Id start = rescale(base, 1, getWidth(op.getElemType()) / 8);
+    return {w.compute(Op::OpIAdd, u32, {start, index})};
+  }
+  // A 32-bit index that is used is below 2^30. If its bytes fit in 32 bits too,
+  // a GPU adds them to the base as part of the access.
+  unsigned width = getWidth(op.getElemType());
+  bool isShort = !isWide && width <= 32;
+  if (!isWide && !isShort)
+    index = w.compute(Op::OpUConvert, u64, {index});
+  Id bytes = w.compute(Op::OpShiftLeftLogical, isShort ? u32 : u64,
+                       {index, w.getU32(llvm::Log2_32(width / 8))});
+  if (isShort)
+    bytes = w.compute(Op::OpUConvert, u64, {bytes});
   return {w.compute(Op::OpIAdd, u64, {base, bytes})};
 }
 
 Ids Translator::translate(LLVM::LoadOp op) {
-  Id element = getType(op.getType());
-  unsigned lanes = countLanes(op.getType());
-  if (isShared(op.getAddr()))
-    return llvm::map_to_vector<4>(llvm::seq(lanes), [&](unsigned lane) {
-      return w.compute(Op::OpLoad, element,
-                       {getSharedElement(op.getAddr(), op.getType(), lane)});
-    });
-  Id stored = w.getVector(getStoredType(op.getType()), lanes);
-  Id whole = w.compute(Op::OpLoad, stored,
-                       {toPointer(getOne(op.getAddr()), stored),
-                        spv::MemoryAccessMask::Aligned, *op.getAlignment()});
-  if (getWidth(op.getType()) < 32)
-    whole = w.compute(Op::OpUConvert, w.getVector(element, lanes), {whole});
-  return llvm::map_to_vector<4>(llvm::seq(lanes), [&](unsigned lane) {
-    return lanes == 1
-               ? whole
-               : w.compute(Op::OpCompositeExtract, element, {whole, lane});
-  });
+  Type type = op.getType();
+  Id element = getType(type);
+  Ids results;
+  auto load = [&](Id pointer, unsigned lanes, Operands access) {
+    SmallVector<Word> operands = {pointer};
+    llvm::append_range(operands, access);
+    Id whole = w.compute(Op::OpLoad, w.getVector(getStoredType(type), lanes),
+                         operands);
+    if (getWidth(type) < 32)
+      whole = w.compute(Op::OpUConvert, w.getVector(element, lanes), {whole});
+    for (unsigned lane : llvm::seq(lanes))
+      results.push_back(lanes == 1 ? whole
+                                   : w.compute(Op::OpCompositeExtract, element,
+                                               {whole, lane}));
+  };
+  forEachPart(op.getAddr(), type, *op.getAlignment(), load);
+  return results;
 }
 
 void Translator::translate(LLVM::StoreOp op) {
   Type type = op.getValue().getType();
-  auto lanes = llvm::to_vector_of<Word>(flattenHidden(op.getValue()));
-  if (isShared(op.getAddr())) {
-    for (auto [lane, value] : llvm::enumerate(lanes))
-      w.run(Op::OpStore, {getSharedElement(op.getAddr(), type, lane), value});
-    return;
-  }
-  Id whole = lanes.size() == 1
-                 ? lanes.front().value
-                 : w.compute(Op::OpCompositeConstruct,
-                             w.getVector(getType(type), lanes.size()), lanes);
-  Id stored = w.getVector(getStoredType(type), lanes.size());
-  if (getWidth(type) < 32)
-    whole = w.compute(Op::OpUConvert, stored, {whole});
-  w.run(Op::OpStore, {toPointer(getOne(op.getAddr()), stored), whole,
-                      spv::MemoryAccessMask::Aligned, *op.getAlignment()});
+  auto values = llvm::to_vector_of<Word>(flattenHidden(op.getValue()));
+  Operands rest = values;
+  auto store = [&](Id pointer, unsigned lanes, Operands access) {
+    Id whole = lanes == 1 ? rest.front().value
+                          : w.compute(Op::OpCompositeConstruct,
+                                      w.getVector(getType(type), lanes),
+                                      rest.take_front(lanes));
+    rest = rest.drop_front(lanes);
+    if (getWidth(type) < 32)
+      whole = w.compute(Op::OpUConvert, w.getVector(getStoredType(type), lanes),
+                        {whole});
+    SmallVector<Word> operands = {pointer, whole};
+    llvm::append_range(operands, access);
+    w.run(Op::OpStore, operands);
+  };
+  forEachPart(op.getAddr(), type, *op.getAlignment(), store);
 }
 
 // Control flow.
@@ -267,26 +325,16 @@ Ids Translator::translate(scf::IfOp op) {
 void Translator::translateLoop(ArrayRef<Id> inits, ValueRange arguments,
                                function_ref<Id()> test,
                                function_ref<Ids()> step) {
-  Id before = w.getBlock(), header = w.newId(), check = w.newId();
-  Id body = w.newId(), latch = w.newId(), merge = w.newId();
-  w.run(Op::OpBranch, {header});
-  w.startBlock(header);
+  Writer::Loop loop = w.startLoop();
   SmallVector<Writer::Phi> phis;
   for (auto [type, init] : llvm::zip_equal(flattenTypes(arguments), inits))
-    phis.push_back(w.openPhi(type, init, before, latch));
+    phis.push_back(w.openPhi(type, init, loop.before, loop.latch));
   define(arguments,
          llvm::map_to_vector(phis, std::mem_fn(&Writer::Phi::result)));
-  w.run(Op::OpLoopMerge, {merge, latch, spv::LoopControlMask::MaskNone});
-  w.run(Op::OpBranch, {check});
-  w.startBlock(check);
-  w.run(Op::OpBranchConditional, {test(), body, merge});
-  w.startBlock(body);
+  w.testLoop(loop, spv::LoopControlMask::MaskNone, test);
   for (auto [phi, next] : llvm::zip_equal(phis, step()))
     w.closePhi(phi, next);
-  w.run(Op::OpBranch, {latch});
-  w.startBlock(latch);
-  w.run(Op::OpBranch, {header});
-  w.startBlock(merge);
+  w.endLoop(loop);
 }
 
 Ids Translator::translate(scf::ForOp op) {
@@ -321,6 +369,13 @@ Ids Translator::translate(scf::WhileOp op) {
 /// Returns the lanes of all the op's results.
 Ids Translator::translate(Operation *op) {
   auto getOperands = [&] { return flatten(op->getOperands()); };
+  if (isa<MatrixStoreOp>(op) ||
+      (op->getNumRegions() == 0 &&
+       llvm::any_of(op->getResultTypes(), isFragment))) {
+    Id result = translateFragments(op, getOperands());
+    unsupported = result ? unsupported : op;
+    return {result};
+  }
   return TypeSwitch<Operation *, Ids>(op)
       .Case<scf::IfOp, scf::ForOp, scf::WhileOp, LLVM::GEPOp, LLVM::LoadOp>(
           [&](auto op) { return translate(op); })
@@ -329,6 +384,8 @@ Ids Translator::translate(Operation *op) {
         return Ids();
       })
       .Case([&](LLVM::AddressOfOp op) -> Ids {
+        if (hasFragments())
+          return {w.getU32(getSharedStart(op.getGlobalName()))};
         SymbolTableCollection symbols;
         auto array = cast<LLVM::LLVMArrayType>(op.getGlobal(symbols).getType());
         Id type =
@@ -347,6 +404,7 @@ Ids Translator::translate(Operation *op) {
       .Case([&](vector::BroadcastOp op) {
         return Ids(countLanes(op.getType()), getOne(op.getSource()));
       })
+      .Case([&](vector::BitCastOp op) { return translate(op); })
       .Case([&](vector::FromElementsOp) { return getOperands(); })
       .Case([&](vector::ExtractOp op) -> Ids {
         return {getOperands()[op.getStaticPosition().front()]};
@@ -365,8 +423,10 @@ Ids Translator::translate(Operation *op) {
       .Case([&](mlir::gpu::SubgroupSizeOp) { return Ids{subgroupSize}; })
       .Case([&](mlir::gpu::BarrierOp) {
         Id scope = w.getU32(Word(spv::Scope::Workgroup).value);
-        Word semantics = spv::MemorySemanticsMask::AcquireRelease |
-                         spv::MemorySemanticsMask::WorkgroupMemory;
+        using enum spv::MemorySemanticsMask;
+        Word semantics =
+            AcquireRelease | WorkgroupMemory |
+            (hasFragments() ? MakeAvailable | MakeVisible : MaskNone);
         w.run(Op::OpControlBarrier, {scope, scope, w.getU32(semantics.value)});
         return Ids();
       })

@@ -1,11 +1,13 @@
 //===- VulkanTarget.cpp - A SPIR-V module for each GPU kernel -------------===//
 
 #include "compiler/Codegen/Common/Dispatches.h"
+#include "compiler/Codegen/Gpu/Products/MatrixUnit.h"
 #include "compiler/Codegen/Spirv/Spirv.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 #include "runtime/schema/VulkanKernel.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace weir::codegen::spirv {
 namespace {
@@ -59,21 +61,6 @@ void appendBytes(std::string &image, const std::vector<T> &items) {
                items.size() * sizeof(T));
 }
 
-std::string buildImage(ArrayRef<Usage> kernels, ArrayRef<Shader> shaders) {
-  std::vector<schema::VulkanImageEntry> entries;
-  uint64_t offset = kernels.size() * sizeof(schema::VulkanImageEntry);
-  for (auto [kernel, shader] : llvm::zip_equal(kernels, shaders)) {
-    entries.push_back({offset, shader.words.size() * sizeof(uint32_t),
-                       kernel.operations * kernel.threads});
-    offset += entries.back().sizeBytes;
-  }
-  std::string image;
-  appendBytes(image, entries);
-  for (const Shader &shader : shaders)
-    appendBytes(image, shader.words);
-  return image;
-}
-
 std::vector<std::string> listRequirements(ArrayRef<Usage> kernels,
                                           ArrayRef<Shader> shaders) {
   std::set<std::string> features;
@@ -94,27 +81,63 @@ std::vector<std::string> listRequirements(ArrayRef<Usage> kernels,
   return requirements;
 }
 
+/// `all` has the target's kernels, and then each one's variants in turn.
+std::string buildImage(ArrayRef<Kernel> kernels, ArrayRef<Usage> all,
+                       ArrayRef<Shader> shaders) {
+  std::vector<schema::VulkanImageEntry> entries;
+  std::vector<schema::VulkanVariantEntry> variants;
+  uint64_t start = kernels.size() * sizeof(entries[0]) +
+                   (all.size() - kernels.size()) * sizeof(variants[0]);
+  std::string rest;
+  for (auto [usage, shader] : llvm::zip_equal(all, shaders)) {
+    entries.push_back({start + rest.size(),
+                       shader.words.size() * sizeof(uint32_t),
+                       usage.operations * usage.threads});
+    appendBytes(rest, shader.words);
+  }
+  for (auto [index, kernel] : llvm::enumerate(kernels))
+    for (const Kernel &other : kernel.variants) {
+      size_t i = kernels.size() + variants.size();
+      std::string text = other.variant.str() + " " +
+                         llvm::join(listRequirements(all[i], shaders[i]), " ");
+      variants.push_back({entries[i], static_cast<uint32_t>(index),
+                          other.grid[0], start + rest.size(), text.size()});
+      rest += text;
+    }
+  entries.resize(kernels.size());
+  std::string image;
+  appendBytes(image, entries);
+  appendBytes(image, variants);
+  return image + rest;
+}
+
 } // namespace
 
 LogicalResult emitKernels(Target &target) {
   ModuleOp module = *target.program;
   module->setAttr(kLimitsBuffersAttr, UnitAttr::get(module.getContext()));
-  return gpu::emitKernels(target, [](ModuleOp kernel) {
+  auto adapt = [](ModuleOp kernel) {
     flattenBranches(kernel);
     packAccesses(kernel);
     legalize(kernel);
-  });
+  };
+  return gpu::emitKernels(target, adapt, {makeMatrixUnit});
 }
 
 LogicalResult lowerKernels(Target &target) {
-  auto shaders = compileEach<Shader>(
-      *target.program, target.kernels.size(),
-      [&](size_t i) { return translate(*target.kernels[i].ir); });
+  auto all = llvm::to_vector(llvm::make_pointer_range(target.kernels));
+  for (Kernel &kernel : target.kernels)
+    llvm::append_range(all, llvm::make_pointer_range(kernel.variants));
+  auto shaders =
+      compileEach<Shader>(*target.program, all.size(),
+                          [&](size_t i) { return translate(*all[i]->ir); });
   if (failed(shaders))
     return failure();
-  auto usages = llvm::map_to_vector(target.kernels, getUsage);
-  target.image = buildImage(usages, *shaders);
-  target.requirements = listRequirements(usages, *shaders);
+  auto usages = llvm::map_to_vector(llvm::make_pointee_range(all), getUsage);
+  target.image = buildImage(target.kernels, usages, *shaders);
+  size_t count = target.kernels.size();
+  target.requirements = listRequirements(ArrayRef(usages).take_front(count),
+                                         ArrayRef(*shaders).take_front(count));
   return success();
 }
 

@@ -39,6 +39,7 @@ Writer::Writer() : glsl(newId()) {
                   {spv::FunctionControlMask::MaskNone,
                    getType(Op::OpTypeFunction, {none})});
   startBlock(newId());
+  firstBlock = code.size();
 }
 
 void Writer::require(Capability capability, llvm::StringRef feature) {
@@ -99,10 +100,24 @@ Id Writer::getConstant(Id type, unsigned width, uint64_t bits) {
   return declare(Op::OpConstant, type, Operands(words).drop_back(width <= 32));
 }
 
+Id Writer::addSpecConstant(uint32_t number, uint32_t fallback) {
+  Id type = getInteger(32), constant = newId();
+  append(declarations, Op::OpSpecConstant, {{type, constant, fallback}});
+  decorate(constant, {spv::Decoration::SpecId, number});
+  return constant;
+}
+
+Id Writer::getSpecConstant(Op op, Id left, Id right) {
+  return declare(Op::OpSpecConstantOp, getInteger(32), {op, left, right});
+}
+
 Id Writer::addVariable(spv::StorageClass storage, Id type) {
   Id pointer = getPointer(storage, type), variable = newId();
-  append(declarations, Op::OpVariable, {{pointer, variable, storage}});
-  variables.push_back(variable);
+  bool isLocal = storage == spv::StorageClass::Function;
+  append(isLocal ? locals : declarations, Op::OpVariable,
+         {{pointer, variable, storage}});
+  if (!isLocal)
+    variables.push_back(variable);
   return variable;
 }
 
@@ -139,9 +154,34 @@ Writer::Phi Writer::openPhi(Id type, Id first, Id firstBlock, Id secondBlock) {
   return {result, code.size() - 2};
 }
 
+Writer::Loop Writer::startLoop() {
+  Loop loop{block, newId(), newId(), newId()};
+  run(Op::OpBranch, {loop.header});
+  startBlock(loop.header);
+  return loop;
+}
+
+void Writer::testLoop(const Loop &loop, spv::LoopControlMask control,
+                      llvm::function_ref<Id()> test) {
+  Id check = newId(), body = newId();
+  run(Op::OpLoopMerge, {loop.merge, loop.latch, control});
+  run(Op::OpBranch, {check});
+  startBlock(check);
+  run(Op::OpBranchConditional, {test(), body, loop.merge});
+  startBlock(body);
+}
+
+void Writer::endLoop(const Loop &loop) {
+  run(Op::OpBranch, {loop.latch});
+  startBlock(loop.latch);
+  run(Op::OpBranch, {loop.header});
+  startBlock(loop.merge);
+}
+
 Shader Writer::finish(llvm::StringRef name, uint32_t threads) && {
   run(Op::OpReturn, {});
   run(Op::OpFunctionEnd, {});
+  code.insert(code.begin() + firstBlock, locals.begin(), locals.end());
 
   // Without these modes a driver may round as it likes, and assume that there
   // is no NaN, infinity or negative zero.
@@ -157,14 +197,23 @@ Shader Writer::finish(llvm::StringRef name, uint32_t threads) && {
                       spv::ExecutionMode::RoundingModeRTE})
       append(modes, Op::OpExecutionMode, {{entry, mode, width}});
   }
+  if (floatWidths.contains(16)) {
+    require(Capability::DenormPreserve, "shaderDenormPreserveFloat16");
+    append(modes, Op::OpExecutionMode,
+           {{entry, spv::ExecutionMode::DenormPreserve, 16}});
+  }
 
   Section words = {spv::MagicNumber, kVersion, /*generator=*/0, nextId, 0};
   for (Capability capability : capabilities)
     append(words, Op::OpCapability, {{Word(capability)}});
+  for (llvm::StringRef extension : extensions)
+    append(words, Op::OpExtension, {encode(extension)});
   append(words, Op::OpExtInstImport, {{Word(glsl)}, encode("GLSL.std.450")});
   append(words, Op::OpMemoryModel,
          {{Word(spv::AddressingModel::PhysicalStorageBuffer64),
-           Word(spv::MemoryModel::GLSL450)}});
+           Word(capabilities.contains(Capability::VulkanMemoryModel)
+                    ? spv::MemoryModel::Vulkan
+                    : spv::MemoryModel::GLSL450)}});
   append(words, Op::OpEntryPoint,
          {{Word(spv::ExecutionModel::GLCompute), Word(entry)},
           encode(name),

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringRef.h"
 
@@ -29,6 +30,13 @@ struct Word {
 };
 using Operands = llvm::ArrayRef<Word>;
 
+/// What Debian 12's headers lack, of SPV_KHR_cooperative_matrix and
+/// SPV_KHR_bfloat16.
+inline constexpr spv::Capability kMatrixCapability{6022},
+    kBfloat16Capability{5116}, kBfloat16MatrixCapability{5118};
+inline constexpr spv::Op kOpTypeMatrix{4456}, kOpMatrixLoad{4457},
+    kOpMatrixStore{4458}, kOpMatrixMulAdd{4459};
+
 struct Shader {
   std::vector<uint32_t> words;
   /// The device features that it needs, by their names in
@@ -44,6 +52,7 @@ public:
 
   Id newId() { return nextId++; }
   void require(spv::Capability capability, llvm::StringRef feature = {});
+  void addExtension(llvm::StringRef name) { extensions.insert(name); }
 
   // Declarations.
 
@@ -59,6 +68,10 @@ public:
   Id getConstant(bool value);
   Id getConstant(Id type, unsigned width, uint64_t bits);
   Id getU32(uint32_t value) { return getConstant(getInteger(32), 32, value); }
+  /// The u32 that the driver gives as specialization constant `number`.
+  Id addSpecConstant(uint32_t number, uint32_t fallback);
+  /// `op` of two u32 constants, of which either may be specialized.
+  Id getSpecConstant(spv::Op op, Id left, Id right);
 
   Id addVariable(spv::StorageClass storage, Id type);
   void decorate(Id target, Operands decoration);
@@ -81,6 +94,16 @@ public:
   Phi openPhi(Id type, Id first, Id firstBlock, Id secondBlock);
   void closePhi(const Phi &phi, Id second) { code[phi.position] = second; }
 
+  /// The blocks of a loop, which is written by `startLoop`, its phis,
+  /// `testLoop`, its body and `endLoop`.
+  struct Loop {
+    Id before, header, latch, merge;
+  };
+  Loop startLoop();
+  void testLoop(const Loop &loop, spv::LoopControlMask control,
+                llvm::function_ref<Id()> test);
+  void endLoop(const Loop &loop);
+
   Shader finish(llvm::StringRef name, uint32_t threads) &&;
 
 private:
@@ -88,7 +111,10 @@ private:
   Id declare(spv::Op op, Id type, Operands operands);
 
   Id nextId = 1, glsl, entry, block = 0;
-  Section annotations, declarations, code;
+  Section annotations, declarations, locals, code;
+  /// Where the `locals` go in `code`.
+  size_t firstBlock;
+  std::set<llvm::StringRef> extensions;
   std::set<spv::Capability> capabilities;
   std::set<std::string> features;
   std::set<unsigned> floatWidths;

@@ -3,6 +3,7 @@
 
 include "compiler/Dialects/Codegen/CpuConfig.td"
 include "compiler/Dialects/Codegen/GpuConfig.td"
+include "compiler/Dialects/Codegen/MatrixOps.td"
 
 class Codegen_PhaseOp<string mnemonic> : Op<Codegen_Dialect, mnemonic> {
   let results = (outs Variadic<AnyStaticShapeTensor>:$results);

@@ -40,12 +40,14 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
       the last one.
     - `chunk`: a sorted scatter first combines its updates in chunks this long.
     - `integer_dot`: a narrow GEMV rounds its activations to 8 bits.
+    - `variants`: on Vulkan, the configurations that classes of device take
+      instead of this one, as in `{intel = #codegen.gpu<...>}`.
 
     The verifier guarantees:
     - V1: `tile`, and the one smaller tile that the emitter takes, have its rank.
     - V2: each size of `tile` is the smaller tile's times a power of two.
-    - V3: `threads` is the number of smaller tiles, times 32 for warps, and at
-      most 1,024. Reductions and GEMV shuffle, and so have at least 128.
+    - V3: `threads` is the number of smaller tiles, times 32 or 16 for warps,
+      and at most 1,024. Reductions and GEMV shuffle, and so have at least 128.
     - V4: outside a GEMM a thread takes vectors of 1, 2 or 4. A reduction has
       vectors along one dimension, and for `rows` that is the row. A narrow GEMV
       takes powers of two up to 64, and along K at least 4, or for `integer_dot`
@@ -58,6 +60,8 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
       it is a GEMM whose threads take 4 rows; its K is at least an eighth of its
       rows, and at most its keys. Without, a thread takes all rows, 4 of at
       least 16 keys, and vectors of 4 or 8.
+    - V8: each variant is for a class of `runtime/schema/VulkanKernel.h`, has
+      the same `split_k`, and has no variants itself.
   }];
   let parameters = (ins EnumParameter<Codegen_GpuEmitter>:$emitter,
       "::mlir::DenseI64ArrayAttr":$tile,
@@ -68,10 +72,11 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
       DefaultValuedParameter<"bool", "false">:$swap,
       OptionalParameter<"std::optional<int64_t>">:$transposed_dim,
       DefaultValuedParameter<"int64_t", "0">:$chunk,
-      DefaultValuedParameter<"bool", "false">:$integer_dot);
+      DefaultValuedParameter<"bool", "false">:$integer_dot,
+      OptionalParameter<"::mlir::DictionaryAttr">:$variants);
   let assemblyFormat = [{
     `<` $emitter `,` struct($tile, $thread_tile, $warp_tile, $threads, $stages,
-        $split_k, $swap, $transposed_dim, $chunk, $integer_dot) `>`
+        $split_k, $swap, $transposed_dim, $chunk, $integer_dot, $variants) `>`
   }];
   let genVerifyDecl = 1;
 }

@@ -3,6 +3,7 @@
 #include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Stablehlo/Combiners.h"
 #include "compiler/Dialects/Stablehlo/Rule.h"
+#include "runtime/schema/VulkanKernel.h"
 
 namespace weir::codegen {
 
@@ -12,7 +13,7 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                                     DenseI64ArrayAttr warpTile, int64_t threads,
                                     int64_t stages, int64_t splitK, bool,
                                     std::optional<int64_t>, int64_t chunk,
-                                    bool integerDot) {
+                                    bool integerDot, DictionaryAttr variants) {
   using enum GpuEmitter;
   bool hasWarps = emitter == TensorCores, isAttention = emitter == Attention;
   bool isGemm = hasWarps || emitter == Gemm || (isAttention && stages != 0);
@@ -25,7 +26,7 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
     return error() << "V1: expected a tile and a "
                    << (hasWarps ? "warp" : "thread") << "_tile of rank "
                    << rank;
-  uint64_t parts = hasWarps ? 32 : 1;
+  uint64_t parts = 1;
   for (int64_t i : llvm::seq(rank)) {
     if (part[i] < 1 || tile[i] % part[i] ||
         !llvm::isPowerOf2_64(tile[i] / part[i]))
@@ -33,6 +34,9 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                      << " times a power of two";
     parts = llvm::SaturatingMultiply<uint64_t>(parts, tile[i] / part[i]);
   }
+  if (hasWarps)
+    parts = llvm::SaturatingMultiply<uint64_t>(
+        parts, std::cmp_equal(threads / 16, parts) ? 16 : 32);
   int64_t fewest = isReduction || isGemv ? 128 : 1;
   if (std::cmp_not_equal(threads, parts) || threads < fewest || threads > 1024)
     return error() << "V3: expected as many threads as the tiles give, from "
@@ -62,6 +66,15 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                : part[0] != tile[0] || part[1] != 4 || tile[1] < 16 ||
                      (part[2] != 4 && part[2] != 8))))
     return error() << "V7: attention cannot share out these tiles";
+  for (NamedAttribute variant :
+       variants ? variants.getValue() : ArrayRef<NamedAttribute>()) {
+    auto config = dyn_cast<GpuConfigAttr>(variant.getValue());
+    if (!schema::findVulkanClass(variant.getName().strref()) || !config ||
+        config.getSplitK() != splitK || config.getVariants())
+      return error() << "V8: expected " << variant.getName()
+                     << " to name a class of device, with a configuration that "
+                        "has the same split_k and no variants";
+  }
   return success();
 }
 

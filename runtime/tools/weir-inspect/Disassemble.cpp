@@ -2,6 +2,7 @@
 // target. A range is written as `arena0[offset +size]`.
 
 #include "runtime/collectives/Rounds.h"
+#include "runtime/schema/VulkanImage.h"
 #include "runtime/tools/weir-inspect/Text.h"
 #include "runtime/tools/weir-inspect/Views.h"
 
@@ -66,7 +67,8 @@ std::string clause(std::string_view title, const Indices &indices) {
 
 class Disassembler {
 public:
-  explicit Disassembler(const schema::Module &module) : module(module) {}
+  explicit Disassembler(const vm::Module &file)
+      : file(file), module(file.metadata()) {}
 
   std::string print() {
     forEach(*module.weights(), [&](auto &weight, uint32_t index) {
@@ -212,6 +214,18 @@ private:
       printCommands(*initializer.commands(), target, 2);
   }
 
+  void printVariants(const schema::Target &target) {
+    uint32_t count = target.kernels()->size();
+    for (uint32_t i = 0; i < count; ++i)
+      for (const schema::VulkanShader &shader :
+           schema::readVulkanShaders(file.blob(*target.image()), count, i))
+        if (!shader.variant.empty())
+          line(1, "variant ", shader.variant, " of ",
+               name(target.kernels()->Get(i)->name()), ": grid [",
+               shader.workgroups, ", 1, 1], requires [",
+               printable(join(shader.requirements)), "]");
+  }
+
   void printTarget(const schema::Target &target) {
     line(0, "target ", name(target.name()), ": ", target.image()->size(),
          " bytes of code");
@@ -230,6 +244,8 @@ private:
                ? concat("; ", kernel->work()->operations(), " operations on ",
                         kernel->work()->bytes(), " bytes")
                : "");
+    if (target.name()->string_view() == "vulkan")
+      printVariants(target);
     for (uint32_t index = 0; index < module.globals()->size(); ++index)
       printGlobal(target, index);
     forEach(*target.functions(), [&](auto &code, uint32_t function) {
@@ -242,6 +258,7 @@ private:
     });
   }
 
+  const vm::Module &file;
   const schema::Module &module;
   std::string text;
 };
@@ -249,7 +266,7 @@ private:
 } // namespace
 
 std::string disassemble(const vm::Module &module) {
-  return Disassembler(module.metadata()).print();
+  return Disassembler(module).print();
 }
 
 } // namespace weir::inspect

@@ -1,12 +1,11 @@
 //===- Extract.cpp - A module's kernels, as files for other tools ---------===//
 
 #include "runtime/base/WriteFile.h"
-#include "runtime/schema/VulkanKernel.h"
+#include "runtime/schema/VulkanImage.h"
 #include "runtime/tools/common/Overwrites.h"
 #include "runtime/tools/weir-inspect/Views.h"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 
 namespace weir::inspect {
@@ -21,17 +20,16 @@ struct File {
 
 Status addShaders(const schema::Target &target, Bytes image,
                   std::vector<File> &files) {
-  Status damaged = makeError(ErrorCode::Damaged, "the Vulkan image is damaged");
-  schema::VulkanImageEntry entry{};
-  if (target.kernels()->size() > image.size() / sizeof(entry))
-    return damaged;
-  for (uint32_t i = 0; i < target.kernels()->size(); ++i) {
-    std::memcpy(&entry, &image[i * sizeof(entry)], sizeof(entry));
-    if (entry.offset > image.size() ||
-        entry.sizeBytes > image.size() - entry.offset)
-      return damaged;
-    files.push_back({target.kernels()->Get(i)->name()->str() + ".spv",
-                     image.subspan(entry.offset, entry.sizeBytes)});
+  uint32_t count = target.kernels()->size();
+  for (uint32_t i = 0; i < count; ++i) {
+    auto shaders = schema::readVulkanShaders(image, count, i);
+    if (shaders.empty())
+      return makeError(ErrorCode::Damaged, "the Vulkan image is damaged");
+    for (const schema::VulkanShader &shader : shaders)
+      files.push_back(
+          {concat(target.kernels()->Get(i)->name()->str(),
+                  shader.variant.empty() ? "" : ".", shader.variant, ".spv"),
+           shader.code});
   }
   return {};
 }

@@ -55,7 +55,7 @@ func.func @reductions_have_vectors_along_the_last_dimension(%x: !x, %zero: !s) -
 }
 
 // CHECK-LABEL: @a_large_gemm_takes_the_largest_tile(
-// VULKAN: #codegen.gpu<gemm, tile = [128, 128, 8], thread_tile = [8, 8, 8], threads = 256, stages = 2>
+// VULKAN: #codegen.gpu<gemm, tile = [128, 128, 8], thread_tile = [8, 8, 8], threads = 256, stages = 2, variants = {intel = #codegen.gpu<gemm, tile = [64, 128, 8], thread_tile = [4, 8, 8], threads = 256, stages = 2>
 // CUDA: #codegen.gpu<tensor_cores, tile = [128, 128, 32], warp_tile = [64, 64, 32], threads = 128, stages = 3>
 !big = tensor<4096x4096xf16>
 func.func @a_large_gemm_takes_the_largest_tile(%x: !big) -> !big {
@@ -70,7 +70,7 @@ func.func @a_large_gemm_takes_the_largest_tile(%x: !big) -> !big {
 // SIMT wants 8,192 threads: 4 tiles of 64 threads, by 32. With so long a K,
 // tensor cores want 256 workgroups: 16 tiles, by 16.
 // CHECK-LABEL: @split_k_is_sized_for_the_tile(
-// VULKAN: #codegen.gpu<gemm, tile = [64, 64, 8], thread_tile = [8, 8, 8], threads = 64, stages = 2, split_k = 32>
+// VULKAN: #codegen.gpu<gemm, tile = [64, 64, 8], thread_tile = [8, 8, 8], threads = 64, stages = 2, split_k = 32, variants = {intel = #codegen.gpu<gemm, {{.*}} split_k = 32>}>
 // CUDA: #codegen.gpu<tensor_cores, tile = [16, 64, 64], warp_tile = [16, 16, 64], threads = 128, stages = 4, split_k = 16>
 !long = tensor<128x8192xf16>
 !square = tensor<128x128xf16>

@@ -35,7 +35,8 @@ def test_kernels_match_xla_and_are_valid(weir, name):
     files = weir.call("weir-inspect", module.path, "--extract", weir.new_folder()).split()
     assert files
     for file in files:
-        subprocess.run(["spirv-val", "--target-env", "vulkan1.2", file], check=True)
+        if not file.endswith("matrices.spv"):  # Those need the newer tool, in their own tests.
+            subprocess.run(["spirv-val", "--target-env", "vulkan1.2", file], check=True)
 
 
 @pytest.mark.parametrize("name", ["rows_of_any_length", "argmax_finds_the_first_nan"])

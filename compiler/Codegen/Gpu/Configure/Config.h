@@ -13,6 +13,11 @@ using llvm::divideCeilSigned;
 
 inline constexpr int64_t kWorkgroupThreads = 256;
 
+/// The classes of `schema::kVulkanVariants`.
+inline constexpr StringLiteral kMatrices = "matrices",
+                               kIntelMatrices = "intel_matrices",
+                               kIntel = "intel";
+
 /// The fields of `#codegen.gpu`. `subTile` is a thread's tile, or a warp's.
 struct Config {
   GpuEmitter emitter;
@@ -21,10 +26,20 @@ struct Config {
   bool swap = false;
   std::optional<int64_t> transposedDim = {};
   bool integerDot = false;
+  int64_t warpThreads = kWarpThreads;
+  /// Each variant names its class of device in `variant`.
+  std::vector<Config> variants = {};
+  StringRef variant = {};
+
+  /// On Vulkan, devices of the class `name` take `other`, with the `splitK` and
+  /// the `swap` that this configuration has in the end.
+  void addVariant(StringRef name, Config other) {
+    variants.emplace_back(std::move(other)).variant = name;
+  }
 
   int64_t getThreads() const {
     return product(tile) / product(subTile) *
-           (emitter == GpuEmitter::TensorCores ? kWarpThreads : 1);
+           (emitter == GpuEmitter::TensorCores ? warpThreads : 1);
   }
 };
 

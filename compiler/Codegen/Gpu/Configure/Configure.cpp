@@ -43,9 +43,8 @@ Config configureDispatch(const Machine &machine, DispatchOp dispatch) {
 
 } // namespace
 
-GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {
-  Config config = configureDispatch(machine, dispatch);
-  Builder b(dispatch);
+static GpuConfigAttr toAttribute(Builder b, const Config &config,
+                                 DictionaryAttr variants = {}) {
   DenseI64ArrayAttr threadTile = b.getDenseI64ArrayAttr(config.subTile),
                     warpTile;
   if (config.emitter == GpuEmitter::TensorCores)
@@ -53,7 +52,23 @@ GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {
   return b.getAttr<GpuConfigAttr>(
       config.emitter, b.getDenseI64ArrayAttr(config.tile), threadTile, warpTile,
       config.getThreads(), config.stages, config.splitK, config.swap,
-      config.transposedDim, config.chunk, config.integerDot);
+      config.transposedDim, config.chunk, config.integerDot, variants);
+}
+
+GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {
+  Config config = configureDispatch(machine, dispatch);
+  Builder b(dispatch);
+  GpuConfigAttr plain = toAttribute(b, config);
+  NamedAttrList variants;
+  for (Config &other : config.variants) {
+    other.splitK = config.splitK;
+    other.swap = config.swap;
+    if (GpuConfigAttr own = toAttribute(b, other); own != plain)
+      variants.set(other.variant, own);
+  }
+  if (variants.empty() || machine.target != Machine::Vulkan)
+    return plain;
+  return toAttribute(b, config, variants.getDictionary(b.getContext()));
 }
 
 LogicalResult configure(Target &target) {

@@ -33,6 +33,5 @@ int64_t chooseTileK(const Contraction &gemm, int64_t k, int64_t longest,
 
 Config configureGemv(const Machine &machine, const Contraction &gemm);
 Config configureSimtGemm(const Machine &machine, const Contraction &gemm);
-Config configureTensorCores(const Machine &machine, const Contraction &gemm);
 
 } // namespace weir::codegen::gpu

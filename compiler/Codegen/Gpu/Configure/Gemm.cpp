@@ -10,6 +10,10 @@ namespace {
 constexpr Tile kTensorCoreTiles[] = {
     {128, 128, 64, 64}, {128, 64, 64, 32}, {64, 128, 32, 64}, {64, 64, 32, 32},
     {32, 64, 16, 32},   {64, 32, 32, 16},  {16, 64, 16, 16},  {64, 16, 16, 16}};
+/// On an Intel GPU, a whole subgroup has as little as 4 KiB of registers.
+constexpr Tile kIntelMatrixTiles[] = {{128, 64, 32, 16}, {64, 64, 32, 16},
+                                      {32, 64, 16, 16},  {64, 32, 16, 16},
+                                      {16, 64, 16, 16},  {64, 16, 16, 16}};
 
 /// Whether K is so long that the operands are much larger than the result.
 bool isThin(const Contraction &gemm) {
@@ -70,7 +74,9 @@ int64_t chooseTileK(const Contraction &gemm, int64_t k, int64_t longest,
   return std::clamp(floorToPowerOfTwo(room / bytesForEach), k, longest);
 }
 
-Config configureTensorCores(const Machine &machine, const Contraction &gemm) {
+static Config configureTensorCores(const Machine &machine,
+                                   const Contraction &gemm,
+                                   ArrayRef<Tile> tiles) {
   constexpr int64_t kRowBytes = 64, kLongK = 512, kMostStages = 4;
   int64_t bytes = getFactorBytes(getFactorType(gemm));
   auto countStages = [&](const Tile &tile, int64_t k) {
@@ -88,7 +94,7 @@ Config configureTensorCores(const Machine &machine, const Contraction &gemm) {
     return divideCeilSigned(countTiles(gemm, tile.m, tile.n), machine.cores) *
            (tile.m * tile.n + kLoadCost * (tile.m + tile.n));
   };
-  Tile tile = chooseCheapest(machine, kTensorCoreTiles, getCost);
+  Tile tile = chooseCheapest(machine, tiles, getCost);
   // What is left of shared memory buys fewer barriers, whole sectors of narrow
   // words, and more bytes in flight for a product that memory bounds.
   if (2 * k <= kSplitKUnit && countStages(tile, 2 * k) >= stages)
@@ -98,6 +104,17 @@ Config configureTensorCores(const Machine &machine, const Contraction &gemm) {
     stages = std::min(countStages(tile, k), kMostStages);
   return configureTiles(machine, gemm, GpuEmitter::TensorCores, tile, k,
                         stages);
+}
+
+static void addMatrixVariants(Machine machine, const Contraction &gemm,
+                              Config &config) {
+  // Padding adds up to half, and every GPU with matrices has 48 KiB.
+  machine.sharedMemoryBytes = 32 << 10;
+  config.addVariant(kMatrices,
+                    configureTensorCores(machine, gemm, kTensorCoreTiles));
+  Config intel = configureTensorCores(machine, gemm, kIntelMatrixTiles);
+  intel.warpThreads = kWarpThreads / 2;
+  config.addVariant(kIntelMatrices, intel);
 }
 
 Config configureContraction(const Machine &machine,
@@ -119,8 +136,11 @@ Config configureContraction(const Machine &machine,
     gemm.transpose();
   Config config = isGemv ? configureGemv(machine, gemm)
                   : getFactorType(gemm, machine.computeCapability)
-                      ? configureTensorCores(machine, gemm)
+                      ? configureTensorCores(machine, gemm, kTensorCoreTiles)
                       : configureSimtGemm(machine, gemm);
+  if (machine.target == Machine::Vulkan && !isGemv &&
+      getCooperativeFactorType(gemm))
+    addMatrixVariants(machine, gemm, config);
   config.swap = swap;
   return config;
 }

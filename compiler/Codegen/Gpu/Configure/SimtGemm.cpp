@@ -10,17 +10,21 @@ constexpr Tile kSimtTiles[] = {
     {32, 128, 8, 8},  {128, 32, 8, 8}, {32, 64, 8, 8},  {64, 32, 8, 8},
     {16, 128, 8, 8},  {128, 16, 8, 8}, {8, 128, 8, 4},  {128, 8, 4, 8},
     {64, 64, 4, 4},   {32, 32, 4, 4},  {16, 32, 4, 4}};
+/// A thread of an Intel GPU has 128 registers at most, and 64 at a good width.
+constexpr Tile kIntelTiles[] = {
+    {64, 128, 4, 8}, {128, 64, 4, 8}, {64, 64, 4, 8}, {32, 128, 4, 8},
+    {128, 32, 4, 8}, {32, 64, 4, 8},  {64, 64, 4, 4}, {16, 64, 4, 4},
+    {64, 16, 4, 4},  {32, 32, 4, 4},  {16, 32, 4, 4}};
 
-} // namespace
-
-Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
-  constexpr int64_t kMaxAccumulatorBytes = 256, kStages = 2;
+Config chooseTiles(const Machine &machine, const Contraction &gemm,
+                   ArrayRef<Tile> tiles, int64_t accumulatorBytes) {
+  constexpr int64_t kStages = 2;
   int64_t bytes =
       std::max<int64_t>(getElementBytes(elementTypeOf(gemm.result)), 4);
   // The multiply-adds with their padding, the loads from shared and global
   // memory that each takes, and a little for leaving much of the GPU idle.
   auto getCost = [&](const Tile &tile) {
-    if (tile.subM * tile.subN * bytes > kMaxAccumulatorBytes ||
+    if (tile.subM * tile.subN * bytes > accumulatorBytes ||
         kStages * kSimtTileK * (tile.m + tile.n + 2 * kLanes) * bytes >
             machine.sharedMemoryBytes)
       return HUGE_VAL;
@@ -31,11 +35,19 @@ Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
     return workgroups * tile.m * tile.n * (1 + loads) *
            (1 + getIdleShare(machine, workgroups) * threads / 1024);
   };
-  Tile tile = chooseCheapest(machine, kSimtTiles, getCost);
+  Tile tile = chooseCheapest(machine, tiles, getCost);
   int64_t k = chooseTileK(gemm, kSimtTileK, 2 * kSimtTileK,
                           kStages * (tile.m + tile.n + 2 * kLanes) * bytes,
                           machine.sharedMemoryBytes / 8 * 5);
   return configureTiles(machine, gemm, GpuEmitter::Gemm, tile, k, kStages);
+}
+
+} // namespace
+
+Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
+  Config config = chooseTiles(machine, gemm, kSimtTiles, 256);
+  config.addVariant(kIntel, chooseTiles(machine, gemm, kIntelTiles, 128));
+  return config;
 }
 
 } // namespace weir::codegen::gpu
