@@ -178,6 +178,12 @@ std::vector<TargetPass> getTargetPasses() {
   using namespace codegen;
   namespace gpu = codegen::gpu;
   return {
+      // These two change which ops share a dispatch, so they come before any
+      // choice for one.
+      {"regroup-long-rows",
+       {nullptr, gpu::regroupLongRows, gpu::regroupLongRows}},
+      {"fuse-scatter-indices",
+       {nullptr, gpu::fuseScatterIndices, gpu::fuseScatterIndices}},
       // Chooses each dispatch's emitter and tiles.
       {"configure", {cpu::configure, gpu::configure, gpu::configure}},
       // A weight's panels are as wide as its reader's tile, and the number of

@@ -58,6 +58,8 @@ LogicalResult lowerKernels(Target &target);
 } // namespace cpu
 
 namespace gpu {
+LogicalResult regroupLongRows(Target &target);
+LogicalResult fuseScatterIndices(Target &target);
 LogicalResult configure(Target &target);
 LogicalResult splitLaunches(Target &target);
 } // namespace gpu

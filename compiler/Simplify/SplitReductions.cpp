@@ -8,6 +8,7 @@
 // Expects: core ops, whose initial values may be applied any number of times.
 // Ensures: no level is longer than the limits below allow.
 
+#include "compiler/Analysis/Scans.h"
 #include "compiler/Simplify/Passes.h"
 #include "compiler/Simplify/Rewrites.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -170,6 +171,11 @@ Values splitScan(Levels &levels, int64_t dim, bool isReverse) {
                 .broadcast(shape, llvm::to_vector(llvm::seq(rankOf(carry))));
   Values combined = isReverse ? levels.combine(within, carries)
                               : levels.combine(carries, within);
+  if (getIdentity(levels.body)) {
+    Operation *last = combined[0].getDefiningOp();
+    last->setAttr(kEndsScanAttr, levels.b.getI64IntegerAttr(
+                                     last->getOperand(0) == within[0] ? 0 : 1));
+  }
 
   Shape flat(shapeOf(levels.inputs[0]));
   int64_t size = std::exchange(flat[dim], shape[dim] * kScanBlock);

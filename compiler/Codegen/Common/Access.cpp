@@ -87,19 +87,30 @@ Box getLoopBox(fusion::DispatchOp dispatch) {
 }
 
 RowSpace::RowSpace(fusion::DispatchOp dispatch) {
-  auto first = cast<stablehlo::ReduceOp>(dispatch.getDominantOp());
+  using stablehlo::ReduceOp;
+  auto reduces = dispatch.getOps<ReduceOp>();
+  auto getSize = [](ReduceOp op) {
+    return std::pair(countElements(op.getResult(0)),
+                     countElements(op.getOperand(0)));
+  };
+  ReduceOp first = *llvm::max_element(
+      reduces, [&](ReduceOp x, ReduceOp y) { return getSize(x) < getSize(y); });
   Shape dims(first.getDimensions());
   llvm::sort(dims);
   ArrayRef<int64_t> outer = shapeOf(first.getResult(0));
   Shape shape = joinDims(outer, pick(shapeOf(first.getOperand(0)), dims));
+  for (Value result : dispatch.getResults())
+    if (countElements(result) > product(shape))
+      shape = joinDims(outer, countElements(result) / product(outer));
   Extents extents = getLoopExtents(dispatch, shape);
   rows = {outer, unite(getLoopExtents(dispatch, outer),
                        ArrayRef(extents).take_front(outer.size()))};
-  for (auto reduce : dispatch.getOps<stablehlo::ReduceOp>())
-    extents =
-        unite(extents, reshapeExtents(getOperandExtents(reduce, 0),
-                                      shapeOf(reduce.getOperand(0)), shape));
-  row = Box(shape, extents).takeBack(dims.size());
+  for (ReduceOp op : reduces)
+    if (getSize(op) == std::pair(product(outer), product(shape)))
+      extents =
+          unite(extents, reshapeExtents(getOperandExtents(op, 0),
+                                        shapeOf(op.getOperand(0)), shape));
+  row = Box(shape, extents).takeBack(shape.size() - outer.size());
 }
 
 static Point getBatchPoint(const Indexing &indexing, ArrayRef<Index> packed) {

@@ -55,6 +55,8 @@ struct RowSpace {
   explicit RowSpace(fusion::DispatchOp dispatch);
 
   /// The shape of the first reduction's result, and what each element reduces.
+  /// A GPU's passes may add smaller reductions, which do not count, and larger
+  /// results, which then give the row.
   Box rows, row;
 };
 

@@ -48,10 +48,14 @@ void eraseUnused(DispatchOp dispatch) {
        llvm::zip_equal(body.getArguments(), dispatch.getInputs()))
     unused.push_back(argument.use_empty() && !isSizeTable(input));
   // Tied operands come first and are used, so only reusable ones move.
-  SmallVector<int64_t> reusable(dispatch.getReusable());
-  for (size_t i = 1; i < reusable.size(); i += 2)
-    reusable[i] -= llvm::count_if(unused.set_bits(),
-                                  [&](int64_t n) { return n < reusable[i]; });
+  SmallVector<int64_t> reusable;
+  ArrayRef<int64_t> pairs = dispatch.getReusable();
+  for (size_t i = 1; i < pairs.size(); i += 2) {
+    auto isBefore = [&](int64_t n) { return n < pairs[i]; };
+    if (!unused[pairs[i]])
+      reusable.append({pairs[i - 1],
+                       pairs[i] - llvm::count_if(unused.set_bits(), isBefore)});
+  }
   dispatch.setReusable(reusable);
   dispatch->eraseOperands(unused);
   body.eraseArguments(unused);

@@ -96,7 +96,14 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
   case GpuEmitter::Columns:
     return kind == (emitter == GpuEmitter::Rows ? Kind::Rows : Kind::Columns) &&
            getRun(getBox(op->getResult(0))).getCapacity() % lanes[0] == 0 &&
-           getReducedRun(dispatch) % lanes[1] == 0;
+           getReducedRun(dispatch) % lanes[1] == 0 &&
+           (!config.getHoldsRow() ||
+            (kind == Kind::Rows && hasWholeRows(dispatch))) &&
+           (config.getSplitK() == 1 ||
+            (config.getHoldsRow() && getPasses(dispatch).empty()));
+  case GpuEmitter::Scan:
+    return isa_and_present<ScanOp>(op) &&
+           shapeOf(op->getResult(0)).back() % lanes[1] == 0;
   case GpuEmitter::NarrowGemv:
   case GpuEmitter::Gemv:
   case GpuEmitter::Gemm:
@@ -113,13 +120,21 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
            Attention(dispatch).parts == config.getSplitK();
   case GpuEmitter::Sort:
     return isa_and_present<stablehlo::SortOp, chlo::TopKOp, SortRunsOp>(op) &&
-           config.getTile()[0] % SortSpace(op).run == 0;
+           config.getTile()[0] % SortSpace(op).run == 0 &&
+           SortSpace(op).run % lanes[0] == 0;
   case GpuEmitter::Merge:
-    return isa_and_present<MergeRunsOp>(op) && lanes[0] == 1;
+    return isa_and_present<MergeRunsOp>(op) && llvm::isPowerOf2_64(lanes[0]) &&
+           config.getThreads() >= 4 * SortSpace(op).ways;
   case GpuEmitter::Scatter:
   case GpuEmitter::SerialScatter:
     return dispatch.getKind() == Kind::Scatter && hasVectors() &&
-           (emitter != GpuEmitter::Scatter || !ScatterSpace(op).mayCollide());
+           (emitter != GpuEmitter::Scatter || !ScatterSpace(op).mayCollide() ||
+            ScatterSpace(op).overwrites());
+  case GpuEmitter::AtomicScatter:
+    return dispatch.getKind() == Kind::Scatter &&
+           ScatterSpace(op).hasAtomic(machine.computeCapability) &&
+           config.getChunk() % config.getTile()[0] == 0 &&
+           ScatterSpace(op).getAtomicLanes() % lanes[0] == 0;
   case GpuEmitter::SortedScatter:
     return isa_and_present<SortedScatterOp>(op) && hasVectors();
   case GpuEmitter::CombineUpdates:
@@ -154,7 +169,8 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
   function->setAttr(kThreadsAttr,
                     outside.getI64IntegerAttr(config.getThreads()));
   if (config.getEmitter() == GpuEmitter::NarrowGemv ||
-      config.getEmitter() == GpuEmitter::Gemm)
+      config.getEmitter() == GpuEmitter::Gemm ||
+      config.getEmitter() == GpuEmitter::Sort || config.getHoldsRow())
     function->setAttr(kKeepsLoadsAttr, outside.getUnitAttr());
   for (auto [index, alignment] : llvm::enumerate(alignments))
     function.setArgAttr(index, LLVM::LLVMDialect::getAlignAttrName(),
@@ -171,10 +187,10 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
   };
   // In the order of `GpuEmitter`. One function emits all forms of a scatter.
   const std::array<function_ref<Emitter>, getMaxEnumValForGpuEmitter() + 1>
-      emitters = {emitLoop,      emitRows,     emitColumns, emitGemv,
-                  emitGemm,      emitMatrices, emitSort,    emitMerge,
-                  emitScatter,   emitScatter,  emitScatter, emitScatter,
-                  emitAttention, emitNarrow};
+      emitters = {emitLoop,      emitRows,     emitColumns,       emitGemv,
+                  emitGemm,      emitMatrices, emitSort,          emitMerge,
+                  emitScatter,   emitScatter,  emitScatter,       emitScatter,
+                  emitAttention, emitNarrow,   emitAtomicScatter, emitScan};
   emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
   b.setInsertionPointToEnd(&function.front());
   LLVM::ReturnOp::create(b, ValueRange());

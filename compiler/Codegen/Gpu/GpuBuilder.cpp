@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
 
@@ -129,6 +130,15 @@ static bool isTooLong(GpuBuilder &b, const Buffer &buffer, const Index &first,
 
 Value GpuBuilder::load(const Buffer &buffer, const Index &offset,
                        bool guarded) {
+  if (reusesLoads && isa<BlockArgument>(buffer.pointer)) {
+    for (const Loaded &old : loaded[buffer.pointer])
+      if (old.offset == offset && isOpen(old.scope))
+        return old.value;
+    llvm::SaveAndRestore loadsAgain(reusesLoads, false);
+    Value value = load(buffer, offset, guarded);
+    loaded[buffer.pointer].push_back({offset, getScope(), value});
+    return value;
+  }
   Index at = guarded ? limit(offset, buffer.size) : offset;
   int64_t lanes = at.getLanes();
   auto emit = [&](Type type, Value address, int64_t alignment) -> Value {
@@ -177,6 +187,12 @@ void GpuBuilder::store(const Buffer &buffer, const Index &offset, Value value) {
     LLVM::StoreOp::create(*this, takeLanes(value, i, 1), address,
                           getElementBytes(buffer.type));
   }
+}
+
+void GpuBuilder::applyAtomically(LLVM::AtomicBinOp kind, const Buffer &buffer,
+                                 const Index &offset, Value value) {
+  LLVM::AtomicRMWOp::create(*this, kind, getAddress(buffer, offset), value,
+                            LLVM::AtomicOrdering::monotonic);
 }
 
 Type GpuBuilder::getWordType(Type type) {

@@ -21,6 +21,9 @@ public:
 
   const GpuConfigAttr config;
   bool isGpu() const override { return true; }
+  /// Whether to load each vector of a binding just once, and keep it. The
+  /// kernel must then load nothing that it has stored.
+  bool reusesLoads = false;
 
   // The launch. A kernel sets its grid with `getWorkgroup` or `forEachThread`.
 
@@ -70,6 +73,9 @@ public:
   Value load(const Buffer &buffer, const Index &offset,
              bool guarded = false) override;
   void store(const Buffer &buffer, const Index &offset, Value value) override;
+  /// Updates one integer. This orders no other access.
+  void applyAtomically(LLVM::AtomicBinOp kind, const Buffer &buffer,
+                       const Index &offset, Value value);
 
   /// Shared memory holds a compute type as its `getWordType`, of 32 bits or
   /// more, since not every GPU can share narrower integers.
@@ -89,6 +95,12 @@ private:
 
   LLVM::LLVMFuncOp function;
   int64_t workgroups = 1, sharedArrays = 0;
+  struct Loaded {
+    Index offset;
+    unsigned scope;
+    Value value;
+  };
+  DenseMap<Value, SmallVector<Loaded, 0>> loaded;
 };
 
 inline Exprs wrap(GpuBuilder &b, ValueRange values) {

@@ -71,12 +71,29 @@ Box getReducedBox(ReduceOp op) {
   return getOperandBox(op, 0).pick(dims);
 }
 
+SmallVector<ReduceOp> getPasses(fusion::DispatchOp dispatch) {
+  RowSpace space(dispatch);
+  return llvm::filter_to_vector(dispatch.getOps<ReduceOp>(), [&](ReduceOp op) {
+    return countElements(op.getResult(0)) == space.rows.getCapacity() &&
+           getReducedSize(op) == space.row.getCapacity();
+  });
+}
+
+bool hasWholeRows(fusion::DispatchOp dispatch) {
+  return RowSpace(dispatch).row.isWhole() &&
+         llvm::all_of(getPasses(dispatch),
+                      [](ReduceOp op) { return getReducedBox(op).isWhole(); });
+}
+
 int64_t getReducedRun(fusion::DispatchOp dispatch) {
-  int64_t run = dispatch.getKind() == fusion::Kind::Rows
-                    ? getRun(RowSpace(dispatch).row).getCapacity()
-                    : 0;
-  for (ReduceOp op : dispatch.getOps<ReduceOp>())
-    run = std::gcd(run, getRun(getReducedBox(op)).getCapacity());
+  auto getRunOf = [](Operation *op) {
+    return getRun(getReducedBox(cast<ReduceOp>(op))).getCapacity();
+  };
+  if (dispatch.getKind() != fusion::Kind::Rows)
+    return getRunOf(dispatch.getDominantOp());
+  int64_t run = getRun(RowSpace(dispatch).row).getCapacity();
+  for (ReduceOp op : getPasses(dispatch))
+    run = std::gcd(run, getRunOf(op));
   return run;
 }
 
@@ -280,6 +297,14 @@ SortSpace::SortSpace(Operation *op)
     if (!comparator || !comparator->getArgument(2 * i).use_empty() ||
         !comparator->getArgument(2 * i + 1).use_empty())
       keys.push_back(i);
+  held = keys;
+  for (auto [i, input] : llvm::enumerate(inputs))
+    if (keys.size() + 1 == inputs.size() && !llvm::is_contained(keys, i) &&
+        getElementBytes(elementTypeOf(input)) <= 4)
+      held.push_back(i);
+  holdsPosition = !comparator || held.size() < inputs.size();
+  if (auto merge = dyn_cast<MergeRunsOp>(op))
+    ways = merge.getWays();
 }
 
 Size countKept(Size length, int64_t run, int64_t kept) {
@@ -315,10 +340,26 @@ ScatterSpace::ScatterSpace(Operation *op)
 }
 
 bool ScatterSpace::isAssociative() const {
-  bool overwrites =
-      llvm::equal(combiner->front().back().getOperands(),
-                  combiner->getArguments().drop_front(updates.size()));
-  return overwrites || getIdentity(*combiner);
+  return overwrites() || getIdentity(*combiner);
+}
+
+bool ScatterSpace::overwrites() const {
+  return llvm::equal(combiner->front().back().getOperands(),
+                     combiner->getArguments().drop_front(updates.size()));
+}
+
+bool ScatterSpace::hasAtomic(int computeCapability) const {
+  Type type = elementTypeOf(updates[0]);
+  // On Vulkan, wider atomics would need a feature.
+  return isa_and_present<AddOp, MinOp, MaxOp, AndOp, OrOp, XorOp>(
+             getCombiner(*combiner)) &&
+         type == elementTypeOf(combiner->getArgument(0)) &&
+         (type.isInteger(32) || (type.isInteger(64) && computeCapability != 0));
+}
+
+int64_t ScatterSpace::getAtomicLanes() const {
+  // Vectors are for loading indices. Neighbouring threads take columns.
+  return columns == 1 && liveRows.isWhole() ? getDividingLanes(rows) : 1;
 }
 
 bool ScatterSpace::mayCollide() const {

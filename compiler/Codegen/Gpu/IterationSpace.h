@@ -40,6 +40,10 @@ std::optional<int64_t> getContiguousDim(stablehlo::TransposeOp op,
 int64_t getReducedSize(stablehlo::ReduceOp op);
 /// Those elements' dimensions, in ascending order.
 Box getReducedBox(stablehlo::ReduceOp op);
+/// The reductions of a `rows` dispatch that go over all of a row.
+SmallVector<stablehlo::ReduceOp> getPasses(fusion::DispatchOp dispatch);
+/// Whether no row of a `rows` dispatch has padding, in any pass.
+bool hasWholeRows(fusion::DispatchOp dispatch);
 /// What the lanes along the reduction must divide, for all passes of
 /// `dispatch`.
 int64_t getReducedRun(fusion::DispatchOp dispatch);
@@ -99,12 +103,17 @@ struct SortSpace {
   Region *comparator = nullptr;
   /// The numbers of the inputs that are compared.
   SmallVector<unsigned> keys;
+  /// A record, which moves as a whole, has the keys and then a payload, if
+  /// there is just a narrow one. Other payloads are found by the record's
+  /// position.
+  SmallVector<unsigned> held;
+  bool holdsPosition;
   int64_t dim, lines, length;
   /// The lines that are needed, and how much of each is sorted.
   Box liveLines;
   Size liveLength;
   /// As in `sort_runs` and `merge_runs`. A sort or a top-k has one run.
-  int64_t run, kept;
+  int64_t run, kept, ways = 1;
 };
 
 /// How many of `length` elements are left, if each `run` is cut to `kept`.
@@ -118,7 +127,12 @@ struct ScatterSpace {
 
   /// Whether updates may be combined with each other before they are applied.
   bool isAssociative() const;
+  bool overwrites() const;
   bool mayCollide() const;
+  /// Whether an atomic instruction can apply the updates, exactly in any order.
+  bool hasAtomic(int computeCapability) const;
+  /// How many neighbouring updates a thread may take for that.
+  int64_t getAtomicLanes() const;
 
   /// Null for `combine_updates`.
   stablehlo::ScatterOp scatter;

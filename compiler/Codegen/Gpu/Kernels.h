@@ -10,6 +10,7 @@
 // - `llvm.getelementptr` with one signed index, and `llvm.load` and
 //   `llvm.store` of scalars and vectors, which state their true alignment.
 //   A vector of over 4 lanes has at most 4 aligned words.
+// - `llvm.atomicrmw`, relaxed, of an i32, or on CUDA an i64.
 // - `llvm.mlir.addressof` of an array in address space 3: shared memory. The
 //   array is reached by one `getelementptr`, and only as its own element type.
 // - `gpu.thread_id x`, `gpu.block_id x` and `gpu.subgroup_size`, each followed
@@ -34,7 +35,7 @@ namespace weir::codegen::gpu {
 /// Writes the kernel of the evaluator's dispatch, as `b.config` says.
 using Emitter = void(GpuBuilder &b, Evaluator &evaluator);
 Emitter emitLoop, emitRows, emitColumns, emitGemv, emitGemm, emitSort,
-    emitMerge, emitScatter, emitAttention;
+    emitMerge, emitScatter, emitAtomicScatter, emitScan, emitAttention;
 
 /// `sum`, plus the dot product of two words of four bytes, as by `dp4a`.
 using DotBytes = Value(GpuBuilder &b, Value unsignedBytes, Value signedBytes,

@@ -1,5 +1,6 @@
 //===- ReduceKernels.cpp - A group of threads for each result -------------===//
-// `split-reductions` has already cut the long reductions into levels.
+// `split-reductions` and `regroup-long-rows` have already cut the long
+// reductions into levels.
 
 #include "compiler/Codegen/Gpu/Kernels.h"
 #include "compiler/Codegen/Gpu/ReductionGroup.h"
@@ -9,18 +10,25 @@ namespace {
 
 using stablehlo::ReduceOp;
 
-Shape getSortedDims(ReduceOp op) {
-  Shape dims(op.getDimensions());
-  llvm::sort(dims);
-  return dims;
-}
+/// A vector of a row that a thread holds in registers. If the row has ended,
+/// `isInside` is false, and the thread holds the last vector again.
+struct HeldVector {
+  Index vector;
+  Value isInside;
+};
+
+/// A body with no known identity may not commute, so it must take the elements
+/// in order.
+bool needsOrder(ReduceOp op) { return !getIdentity(op.getBody()); }
 
 /// Has `group` compute the results of `op` at `point`, for the epilogue to use.
+/// Each thread takes its `held` vectors, or without any, loops over its share.
 void reduce(GpuBuilder &b, Evaluator &evaluator, ReductionGroup &group,
-            ReduceOp op, const Point &point) {
+            ReduceOp op, const Point &point, int64_t lanes,
+            ArrayRef<HeldVector> held = {}) {
   ArrayRef<int64_t> shape = shapeOf(op.getOperand(0));
-  int64_t lanes = b.config.getThreadTile()[1];
-  Shape dims = getSortedDims(op);
+  Shape dims(op.getDimensions());
+  llvm::sort(dims);
   Point source(shape.size());
   place(source, getOtherDims(std::ssize(shape), dims), point);
   auto combine = [&](ValueRange left, ValueRange right) {
@@ -43,43 +51,97 @@ void reduce(GpuBuilder &b, Evaluator &evaluator, ReductionGroup &group,
     return combine(partials, evaluator.combineLanes(op.getBody(), elements));
   };
 
-  // A body with no known identity may not commute, so it must take the elements
-  // in order.
-  bool inOrder = !getIdentity(op.getBody());
-  Values totals = group.combine(
-      group.fold(inVectors(reduced, lanes), inits, addVector, inOrder),
-      combine);
+  Values partials = inits;
+  if (held.empty())
+    partials =
+        group.fold(inVectors(reduced, lanes), inits, addVector, needsOrder(op));
+  for (const auto &[vector, isInside] : held) {
+    Values added = addVector(vector, partials);
+    for (auto [partial, sum] : llvm::zip_equal(partials, added))
+      partial = evaluator.select(isInside, sum, partial);
+  }
   // Grouping ensures that the epilogue reads only this element.
-  for (auto [result, total] : llvm::zip_equal(op.getResults(), totals))
+  for (auto [result, total] :
+       llvm::zip_equal(op.getResults(), group.combine(partials, combine)))
     evaluator.define(result,
                      [total = total](ArrayRef<Index>) { return total; });
+}
+
+/// This thread's share of one `part` of a row. All passes use the same, with no
+/// loop and no branch, so they find each other's loads and results.
+SmallVector<HeldVector> getHeldVectors(GpuBuilder &b, const Index &part,
+                                       const Index &rank, int64_t vectors,
+                                       bool inOrder) {
+  int64_t size = b.config.getTile()[1] / b.config.getThreadTile()[1];
+  int64_t share = llvm::divideCeilSigned(vectors, size * b.config.getSplitK());
+  return llvm::map_to_vector(llvm::seq(share), [&](int64_t i) -> HeldVector {
+    Index at = part * share * size + (inOrder ? rank * share + i //
+                                              : i * size + rank);
+    return {b.limit(at, vectors), b.isInside(at, vectors)};
+  });
 }
 
 } // namespace
 
 /// A softmax or a norm makes all its passes over a row in one kernel.
 void emitRows(GpuBuilder &b, Evaluator &evaluator) {
-  auto first = cast<ReduceOp>(evaluator.getDispatch().getDominantOp());
-  RowSpace space(evaluator.getDispatch());
-  ReductionGroup group(b, space.rows, /*isContiguous=*/true);
-  for (ReduceOp op : first->getBlock()->getOps<ReduceOp>())
-    reduce(b, evaluator, group, op,
-           delinearize(group.getNumber(), shapeOf(op.getResult(0))));
+  fusion::DispatchOp dispatch = evaluator.getDispatch();
+  RowSpace space(dispatch);
+  int64_t lanes = b.config.getThreadTile()[1], parts = b.config.getSplitK();
+  Box groups = space.rows;
+  groups.shape.push_back(parts);
+  groups.extents.push_back(parts);
+  ReductionGroup group(b, groups, /*isContiguous=*/true);
+  Index row = group.getNumber() / parts, part = group.getNumber() % parts;
+
+  SmallVector<ReduceOp> passes = getPasses(dispatch);
+  SmallVector<HeldVector> held;
+  b.reusesLoads = b.config.getHoldsRow();
+  if (b.config.getHoldsRow())
+    held = getHeldVectors(b, part, group.getRank(),
+                          space.row.getCapacity() / lanes,
+                          llvm::any_of(passes, needsOrder));
+  for (ReduceOp op : dispatch.getOps<ReduceOp>()) {
+    // Several rows may share the result of a shorter reduction.
+    ArrayRef<int64_t> shape = shapeOf(op.getResult(0));
+    Point point =
+        delinearize(row / (space.rows.getCapacity() / product(shape)), shape);
+    if (llvm::is_contained(passes, op))
+      reduce(b, evaluator, group, op, point, lanes, held);
+    else
+      reduce(b, evaluator, group, op, point, /*lanes=*/1);
+  }
 
   ArrayRef<int64_t> outerShape = space.rows.shape;
-  Point outer = delinearize(group.getNumber(), outerShape);
-  group.onLeader([&] { evaluator.storeResults(outer, outerShape); });
-  ArrayRef<int64_t> rowShape = space.row.shape;
-  if (product(rowShape) == 1)
+  Point outer = delinearize(row, outerShape);
+  group.onLeader([&] {
+    b.when(b.isInside(part, 1),
+           [&] { evaluator.storeResults(outer, outerShape); });
+  });
+  Shape shape = joinDims(outerShape, space.row.shape);
+  if (space.row.getCapacity() == 1)
     return;
-  int64_t lanes = b.config.getThreadTile()[1];
-  group.fold(
-      inVectors(space.row, lanes), {}, [&](const Index &vector, ValueRange) {
-        Point point = outer;
-        point.append(delinearize(vector * lanes + b.lane(lanes), rowShape));
-        evaluator.storeResults(point, joinDims(outerShape, rowShape));
-        return Values();
-      });
+  auto getPoint = [&](const Index &vector) {
+    Point point = outer;
+    point.append(delinearize(vector * lanes + b.lane(lanes), space.row.shape));
+    return point;
+  };
+  if (held.empty())
+    group.fold(inVectors(space.row, lanes), {},
+               [&](const Index &vector, ValueRange) {
+                 evaluator.storeResults(getPoint(vector), shape);
+                 return Values();
+               });
+  // The results are computed first, so that no load has to wait for a store.
+  for (const HeldVector &own : held)
+    for (Value output : evaluator.getOutputs())
+      if (countElements(output) == product(shape))
+        evaluator.get(
+            output, reshapePoint(getPoint(own.vector), shape, shapeOf(output)));
+  for (const HeldVector &own : held)
+    group.whenActive(own.isInside, [&] {
+      evaluator.storeResults(getPoint(own.vector), shape);
+    });
 }
 
 void emitColumns(GpuBuilder &b, Evaluator &evaluator) {
@@ -89,7 +151,7 @@ void emitColumns(GpuBuilder &b, Evaluator &evaluator) {
   ReductionGroup group(b, inVectors(getBox(op.getResult(0)), lanes),
                        reducesLastDim(op));
   Point point = delinearize(group.getNumber() * lanes + b.lane(lanes), shape);
-  reduce(b, evaluator, group, op, point);
+  reduce(b, evaluator, group, op, point, b.config.getThreadTile()[1]);
   group.onLeader([&] { evaluator.storeResults(point, shape); });
 }
 

@@ -53,7 +53,7 @@ Values ReductionGroup::fold(const Box &vectors, ValueRange inits,
 }
 
 void ReductionGroup::onLeader(function_ref<void()> body) {
-  b.when(b.both(isActive, b.isInside(rank, 1)), body);
+  whenActive(b.isInside(rank, 1), body);
 }
 
 SmallVector<Buffer> ReductionGroup::getSlots(ValueRange values) {

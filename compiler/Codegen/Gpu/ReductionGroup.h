@@ -36,6 +36,10 @@ public:
   Value sum(Value value);
   /// Has the leader, whose rank in the group is 0, run `body`.
   void onLeader(function_ref<void()> body);
+  /// Runs `body` where `condition` holds, unless the group idles. Null is true.
+  void whenActive(Value condition, function_ref<void()> body) {
+    b.when(b.both(isActive, condition), body);
+  }
 
 private:
   Values combineInSubgroup(ValueRange values, const Expr &count,

@@ -1,6 +1,7 @@
 //===- ScatterKernels.cpp - Scatters that repeat exactly, without atomics -===//
 // Where rows of updates may collide, one thread applies all the rows of a
-// destination, in order. A rank is a position in the sorted list of rows.
+// destination, in order, or if they overwrite, the last of them. A rank is a
+// position in the sorted list of rows.
 
 #include "compiler/Codegen/Gpu/Kernels.h"
 
@@ -22,6 +23,9 @@ private:
   }
   /// Launches a thread for each live row and each vector of columns.
   void forEachVector(Box threads, function_ref<void(Index, Index)> body);
+  /// Where `row` goes, and whether it fits there.
+  std::pair<Point, Value> getTarget(const Index &row, const Index &column);
+  Value isLastWriter(const Index &row);
   void updateDestination(const Index &row, const Index &column,
                          function_ref<Values(Values)> apply);
   void applyRow(const Index &row, const Index &column);
@@ -72,14 +76,34 @@ void ScatterEmitter::forEachVector(Box threads,
   });
 }
 
-/// Has `apply` change the results where `row` goes, unless `row` is dropped.
-void ScatterEmitter::updateDestination(const Index &row, const Index &column,
-                                       function_ref<Values(Values)> apply) {
+std::pair<Point, Value> ScatterEmitter::getTarget(const Index &row,
+                                                  const Index &column) {
   Indexing indexing(scatter);
   Point packed = getPacked(row, column);
   auto [start, fits] =
       evaluator.getWindowStart(indexing, shapeOf(indexing.operand), packed);
-  Point target = getWindowPoint(indexing, packed, start);
+  return {getWindowPoint(indexing, packed, start), fits};
+}
+
+/// Whether no later row goes where `row` does.
+Value ScatterEmitter::isLastWriter(const Index &row) {
+  ArrayRef<int64_t> shape = shapeOf(scatter.getResult(0));
+  Expr own = b.toExpr(linearize(getTarget(row, 0).first, shape));
+  auto checkRow = [&](const Index &other, ValueRange isHidden) {
+    auto [target, fits] = getTarget(other, 0);
+    Expr hides = b.toExpr(linearize(target, shape)) == own;
+    hides = hides & (b.toExpr(other - row) > 0);
+    return Values{
+        (Expr(b, b.both(fits, hides.value())) | Expr(b, isHidden[0])).value()};
+  };
+  Values isHidden = b.fold(b.cover(liveRows), b.zero(b.getI1Type()), checkRow);
+  return (~Expr(b, isHidden[0])).value();
+}
+
+/// Has `apply` change the results where `row` goes, unless `row` is dropped.
+void ScatterEmitter::updateDestination(const Index &row, const Index &column,
+                                       function_ref<Values(Values)> apply) {
+  auto [target, fits] = getTarget(row, column);
   b.when(fits, [&] {
     Values values;
     for (unsigned result : llvm::seq(scatter.getNumResults()))
@@ -184,8 +208,10 @@ void ScatterEmitter::emit() {
                 [&](const Index &row) { applyRow(row, column); });
     });
   default:
-    return forEachVector(liveRows,
-                         std::bind_front(&ScatterEmitter::applyRow, this));
+    return forEachVector(liveRows, [&](const Index &row, const Index &column) {
+      b.when(mayCollide() ? isLastWriter(row) : nullptr,
+             [&] { applyRow(row, column); });
+    });
   }
 }
 

@@ -58,6 +58,7 @@ private:
   Ids translate(LLVM::GEPOp op);
   Ids translate(LLVM::LoadOp op);
   void translate(LLVM::StoreOp op);
+  Ids translate(LLVM::AtomicRMWOp op);
   /// Calls `body` with each pointer that an access of `type` takes, the lanes
   /// that are there, and the instruction's memory operands.
   void forEachPart(Value pointer, Type type, int64_t alignment,
@@ -297,6 +298,24 @@ void Translator::translate(LLVM::StoreOp op) {
   forEachPart(op.getAddr(), type, *op.getAlignment(), store);
 }
 
+Ids Translator::translate(LLVM::AtomicRMWOp op) {
+  using enum LLVM::AtomicBinOp;
+  static const std::map<LLVM::AtomicBinOp, Op> kInstructions = {
+      {add, Op::OpAtomicIAdd},  {min, Op::OpAtomicSMin},
+      {max, Op::OpAtomicSMax},  {umin, Op::OpAtomicUMin},
+      {umax, Op::OpAtomicUMax}, {_and, Op::OpAtomicAnd},
+      {_or, Op::OpAtomicOr},    {_xor, Op::OpAtomicXor}};
+  Value address = op.getPtr();
+  Id pointer = 0;
+  forEachPart(address, op.getType(), sizeof(uint32_t),
+              [&](Id only, unsigned, Operands) { pointer = only; });
+  Word scope = isShared(address) ? spv::Scope::Workgroup : spv::Scope::Device;
+  Word relaxed = spv::MemorySemanticsMask::MaskNone;
+  return {w.compute(kInstructions.at(op.getBinOp()), u32,
+                    {pointer, w.getU32(scope.value), w.getU32(relaxed.value),
+                     getOne(op.getVal())})};
+}
+
 // Control flow.
 
 Ids Translator::translate(scf::IfOp op) {
@@ -377,8 +396,8 @@ Ids Translator::translate(Operation *op) {
     return {result};
   }
   return TypeSwitch<Operation *, Ids>(op)
-      .Case<scf::IfOp, scf::ForOp, scf::WhileOp, LLVM::GEPOp, LLVM::LoadOp>(
-          [&](auto op) { return translate(op); })
+      .Case<scf::IfOp, scf::ForOp, scf::WhileOp, LLVM::GEPOp, LLVM::LoadOp,
+            LLVM::AtomicRMWOp>([&](auto op) { return translate(op); })
       .Case([&](LLVM::StoreOp op) {
         translate(op);
         return Ids();

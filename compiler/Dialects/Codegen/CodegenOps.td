@@ -1,5 +1,6 @@
 //===- CodegenOps.td - The launches of algorithms that take several -------===//
-// `split-launches` makes these. Each op is the dominant one of a dispatch.
+// `split-launches` and `regroup-long-rows` make these.
+// Each op is the dominant one of a dispatch.
 
 include "compiler/Dialects/Codegen/CpuConfig.td"
 include "compiler/Dialects/Codegen/GpuConfig.td"
@@ -29,11 +30,11 @@ class Codegen_RunsOp<string mnemonic> : Codegen_PhaseOp<mnemonic> {
   let description = [{
     Along `dimension`, the inputs are cut into runs of `run` elements; the last
     may be shorter. `sort_runs` sorts each run, and `merge_runs` merges each
-    pair of sorted runs. Both are stable, and give the first `kept` elements
+    `ways` sorted runs. Both are stable, and give the first `kept` elements
     of each new run. The body is a comparator, as for `stablehlo.sort`.
     - V1: the inputs have one shape, which has `dimension`.
     - V2: `kept` is from 1 to a new run's length. `sort_runs` takes a power of
-      two as `run`.
+      two as `run`, and `ways` is 2, 4 or 8.
     - V3: there is a result for each input, with the elements that are kept.
     - V4: the body takes two scalars for each input, and gives a boolean.
   }];
@@ -45,7 +46,31 @@ class Codegen_RunsOp<string mnemonic> : Codegen_PhaseOp<mnemonic> {
   }];
 }
 def Codegen_SortRunsOp : Codegen_RunsOp<"sort_runs">;
-def Codegen_MergeRunsOp : Codegen_RunsOp<"merge_runs">;
+def Codegen_MergeRunsOp : Codegen_RunsOp<"merge_runs"> {
+  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs,
+      I64Attr:$dimension, I64Attr:$run, I64Attr:$kept,
+      DefaultValuedAttr<I64Attr, "2">:$ways);
+}
+
+def Codegen_ScanOp : Codegen_PhaseOp<"scan"> {
+  let summary = "A running reduction of rows that are cut into blocks";
+  let description = [{
+    The last two dimensions of `input` are a row's blocks, and a block's
+    elements. Each result combines `init`, any number of times, with the row's
+    elements up to its own, or with `reverse`, from its own on. `totals` must
+    hold the reduction of each block.
+    - V1: the result has the type of `input`, and `init` is one such element.
+    - V2: there is a total for each block, or none if a row is one block.
+    - V3: the body is a sum, a product, an extreme or a bit operation.
+  }];
+  let arguments = (ins AnyStaticShapeTensor:$init,
+      Optional<AnyStaticShapeTensor>:$totals, AnyStaticShapeTensor:$input,
+      UnitAttr:$reverse);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = [{
+    `(` operands `)` attr-dict `:` functional-type(operands, results) $body
+  }];
+}
 
 // A scatter's updates form a matrix, in which each row has one destination.
 // `order` lists the rows in stable order of their `destinations`, which are

@@ -16,7 +16,9 @@ def Codegen_GpuEmitter : I32EnumAttr<"GpuEmitter", "which emitter runs", [
     I32EnumAttrCase<"SortedScatter", 10, "sorted_scatter">,
     I32EnumAttrCase<"CombineUpdates", 11, "combine_updates">,
     I32EnumAttrCase<"Attention", 12, "attention">,
-    I32EnumAttrCase<"NarrowGemv", 13, "narrow_gemv">]> {
+    I32EnumAttrCase<"NarrowGemv", 13, "narrow_gemv">,
+    I32EnumAttrCase<"AtomicScatter", 14, "atomic_scatter">,
+    I32EnumAttrCase<"Scan", 15, "scan">]> {
   let cppNamespace = "::weir::codegen";
   let genSpecializedAttr = 0;
 }
@@ -31,15 +33,19 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
     A workgroup takes one `tile` at a time, and each of its `threads` a
     `thread_tile`; on tensor cores each warp takes a `warp_tile`. Tiles are
     [M, N, K] for a contraction, [rows, keys, K] for attention's scores,
-    [results, reduced elements] for a reduction, and [elements] otherwise.
+    [results, reduced elements] for a reduction or a scan, and [elements]
+    otherwise.
 
     - `stages`: how many tiles of each operand a GEMM has in shared memory.
     - `split_k`: how many ranges of K, or of attention's keys, are summed apart.
+      For `rows`, how many groups of threads store the parts of each row.
     - `swap`: the contraction's operands change places, as do M and N.
     - `transposed_dim`: a loop's threads take squares of this dimension and
       the last one.
-    - `chunk`: a sorted scatter first combines its updates in chunks this long.
+    - `chunk`: a sorted scatter first combines its updates in chunks this long,
+      and an atomic scatter gathers this many in shared memory.
     - `integer_dot`: a narrow GEMV rounds its activations to 8 bits.
+    - `holds_row`: a thread keeps its share of a row in registers.
     - `variants`: on Vulkan, the configurations that classes of device take
       instead of this one, as in `{intel = #codegen.gpu<...>}`.
 
@@ -48,8 +54,9 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
     - V2: each size of `tile` is the smaller tile's times a power of two.
     - V3: `threads` is the number of smaller tiles, times 32 or 16 for warps,
       and at most 1,024. Reductions and GEMV shuffle, and so have at least 128.
-    - V4: outside a GEMM a thread takes vectors of 1, 2 or 4. A reduction has
-      vectors along one dimension, and for `rows` that is the row. A narrow GEMV
+    - V4: outside a GEMM a thread takes vectors of 1, 2 or 4, and for `loop`,
+      `rows` and `scan` also of 8. A reduction has vectors along one dimension,
+      and for `rows` and `scan` that is the row. A narrow GEMV
       takes powers of two up to 64, and along K at least 4, or for `integer_dot`
       at least 16, in a tile of at least 32.
     - V5: a GEMM has at least two stages, and each thread copies at least two
@@ -73,10 +80,12 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
       OptionalParameter<"std::optional<int64_t>">:$transposed_dim,
       DefaultValuedParameter<"int64_t", "0">:$chunk,
       DefaultValuedParameter<"bool", "false">:$integer_dot,
+      DefaultValuedParameter<"bool", "false">:$holds_row,
       OptionalParameter<"::mlir::DictionaryAttr">:$variants);
   let assemblyFormat = [{
     `<` $emitter `,` struct($tile, $thread_tile, $warp_tile, $threads, $stages,
-        $split_k, $swap, $transposed_dim, $chunk, $integer_dot, $variants) `>`
+        $split_k, $swap, $transposed_dim, $chunk, $integer_dot, $holds_row,
+        $variants) `>`
   }];
   let genVerifyDecl = 1;
 }

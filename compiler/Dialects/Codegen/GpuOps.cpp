@@ -13,11 +13,13 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                                     DenseI64ArrayAttr warpTile, int64_t threads,
                                     int64_t stages, int64_t splitK, bool,
                                     std::optional<int64_t>, int64_t chunk,
-                                    bool integerDot, DictionaryAttr variants) {
+                                    bool integerDot, bool,
+                                    DictionaryAttr variants) {
   using enum GpuEmitter;
   bool hasWarps = emitter == TensorCores, isAttention = emitter == Attention;
   bool isGemm = hasWarps || emitter == Gemm || (isAttention && stages != 0);
-  bool isReduction = emitter == Rows || emitter == Columns;
+  bool hasRows = emitter == Rows || emitter == Scan;
+  bool isReduction = hasRows || emitter == Columns;
   bool isNarrow = emitter == NarrowGemv, isGemv = isNarrow || emitter == Gemv;
   int64_t rank = isGemm || isGemv || isAttention ? 3 : isReduction ? 2 : 1;
   DenseI64ArrayAttr part = hasWarps ? warpTile : threadTile;
@@ -42,14 +44,14 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
     return error() << "V3: expected as many threads as the tiles give, from "
                    << fewest << " to 1024";
   // Neither the rows of a GEMV nor the records of a sort form vectors.
-  ArrayRef<int64_t> vectors =
-      part.asArrayRef().drop_front(isGemv || emitter == Sort);
+  ArrayRef<int64_t> vectors = part.asArrayRef().drop_front(
+      isGemv || emitter == Sort || emitter == Merge);
   auto isBadVector = [&](int64_t n) {
-    return (isNarrow ? 64 : emitter == Loop ? 8 : 4) % n;
+    return (isNarrow ? 64 : hasRows || emitter == Loop ? 8 : 4) % n;
   };
   if ((!isGemm && !isAttention && llvm::any_of(vectors, isBadVector)) ||
       (isNarrow && (integerDot ? part[2] < 16 || tile[2] < 32 : part[2] < 4)) ||
-      (isReduction && part[0] > 1 && (part[1] > 1 || emitter == Rows)))
+      (isReduction && part[0] > 1 && (part[1] > 1 || hasRows)))
     return error() << "V4: this emitter has no vectors of " << part;
   auto isBadSize = [&](int64_t size) {
     return size < (hasWarps ? 16 : 4) || !llvm::isPowerOf2_64(size);
@@ -91,6 +93,7 @@ fusion::Kind getShownKind(fusion::DispatchOp dispatch) {
   Operation *op = dispatch.getDominantOp();
   return isa<SplitKOp>(op)                  ? Contraction
          : isa<SortRunsOp, MergeRunsOp>(op) ? Sort
+         : isa<ScanOp>(op)                  ? Window
                                             : Scatter;
 }
 
@@ -146,7 +149,25 @@ LogicalResult SortRunsOp::verifyRegions() {
 }
 
 LogicalResult MergeRunsOp::verifyRegions() {
-  return success(verifyRuns(*this, 2 * getRun()));
+  int64_t ways = getWays();
+  return success(Rule(*this, 2).holds(ways == 2 || ways == 4 || ways == 8,
+                                      "the ways must be 2, 4 or 8") &&
+                 verifyRuns(*this, ways * getRun()));
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  Rule v1(*this, 1), v2(*this, 2), v3(*this, 3);
+  ArrayRef<int64_t> shape = shapeOf(getInput());
+  Type element = elementTypeOf(getInput());
+  return success(
+      v1.within("the rank", std::ssize(shape), 2) &&
+      v1.tensor("the result", *this, shape, element) &&
+      v1.tensor("the initial value", getInit(), {}, element) &&
+      (getTotals()
+           ? v2.tensor("the totals", getTotals(), shape.drop_back(), element)
+           : v2.equal("the number of blocks", shape.drop_back().back(), 1)) &&
+      v3.combiner(getBody(), getInput(), getResult()) &&
+      v3.holds(bool(getIdentity(getBody())), "the body must commute"));
 }
 
 /// The number of chunks, or zero if V1 fails.

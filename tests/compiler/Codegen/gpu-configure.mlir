@@ -37,7 +37,7 @@ func.func @a_configuration_is_kept(%x: !x) -> !x {
 }
 
 // CHECK-LABEL: @reductions_have_vectors_along_the_last_dimension(
-// CHECK: #codegen.gpu<rows, tile = [8, 128], thread_tile = [1, 4], threads = 256>
+// CHECK: #codegen.gpu<rows, tile = [2, 512], thread_tile = [1, 4], threads = 256, holds_row = true>
 // CHECK: #codegen.gpu<columns, tile = [32, 32], thread_tile = [4, 1], threads = 256>
 !s = tensor<f32>
 func.func @reductions_have_vectors_along_the_last_dimension(%x: !x, %zero: !s) -> (tensor<256xf32>, tensor<512xf32>) {
@@ -95,7 +95,7 @@ func.func @a_gemv_has_its_vector_on_the_left(%x: !x, %v: tensor<512xf32>) -> ten
 }
 
 // CHECK-LABEL: @a_sort_holds_as_many_records_as_fit(
-// CHECK: #codegen.gpu<sort, tile = [1024], thread_tile = [4], threads = 256>
+// CHECK: #codegen.gpu<sort, tile = [4096], thread_tile = [16], threads = 256>
 func.func @a_sort_holds_as_many_records_as_fit(%x: tensor<5000xf32>) -> tensor<8xf32> {
   %r = fusion.dispatch top_k(%x) : (tensor<5000xf32>) -> tensor<8xf32> {
   ^bb0(%a: tensor<5000xf32>):

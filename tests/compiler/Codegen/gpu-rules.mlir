@@ -142,6 +142,54 @@ func.func @runs_without_a_comparator(%x: tensor<8xf32>) {
 
 // -----
 
+func.func @three_ways(%x: tensor<8xf32>) {
+  // expected-error @below {{V2: the ways must be 2, 4 or 8}}
+  %r = codegen.merge_runs(%x) dim 0 run 2 keep 6 {ways = 3} : (tensor<8xf32>) -> tensor<8xf32> {
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %less = stablehlo.compare LT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+    stablehlo.return %less : tensor<i1>
+  }
+  return
+}
+
+// -----
+
+func.func @scan_of_another_shape(%x: tensor<2x8xf32>, %zero: tensor<f32>, %totals: tensor<2xf32>) {
+  // expected-error @below {{V1: }}
+  %r = codegen.scan(%zero, %totals, %x) : (tensor<f32>, tensor<2xf32>, tensor<2x8xf32>) -> tensor<16xf32> {
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %c = stablehlo.add %a, %b : tensor<f32>
+    stablehlo.return %c : tensor<f32>
+  }
+  return
+}
+
+// -----
+
+func.func @blocks_without_totals(%x: tensor<2x8xf32>, %zero: tensor<f32>, %totals: tensor<2xf32>) {
+  // expected-error @below {{V2: }}
+  %r = codegen.scan(%zero, %x) : (tensor<f32>, tensor<2x8xf32>) -> tensor<2x8xf32> {
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %c = stablehlo.add %a, %b : tensor<f32>
+    stablehlo.return %c : tensor<f32>
+  }
+  return
+}
+
+// -----
+
+func.func @running_difference(%x: tensor<2x8xf32>, %zero: tensor<f32>, %totals: tensor<2xf32>) {
+  // expected-error @below {{V3: the body must commute}}
+  %r = codegen.scan(%zero, %totals, %x) : (tensor<f32>, tensor<2xf32>, tensor<2x8xf32>) -> tensor<2x8xf32> {
+  ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+    %c = stablehlo.subtract %a, %b : tensor<f32>
+    stablehlo.return %c : tensor<f32>
+  }
+  return
+}
+
+// -----
+
 func.func @empty_chunks(%i: tensor<8xi32>, %u: tensor<8x2xf32>) {
   // expected-error @below {{V1: }}
   %r = codegen.combine_updates %i, %i (%u) chunk 0 : (tensor<8xi32>, tensor<8xi32>, tensor<8x2xf32>) -> tensor<2x2xf32> {

@@ -31,10 +31,8 @@ func.func @split_k_leaves_the_epilogue_to_a_reduction(%x: !x, %bias: !y) -> !y {
 // CHECK:        stablehlo.iota dim = 0 : tensor<100xi32>
 // CHECK:        codegen.sort_runs({{.+}}) dim 0 run 32 keep 5 : {{.+}} -> (tensor<19xf32>, tensor<19xi32>)
 // CHECK:          stablehlo.compare GT, {{.+}} TOTALORDER
-// CHECK:      %[[MERGED:.+]]:2 = fusion.dispatch phase(%[[RUNS]]#0, %[[RUNS]]#1) config(#codegen.gpu<merge,
-// CHECK:        codegen.merge_runs({{.+}}) dim 0 run 5 keep 5 : {{.+}} -> (tensor<10xf32>, tensor<10xi32>)
-// CHECK:      fusion.dispatch phase(%[[MERGED]]#0, %[[MERGED]]#1) config(#codegen.gpu<merge,
-// CHECK:        %[[LAST:.+]]:2 = codegen.merge_runs({{.+}}) dim 0 run 5 keep 5 : {{.+}} -> (tensor<5xf32>, tensor<5xi32>)
+// CHECK:      fusion.dispatch phase(%[[RUNS]]#0, %[[RUNS]]#1) config(#codegen.gpu<sort,
+// CHECK:        %[[LAST:.+]]:2 = codegen.sort_runs({{.+}}) dim 0 run 32 keep 5 : {{.+}} -> (tensor<5xf32>, tensor<5xi32>)
 // CHECK:        fusion.yield %[[LAST]]#1 :
 func.func @a_long_top_k_keeps_k_of_each_run(%x: tensor<100xf32>) -> tensor<5xi32> {
   %r = fusion.dispatch top_k(%x) config(#codegen.gpu<sort, tile = [32], thread_tile = [1], threads = 32>)
@@ -44,6 +42,20 @@ func.func @a_long_top_k_keeps_k_of_each_run(%x: tensor<100xf32>) -> tensor<5xi32
     fusion.yield %i : tensor<5xi32>
   }
   return %r : tensor<5xi32>
+}
+
+// CHECK-LABEL: @long_runs_are_merged_eight_at_a_time(
+// CHECK: codegen.sort_runs({{.+}}) dim 0 run 32 keep 20 : {{.+}} -> (tensor<320xf32>,
+// CHECK: codegen.merge_runs({{.+}}) dim 0 run 20 keep 20 {ways = 8 : i64} : {{.+}} -> (tensor<40xf32>,
+// CHECK: codegen.merge_runs({{.+}}) dim 0 run 20 keep 20 : {{.+}} -> (tensor<20xf32>,
+func.func @long_runs_are_merged_eight_at_a_time(%x: tensor<500xf32>) -> tensor<20xi32> {
+  %r = fusion.dispatch top_k(%x) config(#codegen.gpu<sort, tile = [32], thread_tile = [1], threads = 32>)
+      : (tensor<500xf32>) -> tensor<20xi32> {
+  ^bb0(%a: tensor<500xf32>):
+    %v, %i = chlo.top_k(%a, k = 20) : tensor<500xf32> -> (tensor<20xf32>, tensor<20xi32>)
+    fusion.yield %i : tensor<20xi32>
+  }
+  return %r : tensor<20xi32>
 }
 
 // CHECK-LABEL: @a_top_k_that_fits_its_tile_stays_whole(

@@ -56,6 +56,28 @@ KERNEL prefixSums(const int *in, int *out) {
   out[self()] = sums[threadIdx.x];
 }
 
+// Eight results that start as the first input, a count, and a 7 for each thread.
+KERNEL atomics(const int *in, int *out) {
+  __shared__ int all[8];
+  int x = in[self()];
+  if (threadIdx.x < 8)
+    all[threadIdx.x] = in[0];
+  out[8] = 0;
+  __syncthreads();
+  atomicAdd(&all[0], x);
+  atomicMin(&all[1], x);
+  atomicMax(&all[2], x);
+  atomicMin(reinterpret_cast<unsigned *>(&all[3]), x);
+  atomicMax(reinterpret_cast<unsigned *>(&all[4]), x);
+  atomicAnd(&all[5], x | 0x55);
+  atomicOr(&all[6], x & 0x55);
+  atomicXor(&all[7], x);
+  out[9 + atomicAdd(&out[8], 1)] = 7;
+  __syncthreads();
+  if (threadIdx.x < 8)
+    out[threadIdx.x] = all[threadIdx.x];
+}
+
 // Reverses 256 quadruples, of which the later half lose their last element.
 KERNEL pipeline(const int4 *in, int4 *out) {
   __shared__ int4 staged[256];

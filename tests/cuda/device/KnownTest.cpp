@@ -153,6 +153,22 @@ TEST_F(KnownTest, BarriersOrderSharedMemory) {
   EXPECT_EQ(run<int32_t>("prefixSums", kBlocks, kThreads, in), expected);
 }
 
+TEST_F(KnownTest, AtomicsLoseNoUpdate) {
+  Integers in = draw<int32_t>(kBlock, 1e6), expected(8, in[0]);
+  for (int32_t x : in)
+    expected = {expected[0] + x,
+                std::min(expected[1], x),
+                std::max(expected[2], x),
+                static_cast<int32_t>(std::min<uint32_t>(expected[3], x)),
+                static_cast<int32_t>(std::max<uint32_t>(expected[4], x)),
+                expected[5] & (x | 0x55),
+                expected[6] | (x & 0x55),
+                expected[7] ^ x};
+  expected.push_back(kBlock);
+  expected.resize(expected.size() + kBlock, 7);
+  EXPECT_EQ(run<int32_t>("atomics", 1, expected.size(), in), expected);
+}
+
 TEST_F(KnownTest, AsynchronousCopiesArriveByGroupAndFillWithZeros) {
   Integers expected;
   for (int i = 255; i >= 0; --i)

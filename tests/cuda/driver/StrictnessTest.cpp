@@ -52,6 +52,13 @@ TEST_F(StrictnessDeathTest, CatchesFaultyKernels) {
            {"st.shared.u32 [%own], %x; ld.shared.u32 %x, [%other];", "race"},
            {"ld.shared.u32 %x, [%other]; st.shared.u32 [%own], %x;", "race"},
            {"st.shared.u32 [%shared], %thread;", "race"},
+           {"red.shared.add.u32 [%own], 1; ld.shared.u32 %x, [%other];",
+            "race"},
+           {"ld.shared.u32 %x, [%other]; red.shared.add.u32 [%own], 1;",
+            "race"},
+           {"st.shared.u32 [%own], 0; red.shared.add.u32 [%other], 1;", "race"},
+           {"red.global.add.u32 [%global+2], 1;", "misaligned"},
+           {"red.cta.global.add.u32 [%global], 1;", "unknown instruction"},
            {"@%odd bra over; bar.sync 0; ret; over: bar.sync 0;",
             "never reach"},
        })

@@ -66,8 +66,8 @@ void Decoder::decode(std::string_view opcode, Operand newGuard,
     at = end;
   }
   bool isKnown = decodeControl(*this) || decodeMemory(*this) ||
-                 decodeWarpLevel(*this) || decodeConversion(*this) ||
-                 decodeComparison(*this) ||
+                 decodeAtomic(*this) || decodeWarpLevel(*this) ||
+                 decodeConversion(*this) || decodeComparison(*this) ||
                  (isFloat() ? decodeFloat(*this) : decodeInteger(*this));
   if (!isKnown || !modifiers.empty())
     refuse();

@@ -107,6 +107,7 @@ bool decodeFloat(Decoder &d);
 bool decodeComparison(Decoder &d);
 bool decodeConversion(Decoder &d);
 bool decodeMemory(Decoder &d);
+bool decodeAtomic(Decoder &d);
 bool decodeWarpLevel(Decoder &d);
 
 /// A value of a float type as an f32, or an f64 if it is one. `part` picks one

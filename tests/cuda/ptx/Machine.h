@@ -84,7 +84,7 @@ inline constexpr uint64_t kSharedRegion = 1, kLocalRegion = 2;
 struct SharedMemory {
   /// Zero is nobody.
   using Tag = uint16_t;
-  static constexpr Tag kMany = 0xFFFE, kForbidden = 0xFFFF;
+  static constexpr Tag kAtomics = 0xFFFD, kMany = 0xFFFE, kForbidden = 0xFFFF;
 
   std::vector<std::byte> bytes;
   std::vector<Tag> writers, readers;
@@ -175,6 +175,11 @@ Handler lanewise(Function) {
 /// The bytes that a lane reads from shared memory, after all checks.
 const std::byte *readSharedRow(Warp &warp, const Op &op, int lane,
                                uint32_t offset);
+
+/// The 4 or 8 bytes that a lane updates atomically, after all checks. Atomics
+/// race with other threads' loads and stores, but not with each other.
+std::byte *reachAtomically(Warp &warp, const Op &op, int lane,
+                           const Plane *base, size_t sizeBytes, bool isShared);
 
 inline float fromHalf(uint32_t bits) {
   return std::bit_cast<_Float16>(static_cast<uint16_t>(bits));

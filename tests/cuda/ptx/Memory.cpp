@@ -396,6 +396,32 @@ const std::byte *readSharedRow(Warp &warp, const Op &op, int lane,
   return reachShared<16>(warp, op, lane, offset, nullptr);
 }
 
+std::byte *reachAtomically(Warp &warp, const Op &op, int lane,
+                           const Plane *base, size_t sizeBytes, bool isShared) {
+  using Tag = SharedMemory::Tag;
+  if (!isShared)
+    return sizeBytes == 4 ? reach<Global, 4>(warp, op, lane, base, nullptr)
+                          : reach<Global, 8>(warp, op, lane, base, nullptr);
+  SharedMemory &memory = *warp.shared;
+  uint32_t offset = base->lanes[lane] + op.value;
+  sizeBytes == 4 ? checkAligned<4>(warp, op, lane, offset)
+                 : checkAligned<8>(warp, op, lane, offset);
+  countShared(warp, lane, offset, sizeBytes);
+  Tag self = 1 + warp.firstThread + (warp.isOneThread ? 0 : lane);
+  for (uint64_t at = offset; at < uint64_t{offset} + sizeBytes; ++at) {
+    if (at >= memory.bytes.size() ||
+        memory.writers[at] == SharedMemory::kForbidden)
+      violation("an out-of-bounds access to shared memory",
+                warp.describe(op, lane));
+    Tag &writer = memory.writers[at], reader = memory.readers[at];
+    writer = writer ? writer : SharedMemory::kAtomics;
+    if ((writer != self && writer != SharedMemory::kAtomics) ||
+        (reader && reader != self))
+      violation("a race on shared memory", warp.describe(op, lane));
+  }
+  return &memory.bytes[offset];
+}
+
 bool decodeMemory(Decoder &d) {
   if (d.name() == "ld" && d.take("param"))
     decodeParameter(d);

@@ -25,7 +25,7 @@ struct Config {
   int64_t stages = 0, splitK = 1, chunk = 0;
   bool swap = false;
   std::optional<int64_t> transposedDim = {};
-  bool integerDot = false;
+  bool integerDot = false, holdsRow = false;
   int64_t warpThreads = kWarpThreads;
   /// Each variant names its class of device in `variant`.
   std::vector<Config> variants = {};
@@ -68,11 +68,14 @@ std::pair<int64_t, int64_t> chooseGroups(const Machine &machine, int64_t sums,
                                          int64_t vectors, bool isContiguous);
 
 Config configureLoop(const Machine &machine, fusion::DispatchOp dispatch);
-Config configureReduction(const Machine &machine, stablehlo::ReduceOp op);
+Config configureRows(const Machine &machine, fusion::DispatchOp dispatch);
+Config configureColumns(const Machine &machine, stablehlo::ReduceOp op);
+Config configureScan(const Machine &machine, ScanOp op);
 Config configureContraction(const Machine &machine,
                             fusion::DispatchOp dispatch);
 Config configureAttention(const Machine &machine, fusion::DispatchOp dispatch);
 Config configureSort(const Machine &machine, fusion::DispatchOp dispatch);
+Config configureMerge(const Machine &machine, fusion::DispatchOp dispatch);
 Config configureScatter(const Machine &machine, Operation *op);
 
 } // namespace weir::codegen::gpu

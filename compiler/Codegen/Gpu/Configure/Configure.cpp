@@ -18,8 +18,9 @@ Config configureDispatch(const Machine &machine, DispatchOp dispatch) {
   Operation *op = dispatch.getDominantOp();
   switch (dispatch.getKind()) {
   case Kind::Rows:
+    return configureRows(machine, dispatch);
   case Kind::Columns:
-    return configureReduction(machine, cast<stablehlo::ReduceOp>(op));
+    return configureColumns(machine, cast<stablehlo::ReduceOp>(op));
   case Kind::Contraction:
     return configureContraction(machine, dispatch);
   case Kind::Attention:
@@ -31,8 +32,9 @@ Config configureDispatch(const Machine &machine, DispatchOp dispatch) {
     return configureScatter(machine, op);
   case Kind::Phase:
     if (isa<MergeRunsOp>(op))
-      return configureThreads(machine, GpuEmitter::Merge,
-                              countElements(op->getResult(0)), 1);
+      return configureMerge(machine, dispatch);
+    if (auto scan = dyn_cast<ScanOp>(op))
+      return configureScan(machine, scan);
     return isa<SplitKOp>(op)     ? configureContraction(machine, dispatch)
            : isa<SortRunsOp>(op) ? configureSort(machine, dispatch)
                                  : configureScatter(machine, op);
@@ -52,7 +54,8 @@ static GpuConfigAttr toAttribute(Builder b, const Config &config,
   return b.getAttr<GpuConfigAttr>(
       config.emitter, b.getDenseI64ArrayAttr(config.tile), threadTile, warpTile,
       config.getThreads(), config.stages, config.splitK, config.swap,
-      config.transposedDim, config.chunk, config.integerDot, variants);
+      config.transposedDim, config.chunk, config.integerDot, config.holdsRow,
+      variants);
 }
 
 GpuConfigAttr chooseConfig(DispatchOp dispatch, const Machine &machine) {

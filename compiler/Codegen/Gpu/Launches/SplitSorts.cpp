@@ -99,16 +99,23 @@ void Splitter::splitSort() {
     runs.push_back(
         Expr::iota(b, typeOf(sort.inputs[0]).clone(position), sort.dim));
   // Each launch makes a run of every `width` elements. A top-k cuts the runs
-  // off at k, and so halves its work from one launch to the next.
+  // off at k, and so has less left for each launch.
   Extents live = getOperandExtents(op, 0);
-  for (int64_t width = config.getTile()[0], run = 0;; width = 2 * run) {
+  int64_t tile = config.getTile()[0];
+  for (int64_t run = 0;;) {
+    int64_t length = shapeOf(runs[0])[sort.dim];
+    int64_t ways = run ? chooseWays(machine, sort, tile, length, run) : 1;
+    int64_t width = ways > 1
+                        ? ways * run
+                        : std::min<int64_t>(tile, llvm::PowerOf2Ceil(length));
     Shape shape(shapeOf(runs[0]));
-    int64_t length = shape[sort.dim], kept = std::min(width, sort.kept);
+    int64_t kept = std::min(width, sort.kept);
     shape[sort.dim] = countKept(length, width, kept).getConstant();
     auto types = llvm::map_to_vector(
         runs, [&](Value input) -> Type { return typeOf(input).clone(shape); });
     Operation *step =
-        run ? MergeRunsOp::create(b, types, runs, sort.dim, run, kept)
+        ways > 1
+            ? MergeRunsOp::create(b, types, runs, sort.dim, run, kept, ways)
                   .getOperation()
             : SortRunsOp::create(b, types, runs, sort.dim, width, kept);
     setOperandExtents(step, live);
