@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from build_tools.gpu.archive import Archive
-from build_tools.gpu.summary import CUBLAS, find_peak_bandwidth, summarize
+from build_tools.gpu.summary import find_peak_bandwidth, summarize
 
 HERE = Path(__file__).resolve().parent
 # One program that hangs on a GPU must not use up the time of all the rest.
@@ -31,8 +31,6 @@ PROGRAM_SECONDS, PEER_SECONDS = 120, 180
 PEERS = {"torch": "PyTorch", "jax": "JAX"}
 EMULATORS = {"test double": "test double", "llvmpipe|SwiftShader": "software device"}
 PASSED, FAILED, CUT_OFF, NO_TIME = "passed", "FAILED", "cut off", "no time"
-# In a Vulkan kernel's configuration: a class of devices, and the configuration for those.
-VARIANT = re.compile(r"(\w+) = #codegen\.gpu<(.*?)>")
 
 
 class StepError(Exception):
@@ -47,6 +45,7 @@ class StepError(Exception):
 class Device:
     name: str
     model: str
+    capabilities: frozenset[str]
 
     @property
     def driver(self) -> str:
@@ -139,7 +138,10 @@ class Check:
                 self.omissions.append(f"{driver} has no device")
             return []
         report, _ = json.JSONDecoder().raw_decode(text, text.index('{"format_version"'))
-        devices = [Device(d["name"], d["model"]) for d in report["processes"][0]["devices"]]
+        devices = [
+            Device(d["name"], d["model"], frozenset(d["capabilities"]))
+            for d in report["processes"][0]["devices"]
+        ]
         for device in devices:
             self.record(f"loading {device}", PASSED, device.model)
         return devices
@@ -206,51 +208,33 @@ class Check:
 
         self.attempt(f"HAL suite on {device}", run)
 
-    def time_job(
-        self, job: dict[str, Any], device: Device, option: str = ""
-    ) -> tuple[dict[str, Any], str]:
-        """The fields of the job's record, and all that weir-run printed."""
+    def time_job(self, job: dict[str, Any], device: Device, option: str = "") -> dict[str, Any]:
         output = self.run_job(job, [device], option, "--benchmark", self.options.seconds)
         line = next(line for line in output.splitlines() if line.startswith('{"median_ms"'))
-        return describe_time(job, str(device), device.model, json.loads(line)["median_ms"]), output
+        return describe_time(job, str(device), device.model, json.loads(line)["median_ms"])
 
     def run_candidates(self, device: Device) -> None:
-        """Times each main kernel's cheapest configurations, and each Vulkan variant of those."""
-        refused: set[str] = set()  # The variants that this device cannot run.
+        """Times each main kernel's cheapest configurations, in each variant that `device` takes."""
 
-        def run(name: str, job: dict[str, Any], label: str, option: str, config: str) -> None:
-            step = f"candidate {label} of {name} on {device}"
-            variant = option.partition("variants=")[2]
-            if not self.is_chosen(step) or variant in refused:
-                return
-            is_variant = variant not in ("", "none")
+        def run(name: str, job: dict[str, Any], way: dict[str, Any]) -> dict[str, Any]:
             try:
-                fields, output = self.time_job(job, device, option + ":explain=1" * is_variant)
+                fields = self.time_job({**job, "module": way["module"]}, device, way["option"])
             except StepError as error:
-                is_missing = re.search("found no libcublasLt|cublasLtCreate gave", str(error))
-                self.record(step, NO_TIME if is_missing else error.status, str(error))
-                return
-            if is_variant and f": variant {variant}\n" not in output:
-                refused.add(variant)
-            else:
-                self.record(step, PASSED, **fields, tuned=name, candidate=label, config=config)
+                if re.search("found no libcublasLt|cublasLtCreate gave", str(error)):
+                    error.status = NO_TIME
+                raise
+            return {**fields, "tuned": name, "candidate": way["label"], "config": way["config"]}
 
         for name, sizes in self.archive.manifest["timings"].items():
-            job, seen = self.choose_size(sizes, [device]), set()
-            for rank, candidate in enumerate(job["candidates"]):
-                own = {**job, "module": candidate["module"]}
-                if rank == 0 and device.driver == "cuda" and candidate["offers_cublas"]:
-                    run(name, own, CUBLAS, "cublas=2", "")
-                for variant, config in list_variants(candidate["configs"][device.driver]).items():
-                    if (variant, config) not in seen:
-                        seen.add((variant, config))
-                        label = f"rank {rank}" + (f" {variant}" if variant != "none" else "")
-                        option = "cublas=0" if device.driver == "cuda" else f"variants={variant}"
-                        run(name, own, label, option, config)
+            job = self.choose_size(sizes, [device])
+            for way in job["candidates"]:
+                if way["driver"] == device.driver and device.capabilities.issuperset(way["needs"]):
+                    step = f"candidate {way['label']} of {name} on {device}"
+                    self.attempt(step, partial(run, name, job, way))
 
     def run_timings(self, device: Device) -> None:
         def run(name: str, job: dict[str, Any]) -> dict[str, Any]:
-            return {**self.time_job(job, device)[0], "timing": name}
+            return {**self.time_job(job, device), "timing": name}
 
         for name, sizes in self.archive.manifest["timings"].items():
             job = self.choose_size(sizes, [device])
@@ -337,17 +321,6 @@ def describe_time(job: dict[str, Any], system: str, gpu: str, ms: float) -> dict
     rate = job["rate"] and job["rate"][0] / ms * 1e3
     text = f"{ms:.4g} ms" + (f", {rate:.4g} {job['rate'][1]}" if rate else "")
     return {"text": text, "system": system, "gpu": gpu, "median_ms": ms, "rate": rate}
-
-
-def list_variants(configs: list[str]) -> dict[str, str]:
-    """From the configurations of a module's main kernels: those of each variant, and of `none`."""
-    plain = [config.partition(", variants = ")[0] for config in configs]
-    found = [dict(VARIANT.findall(config)) for config in configs]
-    names = dict.fromkeys(name for variants in found for name in variants)
-    return {
-        name: " and ".join(variants.get(name, plain[i]) for i, variants in enumerate(found))
-        for name in (*names, "none")
-    }
 
 
 def add_cublas_from_packages() -> None:

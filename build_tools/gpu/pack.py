@@ -7,8 +7,6 @@ import argparse
 import hashlib
 import io
 import json
-import os
-import re
 import shutil
 import subprocess
 import sys
@@ -24,11 +22,12 @@ import jax
 import numpy as np
 
 from build_tools.gpu import archive
+from build_tools.gpu.candidates import compile_candidate, list_runs
 from build_tools.gpu.cases import CASES, LARGE_CASES, build_large
 from build_tools.gpu.timings import TIMINGS, Timing
 from tests.e2e.cases.case import Case, ExportedCase, configure_jax, export
 from tests.e2e.support.quantized import quantize
-from tests.e2e.support.tools import ROOT, Module, Weir, repeat_flag
+from tests.e2e.support.tools import ROOT, Module, Weir
 
 PROGRAMS = ["bin/weir-run", "bin/weir-topology", "tests/weir-cuda-test", "tests/weir-vulkan-test"]
 TEST_KERNELS = [
@@ -49,8 +48,6 @@ F32_TOLERANCE = 1e-4
 NARROW_TOLERANCE = 4
 # As F32_TOLERANCE, for a chain of products that round their activations to 8 bits.
 QUANTIZED_TOLERANCE = 0.1
-# In what --explain prints: a main kernel's target and configuration, and the rest of its line.
-MAIN_KERNEL = re.compile(r": (?:contraction|attention) \w+ on (\w+): (.*?); grid(.*)")
 
 Part = dict[str, Any]  # As archive.py describes it.
 
@@ -156,32 +153,22 @@ class Packer:
             "weights": [self.add_weights(weights)] if weights else [],
             "input": [self.add_npy(array) for array in inputs],
             "expect": [self.add_npy(array) for array in expected],
-            "candidates": [self.add_candidate(module, flags, rank) for rank in range(candidates)],
+            "candidates": self.add_candidates(module, flags, candidates),
         }
         shutil.rmtree(module.path.parent)
         return job
 
-    def add_candidate(self, module: Module, flags: Sequence[str], rank: int) -> dict[str, Any]:
-        """The module again, with each main kernel in the cheapest configuration but `rank`."""
-        path = module.path.with_name("candidate.weir")
-        command: list[Any] = [self.weir.bin / "weir-compile", module.path.with_suffix(".mlir")]
-        command += ["-o", path, *self.flags, *flags, *repeat_flag("--weights", module.weights)]
-        explained = subprocess.run(
-            [*command, "--explain"],
-            env={**os.environ, "WEIR_CONFIG_RANK": str(rank)},
-            stderr=subprocess.PIPE,
-            text=True,
-            check=True,
-        )
-        kernels = MAIN_KERNEL.findall(explained.stderr)
-        return {
-            "module": self.add_file(".weir", path.read_bytes()),
-            "configs": {
-                target: list(dict.fromkeys(config for own, config, _ in kernels if own == target))
-                for target in ("cuda", "vulkan")
-            },
-            "offers_cublas": any("cuBLASLt" in rest for *_, rest in kernels),
-        }
+    def add_candidates(self, module: Module, flags: Sequence[str], count: int) -> list[Any]:
+        """A run for each distinct configuration among the `count` cheapest."""
+        runs = {}
+        for rank in range(count):
+            candidate, explained = compile_candidate(module, [*self.flags, *flags], rank)
+            for run in list_runs(candidate, explained, rank):
+                if (key := (run["option"], run["config"])) not in runs:
+                    runs[key] = run | {
+                        "module": self.add_file(".weir", candidate.path.read_bytes())
+                    }
+        return list(runs.values())
 
     def add_case(self, case: ExportedCase) -> dict[str, Any]:
         arrays = jax.tree.map(self.store_array, (case.weights, case.inputs, case.expected))

@@ -103,6 +103,21 @@ def test_times_candidates_beside_cublas_and_names_the_winner(folder, cuda_double
     assert "1 timings of cuBLASLt, PyTorch or JAX are missing" in output
 
 
+def test_times_only_the_vulkan_variants_that_the_device_takes(folder):
+    def take_any_class(manifest):
+        for way in manifest["timings"]["product_f32"]["small"]["candidates"]:
+            way["needs"] = [need for need in way["needs"] if not need.startswith("variants=")]
+
+    def list_candidates():
+        status, output, _ = check(folder, "--only=rank 0.* of product_f32 on vulkan")
+        assert status == 0, output
+        return dict(re.findall(r"\d  (rank 0(?: \w+)?) +(gemm, .*)", output))
+
+    assert list(list_candidates()) == ["rank 0"]
+    edit_manifest(folder, take_any_class)
+    assert len(set(list_candidates().values())) == 2
+
+
 def test_summary_compares_only_times_from_one_model_of_gpu():
     def timed(system, ms, gpu="H100", **fields):
         return {"system": system, "gpu": gpu, "median_ms": ms, "rate": 1000 / ms, **fields}
