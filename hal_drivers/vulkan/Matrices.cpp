@@ -26,6 +26,14 @@ MatrixShape chooseShape(std::span<const MatrixProperties> listed,
 
 } // namespace
 
+std::array<MatrixShape, 3>
+chooseShapes(std::span<const MatrixProperties> listed) {
+  using Types = MatrixProperties;
+  return {chooseShape(listed, Types::kFloat16, Types::kFloat32, 16),
+          chooseShape(listed, Types::kBfloat16, Types::kFloat32, 16),
+          chooseShape(listed, Types::kInt8, Types::kInt32, 32)};
+}
+
 void describeMatrices(PhysicalDevice &device, ListMatrices *list) {
   if (!list || !hasExtension(device, kMatrixExtension) ||
       !hasExtension(device,
@@ -57,14 +65,9 @@ void describeMatrices(PhysicalDevice &device, ListMatrices *list) {
   std::vector<MatrixProperties> listed(count);
   if (list(device.handle, &count, listed.data()) < 0)
     return;
-
-  using Types = MatrixProperties;
-  device.matrices = {
-      chooseShape(listed, Types::kFloat16, Types::kFloat32, 16),
-      bfloat16.cooperativeMatrix
-          ? chooseShape(listed, Types::kBfloat16, Types::kFloat32, 16)
-          : MatrixShape{},
-      chooseShape(listed, Types::kInt8, Types::kInt32, 32)};
+  device.matrices = chooseShapes(listed);
+  if (!bfloat16.cooperativeMatrix)
+    device.matrices[1] = {};
 }
 
 } // namespace weir::hal::vulkan

@@ -42,6 +42,10 @@ struct MatrixProperties {
 };
 using ListMatrices = VkResult(VkPhysicalDevice, uint32_t *, MatrixProperties *);
 
+/// The best of the `listed` shapes for each type, as in `device.matrices`.
+std::array<MatrixShape, 3>
+chooseShapes(std::span<const MatrixProperties> listed);
+
 /// Fills in `device.matrices`, once the rest of `device` is known. `list` is
 /// null if the loader lacks it.
 void describeMatrices(PhysicalDevice &device, ListMatrices *list);

@@ -172,8 +172,8 @@ Pipelines::compile(std::span<const uint32_t> code, const std::string &name,
     info.stage.flags =
         VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     info.stage.pSpecializationInfo = &shapes;
-    if ((device.subgroupSizes.requiredSubgroupSizeStages &
-         VK_SHADER_STAGE_COMPUTE_BIT) != 0)
+    if (device.subgroupSizes.minSubgroupSize !=
+        device.subgroupSizes.maxSubgroupSize)
       info.stage.pNext = &size;
   }
   VkPipeline pipeline = nullptr;

@@ -18,8 +18,10 @@ bool isOfClass(const PhysicalDevice &device, const VulkanDeviceClass &kind) {
   constexpr uint32_t kIntel = 0x8086;
   if (kind.name.starts_with("intel") != (device.properties.vendorID == kIntel))
     return false;
+  // Before Xe2, Intel's GPUs have subgroups of 8 and registers of half the
+  // size, from which matrices spill.
   return kind.subgroupSize == 0 ||
-         (device.hasMatrices() &&
+         (device.hasMatrices() && device.subgroupSizes.minSubgroupSize >= 16 &&
           device.subgroupSizes.maxSubgroupSize >= kind.subgroupSize);
 }
 
@@ -29,8 +31,8 @@ bool canRun(const PhysicalDevice &device, const VulkanDeviceClass &kind) {
   bool canChoose =
       (sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
   return kind.subgroupSize == 0 ||
-         (canChoose ? sizes.minSubgroupSize : sizes.maxSubgroupSize) <=
-             kind.subgroupSize;
+         (sizes.minSubgroupSize <= kind.subgroupSize &&
+          (canChoose || sizes.minSubgroupSize == sizes.maxSubgroupSize));
 }
 
 } // namespace

@@ -18,3 +18,13 @@ target_include_directories(weir_vulkan_counter SYSTEM PRIVATE ${WEIR_VULKAN_INCL
 target_link_libraries(weir_vulkan_counter PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(weir_vulkan_counter PRIVATE
   WEIR_VULKAN_LOADER="${WEIR_VULKAN_LOADER}")
+
+# A third, which lets lavapipe take every variant of a kernel.
+add_library(weir_vulkan_matrices SHARED MatrixLoader.cpp)
+set_target_properties(weir_vulkan_matrices PROPERTIES OUTPUT_NAME vulkan SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/matrices)
+target_include_directories(weir_vulkan_matrices SYSTEM PRIVATE
+  ${WEIR_VULKAN_INCLUDE_DIR} ${WEIR_SPIRV_HEADERS})
+target_link_libraries(weir_vulkan_matrices PRIVATE weir_base ${CMAKE_DL_LIBS})
+target_compile_definitions(weir_vulkan_matrices PRIVATE
+  WEIR_VULKAN_LOADER="${WEIR_VULKAN_LOADER}")

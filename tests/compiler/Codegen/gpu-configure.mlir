@@ -56,6 +56,7 @@ func.func @reductions_have_vectors_along_the_last_dimension(%x: !x, %zero: !s) -
 
 // CHECK-LABEL: @a_large_gemm_takes_the_largest_tile(
 // VULKAN: #codegen.gpu<gemm, tile = [128, 128, 8], thread_tile = [8, 8, 8], threads = 256, stages = 2, variants = {intel = #codegen.gpu<gemm, tile = [64, 128, 8], thread_tile = [4, 8, 8], threads = 256, stages = 2>
+// VULKAN-SAME: matrices = #codegen.gpu<tensor_cores, tile = [128, 128, 32], warp_tile = [64, 32, 32], threads = 256, stages = 2>}>
 // CUDA: #codegen.gpu<tensor_cores, tile = [128, 128, 32], warp_tile = [64, 64, 32], threads = 128, stages = 3>
 !big = tensor<4096x4096xf16>
 func.func @a_large_gemm_takes_the_largest_tile(%x: !big) -> !big {

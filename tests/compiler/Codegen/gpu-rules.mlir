@@ -270,3 +270,15 @@ func.func @chunks_without_carries(%x: tensor<8xf32>, %i: tensor<8xi32>) {
   }
   return
 }
+
+// -----
+
+#other = #codegen.gpu<gemv, tile = [1, 1, 128], thread_tile = [1, 1, 1], threads = 128, split_k = 2>
+// expected-error @below {{V8: expected "intel" to name a class of device, with a configuration that has the same split_k}}
+#config = #codegen.gpu<gemv, tile = [1, 1, 128], thread_tile = [1, 1, 1], threads = 128, variants = {intel = #other}>
+
+// -----
+
+#other = #codegen.gpu<loop, tile = [64], thread_tile = [1], threads = 64>
+// expected-error @below {{V8: expected "radeon" to name a class of device}}
+#config = #codegen.gpu<loop, tile = [64], thread_tile = [2], threads = 32, variants = {radeon = #other}>

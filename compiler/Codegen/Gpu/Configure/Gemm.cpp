@@ -7,11 +7,17 @@
 namespace weir::codegen::gpu {
 namespace {
 
+/// A tile's shortest length along K.
+constexpr int64_t kRowBytes = 64;
 constexpr Tile kTensorCoreTiles[] = {
     {128, 128, 64, 64}, {128, 64, 64, 32}, {64, 128, 32, 64}, {64, 64, 32, 32},
     {32, 64, 16, 32},   {64, 32, 32, 16},  {16, 64, 16, 16},  {64, 16, 16, 16}};
-/// On an Intel GPU, a whole subgroup has as little as 4 KiB of registers.
-constexpr Tile kIntelMatrixTiles[] = {{128, 64, 32, 16}, {64, 64, 32, 16},
+/// A Radeon holds each operand twice, and has no room for a warp of 64 x 64.
+constexpr Tile kMatrixTiles[] = {
+    {128, 128, 64, 32}, {128, 64, 32, 32}, {64, 128, 32, 32}, {64, 64, 32, 32},
+    {32, 64, 16, 32},   {64, 32, 32, 16},  {16, 64, 16, 16},  {64, 16, 16, 16}};
+/// Mesa's Intel compiler spills with a larger warp, or with longer rows.
+constexpr Tile kIntelMatrixTiles[] = {{128, 64, 16, 16}, {64, 64, 16, 16},
                                       {32, 64, 16, 16},  {64, 32, 16, 16},
                                       {16, 64, 16, 16},  {64, 16, 16, 16}};
 
@@ -77,7 +83,7 @@ int64_t chooseTileK(const Contraction &gemm, int64_t k, int64_t longest,
 static Config configureTensorCores(const Machine &machine,
                                    const Contraction &gemm,
                                    ArrayRef<Tile> tiles) {
-  constexpr int64_t kRowBytes = 64, kLongK = 512, kMostStages = 4;
+  constexpr int64_t kLongK = 512, kMostStages = 4;
   int64_t bytes = getFactorBytes(getFactorType(gemm));
   auto countStages = [&](const Tile &tile, int64_t k) {
     return machine.sharedMemoryBytes / ((tile.m + tile.n) * k * bytes);
@@ -111,9 +117,11 @@ static void addMatrixVariants(Machine machine, const Contraction &gemm,
   // Padding adds up to half, and every GPU with matrices has 48 KiB.
   machine.sharedMemoryBytes = 32 << 10;
   config.addVariant(kMatrices,
-                    configureTensorCores(machine, gemm, kTensorCoreTiles));
+                    configureTensorCores(machine, gemm, kMatrixTiles));
   Config intel = configureTensorCores(machine, gemm, kIntelMatrixTiles);
   intel.warpThreads = kWarpThreads / 2;
+  intel.tile[2] = intel.subTile[2] =
+      kRowBytes / getFactorBytes(getFactorType(gemm));
   config.addVariant(kIntelMatrices, intel);
 }
 
