@@ -28,6 +28,17 @@ static std::string describeConfig(Attribute config) {
   return fields.split(", variants = ").first.str();
 }
 
+static void describePart(fusion::DispatchOp launch, fusion::DispatchOp member,
+                         raw_ostream &stream) {
+  SmallVector<fusion::DispatchOp> members = codegen::getMembers(launch);
+  int64_t number = llvm::find(members, member) - members.begin();
+  stream << "; part " << number + 1 << " of " << members.size()
+         << " of one launch";
+  auto merged = cast<codegen::MergedOp>(member->getParentOp());
+  if (llvm::is_contained(merged.getPrologues(), number))
+    stream << ", which each workgroup repeats";
+}
+
 void explain(const BoundWeights &weights, raw_ostream &stream) {
   for (const auto &[key, weight] : weights.byKey) {
     if (weight.reason.empty())
@@ -44,8 +55,12 @@ void explain(const BoundWeights &weights, raw_ostream &stream) {
 
 void explain(const codegen::Target &target, raw_ostream &stream) {
   target.program.get().walk([&](fusion::DispatchOp dispatch) {
+    // A merged launch is described by its members.
+    if (codegen::getMainMember(dispatch) != dispatch)
+      return;
+    auto launch = dispatch->getParentOfType<fusion::DispatchOp>();
     const codegen::Kernel &kernel =
-        target.kernels[target.kernelOf.at(dispatch)];
+        target.kernels[target.kernelOf.at(launch ? launch : dispatch)];
     Cost cost = getCost(dispatch);
     stream << llvm::formatv(
         "{0}: {1} {2} on {3}: {4}; grid {5}; {6:F0} operations; {7:F0} bytes",
@@ -59,11 +74,16 @@ void explain(const codegen::Target &target, raw_ostream &stream) {
     if (dispatch->hasAttr(codegen::kCublasAttr))
       stream << "; or cuBLASLt";
     auto fused = dyn_cast<FusedLocWith<DictionaryAttr>>(dispatch.getLoc());
+    // A member needs no excuse if its producer is in the same launch.
+    if (launch && llvm::any_of(dispatch.getInputs(), llvm::IsaPred<OpResult>))
+      fused = nullptr;
     if (auto why = fused
                        ? fused.getMetadata().getAs<NameLoc>(fusion::kUnfusedKey)
                        : nullptr)
       stream << "; not fused with " << describePlace(why.getChildLoc())
              << ", as " << printable(why.getName().getValue());
+    if (launch)
+      describePart(launch, dispatch, stream);
     stream << "\n";
     for (const codegen::Kernel &other : kernel.variants)
       stream << "  variant " << other.variant << ": "

@@ -195,6 +195,9 @@ std::vector<TargetPass> getTargetPasses() {
       // After `split-launches`, since the library takes the place of one
       // launch.
       {"offer-to-cublas", {nullptr, nullptr, ptx::offerToCublas}},
+      // Last of the passes that change dispatches, since the others look at one
+      // dominant op at a time.
+      {"merge-launches", {nullptr, gpu::mergeLaunches, ptx::mergeLaunches}},
       // Only now is it final which dispatches are equal, and share a kernel.
       {kKernelIrStage,
        {cpu::emitKernels, codegen::spirv::emitKernels, ptx::emitKernels}},

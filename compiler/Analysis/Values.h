@@ -37,4 +37,15 @@ inline OpOperand *getDonatedResult(Value value) {
                : nullptr;
 }
 
+/// The yielded value that should take over the buffer of a block's argument.
+inline Value getOverwriter(BlockArgument argument) {
+  if (OpOperand *result = getDonatedResult(argument))
+    return result->get();
+  Block *block = argument.getOwner();
+  bool isLoopBody =
+      isLoop(block->getParentOp()) && !isCondition(*block->getParent());
+  return isLoopBody ? block->back().getOperand(argument.getArgNumber())
+                    : Value();
+}
+
 } // namespace weir

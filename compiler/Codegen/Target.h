@@ -1,7 +1,7 @@
 //===- Target.h - One target's copy of the program, and its passes --------===//
-// A target's passes may add, split and rewrite dispatches inside partitions and
-// globals, and add globals or give them layouts. They leave the rest as it is:
-// the ops that have a `stream.id`, and their results.
+// A target's passes may add, split, merge and rewrite dispatches inside
+// partitions and globals, and add globals or give them layouts. They leave the
+// rest as it is: the ops that have a `stream.id`, and their results.
 
 #pragma once
 
@@ -62,6 +62,7 @@ LogicalResult regroupLongRows(Target &target);
 LogicalResult fuseScatterIndices(Target &target);
 LogicalResult configure(Target &target);
 LogicalResult splitLaunches(Target &target);
+LogicalResult mergeLaunches(Target &target);
 } // namespace gpu
 
 namespace spirv {
@@ -71,6 +72,7 @@ LogicalResult lowerKernels(Target &target);
 
 namespace ptx {
 LogicalResult offerToCublas(Target &target);
+LogicalResult mergeLaunches(Target &target);
 LogicalResult emitKernels(Target &target);
 LogicalResult lowerKernels(Target &target);
 } // namespace ptx

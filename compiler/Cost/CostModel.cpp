@@ -45,12 +45,24 @@ int64_t countBytes(Value tensor, int64_t elements) {
   return elements * getElementBytes(typeOf(tensor).getElementType());
 }
 
-Cost getDispatchCost(fusion::DispatchOp dispatch) {
-  Cost cost{.launches = 1};
+/// Gives the operations of `dispatch`, and adds to `needed` how many elements
+/// of each of its values are needed. A gather or a slice needs no more than it
+/// gives, and an update in place touches only what it changes.
+double countNeeded(fusion::DispatchOp dispatch,
+                   DenseMap<Value, int64_t> &needed) {
+  double operations = 0;
   Block &body = dispatch.getBody().front();
-  // How many elements of each value are needed. A gather or a slice needs no
-  // more than it gives, and an update in place touches only what it changes.
-  DenseMap<Value, int64_t> needed;
+  if (auto merged = dyn_cast<codegen::MergedOp>(body.front())) {
+    for (fusion::DispatchOp member : merged.getOps<fusion::DispatchOp>()) {
+      operations += countNeeded(member, needed);
+      for (auto [operand, input] :
+           llvm::zip_equal(member.getInputs(), member.getBody().getArguments()))
+        needed[operand] =
+            std::min(needed.lookup(operand) + needed.lookup(input),
+                     countElements(input));
+    }
+    return operations;
+  }
   for (Operation &outer : llvm::reverse(body)) {
     Operation *op = codegen::unwrapPhase(&outer);
     for (Value operand : op == &outer ? ValueRange() : outer.getOperands())
@@ -69,20 +81,32 @@ Cost getDispatchCost(fusion::DispatchOp dispatch) {
          op->getOperands().drop_front(getTiedOperands(op).size()))
       needed[operand] =
           std::min(needed.lookup(operand) + given, countElements(operand));
-    cost.operations +=
+    operations +=
         std::min<double>(countOperations(op), isLazy ? given : HUGE_VAL);
   }
+  return operations;
+}
+
+/// The elements that are stored for a value that a dispatch yields.
+int64_t countWritten(Value value) {
+  Operation *op = codegen::unwrapPhase(value.getDefiningOp());
+  if (isa_and_present<codegen::MergedOp, fusion::DispatchOp>(op))
+    return countWritten(op->getRegion(0).front().back().getOperand(
+        cast<OpResult>(value).getResultNumber()));
+  if (auto update = dyn_cast_or_null<DynamicUpdateSliceOp>(op))
+    return countElements(update.getUpdate());
+  auto scatter = dyn_cast_or_null<ScatterOp>(op);
+  return countElements(scatter ? scatter.getUpdates().front() : value);
+}
+
+Cost getDispatchCost(fusion::DispatchOp dispatch) {
+  DenseMap<Value, int64_t> needed;
+  Cost cost{.operations = countNeeded(dispatch, needed), .launches = 1};
+  Block &body = dispatch.getBody().front();
   for (Value input : body.getArguments())
     cost.memoryBytes += countBytes(input, needed[input]);
-  for (Value result : body.back().getOperands()) {
-    Value written = result;
-    Operation *op = codegen::unwrapPhase(result.getDefiningOp());
-    if (auto update = dyn_cast_or_null<DynamicUpdateSliceOp>(op))
-      written = update.getUpdate();
-    else if (auto scatter = dyn_cast_or_null<ScatterOp>(op))
-      written = scatter.getUpdates().front();
-    cost.memoryBytes += countBytes(result, countElements(written));
-  }
+  for (Value result : body.back().getOperands())
+    cost.memoryBytes += countBytes(result, countWritten(result));
   return cost;
 }
 

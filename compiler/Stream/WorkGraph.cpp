@@ -21,17 +21,6 @@ int64_t getControlFlowDevice(Operation *controlFlow) {
   return devices.size() == 1 ? *devices.begin() : kSeveralDevices;
 }
 
-/// The yielded value that should take over the buffer of a block's argument.
-Value getOverwriter(BlockArgument argument) {
-  if (OpOperand *result = getDonatedResult(argument))
-    return result->get();
-  Block *block = argument.getOwner();
-  bool isLoopBody =
-      isLoop(block->getParentOp()) && !isCondition(*block->getParent());
-  return isLoopBody ? block->back().getOperand(argument.getArgNumber())
-                    : Value();
-}
-
 bool isReadOnly(Value buffer) {
   if (auto argument = dyn_cast<BlockArgument>(buffer))
     return !getOverwriter(argument);

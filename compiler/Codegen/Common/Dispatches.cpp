@@ -4,6 +4,7 @@
 
 #include "compiler/Analysis/Fingerprint.h"
 #include "compiler/Codegen/Common/Llvm.h"
+#include "compiler/Dialects/Codegen/CodegenOps.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Dialects/Weir/Extents.h"
 
@@ -15,6 +16,8 @@ namespace {
 using fusion::DispatchOp;
 
 std::string getKernelName(DispatchOp dispatch, size_t index) {
+  if (DispatchOp main = getMainMember(dispatch); main != dispatch)
+    return "merged_" + getKernelName(main, index);
   Operation *op = dispatch.getDominantOp();
   std::string name(op ? op->getName().stripDialect()
                       : stringifyKind(dispatch.getKind()));
@@ -28,12 +31,13 @@ std::string getKernelName(DispatchOp dispatch, size_t index) {
 std::vector<EqualDispatches> groupEqualDispatches(ModuleOp module) {
   std::vector<EqualDispatches> groups;
   std::map<Fingerprint, size_t> indices;
-  module.walk([&](DispatchOp dispatch) {
+  module.walk<WalkOrder::PreOrder>([&](DispatchOp dispatch) {
     auto [entry, isNew] = indices.try_emplace(
         getFingerprint(dispatch, /*ignored=*/kDeviceAttr), groups.size());
     if (isNew)
       groups.push_back({getKernelName(dispatch, groups.size())});
     groups[entry->second].dispatches.push_back(dispatch);
+    return WalkResult::skip();
   });
   return groups;
 }

@@ -4,7 +4,7 @@
 
 #include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
-#include "compiler/Codegen/Gpu/Kernels.h"
+#include "compiler/Codegen/Gpu/Launches/MergedKernel.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/Dominance.h"
@@ -29,6 +29,10 @@ constexpr StringLiteral kThreadsAttr = "weir.threads";
 /// Only a view starts anywhere but at the start of a buffer.
 int64_t getAlignment(Value tensor) {
   Operation *op = tensor.getDefiningOp();
+  if (auto launch =
+          dyn_cast<DispatchOp>(tensor.getParentBlock()->getParentOp()))
+    return getAlignment(
+        launch.getOperand(cast<BlockArgument>(tensor).getArgNumber()));
   if (auto view = dyn_cast_or_null<fusion::ViewOp>(op))
     return std::gcd<int64_t>(getAlignment(view.getSource()), view.getOffset());
   if (isa_and_present<stream::BarrierOp>(op))
@@ -37,19 +41,6 @@ int64_t getAlignment(Value tensor) {
     return getAlignment(partition.getBody().front().back().getOperand(
         cast<OpResult>(tensor).getResultNumber()));
   return kAccessBytes;
-}
-
-void markAlignments(DispatchOp dispatch) {
-  // Any other dispatch is bound by the runtime, to parts of buffers.
-  bool isPlanned =
-      isa<stream::PartitionOp, fusion::GlobalOp>(dispatch->getParentOp());
-  SmallVector<int64_t> alignments;
-  for (Value tensor :
-       llvm::concat<Value>(dispatch.getInputs(), dispatch.getResults()))
-    alignments.push_back(isPlanned ? getAlignment(tensor)
-                                   : getElementBytes(elementTypeOf(tensor)));
-  dispatch->setAttr(kAlignmentsAttr,
-                    DenseI64ArrayAttr::get(dispatch.getContext(), alignments));
 }
 
 bool fitsNarrowGemv(GpuConfigAttr config, Contraction gemm,
@@ -122,6 +113,8 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
     return isa_and_present<stablehlo::SortOp, chlo::TopKOp, SortRunsOp>(op) &&
            config.getTile()[0] % SortSpace(op).run == 0 &&
            SortSpace(op).run % lanes[0] == 0;
+  case GpuEmitter::Merged:
+    return isa_and_present<MergedOp>(op);
   case GpuEmitter::Merge:
     return isa_and_present<MergeRunsOp>(op) && llvm::isPowerOf2_64(lanes[0]) &&
            config.getThreads() >= 4 * SortSpace(op).ways;
@@ -156,8 +149,7 @@ listVariants(GpuConfigAttr config, const Machine &machine) {
 
 void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
                 const CudaInstructions &cuda) {
-  ArrayRef<int64_t> alignments =
-      dispatch->getAttrOfType<DenseI64ArrayAttr>(kAlignmentsAttr);
+  SmallVector<int64_t> alignments = getAlignments(dispatch);
   kernel.ir = ModuleOp::create(dispatch.getLoc());
   auto outside = OpBuilder::atBlockEnd(kernel.ir->getBody());
   SmallVector<Type> pointers(
@@ -185,12 +177,19 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
   auto emitMatrices = [&](GpuBuilder &b, Evaluator &evaluator) {
     emitMatrixGemm(b, evaluator, cuda.makeMatrixUnit);
   };
+  auto emitMembers = [&](GpuBuilder &b, Evaluator &evaluator) {
+    emitMerged(b, evaluator, [&](DispatchOp member, Kernel &own) {
+      emitKernel(member, cast<GpuConfigAttr>(member.getConfigAttr()), own,
+                 cuda);
+    });
+  };
   // In the order of `GpuEmitter`. One function emits all forms of a scatter.
   const std::array<function_ref<Emitter>, getMaxEnumValForGpuEmitter() + 1>
       emitters = {emitLoop,      emitRows,     emitColumns,       emitGemv,
                   emitGemm,      emitMatrices, emitSort,          emitMerge,
                   emitScatter,   emitScatter,  emitScatter,       emitScatter,
-                  emitAttention, emitNarrow,   emitAtomicScatter, emitScan};
+                  emitAttention, emitNarrow,   emitAtomicScatter, emitScan,
+                  emitMembers};
   emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
   b.setInsertionPointToEnd(&function.front());
   LLVM::ReturnOp::create(b, ValueRange());
@@ -202,6 +201,28 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
 }
 
 } // namespace
+
+SmallVector<int64_t> getAlignments(DispatchOp dispatch) {
+  // Any other dispatch is bound by the runtime, to parts of buffers.
+  bool isPlanned = isa<stream::PartitionOp, fusion::GlobalOp, MergedOp>(
+      dispatch->getParentOp());
+  SmallVector<int64_t> alignments;
+  for (Value tensor :
+       llvm::concat<Value>(dispatch.getInputs(), dispatch.getResults()))
+    alignments.push_back(isPlanned ? getAlignment(tensor)
+                                   : getElementBytes(elementTypeOf(tensor)));
+  return alignments;
+}
+
+std::optional<Footprint> emitOnTrial(DispatchOp dispatch, GpuConfigAttr config,
+                                     const Machine &machine,
+                                     const CudaInstructions &cuda) {
+  if (!fits(config, dispatch, machine))
+    return std::nullopt;
+  Kernel kernel;
+  emitKernel(dispatch, config, kernel, cuda);
+  return Footprint(dispatch, kernel);
+}
 
 LLVM::LLVMFuncOp getFunction(ModuleOp kernel) {
   return *kernel.getOps<LLVM::LLVMFuncOp>().begin();
@@ -215,7 +236,9 @@ LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
                           const CudaInstructions &cuda) {
   target.program->getContext()->loadDialect<mlir::gpu::GPUDialect>();
   WalkResult check = target.program->walk([&](DispatchOp dispatch) {
-    markAlignments(dispatch);
+    dispatch->setAttr(
+        kAlignmentsAttr,
+        DenseI64ArrayAttr::get(dispatch.getContext(), getAlignments(dispatch)));
     auto config = dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr());
     if (!config)
       return WalkResult(dispatch.emitOpError("has no GPU configuration"));

@@ -32,7 +32,9 @@
 
 namespace weir::codegen::gpu {
 
-/// Writes the kernel of the evaluator's dispatch, as `b.config` says.
+/// Writes the kernel of the evaluator's dispatch, as `b.config` says. Which
+/// thread stores an element of a product or of a `columns` reduction may depend
+/// only on that, on the op's shapes, and on how its operands lie in memory.
 using Emitter = void(GpuBuilder &b, Evaluator &evaluator);
 Emitter emitLoop, emitRows, emitColumns, emitGemv, emitGemm, emitSort,
     emitMerge, emitScatter, emitAtomicScatter, emitScan, emitAttention;

@@ -2,6 +2,7 @@
 
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Common/Llvm.h"
+#include "compiler/Codegen/Gpu/Launches/MergedKernel.h"
 #include "compiler/Codegen/Gpu/Products/MatrixUnit.h"
 #include "compiler/Codegen/Ptx/Nvvm.h"
 #include "compiler/Dialects/Codegen/Library.h"
@@ -137,7 +138,10 @@ Value callNvvm(ImplicitLocOpBuilder &b, const Twine &name, Type result,
   return nullptr;
 }
 
-LogicalResult emitKernels(Target &target) {
+/// Runs `pass` with the instructions that only CUDA's emitters have.
+static LogicalResult withInstructions(
+    const Target &target,
+    function_ref<LogicalResult(const gpu::CudaInstructions &)> pass) {
   bool isAmpere = target.machine.computeCapability >= gpu::kAmpere;
   auto makeUnit = [&](gpu::GpuBuilder &b, Type factor) {
     return makeTensorCores(b, factor, isAmpere);
@@ -145,12 +149,25 @@ LogicalResult emitKernels(Target &target) {
   auto dotBytes = [](gpu::GpuBuilder &b, Value left, Value right, Value sum) {
     return callNvvm(b, "idp4a.u.s", b.getI32Type(), {left, right, sum});
   };
-  return gpu::emitKernels(target,
-                          [](ModuleOp kernel) {
-                            kernel.walk(lowerGpuOp);
-                            kernel.walk(lowerExp2);
-                          },
-                          {makeUnit, dotBytes});
+  return pass({makeUnit, dotBytes});
+}
+
+LogicalResult mergeLaunches(Target &target) {
+  return withInstructions(target, [&](const gpu::CudaInstructions &cuda) {
+    return gpu::mergeLaunches(target, cuda);
+  });
+}
+
+LogicalResult emitKernels(Target &target) {
+  return withInstructions(target, [&](const gpu::CudaInstructions &cuda) {
+    return gpu::emitKernels(
+        target,
+        [](ModuleOp kernel) {
+          kernel.walk(lowerGpuOp);
+          kernel.walk(lowerExp2);
+        },
+        cuda);
+  });
 }
 
 LogicalResult lowerKernels(Target &target) {

@@ -17,6 +17,15 @@ namespace weir::codegen {
 /// Any other op, or null, is given back.
 Operation *unwrapPhase(Operation *op);
 
+/// The dispatches in a `codegen.merged`, or else just `dispatch`.
+SmallVector<fusion::DispatchOp> getMembers(fusion::DispatchOp dispatch);
+/// The member that a launch is named after: its first product, or its last.
+fusion::DispatchOp getMainMember(fusion::DispatchOp dispatch);
+
+/// `config` with another tile and threads. Null if that is not valid.
+GpuConfigAttr retile(GpuConfigAttr config, ArrayRef<int64_t> tile,
+                     int64_t threads);
+
 /// The kind that users see: for a `phase`, that of the dispatch it came from.
 fusion::Kind getShownKind(fusion::DispatchOp dispatch);
 

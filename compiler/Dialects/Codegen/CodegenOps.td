@@ -1,5 +1,5 @@
 //===- CodegenOps.td - The launches of algorithms that take several -------===//
-// `split-launches` and `regroup-long-rows` make these.
+// `split-launches`, `regroup-long-rows` and `merge-launches` make these.
 // Each op is the dominant one of a dispatch.
 
 include "compiler/Dialects/Codegen/CpuConfig.td"
@@ -24,6 +24,29 @@ def Codegen_SplitKOp : Codegen_PhaseOp<"split_k"> {
   let arguments = (ins I64Attr:$range);
   let results = (outs AnyStaticShapeTensor:$result);
   let assemblyFormat = "`range` $range attr-dict `:` type($result) $body";
+}
+
+def Codegen_MergedOp : Codegen_PhaseOp<"merged"> {
+  let summary = "Several dispatches, its members, that run as one launch";
+  let description = [{
+    Each member keeps its configuration, and runs in one of three ways:
+    - A *prologue* is run whole by each workgroup that needs its results, which
+      stay in shared memory. One workgroup also stores those that are yielded.
+    - A *follower* reads a result of a member that is no prologue. It runs after
+      that member in the same workgroups, and each thread reads only what it
+      stored itself.
+    - Any other member has a range of the workgroups to itself.
+
+    `prologues` has the numbers of the first sort.
+    - V1: the body holds only dispatches, and yields values of the results'
+      types.
+    - V2: members have as many threads as the launch.
+    - V3: a prologue has a member that reads it, and follows no member.
+    - V4: the results of all other members are yielded.
+  }];
+  let arguments = (ins DenseI64ArrayAttr:$prologues);
+  let assemblyFormat =
+      "`prologues` $prologues attr-dict `:` type($results) $body";
 }
 
 class Codegen_RunsOp<string mnemonic> : Codegen_PhaseOp<mnemonic> {

@@ -18,7 +18,8 @@ def Codegen_GpuEmitter : I32EnumAttr<"GpuEmitter", "which emitter runs", [
     I32EnumAttrCase<"Attention", 12, "attention">,
     I32EnumAttrCase<"NarrowGemv", 13, "narrow_gemv">,
     I32EnumAttrCase<"AtomicScatter", 14, "atomic_scatter">,
-    I32EnumAttrCase<"Scan", 15, "scan">]> {
+    I32EnumAttrCase<"Scan", 15, "scan">,
+    I32EnumAttrCase<"Merged", 16, "merged">]> {
   let cppNamespace = "::weir::codegen";
   let genSpecializedAttr = 0;
 }

@@ -86,8 +86,24 @@ Operation *unwrapPhase(Operation *op) {
              : op;
 }
 
+SmallVector<fusion::DispatchOp> getMembers(fusion::DispatchOp dispatch) {
+  auto merged = dyn_cast<MergedOp>(dispatch.getBody().front().front());
+  if (!merged)
+    return {dispatch};
+  return llvm::to_vector(merged.getOps<fusion::DispatchOp>());
+}
+
+fusion::DispatchOp getMainMember(fusion::DispatchOp dispatch) {
+  SmallVector<fusion::DispatchOp> members = getMembers(dispatch);
+  for (fusion::DispatchOp member : llvm::drop_end(members))
+    if (getShownKind(member) == fusion::Kind::Contraction)
+      return member;
+  return members.back();
+}
+
 fusion::Kind getShownKind(fusion::DispatchOp dispatch) {
   using enum fusion::Kind;
+  dispatch = getMainMember(dispatch);
   if (dispatch.getKind() != Phase)
     return dispatch.getKind();
   Operation *op = dispatch.getDominantOp();
@@ -118,6 +134,46 @@ LogicalResult SplitKOp::verifyRegions() {
                            elementTypeOf(whole)) &&
                  v3.holds(range > 0 && range % kSplitKUnit == 0,
                           "the range must be a positive multiple of 64"));
+}
+
+LogicalResult MergedOp::verifyRegions() {
+  using fusion::DispatchOp;
+  Rule v1(*this, 1), v2(*this, 2), v3(*this, 3), v4(*this, 4);
+  Block &body = getBody().front();
+  auto members = llvm::to_vector(body.getOps<DispatchOp>());
+  auto launch = dyn_cast<DispatchOp>((*this)->getParentOp());
+  if (!v1.holds(
+          launch && llvm::hasNItems(body, members.size() + 1) &&
+              !members.empty() &&
+              llvm::equal(body.back().getOperandTypes(), getResultTypes()),
+          "the body must hold dispatches, and yield the results") ||
+      !v3.dimensions("prologues", getPrologues(), std::ssize(members)))
+    return failure();
+  auto getThreads = [](DispatchOp dispatch) {
+    auto config = dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr());
+    return config ? config.getThreads() : 0;
+  };
+  auto isPrologue = [&](Operation *op) {
+    return llvm::is_contained(getPrologues(),
+                              llvm::find(members, op) - members.begin());
+  };
+  auto follows = [&](Value input) {
+    return input.getDefiningOp() && !isPrologue(input.getDefiningOp());
+  };
+  auto isYielded = [&](Value result) {
+    return llvm::is_contained(body.back().getOperands(), result);
+  };
+  return success(llvm::all_of(members, [&](DispatchOp member) {
+    if (!v2.equal("a member's threads", getThreads(member), getThreads(launch)))
+      return false;
+    if (!isPrologue(member))
+      return v4.holds(llvm::all_of(member.getResults(), isYielded),
+                      "only a prologue's results may stay out of memory");
+    return v3.holds(
+        llvm::any_of(member->getUsers(), llvm::IsaPred<DispatchOp>) &&
+            llvm::none_of(member.getInputs(), follows),
+        "a prologue must be read, and may read only other prologues");
+  }));
 }
 
 /// A new run is made of `width` elements.

@@ -113,7 +113,9 @@ LogicalResult DispatchOp::verifyRegions() {
                getSizeBytes(getOperand(operand).getType());
   };
   ArrayRef<int64_t> tied = getTied(), reusable = getReusable();
-  bool valid = (tied.empty() || tied.size() == getNumResults()) &&
+  // Only some of a merged launch's results may be updates in place.
+  bool valid = (tied.empty() || tied.size() == getNumResults() ||
+                getKind() == Kind::Phase) &&
                reusable.size() % 2 == 0;
   for (size_t i = 0; valid && i < tied.size(); ++i)
     valid = fits(i, tied[i]);

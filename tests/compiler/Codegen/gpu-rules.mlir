@@ -282,3 +282,70 @@ func.func @chunks_without_carries(%x: tensor<8xf32>, %i: tensor<8xi32>) {
 #other = #codegen.gpu<loop, tile = [64], thread_tile = [1], threads = 64>
 // expected-error @below {{V8: expected "radeon" to name a class of device}}
 #config = #codegen.gpu<loop, tile = [64], thread_tile = [2], threads = 32, variants = {radeon = #other}>
+
+// -----
+
+func.func @merged_outside_a_dispatch(%x: tensor<8xf32>) {
+  // expected-error @below {{V1: the body must hold dispatches}}
+  %r = codegen.merged prologues [] : tensor<8xf32> {
+    fusion.yield %x : tensor<8xf32>
+  }
+  return
+}
+
+// -----
+
+!t = tensor<8xf32>
+func.func @member_with_other_threads(%x: !t) {
+  %r = fusion.dispatch phase(%x) config(#codegen.gpu<merged, tile = [32], thread_tile = [1], threads = 32>) : (!t) -> !t {
+  ^bb0(%a: !t):
+    // expected-error @below {{V2: a member's threads is 64, expected 32}}
+    %m = codegen.merged prologues [] : !t {
+      %y = fusion.dispatch loop(%a) config(#codegen.gpu<loop, tile = [64], thread_tile = [1], threads = 64>) : (!t) -> !t {
+      ^bb0(%b: !t):
+        fusion.yield %b : !t
+      }
+      fusion.yield %y : !t
+    }
+    fusion.yield %m : !t
+  }
+  return
+}
+
+// -----
+
+!t = tensor<8xf32>
+func.func @prologue_that_no_member_reads(%x: !t) {
+  %r = fusion.dispatch phase(%x) config(#codegen.gpu<merged, tile = [32], thread_tile = [1], threads = 32>) : (!t) -> !t {
+  ^bb0(%a: !t):
+    // expected-error @below {{V3: a prologue must be read}}
+    %m = codegen.merged prologues [0] : !t {
+      %y = fusion.dispatch loop(%a) config(#codegen.gpu<loop, tile = [32], thread_tile = [1], threads = 32>) : (!t) -> !t {
+      ^bb0(%b: !t):
+        fusion.yield %b : !t
+      }
+      fusion.yield %y : !t
+    }
+    fusion.yield %m : !t
+  }
+  return
+}
+
+// -----
+
+!t = tensor<8xf32>
+func.func @member_that_stores_nothing(%x: !t) {
+  %r = fusion.dispatch phase(%x) config(#codegen.gpu<merged, tile = [32], thread_tile = [1], threads = 32>) : (!t) -> !t {
+  ^bb0(%a: !t):
+    // expected-error @below {{V4: only a prologue's results}}
+    %m = codegen.merged prologues [] : !t {
+      %y = fusion.dispatch loop(%a) config(#codegen.gpu<loop, tile = [32], thread_tile = [1], threads = 32>) : (!t) -> !t {
+      ^bb0(%b: !t):
+        fusion.yield %b : !t
+      }
+      fusion.yield %a : !t
+    }
+    fusion.yield %m : !t
+  }
+  return
+}

@@ -31,6 +31,10 @@ Config configureDispatch(const Machine &machine, DispatchOp dispatch) {
   case Kind::Scatter:
     return configureScatter(machine, op);
   case Kind::Phase:
+    if (isa<MergedOp>(op)) {
+      auto first = cast<GpuConfigAttr>(getMembers(dispatch)[0].getConfigAttr());
+      return {GpuEmitter::Merged, {first.getThreads()}, {1}};
+    }
     if (isa<MergeRunsOp>(op))
       return configureMerge(machine, dispatch);
     if (auto scan = dyn_cast<ScanOp>(op))
