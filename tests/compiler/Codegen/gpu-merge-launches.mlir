@@ -10,7 +10,7 @@
 // CHECK:          %[[B:.+]] = fusion.dispatch contraction(%[[H]],
 // CHECK:          %[[C:.+]] = fusion.dispatch contraction(%[[H]], %{{.+}}, %[[A]])
 // CHECK:          fusion.yield %[[A]], %[[B]], %[[C]]
-// CHECK:      fusion.dispatch phase({{.*}}) config(#codegen.gpu<merged, {{.*}} tied = array<i64: 0>
+// CHECK:      fusion.dispatch phase({{.*}}) config(#codegen.gpu<merged, {{.*}}tied = array<i64: 0>
 // CHECK:        codegen.merged prologues []
 // CHECK-NEXT:     fusion.dispatch update(
 // CHECK:          fusion.dispatch rows(
