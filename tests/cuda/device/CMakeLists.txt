@@ -22,12 +22,16 @@ if(WEIR_BUILD_COMPILER)
   set(llvm /usr/lib/llvm-22/bin)
   find_program(WEIR_MLIR_OPT mlir-opt REQUIRED HINTS ${llvm})
   get_filename_component(llvm ${WEIR_MLIR_OPT} DIRECTORY)
+  # MLIR leaves TF32 off and saturates integer sums. Neither changes a layout.
   add_custom_command(OUTPUT Fragments.ptx DEPENDS Fragments.mlir VERBATIM
     COMMAND ${WEIR_MLIR_OPT} ${CMAKE_CURRENT_SOURCE_DIR}/Fragments.mlir
-      --convert-vector-to-gpu=use-nvgpu --convert-nvgpu-to-nvvm --lower-affine
-      --convert-gpu-to-nvvm --reconcile-unrealized-casts
+      --convert-vector-to-gpu=use-nvgpu
+      | sed "s/mmaShape = .16, 8, 8./&, tf32Enabled/"
+      | ${WEIR_MLIR_OPT} --convert-nvgpu-to-nvvm --lower-affine
+      --convert-gpu-to-nvvm=use-bare-ptr-memref-call-conv --reconcile-unrealized-casts
       | sed -n -e s/gpu.module/module/ -e "/^  module/,/^  }/p"
       | ${llvm}/mlir-translate --mlir-to-llvmir
-      | ${llvm}/llc -mtriple=nvptx64 -mcpu=sm_80 -o Fragments.ptx)
+      | ${llvm}/llc -mtriple=nvptx64 -mcpu=sm_80
+      | sed s/.satfinite// > Fragments.ptx)
   target_sources(weir-cuda-test PRIVATE Fragments.ptx)
 endif()

@@ -3,6 +3,9 @@
 // against Weir's reading of the PTX ISA alone.
 
 #shared = #gpu.address_space<workgroup>
+#product = {iterator_types = ["parallel", "parallel", "reduction"],
+    indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
+                     affine_map<(m, n, k) -> (m, n)>]}
 
 gpu.module @kernels {
 
@@ -37,9 +40,7 @@ llvm.func @fragments(%a: !llvm.ptr<1>, %b: !llvm.ptr<1>, %c: !llvm.ptr<1>)
   %y = vector.transfer_read %right[%c0, %c0], %pad
       {in_bounds = [true, true], permutation_map = affine_map<(k, n) -> (n, k)>}
       : memref<16x8xf16, #shared>, vector<8x16xf16>
-  %z = vector.contract {iterator_types = ["parallel", "parallel", "reduction"],
-      indexing_maps = [affine_map<(m, n, k) -> (m, k)>, affine_map<(m, n, k) -> (n, k)>,
-                       affine_map<(m, n, k) -> (m, n)>]} %x, %y, %zero
+  %z = vector.contract #product %x, %y, %zero
       : vector<16x16xf16>, vector<8x16xf16> into vector<16x8xf32>
   vector.transfer_write %z, %sums[%c0, %c0] {in_bounds = [true, true]}
       : vector<16x8xf32>, memref<16x8xf32, #shared>
@@ -49,6 +50,38 @@ llvm.func @fragments(%a: !llvm.ptr<1>, %b: !llvm.ptr<1>, %c: !llvm.ptr<1>)
   %cAt = llvm.getelementptr %c[%thread] : (!llvm.ptr<1>, i32) -> !llvm.ptr<1>, vector<4xf32>
   llvm.store %cPart, %cAt : vector<4xf32>, !llvm.ptr<1>
   llvm.return
+}
+
+// The same for other types, with both operands along K and in global memory.
+
+gpu.func @byteFragments(%a: memref<16x32xi8, 1>, %b: memref<8x32xi8, 1>, %c: memref<16x8xi32, 1>)
+    kernel attributes {known_block_size = array<i32: 32, 1, 1>} {
+  %c0 = arith.constant 0 : index
+  %pad = arith.constant 0 : i8
+  %zero = arith.constant dense<0> : vector<16x8xi32>
+  %x = vector.transfer_read %a[%c0, %c0], %pad {in_bounds = [true, true]}
+      : memref<16x32xi8, 1>, vector<16x32xi8>
+  %y = vector.transfer_read %b[%c0, %c0], %pad {in_bounds = [true, true]}
+      : memref<8x32xi8, 1>, vector<8x32xi8>
+  %z = vector.contract #product %x, %y, %zero : vector<16x32xi8>, vector<8x32xi8> into vector<16x8xi32>
+  vector.transfer_write %z, %c[%c0, %c0] {in_bounds = [true, true]}
+      : vector<16x8xi32>, memref<16x8xi32, 1>
+  gpu.return
+}
+
+gpu.func @tf32Fragments(%a: memref<16x8xf32, 1>, %b: memref<8x8xf32, 1>, %c: memref<16x8xf32, 1>)
+    kernel attributes {known_block_size = array<i32: 32, 1, 1>} {
+  %c0 = arith.constant 0 : index
+  %pad = arith.constant 0.0 : f32
+  %zero = arith.constant dense<0.0> : vector<16x8xf32>
+  %x = vector.transfer_read %a[%c0, %c0], %pad {in_bounds = [true, true]}
+      : memref<16x8xf32, 1>, vector<16x8xf32>
+  %y = vector.transfer_read %b[%c0, %c0], %pad {in_bounds = [true, true]}
+      : memref<8x8xf32, 1>, vector<8x8xf32>
+  %z = vector.contract #product %x, %y, %zero : vector<16x8xf32>, vector<8x8xf32> into vector<16x8xf32>
+  vector.transfer_write %z, %c[%c0, %c0] {in_bounds = [true, true]}
+      : vector<16x8xf32>, memref<16x8xf32, 1>
+  gpu.return
 }
 
 }

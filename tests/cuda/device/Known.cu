@@ -5,6 +5,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_pipeline.h>
+#include <mma.h>
 
 using namespace weir::known;
 
@@ -36,6 +37,19 @@ KERNEL narrow(const float2 *in, float4 *out) {
 KERNEL byteProducts(const int2 *in, int *out) {
   int2 x = in[self()];
   asm("dp4a.u32.s32 %0, %1, %2, 7;" : "=r"(out[self()]) : "r"(x.x), "r"(x.y));
+}
+
+KERNEL tf32(const float *in, float *out) {
+  out[self()] = nvcuda::wmma::__float_to_tf32(in[self()]);
+}
+
+// Each warp multiplies an 8x16 matrix by the transpose of another, twice.
+KERNEL byteMatrices(const int *a, const int *b, int2 *out) {
+  int2 sums = {0, 0};
+  asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+      "mma.sync.aligned.m8n8k16.row.col.s32.u8.u8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+      : "+r"(sums.x), "+r"(sums.y) : "r"(a[self()]), "r"(b[self()]));
+  out[self()] = sums;
 }
 
 KERNEL shuffles(int4 *out) {

@@ -137,6 +137,33 @@ TEST_F(KnownTest, NarrowFloatsRoundToNearestEven) {
   EXPECT_EQ(run<float>("narrow", kBlocks, expected.size(), in), expected);
 }
 
+TEST_F(KnownTest, Tf32RoundsTiesAwayFromZero) {
+  auto in = draw<float>(kThreads, 200);
+  std::vector<float> expected;
+  for (float &x : in) {
+    x = roundTo(13, x);
+    expected.push_back(roundTo(11, x * (1 + 0x1p-30)));
+  }
+  EXPECT_EQ(run<float>("tf32", kBlocks, kThreads, in), expected);
+}
+
+/// As in CUTLASS's layouts for sm_75, the lanes hold each matrix row by row.
+TEST_F(KnownTest, SmallMatricesOfBytesTakeEachSidesSign) {
+  std::vector<uint8_t> a(4 * kThreads), b(a.size());
+  for (size_t i = 0; i < a.size(); ++i) {
+    a[i] = random();
+    b[i] = random();
+  }
+  Integers expected(2 * kThreads);
+  for (size_t i = 0; i < expected.size(); ++i)
+    for (size_t k = 0; k < 16; ++k) {
+      uint8_t right = b[(i / 64 * 8 + i % 8) * 16 + k];
+      expected[i] += a[i / 8 * 16 + k] * (static_cast<int8_t>(right) + right);
+    }
+  EXPECT_EQ(run<int32_t>("byteMatrices", kBlocks, expected.size(), a, b),
+            expected);
+}
+
 TEST_F(KnownTest, ShufflesStayInTheirSegments) {
   Integers expected;
   for (int i = 0; i < static_cast<int>(kThreads); ++i)
@@ -182,7 +209,31 @@ class FragmentTest : public KnownTest {
     return WEIR_CUDA_TEST_KERNELS "/Fragments.ptx";
   }
   uint32_t blockSize() const override { return 32; }
+
+protected:
+  /// For a `kernel` that multiplies 16 rows of `sizeK` by 8 such rows.
+  template <typename Factor, typename Sum>
+  void checkRowsTimesRows(const char *kernel, size_t sizeK) {
+    Integers a = draw<int32_t>(16 * sizeK, 127),
+             b = draw<int32_t>(8 * sizeK, 127);
+    std::vector<Sum> expected(16 * 8);
+    for (size_t i = 0; i < expected.size(); ++i)
+      for (size_t k = 0; k < sizeK; ++k)
+        expected[i] += a[i / 8 * sizeK + k] * b[i % 8 * sizeK + k];
+    EXPECT_EQ(run<Sum>(kernel, 1, expected.size(),
+                       std::vector<Factor>(a.begin(), a.end()),
+                       std::vector<Factor>(b.begin(), b.end())),
+              expected);
+  }
 };
+
+TEST_F(FragmentTest, TensorCoresMultiplyTheBytesThatMlirLaysOut) {
+  checkRowsTimesRows<int8_t, int32_t>("byteFragments", 32);
+}
+
+TEST_F(FragmentTest, TensorCoresMultiplyTheTf32ThatMlirLaysOut) {
+  checkRowsTimesRows<float, float>("tf32Fragments", 8);
+}
 
 TEST_F(FragmentTest, TensorCoresMultiplyWhatMlirLaysOut) {
   Integers a = draw<int32_t>(16 * 16, 500), b = draw<int32_t>(16 * 8, 500);
