@@ -19,6 +19,7 @@ constexpr int64_t kFragment = 16, kHalf = 8, kFragmentBytes = 32;
 /// A chunk is the 16 bytes that one lane points `ldmatrix` at. The banks hold
 /// eight chunks side by side.
 constexpr int64_t kChunkWords = 4, kBankChunks = 8;
+constexpr int64_t kSigns = 0x80808080;
 
 class TensorCores : public MatrixUnit {
 public:
@@ -35,6 +36,7 @@ public:
   Index locate(TileLayout layout, const Index &row, const Index &word) override;
   Values pack(ValueRange elements) override;
   Values widen(Value word, Type type) override;
+  Value dequantize(DequantizeOp op, Code low, Code high) override;
 
   bool hasAsyncCopies() const override { return isAmpere; }
   void copyAsync(Value target, Value source, int64_t bytes,
@@ -83,9 +85,14 @@ private:
   Expr asPair(Value word, Type type) {
     return {b, LLVM::BitcastOp::create(b, VectorType::get({2}, type), word)};
   }
+  Expr toSingle(const Expr &pair) {
+    return pair.to<arith::ExtFOp>(b.getF32Type());
+  }
   Value asWord(const Expr &pair) {
     return LLVM::BitcastOp::create(b, b.getI32Type(), pair.value());
   }
+  Expr centre(Code low, Code high, int64_t bits, int64_t zero);
+  Exprs widenToHalves(const Expr &bytes, Type type);
   Values call(const Twine &name, int64_t count, Type type, ValueRange operands);
   Values callMma(StringRef size, ValueRange left, ValueRange right,
                  ValueRange sums);
@@ -140,24 +147,36 @@ Values TensorCores::pack(ValueRange elements) {
   return words;
 }
 
-/// Conversions run at a fraction of the speed of other instructions, so these
-/// assemble the bits of floats.
-Values TensorCores::widen(Value word, Type type) {
-  constexpr int64_t kSigns = 0x80808080;
-  Expr bytes(b, word);
-  if (type.isInteger()) {
-    // A byte becomes the end of the mantissa of 2^23.
-    int bias = type.isUnsignedInteger() ? 0 : 128;
-    Expr biased = bias ? bytes ^ kSigns : bytes;
-    return pack(llvm::map_to_vector(llvm::seq(4), [&](int i) {
-      Expr sum = permute(biased, 0x4b000000, 0x7440 + i).asFloat();
-      return (sum - ((1 << 23) + bias)).value();
-    }));
-  }
-  if (!isa<Float8E5M2Type, Float8E4M3FNType>(type))
-    return MatrixUnit::widen(word, type);
-  // An e5m2 is the upper byte of an f16. An e4m3 fits one bit lower, where it
-  // is 2^8 times too small, and where a NaN needs the bit that has come free.
+// Conversions run at a fraction of the speed of other instructions, so these
+// functions assemble the bits of floats, two at a time.
+
+/// Two unsigned codes minus `zero`, exactly, as a pair of factors. A code
+/// becomes the mantissa of the power of two whose last bit is worth 1.
+Expr TensorCores::centre(Code low, Code high, int64_t bits, int64_t zero) {
+  constexpr int64_t kEachHalf = 0x10001;
+  FloatFormat format(factor);
+  bool isTooLong = bits > format.mantissaBits;
+  auto align = [&](Code code) {
+    Expr word(b, code.word);
+    return isTooLong ? word ^ kSigns : word >> code.shift % 8;
+  };
+  Expr bytes = permute(align(low), align(high),
+                       low.shift / 8 + (4 + high.shift / 8) * 0x100);
+  int64_t power = (format.bias + format.mantissaBits) << format.mantissaBits;
+  auto take = [&](int64_t mask) {
+    return asPair(((bytes & mask * kEachHalf) | power * kEachHalf).value(),
+                  factor);
+  };
+  if (!isTooLong)
+    return take((1 << bits) - 1) - ((1 << format.mantissaBits) + zero);
+  // The eighth bit lands in bf16's exponent, where it turns 128 into 256.
+  Expr centred = take(0x7f) - take(0x80);
+  return zero == 128 ? centred : centred + (128 - zero);
+}
+
+/// An e5m2 is the upper byte of an f16. An e4m3 fits one bit lower, where it is
+/// 2^8 times too small, and where a NaN needs the bit that has come free.
+Exprs TensorCores::widenToHalves(const Expr &bytes, Type type) {
   Expr upper = bytes, lower = 0;
   bool isShifted = isa<Float8E4M3FNType>(type);
   if (isShifted) {
@@ -166,14 +185,74 @@ Values TensorCores::widen(Value word, Type type) {
     upper = (bytes & kSigns) | (marked >> 1 & ~kSigns);
     lower = bytes << 7 & kSigns;
   }
-  return llvm::map_to_vector<2>(std::array{0x1504, 0x3726}, [&](int selector) {
+  return llvm::map_to_vector<3>(std::array{0x1504, 0x3726}, [&](int selector) {
     Expr pair = asPair(permute(upper, lower, selector).value(), b.getF16Type());
-    if (isShifted)
-      pair = pair * 256;
-    return factor.isF16()
-               ? asWord(pair)
-               : pack(pair.to<arith::ExtFOp>(b.getF32Type()).value()).front();
+    return isShifted ? pair * 256 : pair;
   });
+}
+
+bool isCommonF8(Type type) {
+  return isa<Float8E5M2Type, Float8E4M3FNType>(type);
+}
+
+Values TensorCores::widen(Value word, Type type) {
+  Values words;
+  if (type.isInteger()) {
+    int64_t zero = type.isUnsignedInteger() ? 0 : 128;
+    Value codes = zero ? (Expr(b, word) ^ kSigns).value() : word;
+    for (int64_t shift : {0, 16})
+      words.push_back(
+          asWord(centre({codes, shift}, {codes, shift + 8}, 8, zero)));
+  } else if (isCommonF8(type)) {
+    for (const Expr &pair : widenToHalves({b, word}, type))
+      words.push_back(factor.isF16() ? asWord(pair)
+                                     : pack(toSingle(pair).value()).front());
+  }
+  return words.empty() ? MatrixUnit::widen(word, type) : words;
+}
+
+/// The number in every element of `tensor`, or else NaN.
+double findSplat(Value tensor) {
+  IndexPool pool;
+  TypedAttr splat = getSplatElement(
+      traceElement(tensor, pool.getPoint(shapeOf(tensor)), pool).value);
+  if (auto integer = dyn_cast_or_null<IntegerAttr>(splat))
+    return integer.getValue().roundToDouble(
+        !integer.getType().isUnsignedInteger());
+  return splat ? cast<FloatAttr>(splat).getValueAsDouble() : kNan;
+}
+
+Value TensorCores::dequantize(DequantizeOp op, Code low, Code high) {
+  double zero = findSplat(op.getZeros());
+  if (op.getOffsets() || zero != std::floor(zero) || zero < 0 ||
+      zero > 1 << op.getBits())
+    return nullptr;
+  Expr scales(b, b.join({low.scale, high.scale}));
+  if (isCommonF8(op.getCode()) && zero == 0) {
+    // Neighbours in one word share the work on it.
+    bool areJoined = low.word == high.word && high.shift == low.shift + 8;
+    Expr bytes(b, low.word);
+    if (!areJoined)
+      bytes = permute(bytes, {b, high.word},
+                      low.shift / 8 + (4 + high.shift / 8) * 0x10);
+    Expr pair =
+        widenToHalves(bytes, op.getCode())[areJoined ? low.shift / 16 : 0];
+    return pack((toSingle(pair) * scales).value()).front();
+  }
+
+  // The product of two factors is rounded once, as it would be from f32. The
+  // f16 scales of `--quantize` are finite, and so are the sum of two bf16.
+  Type scaleType = elementTypeOf(op.getScales());
+  bool isFactor = scaleType == factor || findSplat(op.getScales()) == 1;
+  if (op.getCode().isFloat() ||
+      !(isFactor || (scaleType.isF16() && op.getRoundsActivations())))
+    return nullptr;
+  Expr centred = centre(low, high, op.getBits(), static_cast<int64_t>(zero));
+  Expr rounded = scales.to<arith::TruncFOp>(factor);
+  if (isFactor)
+    return asWord(centred * rounded);
+  Expr rest = (scales - toSingle(rounded)).to<arith::TruncFOp>(factor);
+  return asWord(fma(centred, rounded, centred * rest));
 }
 
 /// A left fragment's registers go along M first, and a right one's along K.
@@ -191,7 +270,7 @@ Values TensorCores::loadFragment(Side side, TileLayout layout,
   auto loadMatrices = [&](const Index &offset) {
     return call(Twine("ldmatrix.sync.aligned.m8n8.x4") +
                     (layout.isKMajor ? "" : ".trans") + ".b16",
-                4, b.getI32Type(), b.getAddress(shared, offset));
+                4, b.getI32Type(), getSplitAddress(b, shared, offset));
   };
   Values words;
   if (!isInterleaved(layout)) {

@@ -121,36 +121,46 @@ Values Gemm::emitMainLoop(SharedTile &lhsTile, SharedTile &rhsTile,
   int64_t stages = b.config.getStages(), tileK = b.config.getTile()[2];
   int64_t tiles = divideCeilSigned(rangeK, tileK);
   // Past the last tile, the stage gets a tile that nothing multiplies.
-  auto copy = [&](const Index &tile, function_ref<void()> meanwhile) {
+  auto copy = [&](const Index &tile, const Index &stage,
+                  function_ref<void()> meanwhile) {
     Index k = split * rangeK + b.limit(tile, tiles) * tileK;
-    Values fromLhs = lhsTile.startCopy(k, tile % stages);
-    Values fromRhs = rhsTile.startCopy(k, tile % stages);
+    Values fromLhs = lhsTile.startCopy(k, stage);
+    Values fromRhs = rhsTile.startCopy(k, stage);
     commit();
     meanwhile();
-    lhsTile.endCopy(tile % stages, fromLhs);
-    rhsTile.endCopy(tile % stages, fromRhs);
+    lhsTile.endCopy(stage, fromLhs);
+    rhsTile.endCopy(stage, fromRhs);
   };
   // Afterwards the next tile is whole, and the last one's stage is free.
   auto synchronize = [&] {
     await(stages - 2);
     b.barrier();
   };
-  b.forEach(stages - 1, [&](const Index &tile) { copy(tile, [] {}); });
+  b.forEach(stages - 1, [&](const Index &tile) { copy(tile, tile, [] {}); });
   synchronize();
   Span live(tiles);
   if (!whole.kBox.isWhole())
     live.end = (Expr(b, b.getSize(divideCeil(whole.kBox.getCount(), tileK))) -
                 b.toExpr(split * rangeK / tileK))
                    .value();
-  Values sums;
-  sums = b.fold(live, accumulators, [&](const Index &tile, ValueRange before) {
-    copy(tile + stages - 1,
-         [&] { sums = multiply(tile % stages, tile, before); });
+  // The loop carries the free stage. Of a remainder by three, LLVM would make
+  // several instructions for each address.
+  Values carried = accumulators;
+  carried.push_back(b.constant(stages - 1));
+  carried = b.fold(live, carried, [&](const Index &tile, ValueRange before) {
+    Expr free(b, before.back());
+    Expr full = select(free == stages - 1, 0, free + 1);
+    Values after;
+    copy(tile + stages - 1, b.toIndex(free, stages), [&] {
+      after = multiply(b.toIndex(full, stages), tile, before.drop_back());
+    });
     synchronize();
-    return sums;
+    after.push_back(full.value());
+    return after;
   });
+  carried.pop_back();
   await(0);
-  return sums;
+  return carried;
 }
 
 void Gemm::emitEpilogue(const Index &m, const Index &n, Value sums) {

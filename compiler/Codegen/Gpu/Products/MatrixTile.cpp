@@ -147,6 +147,28 @@ Values MatrixTile::evaluateVector(const Index &k, const Index &mn) {
   return unit.pack(pieces);
 }
 
+Values MatrixTile::decodeVector(NarrowBlock &block, ArrayRef<Patch> places) {
+  bool mayPair =
+      unit.perWord == 2 && getElementBytes(getUnwidenedType(operand.value)) > 1;
+  auto getCode = [&](Patch place) { return block.getCode(place.k, place.mn); };
+  Values words;
+  for (size_t i = 0; i < places.size(); i += unit.perWord) {
+    Value word = mayPair
+                     ? unit.dequantize(operand.packing->op, getCode(places[i]),
+                                       getCode(places[i + 1]))
+                     : nullptr;
+    if (!word) {
+      Values elements;
+      for (Patch place : places.slice(i, unit.perWord))
+        elements.push_back(toFactors(
+            unit, block.decode(place.k, place.mn).value(), operand.value));
+      word = unit.pack(elements).front();
+    }
+    words.push_back(word);
+  }
+  return words;
+}
+
 /// Gives the vector's words, or none if they are on their way to `target`.
 Values MatrixTile::loadVector(const Index &k, const Index &mn,
                               const Index &target) {
@@ -164,10 +186,7 @@ Values MatrixTile::loadVector(const Index &k, const Index &mn,
     inside = b.both(inside, b.isLive(index, size));
   if (inside)
     offset = b.toIndex(select({b, inside}, b.toExpr(offset), 0), buffer.size);
-  // A thread's vectors then share one register for their addresses.
-  Buffer shifted = buffer;
-  shifted.pointer = b.getAddress(buffer, offset - offset.getConstant());
-  Value address = b.getAddress(shifted, offset.getConstant());
+  Value address = getSplitAddress(b, buffer, offset);
 
   // The bytes that count: K may end before the vector, or inside it.
   Size liveK = gemm.whole.kBox.getCount();
@@ -181,7 +200,7 @@ Values MatrixTile::loadVector(const Index &k, const Index &mn,
   if (inside)
     live = select({b, inside}, live, 0);
   if (unit.hasAsyncCopies() && !isWidened) {
-    unit.copyAsync(b.getAddress(shared, target), address, bytes,
+    unit.copyAsync(getSplitAddress(b, shared, target), address, bytes,
                    inside || isCut ? live.value() : nullptr);
     return {};
   }
@@ -217,11 +236,11 @@ Values MatrixTile::startCopy(const Index &k, const Index &stage) {
 
 void MatrixTile::endCopy(const Index &stage, ValueRange registers) {
   if (narrow)
-    narrow->decode(operand.isKMajor, kLanes * unit.perWord,
-                   [&](const Index &k, const Index &mn, Value vector) {
-                     store(stage, k, mn,
-                           unit.pack(toFactors(unit, vector, operand.value)));
-                   });
+    narrow->forEachVector(operand.isKMajor, kLanes * unit.perWord,
+                          [&](const Index &k, const Index &mn,
+                              NarrowBlock &block, ArrayRef<Patch> places) {
+                            store(stage, k, mn, decodeVector(block, places));
+                          });
   if (registers.empty())
     return;
   size_t count = registers.size() / vectors.size();

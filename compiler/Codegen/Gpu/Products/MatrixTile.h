@@ -35,6 +35,7 @@ public:
 private:
   Type findSource(int64_t length);
   Values evaluateVector(const Index &k, const Index &mn);
+  Values decodeVector(NarrowBlock &block, ArrayRef<Patch> places);
   Values loadVector(const Index &k, const Index &mn, const Index &target);
   Index getStart(const Index &stage) const {
     return stage * unit.countWords(layout) + start;

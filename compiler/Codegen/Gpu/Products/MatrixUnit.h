@@ -17,6 +17,14 @@ inline Values splitLanes(GpuBuilder &b, Value value) {
   });
 }
 
+/// An address whose constant part is added last, so that it goes into the
+/// instruction, and a thread's accesses share one register for the rest.
+inline Value getSplitAddress(GpuBuilder &b, Buffer buffer,
+                             const Index &offset) {
+  buffer.pointer = b.getAddress(buffer, offset - offset.getConstant());
+  return b.getAddress(buffer, offset.getConstant());
+}
+
 /// The shape of an operand's tile in shared memory. The tile keeps the order
 /// that it has in global memory: its rows run along K if `isKMajor`.
 struct TileLayout {
@@ -58,6 +66,18 @@ public:
   /// For 16-bit factors: the two words that hold the four elements of `word`,
   /// which are 8-bit integers or floats of `type`.
   virtual Values widen(Value word, Type type);
+
+  /// The code that starts `shift` bits into `word`, and its f32 scale.
+  struct Code {
+    Value word;
+    int64_t shift;
+    Value scale;
+  };
+  /// The word that holds two elements of `op` as 16-bit factors. Null if the
+  /// unit has no faster way than to decode each in f32, and `pack` them.
+  virtual Value dequantize(DequantizeOp /*op*/, Code /*low*/, Code /*high*/) {
+    return nullptr;
+  }
 
   /// Whether the next three do anything. They are `cp.async`, with its
   /// commit_group and wait_group.

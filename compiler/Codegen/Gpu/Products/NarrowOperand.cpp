@@ -50,7 +50,7 @@ NarrowBlock::NarrowBlock(Gemm &gemm, const Gemm::Operand &operand,
 Expr NarrowBlock::decode(int64_t k, int64_t mn) {
   GpuBuilder &b = gemm.b;
   DequantizeOp op = packing.op;
-  int64_t shift = (k % packing.word.k + mn % packing.word.mn) * op.getBits();
+  int64_t shift = getShift(k, mn);
   Expr word = words.at(k, mn), zero = zeros.at(k, mn), centred = 0;
   if (op.getCode().isFloat()) {
     centred = Expr(b, decodeCodes(b, op, word.value(), shift)) - zero;
@@ -70,6 +70,17 @@ Expr NarrowBlock::decode(int64_t k, int64_t mn) {
     element = element + offsets.at(k, mn);
   Value isLive = b.isLive(firstK + k, gemm.whole.kBox.getCount());
   return isLive ? select({b, isLive}, element, 0) : element;
+}
+
+MatrixUnit::Code NarrowBlock::getCode(int64_t k, int64_t mn) {
+  Value isLive = gemm.b.isLive(firstK + k, gemm.whole.kBox.getCount());
+  auto mask = [&](const Expr &x) {
+    return (isLive ? select({gemm.b, isLive}, x, 0) : x).value();
+  };
+  // Only a float can be a NaN, which no scale would make zero.
+  Expr word = words.at(k, mn);
+  return {packing.op.getCode().isFloat() ? mask(word) : word.value(),
+          getShift(k, mn), mask(scales.at(k, mn))};
 }
 
 Value toFactor(Gemm &gemm, const Gemm::Operand &operand, Value decoded) {
@@ -115,17 +126,29 @@ void NarrowCopy::load(const Index &k) {
 
 void NarrowCopy::decode(bool isAlongK, int64_t lanes,
                         function_ref<void(Index, Index, Value)> store) {
+  forEachVector(isAlongK, lanes,
+                [&](const Index &k, const Index &mn, NarrowBlock &block,
+                    ArrayRef<Patch> places) {
+                  Values elements;
+                  for (Patch place : places)
+                    elements.push_back(block.decode(place.k, place.mn).value());
+                  store(k, mn, gemm.b.join(elements));
+                });
+}
+
+void NarrowCopy::forEachVector(
+    bool isAlongK, int64_t lanes,
+    function_ref<void(Index, Index, NarrowBlock &, ArrayRef<Patch>)> visit) {
   lanes = std::min(lanes, isAlongK ? shape.k : shape.mn);
   Patch step = isAlongK ? Patch{lanes, 1} : Patch{1, lanes};
   gemm.b.when(isActive, [&] {
     for (auto [block, corner] : llvm::zip_equal(blocks, corners))
       for (int64_t k = 0; k < shape.k; k += step.k)
         for (int64_t mn = 0; mn < shape.mn; mn += step.mn) {
-          Values elements;
+          SmallVector<Patch> places;
           for (int64_t lane : llvm::seq(lanes))
-            elements.push_back(
-                block.decode(k + lane % step.k, mn + lane % step.mn).value());
-          store(corner.first + k, corner.second + mn, gemm.b.join(elements));
+            places.push_back({k + lane % step.k, mn + lane % step.mn});
+          visit(corner.first + k, corner.second + mn, block, places);
         }
   });
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiler/Codegen/Gpu/Products/Gemm.h"
+#include "compiler/Codegen/Gpu/Products/MatrixUnit.h"
 
 namespace weir::codegen::gpu {
 
@@ -19,6 +20,8 @@ public:
 
   /// An element of the dequantize, as f32. It is zero past the end of K.
   Expr decode(int64_t k, int64_t mn);
+  /// That element's code. Past the end of K, its scale is zero.
+  MatrixUnit::Code getCode(int64_t k, int64_t mn);
 
   /// A value for each `unit` of the block. Empty for absent offsets.
   struct Grid {
@@ -32,6 +35,10 @@ public:
   Grid words, scales, zeros, offsets;
 
 private:
+  int64_t getShift(int64_t k, int64_t mn) {
+    return (k % packing.word.k + mn % packing.word.mn) * packing.op.getBits();
+  }
+
   Gemm &gemm;
   Packing packing;
   Index firstK;
@@ -55,6 +62,11 @@ public:
   /// N. `store` gets each, and its position in the tile.
   void decode(bool isAlongK, int64_t lanes,
               function_ref<void(Index k, Index mn, Value)> store);
+  /// The same vectors, each as the places of its elements in a block.
+  void forEachVector(
+      bool isAlongK, int64_t lanes,
+      function_ref<void(Index k, Index mn, NarrowBlock &, ArrayRef<Patch>)>
+          visit);
 
 private:
   Gemm &gemm;
