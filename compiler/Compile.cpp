@@ -135,7 +135,7 @@ private:
     if (failed(dimensions.parse(&context, options.dims)))
       return failure();
     auto process = [&](ModuleOp input, StringRef name) {
-      for (const ProgramPass &pass : getStablehloPasses(dimensions)) {
+      for (const ProgramPass &pass : getStablehloPasses(options, dimensions)) {
         stage = pass.name.data();
         if (failed(pass.run(input)))
           return failure();
@@ -258,7 +258,7 @@ private:
 std::vector<std::string> getStages() {
   std::vector<std::string> stages;
   importer::Dimensions dimensions;
-  for (const ProgramPass &pass : getStablehloPasses(dimensions))
+  for (const ProgramPass &pass : getStablehloPasses({}, dimensions))
     stages.push_back(pass.name.str());
   stages.emplace_back(kImportStage);
   BoundWeights weights;

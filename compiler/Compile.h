@@ -37,6 +37,8 @@ struct CompileOptions {
   std::vector<std::string> quantize, donate;
   /// The text of each `--state`.
   std::vector<std::string> state;
+  /// Whether f32 products may round their operands to TF32.
+  bool tf32 = false;
   /// Where to save the weights as the module reads them, if anywhere.
   std::string saveWeights;
   /// The stage to print instead of writing a module, if any.

@@ -28,7 +28,8 @@ namespace weir {
 
 // These run on each input file as it was parsed, and leave one function, which
 // `mergeInput` then moves into the program.
-std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions) {
+std::vector<ProgramPass> getStablehloPasses(const CompileOptions &options,
+                                            importer::Dimensions &dimensions) {
   using namespace importer;
   auto verifyOps = [](ModuleOp module) { return verify(module); };
   return {
@@ -40,6 +41,9 @@ std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions) {
        [&](ModuleOp module) { return boundShapes(module, dimensions); }},
       {"verify-input", verifyOps},
 
+      // Before any pass that replaces one kind of product by another.
+      {"read-precisions",
+       [&](ModuleOp module) { return readPrecisions(module, options.tf32); }},
       // Shardings are read before the hints that carry them are dropped, and
       // give the number of devices that collectives need.
       {"read-shardings", readShardings},

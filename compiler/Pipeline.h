@@ -41,7 +41,8 @@ inline constexpr StringLiteral kBindWeightsStage = "bind-weights";
 inline constexpr StringLiteral kKernelIrStage = "kernel-ir";
 
 /// In the order in which they run. The passes keep referring to the arguments.
-std::vector<ProgramPass> getStablehloPasses(importer::Dimensions &dimensions);
+std::vector<ProgramPass> getStablehloPasses(const CompileOptions &options,
+                                            importer::Dimensions &dimensions);
 std::vector<ProgramPass> getProgramPasses(const CompileOptions &options,
                                           const Machine &machine,
                                           BoundWeights &weights);

@@ -133,6 +133,8 @@ def _list() -> Iterator[tuple[str, Callable[[], ExportedCase]]]:
     for name in tensor_cores.suite:
         for kind in ("bf16", "f16"):
             yield f"{name}_{kind}", case(tensor_cores.suite.build, name, dtype=FLOATS[kind])
+    for name in tensor_cores.of_bytes:
+        yield name, case(tensor_cores.of_bytes.build, name)
     for name, build in narrow_products.suite.items():
         yield name, partial(lambda build: build(Random()), build)
     for name in attention_tiles.suite:

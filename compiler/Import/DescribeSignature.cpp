@@ -6,6 +6,7 @@
 // of `Extents.h`.
 
 #include "compiler/Dialects/Weir/Extents.h"
+#include "compiler/Dialects/Weir/Precision.h"
 #include "compiler/Dialects/Weir/Signature.h"
 #include "compiler/Import/Import.h"
 
@@ -100,8 +101,11 @@ LogicalResult describeSignature(ModuleOp module) {
       return failure();
     ports.writeTo(function);
     function.walk([&](Operation *op) {
+      Type rounding = getAllowedRounding(op);
       op->setDiscardableAttrs(
           keepExtents(op->getDiscardableAttrDictionary().getValue()));
+      if (rounding)
+        op->setDiscardableAttr(kRoundsToAttr, TypeAttr::get(rounding));
     });
   }
   return success();

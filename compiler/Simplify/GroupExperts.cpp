@@ -11,6 +11,7 @@
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Weir/Experts.h"
 #include "compiler/Dialects/Weir/Extents.h"
+#include "compiler/Dialects/Weir/Precision.h"
 #include "compiler/Simplify/Passes.h"
 
 namespace weir::simplifier {
@@ -119,8 +120,9 @@ Expr Lowering::multiply(Expr tiles, Expr tileExperts, Value counts) {
       b.getContext(), batch, batch,
       llvm::to_vector(llvm::seq<int64_t>(2, 2 + summed)),
       llvm::to_vector(llvm::seq<int64_t>(1, 1 + summed)));
-  return tiles.make<DotGeneralOp>(typeOf(op).clone(shape), tiles.get(),
-                                  matrices.get(), dims);
+  Value dot =
+      DotGeneralOp::create(b, typeOf(op).clone(shape), tiles, matrices, dims);
+  return {b, inheritRounding(op, dot)};
 }
 
 Expr Lowering::multiplyEachRow() {

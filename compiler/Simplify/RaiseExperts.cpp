@@ -12,6 +12,7 @@
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/Indexing.h"
 #include "compiler/Dialects/Weir/Experts.h"
+#include "compiler/Dialects/Weir/Precision.h"
 #include "compiler/Simplify/Passes.h"
 #include "mlir/IR/Matchers.h"
 
@@ -369,6 +370,7 @@ Value Raiser::emit() {
   Expr y = x.make<ExpertDotOp>(RankedTensorType::get(pick(sizes, loops), type),
                                x.get(), matrices, marked, batch.size(),
                                /*in_range=*/!isRagged);
+  inheritRounding(dot, y);
   if (filler) {
     Expr fill = Expr(b, filler).reshape({}).convert(x.element()).convert(type);
     Term filled{fill};

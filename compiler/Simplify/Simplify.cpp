@@ -5,6 +5,7 @@
 // Expects: core ops. Ensures: no equal or dead ops. An empty operand is a
 // constant, except for control flow, transfers and barriers.
 
+#include "compiler/Dialects/Weir/Precision.h"
 #include "compiler/Simplify/Passes.h"
 #include "compiler/Simplify/Rewrites.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -28,12 +29,14 @@ Replacement swapTransposedDot(ImplicitLocOpBuilder &b, TransposeOp op) {
               swapped.end());
   if (op.getPermutation() != ArrayRef(swapped))
     return {};
-  return DotGeneralOp::create(
-      b, dot.getLoc(), op.getType(), dot.getRhs(), dot.getLhs(),
-      DotDimensionNumbersAttr::get(
-          op.getContext(), dims.getRhsBatchingDimensions(),
-          dims.getLhsBatchingDimensions(), dims.getRhsContractingDimensions(),
-          dims.getLhsContractingDimensions()));
+  return inheritRounding(
+      dot, DotGeneralOp::create(
+               b, dot.getLoc(), op.getType(), dot.getRhs(), dot.getLhs(),
+               DotDimensionNumbersAttr::get(
+                   op.getContext(), dims.getRhsBatchingDimensions(),
+                   dims.getLhsBatchingDimensions(),
+                   dims.getRhsContractingDimensions(),
+                   dims.getLhsContractingDimensions())));
 }
 
 /// A dot product of two vectors has no M or N to tile, so it becomes a reduce.

@@ -1,5 +1,6 @@
 //===- SimplifyConvolutions.cpp - Cheaper forms of convolutions -----------===//
 
+#include "compiler/Dialects/Weir/Precision.h"
 #include "compiler/Simplify/Rewrites.h"
 
 namespace weir::simplifier {
@@ -35,10 +36,11 @@ Replacement multiplyForPointwiseConvolution(ImplicitLocOpBuilder &b,
   Value matrix =
       Expr(b, op.getRhs())
           .reshape(pick(kernelShape, {std::min(in, out), std::max(in, out)}));
-  return DotGeneralOp::create(b, op.getType(), pixels, matrix,
-                              DotDimensionNumbersAttr::get(op.getContext(), {},
-                                                           {}, rank - 1,
-                                                           in < out ? 0 : 1));
+  return inheritRounding(
+      op, DotGeneralOp::create(b, op.getType(), pixels, matrix,
+                               DotDimensionNumbersAttr::get(op.getContext(), {},
+                                                            {}, rank - 1,
+                                                            in < out ? 0 : 1)));
 }
 
 /// The pad op that makes the input, if it adds zeros along spatial dimensions

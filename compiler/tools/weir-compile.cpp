@@ -76,6 +76,10 @@ std::optional<int> parseOptions(int argc, char **argv,
                  "may then round activations to int8. May be repeated")
       ->type_name("[GLOB=]FORMAT")
       ->allow_extra_args(false);
+  app.add_flag("--tf32", options.tf32,
+               "Let f32 products and convolutions round their operands to "
+               "TF32, for NVIDIA's tensor cores, unless they ask for HIGHEST "
+               "precision or name an algorithm");
   app.add_option("--save-weights", options.saveWeights,
                  "Also write the weights, quantized or not, as one safetensors "
                  "file that the module loads at once")

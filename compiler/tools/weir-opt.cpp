@@ -77,7 +77,7 @@ int main(int argc, char **argv) {
   std::vector<weir::ProgramPass> passes =
       weir::getProgramPasses(options, machine, weights);
   weir::importer::Dimensions dimensions;
-  llvm::append_range(passes, weir::getStablehloPasses(dimensions));
+  llvm::append_range(passes, weir::getStablehloPasses(options, dimensions));
   passes.push_back({"verify-partitions", weir::stream::verifyPartitions});
   passes.push_back({"print-plans", printPlans});
   // A test may write configurations by hand, and run a target's passes on them.

@@ -231,6 +231,7 @@ def compile(
     state: str | Sequence[str] = (),
     quantize: str | Sequence[str] | Mapping[str, str] | None = None,
     save_weights: str | os.PathLike[str] | None = None,
+    tf32: bool = False,
     flags: Sequence[str] = (),
 ) -> Module:
     """Compiles a program into a module that can be called or saved.
@@ -255,6 +256,7 @@ def compile(
         quantize: `"int8"` or `"int4"` for all large weights; or a format, which may be `"none"`,
             for each glob of names; or a list of both kinds, as in `["int4", "embed*=none"]`.
         save_weights: A safetensors file to write the weights to, quantized as the module has them.
+        tf32: Lets f32 products round their operands to TF32, for NVIDIA's tensor cores.
         flags: Further options of `weir-compile`, as in `["--cpu", "x86-64-v3"]`.
     """
     bound, sizes = _weights.from_files(weights), _dims.parse(dims)
@@ -288,6 +290,8 @@ def compile(
         quantize = [f"{glob}={name}" for glob, name in quantize.items()]
     for option, globs in (("--donate", donate), ("--state", state), ("--quantize", quantize or ())):
         options += [f"{option}={glob}" for glob in ([globs] if isinstance(globs, str) else globs)]
+    if tf32:
+        options.append("--tf32")
     if save_weights is not None:
         options.append(f"--save-weights={os.path.abspath(save_weights)}")
     # The compiler sees only the held copies of the checkpoints.

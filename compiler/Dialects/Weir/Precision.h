@@ -13,8 +13,10 @@ inline constexpr llvm::StringLiteral kRoundsToAttr = "weir.rounds_to";
 
 /// Null if `product` must use its operands as they are.
 inline mlir::Type getAllowedRounding(mlir::Operation *product) {
-  auto type = product->getAttrOfType<mlir::TypeAttr>(kRoundsToAttr);
-  return type ? type.getValue() : nullptr;
+  auto attribute = product->getAttrOfType<mlir::TypeAttr>(kRoundsToAttr);
+  mlir::Type type = attribute ? attribute.getValue() : nullptr;
+  return type && (type.isTF32() || type.isBF16() || type.isF16()) ? type
+                                                                  : nullptr;
 }
 
 /// For a pass that replaces the product `from` by `to`. Gives `to`.

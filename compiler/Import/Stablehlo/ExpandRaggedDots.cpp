@@ -9,6 +9,7 @@
 #include "compiler/Dialects/Stablehlo/Builders.h"
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
 #include "compiler/Dialects/Weir/Extents.h"
+#include "compiler/Dialects/Weir/Precision.h"
 #include "compiler/Import/Stablehlo/Passes.h"
 #include "compiler/Import/Stablehlo/ShardingText.h"
 
@@ -139,7 +140,7 @@ Value expand(Operation *op) {
                            DotDimensionNumbersAttr::get(
                                b.getContext(), lhsBatch, rhsBatch, lhsK, rhsK));
   setExtents(dot, getExtents(op->getResult(0)));
-  return dot;
+  return inheritRounding(op, dot);
 }
 
 } // namespace

@@ -9,6 +9,7 @@ namespace weir::importer {
 
 LogicalResult checkTypes(ModuleOp module);
 LogicalResult isolateBodies(ModuleOp module);
+LogicalResult readPrecisions(ModuleOp module, bool allowsTf32);
 LogicalResult readShardings(ModuleOp module);
 LogicalResult resolveCustomCalls(ModuleOp module);
 LogicalResult readCollectives(ModuleOp module);

@@ -86,6 +86,7 @@ OwningOpRef<ModuleOp> readProgram(MLIRContext &context, StringRef path) {
     return nullptr;
   }
   packBooleanConstants({rest.data(), rest.size()});
+  keepPrecisions({rest.data(), rest.size()});
   FailureOr<std::string> shallow = limitNesting(name, std::exchange(rest, {}));
   if (failed(shallow))
     return nullptr;

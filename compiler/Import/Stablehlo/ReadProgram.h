@@ -16,6 +16,10 @@ OwningOpRef<ModuleOp> readProgram(MLIRContext &context, StringRef path);
 /// nesting that would overflow the stack, also through aliases.
 FailureOr<std::string> limitNesting(StringAttr path, StringRef text);
 
+/// The parser skips a product's precision and algorithm. This rewrites those
+/// that matter as attributes, for `readPrecisions`.
+void keepPrecisions(MutableArrayRef<char> buffer);
+
 class LargeConstants {
 public:
   /// Gives `text`, which lies in `file`, with a short placeholder resource for

@@ -7,6 +7,7 @@
 
 #include "compiler/Dialects/Stablehlo/CompoundOps.h"
 #include "compiler/Dialects/Stablehlo/Expr.h"
+#include "compiler/Dialects/Weir/Precision.h"
 #include "compiler/Import/Stablehlo/Passes.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -44,8 +45,9 @@ public:
   Value resolve(DotOp old) {
     auto dims = DotDimensionNumbersAttr::get(getContext(), {}, {},
                                              rankOf(old.getLhs()) - 1, {0});
-    return DotGeneralOp::create(*this, old.getType(), old.getLhs(),
-                                old.getRhs(), dims);
+    return inheritRounding(old, DotGeneralOp::create(*this, old.getType(),
+                                                     old.getLhs(), old.getRhs(),
+                                                     dims));
   }
 
   Value resolve(DynamicBroadcastInDimOp old) {
