@@ -1,12 +1,14 @@
-//===- I915Double.cpp - An Arc A770 that is only good for compiling -------===//
+//===- I915Double.cpp - An Intel GPU that is only good for compiling ------===//
 // Preloaded, this answers what Mesa's Intel driver asks of libdrm and of the
 // i915 kernel driver as it opens a device. The device's file is /dev/null, its
-// memory is anonymous, and no request of DRM's leaves the process.
+// memory is anonymous, and no request of DRM's leaves the process. The GPU is
+// an Arc A770, unless WEIR_I915_DEVICE gives another PCI device ID.
 
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdarg>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 #include <vector>
@@ -119,6 +121,8 @@ int drmGetDevices2(uint32_t, drmDevicePtr *devices, int) {
   static drmPciDeviceInfo pci{kIntel, kArcA770};
   static drmDevice device{
       nodes.data(), 1U << DRM_NODE_RENDER, DRM_BUS_PCI, {&bus}, {&pci}};
+  if (const char *id = std::getenv("WEIR_I915_DEVICE"))
+    pci.device_id = std::strtoul(id, nullptr, 0);
   nodes.fill(path.data());
   if (devices)
     *devices = &device;

@@ -43,6 +43,7 @@ DEVICES = {
     "arc": Device("intel", {"INTEL_NO_HW": "1"}),
     "radeon25": Device("radeon", {"RADV_FORCE_FAMILY": "navi31"}, needs_mesa25=True),
     "arc25": Device("intel", {}, needs_mesa25=True),
+    "battlemage": Device("intel", {"WEIR_I915_DEVICE": "0xE20B"}, needs_mesa25=True),
 }
 
 

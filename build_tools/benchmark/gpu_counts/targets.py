@@ -206,5 +206,6 @@ MODEL_COUNTS = {
     "arc_spills": _spilling("Arc", "arc", 0.02),
     "radeon25_spills": _spilling("Radeon, Mesa 25", "radeon25"),
     "arc25_spills": _spilling("Arc, Mesa 25", "arc25", 0.02),
+    "battlemage_spills": _spilling("Battlemage, Mesa 25", "battlemage", 0.02),
 }
 COUNTS = KERNEL_COUNTS | MODEL_COUNTS
