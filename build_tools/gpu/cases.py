@@ -13,6 +13,7 @@ from jax import lax
 
 from tests.e2e.cases import (
     attention_tiles,
+    gemv,
     kernels,
     models,
     narrow_products,
@@ -137,6 +138,8 @@ def _list() -> Iterator[tuple[str, Callable[[], ExportedCase]]]:
         yield name, case(tensor_cores.of_bytes.build, name)
     for name, build in narrow_products.suite.items():
         yield name, partial(lambda build: build(Random()), build)
+    for name in gemv.suite:
+        yield name, case(gemv.suite.build, name)
     for name in attention_tiles.suite:
         yield name, case(attention_tiles.suite.build, name)
     for name in models.suite:

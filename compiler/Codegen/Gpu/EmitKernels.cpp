@@ -5,6 +5,7 @@
 #include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Gpu/Launches/MergedKernel.h"
+#include "compiler/Codegen/Gpu/Products/PackedMatrix.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/Dominance.h"
@@ -43,15 +44,16 @@ int64_t getAlignment(Value tensor) {
   return kAccessBytes;
 }
 
-bool fitsNarrowGemv(GpuConfigAttr config, Contraction gemm,
+bool fitsPackedGemv(GpuConfigAttr config, Contraction gemm,
                     const Machine &machine) {
   if (config.getSwap())
     gemm.transpose();
   std::optional<Packing> packing = Packing::find(gemm, gemm.rhs);
+  std::optional<Patch> word = findWord(gemm);
   ArrayRef<int64_t> own = config.getThreadTile();
-  return packing && own[1] >= packing->word.mn && own[2] >= packing->word.k &&
+  return word && own[1] >= word->mn && own[2] >= word->k &&
          (!config.getIntegerDot() ||
-          fitsIntegerDot(*packing, machine.computeCapability));
+          (packing && fitsIntegerDot(*packing, machine.computeCapability)));
 }
 
 /// A fragment has 32 bytes of K, and each thread copies at least a word.
@@ -95,7 +97,7 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
   case GpuEmitter::Scan:
     return isa_and_present<ScanOp>(op) &&
            shapeOf(op->getResult(0)).back() % lanes[1] == 0;
-  case GpuEmitter::NarrowGemv:
+  case GpuEmitter::PackedGemv:
   case GpuEmitter::Gemv:
   case GpuEmitter::Gemm:
   case GpuEmitter::TensorCores:
@@ -104,8 +106,8 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
                (op == core ? 1 : shapeOf(op->getResult(0))[0]) &&
            (emitter != GpuEmitter::TensorCores ||
             fitsMatrixGemm(config, Contraction(core), machine)) &&
-           (emitter != GpuEmitter::NarrowGemv ||
-            fitsNarrowGemv(config, Contraction(core), machine));
+           (emitter != GpuEmitter::PackedGemv ||
+            fitsPackedGemv(config, Contraction(core), machine));
   case GpuEmitter::Attention:
     return kind == Kind::Attention &&
            Attention(dispatch).parts == config.getSplitK();
@@ -160,7 +162,7 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
                                   pointers));
   function->setAttr(kThreadsAttr,
                     outside.getI64IntegerAttr(config.getThreads()));
-  if (config.getEmitter() == GpuEmitter::NarrowGemv ||
+  if (config.getEmitter() == GpuEmitter::PackedGemv ||
       config.getEmitter() == GpuEmitter::Gemm ||
       config.getEmitter() == GpuEmitter::Sort || config.getHoldsRow())
     function->setAttr(kKeepsLoadsAttr, outside.getUnitAttr());
@@ -171,8 +173,8 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
 
   GpuBuilder b(function, getOffsetType(dispatch), config);
   Evaluator evaluator(b, dispatch, bindings);
-  auto emitNarrow = [&](GpuBuilder &b, Evaluator &evaluator) {
-    emitNarrowGemv(b, evaluator, cuda.dotBytes);
+  auto emitPacked = [&](GpuBuilder &b, Evaluator &evaluator) {
+    emitPackedGemv(b, evaluator, cuda.dotBytes);
   };
   auto emitMatrices = [&](GpuBuilder &b, Evaluator &evaluator) {
     emitMatrixGemm(b, evaluator, cuda.makeMatrixUnit);
@@ -188,7 +190,7 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
       emitters = {emitLoop,      emitRows,     emitColumns,       emitGemv,
                   emitGemm,      emitMatrices, emitSort,          emitMerge,
                   emitScatter,   emitScatter,  emitScatter,       emitScatter,
-                  emitAttention, emitNarrow,   emitAtomicScatter, emitScan,
+                  emitAttention, emitPacked,   emitAtomicScatter, emitScan,
                   emitMembers};
   emitters[static_cast<size_t>(config.getEmitter())](b, evaluator);
   b.setInsertionPointToEnd(&function.front());

@@ -42,7 +42,7 @@ Emitter emitLoop, emitRows, emitColumns, emitGemv, emitGemm, emitSort,
 /// `sum`, plus the dot product of two words of four bytes, as by `dp4a`.
 using DotBytes = Value(GpuBuilder &b, Value unsignedBytes, Value signedBytes,
                        Value sum);
-void emitNarrowGemv(GpuBuilder &b, Evaluator &evaluator,
+void emitPackedGemv(GpuBuilder &b, Evaluator &evaluator,
                     function_ref<DotBytes> dotBytes);
 
 class MatrixUnit;

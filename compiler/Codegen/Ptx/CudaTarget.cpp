@@ -9,6 +9,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "runtime/schema/CudaProduct.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -67,6 +68,25 @@ void lowerExp2(math::Exp2Op op) {
   } else {
     op.replaceAllUsesWith(call(op.getOperand()));
   }
+  op.erase();
+}
+
+/// Makes `(x & mask) | bits` one `lop3`. ptxas does not, if both are constants.
+void joinLogic(arith::OrIOp op) {
+  auto masked = op.getLhs().getDefiningOp<arith::AndIOp>();
+  if (!op.getType().isInteger(32) || !masked || !masked->hasOneUse() ||
+      !matchPattern(masked.getRhs(), m_Constant()) ||
+      !matchPattern(op.getRhs(), m_Constant()))
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  op.replaceAllUsesWith(
+      LLVM::InlineAsmOp::create(
+          b, op.getType(),
+          ValueRange{masked.getLhs(), masked.getRhs(), op.getRhs()},
+          "lop3.b32 $0, $1, $2, $3, 0xea;", "=r,r,n,n",
+          /*has_side_effects=*/false, /*is_align_stack=*/false,
+          LLVM::tailcallkind::TailCallKind::None, nullptr, nullptr)
+          .getRes());
   op.erase();
 }
 
@@ -165,6 +185,7 @@ LogicalResult emitKernels(Target &target) {
         [](ModuleOp kernel) {
           kernel.walk(lowerGpuOp);
           kernel.walk(lowerExp2);
+          kernel.walk(joinLogic);
         },
         cuda);
   });

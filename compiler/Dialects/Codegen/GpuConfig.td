@@ -16,7 +16,7 @@ def Codegen_GpuEmitter : I32EnumAttr<"GpuEmitter", "which emitter runs", [
     I32EnumAttrCase<"SortedScatter", 10, "sorted_scatter">,
     I32EnumAttrCase<"CombineUpdates", 11, "combine_updates">,
     I32EnumAttrCase<"Attention", 12, "attention">,
-    I32EnumAttrCase<"NarrowGemv", 13, "narrow_gemv">,
+    I32EnumAttrCase<"PackedGemv", 13, "packed_gemv">,
     I32EnumAttrCase<"AtomicScatter", 14, "atomic_scatter">,
     I32EnumAttrCase<"Scan", 15, "scan">,
     I32EnumAttrCase<"Merged", 16, "merged">]> {
@@ -44,8 +44,9 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
     - `transposed_dim`: a loop's threads take squares of this dimension and
       the last one.
     - `chunk`: a sorted scatter first combines its updates in chunks this long,
-      and an atomic scatter gathers this many in shared memory.
-    - `integer_dot`: a narrow GEMV rounds its activations to 8 bits.
+      and an atomic scatter gathers this many in shared memory. A packed GEMV
+      has this much of its activations' K there.
+    - `integer_dot`: a packed GEMV rounds its activations to 8 bits.
     - `holds_row`: a thread keeps its share of a row in registers.
     - `variants`: on Vulkan, the configurations that classes of device take
       instead of this one, as in `{intel = #codegen.gpu<...>}`.
@@ -57,13 +58,14 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
       and at most 1,024. Reductions and GEMV shuffle, and so have at least 128.
     - V4: outside a GEMM a thread takes vectors of 1, 2 or 4, and for `loop`,
       `rows` and `scan` also of 8. A reduction has vectors along one dimension,
-      and for `rows` and `scan` that is the row. A narrow GEMV
-      takes powers of two up to 64, and along K at least 4, or for `integer_dot`
-      at least 16, in a tile of at least 32.
+      and for `rows` and `scan` that is the row. A packed GEMV takes powers of
+      two up to 64, and along K at least 4, or for `integer_dot` at least 16, in
+      a tile of at least 16.
     - V5: a GEMM has at least two stages, and each thread copies at least two
       elements of each operand. Its smaller tile has the whole K, which is at
       most 64, and powers of two from 4 on, or from 16 on for warps.
-    - V6: `split_k` is positive, and `chunk` is not negative.
+    - V6: `split_k` is positive, and `chunk` is not negative. For a packed GEMV
+      `chunk` is a positive multiple of twice the tile's K.
     - V7: attention has at least 64 threads, and one for each row. With stages
       it is a GEMM whose threads take 4 rows; its K is at least an eighth of its
       rows, and at most its keys. Without, a thread takes all rows, 4 of at

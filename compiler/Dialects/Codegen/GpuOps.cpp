@@ -20,7 +20,7 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
   bool isGemm = hasWarps || emitter == Gemm || (isAttention && stages != 0);
   bool hasRows = emitter == Rows || emitter == Scan;
   bool isReduction = hasRows || emitter == Columns;
-  bool isNarrow = emitter == NarrowGemv, isGemv = isNarrow || emitter == Gemv;
+  bool isPacked = emitter == PackedGemv, isGemv = isPacked || emitter == Gemv;
   int64_t rank = isGemm || isGemv || isAttention ? 3 : isReduction ? 2 : 1;
   DenseI64ArrayAttr part = hasWarps ? warpTile : threadTile;
   if (!part || (threadTile && warpTile) || tile.size() != rank ||
@@ -47,10 +47,10 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
   ArrayRef<int64_t> vectors = part.asArrayRef().drop_front(
       isGemv || emitter == Sort || emitter == Merge);
   auto isBadVector = [&](int64_t n) {
-    return (isNarrow ? 64 : hasRows || emitter == Loop ? 8 : 4) % n;
+    return (isPacked ? 64 : hasRows || emitter == Loop ? 8 : 4) % n;
   };
   if ((!isGemm && !isAttention && llvm::any_of(vectors, isBadVector)) ||
-      (isNarrow && (integerDot ? part[2] < 16 || tile[2] < 32 : part[2] < 4)) ||
+      (isPacked && (part[2] < (integerDot ? 16 : 4) || tile[2] < 16)) ||
       (isReduction && part[0] > 1 && (part[1] > 1 || hasRows)))
     return error() << "V4: this emitter has no vectors of " << part;
   auto isBadSize = [&](int64_t size) {
@@ -60,8 +60,9 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                  llvm::any_of(part.asArrayRef(), isBadSize) ||
                  std::min(tile[0], tile[1]) * tile[2] < 2 * threads))
     return error() << "V5: no main loop has these tiles and stages";
-  if (splitK < 1 || chunk < 0)
-    return error() << "V6: split_k is under 1, or chunk under 0";
+  if (splitK < 1 || chunk < 0 ||
+      (isPacked && (chunk == 0 || chunk % tile[2] || chunk / tile[2] % 2)))
+    return error() << "V6: split_k is under 1, or chunk does not fit";
   if (isAttention &&
       (threads < std::max<int64_t>(tile[0], 64) ||
        (isGemm ? part[0] != 4 || 8 * tile[2] < tile[0] || tile[2] > tile[1]

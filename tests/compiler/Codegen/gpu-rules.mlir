@@ -42,7 +42,7 @@
 // -----
 
 // expected-error @below {{V4: this emitter has no vectors of}}
-#config = #codegen.gpu<narrow_gemv, tile = [1, 4, 1024], thread_tile = [1, 4, 8], threads = 128, integer_dot = true>
+#config = #codegen.gpu<packed_gemv, tile = [1, 4, 1024], thread_tile = [1, 4, 8], threads = 128, integer_dot = true>
 
 // -----
 

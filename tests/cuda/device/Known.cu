@@ -52,6 +52,14 @@ KERNEL byteMatrices(const int *a, const int *b, int2 *out) {
   out[self()] = sums;
 }
 
+/// As the PTX manual says, the table is the formula of 0xF0, 0xCC and 0xAA.
+KERNEL logicTables(const int4 *in, int *out) {
+  int4 x = in[self()];
+  asm("lop3.b32 %0, %1, %2, %3, %4;"
+      : "=r"(out[self()])
+      : "r"(x.x), "r"(x.y), "r"(x.z), "n"((0xF0 & ~0xCC) ^ 0xAA));
+}
+
 KERNEL shuffles(int4 *out) {
   int x = self();
   out[x] = {__shfl_up_sync(~0U, x, 3, 16), __shfl_down_sync(~0U, x, 5),

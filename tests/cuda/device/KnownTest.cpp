@@ -89,6 +89,15 @@ TEST_F(KnownTest, Dp4aMultipliesUnsignedBySignedBytes) {
   EXPECT_EQ(run<int32_t>("byteProducts", kBlocks, kThreads, in), expected);
 }
 
+TEST_F(KnownTest, Lop3AppliesTheFormulaOfItsTable) {
+  std::vector<uint32_t> in(4 * kThreads), expected;
+  for (uint32_t &word : in)
+    word = random();
+  for (size_t i = 0; i < in.size(); i += 4)
+    expected.push_back((in[i] & ~in[i + 1]) ^ in[i + 2]);
+  EXPECT_EQ(run<uint32_t>("logicTables", kBlocks, kThreads, in), expected);
+}
+
 TEST_F(KnownTest, FloatsMatchTheHostExactly) {
   auto in = draw<double>(2 * kThreads, 30'000);
   std::vector<double> expected(kThreads * known::kFloatResults);

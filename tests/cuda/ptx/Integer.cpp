@@ -222,6 +222,15 @@ uint32_t permuteBytes(uint64_t low, uint64_t high, uint32_t selectors) {
   return result;
 }
 
+/// Bit `4 * a + 2 * b + c` of `table` is the result for those bits.
+uint32_t lookUpBits(uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
+  uint32_t result = 0;
+  for (uint32_t row = 0; row < 8; ++row)
+    if (table >> row & 1U)
+      result |= (row & 4U ? a : ~a) & (row & 2U ? b : ~b) & (row & 1U ? c : ~c);
+  return result;
+}
+
 bool decodeBitField(Decoder &d, Type type) {
   if (d.name() == "bfe") {
     Handler handler = forInteger(type, []<typename T>(T) {
@@ -240,6 +249,11 @@ bool decodeBitField(Decoder &d, Type type) {
     d.emit(lanewise<uint32_t, uint32_t, uint32_t, uint32_t>(
                [](auto... operands) { return permuteBytes(operands...); }),
            {d.out(type), d.in(1, type), d.in(2, type), d.in(3, type)});
+  } else if (d.name() == "lop3") {
+    d.emit(lanewise<uint32_t, uint32_t, uint32_t, uint32_t, uint32_t>(
+               [](auto... operands) { return lookUpBits(operands...); }),
+           {d.out(type), d.in(1, type), d.in(2, type), d.in(3, type),
+            d.in(4, type)});
   } else if (d.name() == "shf") {
     decodeFunnelShift(d);
   } else {

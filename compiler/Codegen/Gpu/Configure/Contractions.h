@@ -6,8 +6,9 @@
 
 namespace weir::codegen::gpu {
 
-/// Up to this M, a GEMV reads each element of the right operand just once.
-inline constexpr int64_t kGemvRows = 4;
+/// Up to this M, a product is a GEMV. Without tensor cores, a packed GEMV also
+/// takes a few more rows.
+inline constexpr int64_t kGemvRows = 4, kPackedGemvRows = 16;
 inline constexpr int64_t kSimtTileK = 8;
 /// A longer sum in one thread would pile up rounding errors.
 inline constexpr int64_t kLongestSum = 8192;
@@ -31,6 +32,9 @@ Config configureTiles(const Machine &machine, const Contraction &gemm,
 int64_t chooseTileK(const Contraction &gemm, int64_t k, int64_t longest,
                     int64_t bytesForEach, int64_t room);
 
+/// Nothing if the matrix is small, or cannot be read as words.
+std::optional<Config> configurePackedGemv(const Machine &machine,
+                                          const Contraction &gemm);
 Config configureGemv(const Machine &machine, const Contraction &gemm);
 Config configureSimtGemm(const Machine &machine, const Contraction &gemm);
 

@@ -134,6 +134,18 @@ Config configureContraction(const Machine &machine,
       dispatch.getKind() == fusion::Kind::Contraction)
     return configureLoop(machine, dispatch);
 
+  if (std::min(m, n) > kGemvRows && std::min(m, n) <= kPackedGemvRows &&
+      !getFactorType(gemm, machine.computeCapability)) {
+    Contraction fewRows = gemm;
+    if (n < m)
+      fewRows.transpose();
+    std::optional<Config> config = configurePackedGemv(machine, fewRows);
+    if (config && prefer(machine, true, false)) {
+      config->swap = n < m;
+      return *config;
+    }
+  }
+
   // N should be contiguous in the result, but a GEMV's vector is on the left.
   bool isGemv = std::min(m, n) <= kGemvRows || m * n <= 256 || k <= 4;
   bool swap = linearize(gemm.locateResult(0, 1, 0), shapeOf(gemm.result)) == 1;
