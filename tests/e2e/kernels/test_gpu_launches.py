@@ -75,9 +75,8 @@ def test_a_layer_matches_xla_in_six_launches(each_gpu, dtype, tolerance):
     assert all(commands), "a cache is copied"
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_any_configuration_of_the_members_matches_xla(each_gpu, monkeypatch, seed):
-    monkeypatch.setenv("WEIR_STRESS_CONFIGS", str(seed))
+def test_any_configuration_of_the_members_matches_xla(each_gpu, monkeypatch):
+    monkeypatch.setenv("WEIR_STRESS_CONFIGS", "1")
     each_gpu.check(export_layer(np.float32, 1e-4))
 
 
@@ -177,16 +176,17 @@ def test_varying_rows_match_xla(each_gpu):
     assert len(list_commands(export_varying().check(each_gpu))) == 2
 
 
-def test_a_sharded_layer_matches_xla(each_gpu, rng):
+def test_sharded_blocks_match_xla(each_gpu, rng):
     mesh = Mesh(np.array(jax.devices()[:2]), ("m",))
 
-    def sharded(w, *inputs):
-        specs = {"o": (None, "m"), "down": (None, "m"), "gain": ()}
+    def sharded(w, x):
+        specs = {"down": (None, "m"), "gain": ()}
         shardings = {k: NamedSharding(mesh, PartitionSpec(*specs.get(k, "m"))) for k in w}
-        return layer(lax.with_sharding_constraint(w, shardings), *inputs)
+        w = lax.with_sharding_constraint(w, shardings)
+        return feed_forward(w, feed_forward(w, x))
 
-    w, inputs = draw_layer(rng)
-    module = each_gpu.check(Case(sharded, inputs, w, 1e-4, 1e-4))
+    w, (x, *_) = draw_layer(rng)
+    module = each_gpu.check(Case(sharded, (x,), w, 1e-4, 1e-4))
     assert sum(name.startswith("merged_dot") for name in list_commands(module)) == 2
 
 

@@ -14,7 +14,8 @@ LINE = re.compile(
     r"(?P<file>.*):(?P<line>\d+):\d+: (?P<kind>\w+) (?P<kernel>\w+) on (?P<target>\w+): "
     r"(?P<emitter>\w+), tile = \[(?P<tile>[\d, ]+)\](?P<rest>[^;]*); grid (?P<grid>\d+); "
     r"(?P<operations>\d+) operations; (?P<bytes>\d+) bytes(?P<at_load>; at load)?"
-    r"(; not fused with .*:(?P<producer>\d+):\d+, as (?P<reason>.*))?"
+    r"(; not fused with .*:(?P<producer>\d+):\d+, as (?P<reason>[^;]*))?"
+    r"(; part \d+ of \d+ of one launch.*)?"
 )
 
 
