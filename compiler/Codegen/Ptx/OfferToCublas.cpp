@@ -17,6 +17,7 @@
 #include "compiler/Dialects/Codegen/Library.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
 #include "compiler/Dialects/Weir/Experts.h"
+#include "compiler/Dialects/Weir/Precision.h"
 #include "mlir/Support/DebugStringHelper.h"
 #include "runtime/schema/CudaProduct.h"
 
@@ -164,7 +165,7 @@ void Match::matchEpilogue(Value value) {
   Type addendType;
   bool isRounded = false;
   std::string from = debugString(factorType) + "->";
-  if (factorType.isF32() && dot->hasAttr("weir.rounds_to"))
+  if (factorType.isF32() && getAllowedRounding(dot))
     from = "tf32->";
   while (true) {
     Type type = elementTypeOf(value);

@@ -109,6 +109,16 @@ def test_every_type(check, rng):
     assert " ".join(types) == "bf16->bf16 bf16->f32 bf16->f32 f16->f16 f16->f32 f64->f64 i8->i32"
 
 
+def test_f32_is_rounded_to_tf32_only_when_asked(weir, cuda_double, small_gpu):
+    cuda_double(cublas=1)
+    x = np.full((256, 256), 1 + 2**-12, np.float32)  # As TF32, this is 1.
+    identity = np.eye(256, dtype=np.float32)
+    for flags, types, expected in [((), "f32->", x), (("--tf32",), "tf32->", np.ones_like(x))]:
+        module = weir.compile(export(jnp.dot, x, identity), *small_gpu, *flags)
+        assert list_products(module)[0].startswith(types)
+        assert_close(module.run(x, identity, devices="cuda:cublas=2"), [expected])
+
+
 def test_bias_and_residual_are_added_before_the_one_rounding(check, rng):
     def layer(x, w, bias, residual):
         return (residual + (jnp.dot(x, w, preferred_element_type=np.float32) + bias)).astype(BF16)
