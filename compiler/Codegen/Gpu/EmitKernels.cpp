@@ -196,6 +196,12 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
   b.setInsertionPointToEnd(&function.front());
   LLVM::ReturnOp::create(b, ValueRange());
   kernel.grid[0] = b.getWorkgroupCount();
+  for (auto [tensor, binding] : llvm::zip(
+           llvm::concat<Value>(dispatch.getInputs(), dispatch.getResults()),
+           bindings))
+    if (elementTypeOf(tensor).isInteger(1))
+      for (Operation *element : binding.getUsers())
+        element->setAttr(kBooleansAttr, b.getUnitAttr());
 
   IRRewriter rewriter(b.getContext());
   DominanceInfo dominance;

@@ -65,6 +65,9 @@ LogicalResult emitKernels(Target &target, function_ref<void(ModuleOp)> legalize,
 /// flight more than it needs many resident workgroups.
 inline constexpr StringLiteral kKeepsLoadsAttr = "weir.keeps_loads";
 
+/// On a `getelementptr` into a binding that holds booleans.
+inline constexpr StringLiteral kBooleansAttr = "weir.booleans";
+
 LLVM::LLVMFuncOp getFunction(ModuleOp kernel);
 /// The threads of each workgroup.
 int64_t getThreads(ModuleOp kernel);

@@ -130,19 +130,55 @@ void packShared(LLVM::AddressOfOp pointer) {
     pack(access, kWordBits);
 }
 
+/// Reaches each byte of `access` through its word, so that a device needs no
+/// 8-bit storage. Stores are atomic, since the other bytes are other threads'.
+void reachThroughWords(Operation *access, Value address) {
+  ImplicitLocOpBuilder b(access->getLoc(), access);
+  auto store = dyn_cast<LLVM::StoreOp>(access);
+  VectorType vector = getMovedType(access);
+  Expr start(b, LLVM::PtrToIntOp::create(b, b.getI64Type(), address));
+  SmallVector<Value> bytes;
+  for (int64_t lane : llvm::seq(vector ? vector.getNumElements() : 1)) {
+    Expr own = start + lane, shift = (own.resize(32) & 3) * 8;
+    Value word =
+        LLVM::IntToPtrOp::create(b, address.getType(), (own & ~3).value());
+    if (!store) {
+      Expr whole(b, LLVM::LoadOp::create(b, b.getI32Type(), word, 4));
+      bytes.push_back((whole >> shift).resize(8).value());
+      continue;
+    }
+    Expr byte(b, vector ? vector::ExtractOp::create(b, store.getValue(), lane)
+                        : store.getValue());
+    for (auto [kind, bits] :
+         {std::pair(LLVM::AtomicBinOp::_and, ~(0xff << shift)),
+          std::pair(LLVM::AtomicBinOp::_or, byte.resize(32) << shift)})
+      LLVM::AtomicRMWOp::create(b, kind, word, bits.value(),
+                                LLVM::AtomicOrdering::monotonic);
+  }
+  if (!store)
+    access->getResult(0).replaceAllUsesWith(
+        vector ? vector::FromElementsOp::create(b, vector, bytes) : bytes[0]);
+  access->erase();
+}
+
 } // namespace
 
 void packAccesses(ModuleOp kernel) {
   LLVM::LLVMFuncOp function = gpu::getFunction(kernel);
-  // With fragments, shared memory has views of every width.
+  // With fragments, shared memory has views of every width, and the device has
+  // 8-bit storage.
   auto stop = [](MatrixMultiplyOp) { return WalkResult::interrupt(); };
-  if (!function.walk(stop).wasInterrupted())
+  bool hasFragments = function.walk(stop).wasInterrupted();
+  if (!hasFragments)
     for (LLVM::AddressOfOp pointer : function.getOps<LLVM::AddressOfOp>())
       packShared(pointer);
   for (BlockArgument binding : function.getArguments())
     for (Operation *element : binding.getUsers())
       for (Operation *access : llvm::to_vector(element->getUsers()))
-        if (int64_t bits = getWordBits(access))
+        if (int64_t bits = getWordBits(access);
+            bits < 32 && element->hasAttr(gpu::kBooleansAttr) && !hasFragments)
+          reachThroughWords(access, element->getResult(0));
+        else if (bits != 0)
           pack(access, bits);
 }
 

@@ -14,7 +14,8 @@ std::unique_ptr<gpu::MatrixUnit> makeMatrixUnit(gpu::GpuBuilder &b,
 /// Makes predicates of the branches that are nested too deeply for a driver.
 void flattenBranches(ModuleOp kernel);
 
-/// Has aligned vectors loaded and stored as integers of up to 64 bits.
+/// Has aligned vectors loaded and stored as integers of up to 64 bits, and
+/// booleans as whole words.
 void packAccesses(ModuleOp kernel);
 
 /// Rewrites the arithmetic that Vulkan lacks, or does too loosely. Afterwards

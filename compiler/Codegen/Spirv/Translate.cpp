@@ -424,7 +424,8 @@ Ids Translator::translate(Operation *op) {
         return Ids(countLanes(op.getType()), getOne(op.getSource()));
       })
       .Case([&](vector::BitCastOp op) { return translate(op); })
-      .Case([&](vector::FromElementsOp) { return getOperands(); })
+      .Case<vector::FromElementsOp, LLVM::PtrToIntOp, LLVM::IntToPtrOp>(
+          [&](auto) { return getOperands(); })
       .Case([&](vector::ExtractOp op) -> Ids {
         return {getOperands()[op.getStaticPosition().front()]};
       })

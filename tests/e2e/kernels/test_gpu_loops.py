@@ -1,6 +1,7 @@
 """Loops over narrow types, on Vulkan and on the CUDA test double."""
 
 import re
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -74,3 +75,17 @@ def test_cuda_uses_its_own_instructions_for_bf16(weir):
     assert text.count("cvt.rn.bf16x2.f32") == 4
     assert re.search(r"ld\.global\S*\.v4\.b32", text)
     assert re.search(r"st\.global\S*\.v4\.b32", text)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_booleans_need_no_narrow_storage(weir, rng, monkeypatch, seed):
+    if seed:
+        monkeypatch.setenv("WEIR_STRESS_CONFIGS", str(seed))
+
+    def function(odd, pairs, rows):
+        odd = lax.optimization_barrier(~odd)
+        return odd[1:] ^ odd[:-1], odd.T, ~pairs, odd.any(1), odd.at[rows].set(odd[:3])
+
+    arguments = rng.normal(11, 301) > -2.5, rng.normal(3, 2) > 0, np.int32([7, 0, 4])
+    module = replace(weir, target="vulkan").check(Case(function, arguments))
+    assert not [name for name in module.requirements()["vulkan"] if "BitAccess" in name]
