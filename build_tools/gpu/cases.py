@@ -18,6 +18,7 @@ from tests.e2e.cases import (
     models,
     narrow_products,
     programs,
+    sampling,
     sharded,
     streams,
     tensor_cores,
@@ -142,6 +143,8 @@ def _list() -> Iterator[tuple[str, Callable[[], ExportedCase]]]:
         yield name, case(gemv.suite.build, name)
     for name in attention_tiles.suite:
         yield name, case(attention_tiles.suite.build, name)
+    for name in sampling.suite:
+        yield name, case(sampling.suite.build, name)
     for name in models.suite:
         yield name, case(models.suite.build, name, size=models.SMALL_SIZES[name])
     for kind, dtype in FLOATS.items():

@@ -80,9 +80,10 @@ SmallVector<ReduceOp> getPasses(fusion::DispatchOp dispatch) {
 }
 
 bool hasWholeRows(fusion::DispatchOp dispatch) {
-  return RowSpace(dispatch).row.isWhole() &&
-         llvm::all_of(getPasses(dispatch),
-                      [](ReduceOp op) { return getReducedBox(op).isWhole(); });
+  // Only a reduction must stop exactly. Stores may go on into the padding.
+  return llvm::all_of(getPasses(dispatch), [&](ReduceOp op) {
+    return getReducedBox(op).isWhole() && RowSpace(dispatch).row.isWhole();
+  });
 }
 
 int64_t getReducedRun(fusion::DispatchOp dispatch) {

@@ -231,7 +231,8 @@ def scatters_of_windows(rng: Random) -> Case:
 def histogram_with_one_full_bin(rng: Random) -> Case:
     """More updates go to one place than lavapipe lets one thread loop over."""
     values = np.maximum(rng.integers(70000, low=-200, high=4), 0)
-    return Case(partial(jnp.bincount, length=4), (values,))
+    count = partial(jnp.bincount, length=4)
+    return each([Case(count, (values,)), Case(count, (values, whole(rng, 70000)))])
 
 
 # Several launches.

@@ -69,7 +69,7 @@ def test_a_long_sort_moves_positions_in_place_of_wide_payloads(weir, cuda_double
         key, first, *others = lax.sort((key, first, *others), dimension=0)
         return first, key, others[-1]
 
-    arrays = tuple(whole(rng, 2100, 2) for _ in range(6))
+    arrays = tuple(whole(rng, 4200, 2) for _ in range(6))
     module = replace(weir, target=target).check(Case(function, arrays))
     # The keys and the positions, as one merge reads them and writes them.
     assert module.plan()["temporary_bytes"][0] <= 4.1 * arrays[0].nbytes

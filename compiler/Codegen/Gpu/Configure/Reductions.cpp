@@ -65,21 +65,20 @@ int64_t countHeld(DispatchOp dispatch, int64_t rows) {
                    kMaxWords / std::max({words, results, int64_t{1}})});
 }
 
-/// Enough lanes for 16 bytes of the narrowest tensor that is as long as a row.
+/// Vectors of 16 bytes, also if all tensors of all `elements` have 16 bits.
 int64_t chooseRowLanes(DispatchOp dispatch, int64_t elements) {
-  int64_t narrowest = 4, widest = 0;
-  for (Value tensor :
-       llvm::concat<Value>(dispatch.getInputs(), dispatch.getResults())) {
-    int64_t bytes = getElementBytes(elementTypeOf(tensor));
-    widest = std::max(widest, bytes);
-    if (countElements(tensor) * 2 > elements)
-      narrowest = std::min(narrowest, bytes);
-  }
-  return narrowest < 4 && widest <= 4 ? 2 * kLanes : kLanes;
+  auto isWide = [&](Value tensor) {
+    return getElementBytes(elementTypeOf(tensor)) >
+           (countElements(tensor) * 2 > elements ? 2 : 4);
+  };
+  bool hasWide = llvm::any_of(
+      llvm::concat<Value>(dispatch.getInputs(), dispatch.getResults()),
+      [&](Value tensor) { return !isSizeTable(tensor) && isWide(tensor); });
+  return hasWide ? kLanes : 2 * kLanes;
 }
 
-/// A length of at most `most`, in whole vectors, that needs no padding if that
-/// is possible. There are enough such blocks to fill the GPU.
+/// The length of blocks that fill the GPU. It is in whole vectors, and if
+/// possible divides `length`.
 int64_t chooseBlock(const Machine &machine, int64_t rows, int64_t length,
                     int64_t mostBlocks) {
   constexpr int64_t kUnit = 2 * kLanes;
