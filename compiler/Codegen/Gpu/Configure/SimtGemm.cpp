@@ -10,7 +10,7 @@ constexpr Tile kSimtTiles[] = {
     {32, 128, 8, 8},  {128, 32, 8, 8}, {32, 64, 8, 8},  {64, 32, 8, 8},
     {16, 128, 8, 8},  {128, 16, 8, 8}, {8, 128, 8, 4},  {128, 8, 4, 8},
     {64, 64, 4, 4},   {32, 32, 4, 4},  {16, 32, 4, 4}};
-/// A thread of an Intel GPU has 128 registers at most, and 64 at a good width.
+/// A thread of an Intel GPU has 128 registers at most, too few for 8 x 8 sums.
 constexpr Tile kIntelTiles[] = {
     {64, 128, 4, 8}, {128, 64, 4, 8}, {64, 64, 4, 8}, {32, 128, 4, 8},
     {128, 32, 4, 8}, {32, 64, 4, 8},  {64, 64, 4, 4}, {16, 64, 4, 4},
@@ -46,7 +46,14 @@ Config chooseTiles(const Machine &machine, const Contraction &gemm,
 
 Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
   Config config = chooseTiles(machine, gemm, kSimtTiles, 256);
-  config.addVariant(kIntel, chooseTiles(machine, gemm, kIntelTiles, 128));
+  // Correctly rounded quotients and roots take many registers in an epilogue.
+  auto ops = llvm::make_pointer_range(*Value(gemm.result).getParentBlock());
+  bool isCrowded =
+      config.splitK == 1 &&
+      llvm::count_if(ops, llvm::IsaPred<stablehlo::DivOp, stablehlo::SqrtOp>) >
+          2;
+  config.addVariant(
+      kIntel, chooseTiles(machine, gemm, kIntelTiles, isCrowded ? 64 : 128));
   return config;
 }
 
