@@ -22,7 +22,7 @@
 // -----
 
 // expected-error @below {{V4: this emitter has no vectors of}}
-#config = #codegen.gpu<loop, tile = [256], thread_tile = [8], threads = 32>
+#config = #codegen.gpu<loop, tile = [512], thread_tile = [16], threads = 32>
 
 // -----
 
