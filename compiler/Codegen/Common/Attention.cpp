@@ -84,12 +84,12 @@ Point Attention::locateInput(Value input, const Index &batch, const Index &row,
 
 Value Attention::modifyScore(Evaluator &evaluator, Value score,
                              const Index &batch, const Index &row,
-                             const Index &key) const {
+                             const Index &key, Region *body) const {
   Values arguments = {score};
   for (Value input : op.getInputs())
     arguments.push_back(
         evaluator.get(input, locateInput(input, batch, row, key)));
-  return evaluator.apply(op.getBody(), arguments).front();
+  return evaluator.apply(body ? *body : op.getBody(), arguments).front();
 }
 
 double Attention::getHiddenScore() const {

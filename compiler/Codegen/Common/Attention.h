@@ -14,6 +14,12 @@ namespace weir::codegen {
 /// minus infinity has a weight of zero even before any other is seen.
 inline constexpr double kLowestScore = std::numeric_limits<float>::lowest();
 
+/// A key is hidden if its score is certain to be at most this.
+inline constexpr double kHiddenScore = -1000;
+
+/// For one of the op's `inputs`.
+inline bool variesByKey(Value input) { return shapeOf(input).back() > 1; }
+
 /// `batch` and `row` are positions in `batches` and `rows`. Any index may have
 /// lanes, and all elements are f32.
 struct Attention {
@@ -28,6 +34,9 @@ struct Attention {
   /// The point of the op's `bound`, or of one of its `inputs`.
   Point locateInput(Value input, const Index &batch, const Index &row,
                     const Index &key) const;
+  bool variesByRow(Value input) const {
+    return product(shapeOf(input).drop_back().take_back(rows.shape.size())) > 1;
+  }
 
   Value getQuery(Evaluator &evaluator, const Index &batch, const Index &row,
                  const Index &d) const {
@@ -41,9 +50,10 @@ struct Attention {
                  const Index &d) const {
     return evaluator.get(op.getValue(), locateValue(batch, key, d));
   }
-  /// Applies the op's body.
+  /// Applies the op's body, or another `body` with the same arguments.
   Value modifyScore(Evaluator &evaluator, Value score, const Index &batch,
-                    const Index &row, const Index &key) const;
+                    const Index &row, const Index &key,
+                    Region *body = nullptr) const;
 
   /// The score that has no weight.
   double getHiddenScore() const;
@@ -81,15 +91,26 @@ struct Team {
   std::function<Value(Value, function_ref<Value(Value, Value)>)> reduce;
 };
 
+/// A boolean in the op's body, and what it is where its mask hides nothing.
+struct MaskCondition {
+  Value value;
+  bool sees;
+};
+
 /// One workgroup's loop over the keys.
 struct KeyLoop {
   Index batch;
   /// Numbers of live rows, and not positions.
   Span rows;
   Index part;
-  /// The keys of a block, and the most blocks that one step takes.
+  /// The keys of a block, and the most blocks that one step takes. With zero,
+  /// a step takes a whole range of blocks.
   int64_t blockKeys, runBlocks = 1;
   Team team;
+  /// If set, this takes the place of `step` for one range of blocks, before any
+  /// others. They have no padding, and all `conditions` hold for all rows.
+  std::function<Values(Index, Value, ValueRange)> stepUnmasked = {};
+  ArrayRef<MaskCondition> conditions = {};
 };
 
 /// Calls `step(firstBlock, blockCount, carried)` for runs of blocks that cover

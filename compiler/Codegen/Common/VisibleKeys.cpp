@@ -14,8 +14,6 @@ namespace {
 
 using namespace stablehlo;
 
-/// A key is hidden if its score is certain to be at most this.
-constexpr double kHiddenScore = -1000;
 /// A score that is this far below its row's maximum has a weight of zero.
 constexpr double kUnderflow = -110;
 /// Fewer keys are not worth a part of their own.
@@ -167,8 +165,19 @@ public:
   /// or from their front. Raises `hidden` to the highest score among those.
   Expr countHidden(const Expr &blocks, bool fromBack, Value &hidden);
 
+  /// Narrows a range of blocks to one, perhaps empty, in which all of the
+  /// loop's conditions hold.
+  std::pair<Expr, Expr> findUnmasked(const Expr &first, const Expr &limit);
+
 private:
-  static bool variesByKey(Value input) { return shapeOf(input).back() > 1; }
+  using Intervals = DenseMap<Value, Interval>;
+  /// The keys from `begin` to `end`, and the body's values over those so far.
+  struct Range {
+    Expr begin, end;
+    Intervals known;
+  };
+
+  Interval getInterval(Value value, Range &range);
   Interval scan(Value input, const Expr &begin, const Expr &end);
   Expr getHighestScore(const Expr &begin, const Expr &end);
 
@@ -198,8 +207,7 @@ Interval MaskAnalysis::scan(Value input, const Expr &begin, const Expr &end) {
       math.type.getIntOrFloatBitWidth() >= 32 && variesByKey(input))
     return {first, get(loop.rows.begin, getKey(end - 1, attention.keys))};
 
-  bool variesByRow = product(shapeOf(input).drop_back().take_back(
-                         attention.rows.shape.size())) > 1;
+  bool variesByRow = attention.variesByRow(input);
   Team team = variesByKey(input) ? loop.team : Team();
   Span rows = variesByRow ? loop.rows : Span(loop.rows.begin, nullptr, 1);
   Span chunks(llvm::divideCeilSigned(shapeOf(input).back(), team.size));
@@ -237,25 +245,66 @@ Interval MaskAnalysis::scan(Value input, const Expr &begin, const Expr &end) {
                       [&](Value x, Value y) { return math.getHigher(x, y); })};
 }
 
+Interval MaskAnalysis::getInterval(Value value, Range &range) {
+  if (auto known = range.known.find(value); known != range.known.end())
+    return known->second;
+  Interval interval;
+  if (auto argument = dyn_cast<BlockArgument>(value)) {
+    unsigned i = argument.getArgNumber();
+    interval = fixed[i].low ? fixed[i]
+                            : scan(attention.op.getInputs()[i - 1], range.begin,
+                                   range.end);
+  } else if (Operation *op = value.getDefiningOp(); isa<ConstantOp>(op)) {
+    interval.low = interval.high = emitConstant(b, getSplatElement(value));
+  } else {
+    auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+      return getInterval(operand, range);
+    });
+    interval = Arithmetic{b, elementTypeOf(value)}.apply(op, operands);
+  }
+  return range.known[value] = interval;
+}
+
 Expr MaskAnalysis::getHighestScore(const Expr &begin, const Expr &end) {
   Block &body = attention.op.getBody().front();
-  DenseMap<Value, Interval> intervals;
-  for (auto [i, argument] : llvm::enumerate(body.getArguments()))
-    intervals[argument] =
-        fixed[i].low ? fixed[i]
-                     : scan(attention.op.getInputs()[i - 1], begin, end);
-  for (Operation &op : body.without_terminator()) {
-    Value result = op.getResult(0);
-    Value constant = isa<ConstantOp>(op)
-                         ? emitConstant(b, getSplatElement(result))
-                         : nullptr;
-    auto operands = llvm::map_to_vector(
-        op.getOperands(), [&](Value operand) { return intervals.at(operand); });
-    intervals[result] =
-        constant ? Interval{constant, constant}
-                 : Arithmetic{b, elementTypeOf(result)}.apply(&op, operands);
-  }
-  return {b, intervals.at(body.back().getOperand(0)).high};
+  Range range{begin, end, Intervals()};
+  for (Value argument : body.getArguments())
+    getInterval(argument, range);
+  for (Operation &op : body.without_terminator())
+    getInterval(op.getResult(0), range);
+  return {b, getInterval(body.back().getOperand(0), range).high};
+}
+
+std::pair<Expr, Expr> MaskAnalysis::findUnmasked(const Expr &first,
+                                                 const Expr &limit) {
+  auto isUnmasked = [&](const Expr &from, const Expr &to) {
+    Range range{from * loop.blockKeys, to * loop.blockKeys, Intervals()};
+    Value all;
+    for (auto [condition, sees] : loop.conditions) {
+      Interval truth = getInterval(condition, range);
+      all = b.both(all, sees ? truth.low : (~Expr(b, truth.high)).value());
+    }
+    return Expr(b, all);
+  };
+  // An edge of a mask crosses about as many keys as the tile has rows, so a few
+  // blocks at each end are dropped one by one.
+  auto narrow = [&](const Index &, ValueRange state) {
+    Expr from(b, state[0]), to(b, state[1]), isFound(b, state[2]);
+    auto drop = [&] {
+      Expr all = isUnmasked(from, to), front = isUnmasked(from, from + 1);
+      return Values{select(front, from, from + 1).value(),
+                    select(front & ~all, to - 1, to).value(),
+                    (all & front).value()};
+    };
+    return b.choose(((from < to) & ~isFound).value(), drop,
+                    [&] { return Values(state); });
+  };
+  int64_t edge = loop.rows.getMaxLength() / loop.blockKeys + 2;
+  Values found =
+      b.fold(2 * edge + 1,
+             {first.value(), limit.value(), b.zero(b.getI1Type())}, narrow);
+  Expr from(b, found[0]);
+  return {from, select({b, found[2]}, {b, found[1]}, from)};
 }
 
 Expr MaskAnalysis::countHidden(const Expr &blocks, bool fromBack,
@@ -302,15 +351,22 @@ Values foldVisibleKeys(Evaluator &evaluator, const Attention &attention,
   KernelBuilder &b = evaluator.getBuilder();
   int64_t capacity = llvm::divideCeilSigned(attention.keys, loop.blockKeys);
   auto foldBlocks = [&](const Expr &first, const Expr &limit,
-                        ValueRange carried) {
+                        ValueRange carried, auto visit) {
+    if (loop.runBlocks == 0) {
+      Index block = b.getPool().getVariable(capacity, first.value());
+      return b.choose(
+          (first < limit).value(),
+          [&] { return visit(block, (limit - first).value(), carried); },
+          [&] { return Values(carried); });
+    }
     Span runs(llvm::divideCeilSigned(capacity, loop.runBlocks));
     runs.end = emit<arith::DivUIOp>(limit - first + (loop.runBlocks - 1),
                                     loop.runBlocks)
                    .value();
     return b.fold(runs, carried, [&](const Index &run, ValueRange values) {
       Expr block = first + Expr(b, b.materialize(run * loop.runBlocks));
-      return step(b.getPool().getVariable(capacity, block.value()),
-                  atMost(limit - block, loop.runBlocks).value(), values);
+      return visit(b.getPool().getVariable(capacity, block.value()),
+                   atMost(limit - block, loop.runBlocks).value(), values);
     });
   };
 
@@ -321,10 +377,15 @@ Values foldVisibleKeys(Evaluator &evaluator, const Attention &attention,
   bool skips =
       !(bound && bound.getValue().isNaN()) && attention.keys >= loop.team.size;
   Value hidden = Expr(b, b.zero(b.getF32Type())).like(-kInfinity).value();
+  bool hasConditions = !loop.conditions.empty();
+  bool findsUnmasked =
+      loop.stepUnmasked && (!hasConditions || attention.keys >= loop.team.size);
+  std::optional<MaskAnalysis> analysis;
+  if (skips || (findsUnmasked && hasConditions))
+    analysis.emplace(evaluator, attention, loop);
   if (skips) {
-    MaskAnalysis analysis(evaluator, attention, loop);
-    end = blocks - analysis.countHidden(blocks, /*fromBack=*/true, hidden);
-    begin = analysis.countHidden(end, /*fromBack=*/false, hidden);
+    end = blocks - analysis->countHidden(blocks, /*fromBack=*/true, hidden);
+    begin = analysis->countHidden(end, /*fromBack=*/false, hidden);
   }
   Expr part(b, b.materialize(loop.part)), first = begin, limit = end;
   if (int64_t parts = attention.parts; parts > 1) {
@@ -333,31 +394,58 @@ Values foldVisibleKeys(Evaluator &evaluator, const Attention &attention,
     first = atMost(begin + part * share, end);
     limit = atMost(first + share, end);
   }
-  if (!skips)
-    return foldBlocks(first, limit, inits);
 
   // The visible keys come first, and then those before and those after them.
-  // The first part answers for the hidden keys, by what it has seen itself.
-  return b.fold(3, inits, [&](const Index &number, ValueRange carried) {
-    Expr stage(b, b.materialize(number));
-    Expr from = select(stage == 0, first, select(stage == 1, 0, end));
-    Expr to = select(stage == 0, limit, select(stage == 1, begin, blocks));
-    Values isDone = b.choose(
-        ((stage > 0) & (part == 0) & (from < to)).value(),
-        [&] {
-          Expr gap = Expr(b, hidden) - Expr(b, getLeastMax(carried));
-          return Values{
-              (gap < kUnderflow / attention.op.getRateOrOne()).value()};
-        },
-        [&] { return Values{(stage > 0).value()}; });
-    Values after = foldBlocks(from, select({b, isDone[0]}, from, to), carried);
-    // The stages share out the blocks, so on average each runs over a third.
-    int64_t runs = llvm::divideCeilSigned(capacity, loop.runBlocks);
-    if (!after.empty())
-      after[0].getDefiningOp()->setAttr(kTripsAttr,
-                                        b.getI64IntegerAttr(runs / 3 + 2));
-    return after;
-  });
+  SmallVector<std::pair<Expr, Expr>, 4> stages = {{first, limit}};
+  Values values = inits;
+  if (findsUnmasked) {
+    Size whole = divideFloor(attention.liveKeys, loop.blockKeys);
+    Expr from = first,
+         to = atLeast(atMost(limit, {b, b.getSize(whole)}), first);
+    if (hasConditions)
+      std::tie(from, to) = analysis->findUnmasked(from, to);
+    values = foldBlocks(from, to, values, loop.stepUnmasked);
+    stages = {{to, limit}};
+    if (hasConditions)
+      stages.emplace_back(first, from);
+    else if (!skips && whole * loop.blockKeys == attention.liveKeys)
+      return values;
+  }
+  int64_t visible = std::ssize(stages);
+  if (skips)
+    stages.append({{0, begin}, {end, blocks}});
+  return b.fold(
+      std::ssize(stages), values, [&](const Index &number, ValueRange carried) {
+        Expr stage(b, b.materialize(number));
+        auto [from, to] = stages.back();
+        for (int64_t i : llvm::reverse(llvm::seq(std::ssize(stages) - 1))) {
+          from = select(stage == i, stages[i].first, from);
+          to = select(stage == i, stages[i].second, to);
+        }
+        if (!skips)
+          return foldBlocks(from, to, carried, step);
+        // The first part answers for the hidden keys, by what it has seen
+        // itself.
+        Expr isHidden = stage > visible - 1;
+        Values isDone = b.choose(
+            (isHidden & (part == 0) & (from < to)).value(),
+            [&] {
+              Expr gap = Expr(b, hidden) - Expr(b, getLeastMax(carried));
+              return Values{
+                  (gap < kUnderflow / attention.op.getRateOrOne()).value()};
+            },
+            [&] { return Values{isHidden.value()}; });
+        Values after =
+            foldBlocks(from, select({b, isDone[0]}, from, to), carried, step);
+        // The stages share out the blocks, so on average each runs over a
+        // third.
+        if (loop.runBlocks != 0 && !after.empty()) {
+          int64_t runs = llvm::divideCeilSigned(capacity, loop.runBlocks);
+          after[0].getDefiningOp()->setAttr(kTripsAttr,
+                                            b.getI64IntegerAttr(runs / 3 + 2));
+        }
+        return after;
+      });
 }
 
 } // namespace weir::codegen

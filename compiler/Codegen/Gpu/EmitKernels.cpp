@@ -2,8 +2,8 @@
 // Emission decides nothing: a configuration names the emitter and its tiles.
 // Expects: split launches. Ensures: each kernel has its IR and its grid.
 
-#include "compiler/Codegen/Common/Attention.h"
 #include "compiler/Codegen/Common/Dispatches.h"
+#include "compiler/Codegen/Gpu/Attention/MatrixAttention.h"
 #include "compiler/Codegen/Gpu/Launches/MergedKernel.h"
 #include "compiler/Codegen/Gpu/Products/PackedMatrix.h"
 #include "compiler/Dialects/Stream/StreamOps.h"
@@ -110,7 +110,9 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
             fitsPackedGemv(config, Contraction(core), machine));
   case GpuEmitter::Attention:
     return kind == Kind::Attention &&
-           Attention(dispatch).parts == config.getSplitK();
+           Attention(dispatch).parts == config.getSplitK() &&
+           (!config.getWarpTile() ||
+            fitsMatrixUnit(Attention(dispatch), machine));
   case GpuEmitter::Sort:
     return isa_and_present<stablehlo::SortOp, chlo::TopKOp, SortRunsOp>(op) &&
            config.getTile()[0] % SortSpace(op).run == 0 &&
@@ -184,6 +186,11 @@ void emitKernel(DispatchOp dispatch, GpuConfigAttr config, Kernel &kernel,
       emitKernel(member, cast<GpuConfigAttr>(member.getConfigAttr()), own,
                  cuda);
     });
+  };
+  auto emitAttention = [&](GpuBuilder &b, Evaluator &evaluator) {
+    if (config.getWarpTile())
+      return emitMatrixAttention(b, evaluator, cuda.makeMatrixUnit);
+    gpu::emitAttention(b, evaluator);
   };
   // In the order of `GpuEmitter`. One function emits all forms of a scatter.
   const std::array<function_ref<Emitter>, getMaxEnumValForGpuEmitter() + 1>

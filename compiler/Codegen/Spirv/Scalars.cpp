@@ -52,12 +52,19 @@ const llvm::StringMap<Op> kLogicalInstructions = {
     {"arith.select", Op::OpSelect}};
 
 const llvm::StringMap<GLSLstd450> kFunctions = {
-    {"arith.maxsi", GLSLstd450SMax}, {"arith.maxui", GLSLstd450UMax},
-    {"arith.minsi", GLSLstd450SMin}, {"arith.minui", GLSLstd450UMin},
-    {"math.absf", GLSLstd450FAbs},   {"math.ceil", GLSLstd450Ceil},
-    {"math.floor", GLSLstd450Floor}, {"math.trunc", GLSLstd450Trunc},
-    {"math.fma", GLSLstd450Fma},     {"math.roundeven", GLSLstd450RoundEven},
-    {"math.sqrt", GLSLstd450Sqrt},   {"math.exp2", GLSLstd450Exp2}};
+    {"arith.maxnumf", GLSLstd450NMax},
+    {"arith.maxsi", GLSLstd450SMax},
+    {"arith.maxui", GLSLstd450UMax},
+    {"arith.minsi", GLSLstd450SMin},
+    {"arith.minui", GLSLstd450UMin},
+    {"math.absf", GLSLstd450FAbs},
+    {"math.ceil", GLSLstd450Ceil},
+    {"math.floor", GLSLstd450Floor},
+    {"math.trunc", GLSLstd450Trunc},
+    {"math.fma", GLSLstd450Fma},
+    {"math.roundeven", GLSLstd450RoundEven},
+    {"math.sqrt", GLSLstd450Sqrt},
+    {"math.exp2", GLSLstd450Exp2}};
 
 /// In the order of `arith::CmpIPredicate`.
 constexpr std::array kIntegerComparisons = {

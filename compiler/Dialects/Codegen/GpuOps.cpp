@@ -16,8 +16,10 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
                                     bool integerDot, bool,
                                     DictionaryAttr variants) {
   using enum GpuEmitter;
-  bool hasWarps = emitter == TensorCores, isAttention = emitter == Attention;
-  bool isGemm = hasWarps || emitter == Gemm || (isAttention && stages != 0);
+  bool isAttention = emitter == Attention;
+  bool hasWarps = emitter == TensorCores || (isAttention && warpTile);
+  bool isGemm = emitter == TensorCores || emitter == Gemm ||
+                (isAttention && !hasWarps && stages != 0);
   bool hasRows = emitter == Rows || emitter == Scan;
   bool isReduction = hasRows || emitter == Columns;
   bool isPacked = emitter == PackedGemv, isGemv = isPacked || emitter == Gemv;
@@ -63,7 +65,13 @@ LogicalResult GpuConfigAttr::verify(function_ref<InFlightDiagnostic()> error,
   if (splitK < 1 || chunk < 0 ||
       (isPacked && (chunk == 0 || chunk % tile[2] || chunk / tile[2] % 2)))
     return error() << "V6: split_k is under 1, or chunk does not fit";
-  if (isAttention &&
+  if (isAttention && hasWarps &&
+      (threads < 128 || part[1] != tile[1] || isBadSize(part[0]) ||
+       isBadSize(part[1]) || part[2] % 16 ||
+       (part[2] != tile[2] && isBadSize(part[2])) ||
+       8 * std::min(tile[0], tile[1]) < threads))
+    return error() << "V7: attention cannot share out these tiles among warps";
+  if (isAttention && !hasWarps &&
       (threads < std::max<int64_t>(tile[0], 64) ||
        (isGemm ? part[0] != 4 || 8 * tile[2] < tile[0] || tile[2] > tile[1]
                : part[0] != tile[0] || part[1] != 4 || tile[1] < 16 ||

@@ -37,9 +37,12 @@ struct Config {
     variants.emplace_back(std::move(other)).variant = name;
   }
 
+  bool hasWarps() const {
+    return emitter == GpuEmitter::TensorCores ||
+           (emitter == GpuEmitter::Attention && subTile[1] == tile[1]);
+  }
   int64_t getThreads() const {
-    return product(tile) / product(subTile) *
-           (emitter == GpuEmitter::TensorCores ? warpThreads : 1);
+    return product(tile) / product(subTile) * (hasWarps() ? warpThreads : 1);
   }
 };
 

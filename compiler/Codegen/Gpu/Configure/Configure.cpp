@@ -53,7 +53,7 @@ static GpuConfigAttr toAttribute(Builder b, const Config &config,
                                  DictionaryAttr variants = {}) {
   DenseI64ArrayAttr threadTile = b.getDenseI64ArrayAttr(config.subTile),
                     warpTile;
-  if (config.emitter == GpuEmitter::TensorCores)
+  if (config.hasWarps())
     std::swap(threadTile, warpTile);
   return b.getAttr<GpuConfigAttr>(
       config.emitter, b.getDenseI64ArrayAttr(config.tile), threadTile, warpTile,

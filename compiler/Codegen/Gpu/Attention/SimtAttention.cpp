@@ -1,14 +1,13 @@
-//===- AttentionKernel.cpp - Attention in tiles, with an online softmax ---===//
-// A workgroup takes a tile of rows through the blocks of keys that it can see.
-// For each block it multiplies the queries by the keys, turns the scores into
-// weights in shared memory, and adds the weighted values to its registers.
+//===- SimtAttention.cpp - Attention in f32, without a matrix unit --------===//
+// For each block of keys, a workgroup multiplies the queries by the keys, turns
+// the scores into weights in shared memory, and adds the weighted values to its
+// registers.
 //
 // Many rows make both products GEMMs, whose operands pass through shared
 // memory. Few rows leave them bound by memory, so each thread then loads its
 // own keys and values, and several threads share each sum.
 
-#include "compiler/Codegen/Common/Attention.h"
-#include "compiler/Codegen/Common/Math.h"
+#include "compiler/Codegen/Gpu/Attention/AttentionTile.h"
 #include "compiler/Codegen/Gpu/Products/SimtTile.h"
 
 #include <bit>
@@ -16,8 +15,6 @@
 
 namespace weir::codegen::gpu {
 namespace {
-
-using Combiner = function_ref<Value(Value, Value)>;
 
 /// What one thread computes of a product. Its sums are `rows` rows of `vectors`
 /// vectors each, over part number `part` of K.
@@ -46,41 +43,9 @@ struct ResidentTile : SharedTile {
   void endCopy(const Index &, ValueRange) override {}
 };
 
-/// Queries times keys.
-Contraction getScoring(const Attention &attention) {
-  auto locateQuery = [&](const Index &batch, const Index &d, const Index &row) {
-    return attention.locateQuery(batch, row, d);
-  };
-  auto locateKey = [&](const Index &batch, const Index &d, const Index &key) {
-    return attention.locateKey(batch, key, d);
-  };
-  Contraction gemm;
-  gemm.lhs = {attention.op.getQuery(), attention.rows.getCapacity(),
-              locateQuery, false, attention.rows};
-  gemm.rhs = {attention.op.getKey(), attention.keys, locateKey, false,
-              Box(attention.keys, attention.liveKeys)};
-  gemm.result = attention.op;
-  gemm.batches = attention.batches.getCapacity();
-  gemm.batchBox = attention.batches;
-  gemm.kShape = {attention.keyWidth};
-  gemm.kBox = Box(gemm.kShape);
-  return gemm;
-}
-
-/// Weights times values. The queries stand in for the weights, to give M.
-Contraction getWeighting(const Attention &attention) {
-  Contraction gemm = getScoring(attention);
-  gemm.kShape = {attention.keys};
-  gemm.kBox = gemm.rhs.box;
-  gemm.rhs = {attention.op.getValue(), attention.valueWidth,
-              std::bind_front(&Attention::locateValue, attention), false,
-              Box(attention.valueWidth)};
-  return gemm;
-}
-
-class AttentionKernel {
+class SimtAttention : AttentionTile {
 public:
-  AttentionKernel(GpuBuilder &b, Evaluator &evaluator);
+  SimtAttention(GpuBuilder &b, Evaluator &evaluator);
   void run();
 
 private:
@@ -97,17 +62,10 @@ private:
   void storeResults(Value max, Value sum, ValueRange sums);
 
   void storeForRow(Value value);
-  Value foldLanes(Value init, Value vector, Combiner combiner);
   Value combineSlots(const Index &row, Combiner combiner);
-  Value reduceWorkgroup(Value value, Combiner combiner);
 
-  GpuBuilder &b;
-  Evaluator &evaluator;
-  Attention attention;
-  int64_t threads, tileRows, blockKeys, tileK;
+  int64_t tileK;
   bool isTiled;
-  Index thread, batch, part;
-  Gemm scoring, weighting;
   Share scoreShare, valueShare;
   std::optional<SimtTile> queryTile, keyTile, valueTile;
 
@@ -116,36 +74,18 @@ private:
   Index ownRow, slot;
   /// `scores` has a tile for each part of K. The weights replace the first.
   SharedRows queries{}, scores{};
-  Buffer perThread{}, perRow{}, exchanged{};
-  std::function<Value(Value, Value)> add = [&b = b](Value x, Value y) {
-    return (Expr(b, x) + Expr(b, y)).value();
-  };
+  Buffer perThread{}, perRow{};
 };
 
-AttentionKernel::AttentionKernel(GpuBuilder &b, Evaluator &evaluator)
-    : b(b), evaluator(evaluator), attention(evaluator.getDispatch()),
-      threads(b.config.getThreads()), tileRows(b.config.getTile()[0]),
-      blockKeys(b.config.getTile()[1]), tileK(b.config.getTile()[2]),
-      isTiled(b.config.getStages() != 0), thread(b.getThread()),
-      scoring(b, evaluator, getScoring(attention), {tileRows, blockKeys}),
-      weighting(
-          b, evaluator, getWeighting(attention),
-          {tileRows, getValueTile(b.config.getTile(), b.config.getThreadTile(),
-                                  isTiled, attention.valueWidth)}),
+SimtAttention::SimtAttention(GpuBuilder &b, Evaluator &evaluator)
+    : AttentionTile(
+          b, evaluator,
+          getValueTile(b.config.getTile(), b.config.getThreadTile(),
+                       b.config.getStages() != 0,
+                       Attention(evaluator.getDispatch()).valueWidth)),
+      tileK(b.config.getTile()[2]), isTiled(b.config.getStages() != 0),
       slots(std::min<int64_t>(std::bit_floor<uint64_t>(threads / tileRows),
                               blockKeys / kLanes)) {
-  Box tiles = weighting.countTiles();
-  Point position = b.getWorkgroup(tiles);
-  // Under a causal mask the last rows take longest, so they start first.
-  if (attention.rows.isWhole())
-    position[2] = tiles.shape[2] - 1 - position[2];
-  scoring.batch = weighting.batch = batch =
-      b.locate(attention.batches, position[0]);
-  part = position[1];
-  scoring.lhs.first = position[2] * tileRows;
-  weighting.rhs.first = position[3] * weighting.rhs.tileSize;
-  weighting.rangeK = blockKeys;
-
   int64_t lanes = b.config.getThreadTile()[2];
   scoreShare = getShare(scoring, lanes, kLanes);
   valueShare = getShare(weighting, kLanes, lanes);
@@ -175,8 +115,8 @@ AttentionKernel::AttentionKernel(GpuBuilder &b, Evaluator &evaluator)
   valueTile.emplace(weighting, weighting.rhs, thread);
 }
 
-Share AttentionKernel::getShare(const Gemm &gemm, int64_t lanesK,
-                                int64_t lanesN) const {
+Share SimtAttention::getShare(const Gemm &gemm, int64_t lanesK,
+                              int64_t lanesN) const {
   int64_t width = gemm.rhs.tileSize;
   if (isTiled) {
     int64_t across = threads * kLanes / tileRows, step = across * kLanes;
@@ -202,15 +142,15 @@ Share AttentionKernel::getShare(const Gemm &gemm, int64_t lanesK,
           lanesK};
 }
 
-Values AttentionKernel::getZeros(const Share &share) {
+Values SimtAttention::getZeros(const Share &share) {
   return Values(share.rows * share.vectors,
                 b.splat(b.zero(b.getF32Type()), kLanes));
 }
 
 /// `rhs` has the thread's vectors for each of some positions from `k`.
-Values AttentionKernel::accumulate(const Share &share, const SharedRows &lhs,
-                                   const Index &k, ArrayRef<Values> rhs,
-                                   Values sums) {
+Values SimtAttention::accumulate(const Share &share, const SharedRows &lhs,
+                                 const Index &k, ArrayRef<Values> rhs,
+                                 Values sums) {
   for (int64_t first = 0; first < std::ssize(rhs); first += kLanes)
     for (int64_t i : llvm::seq(share.rows)) {
       Value left = b.load(
@@ -225,9 +165,8 @@ Values AttentionKernel::accumulate(const Share &share, const SharedRows &lhs,
 }
 
 /// Adds `lhs` times the right operand's present range of K to `sums`.
-Values AttentionKernel::multiplyDirectly(Gemm &gemm, const Share &share,
-                                         const SharedRows &lhs,
-                                         ValueRange sums) {
+Values SimtAttention::multiplyDirectly(Gemm &gemm, const Share &share,
+                                       const SharedRows &lhs, ValueRange sums) {
   // A loop's iteration has this many steps, so that their loads overlap.
   constexpr int64_t kUnroll = 2;
   int64_t stepK = share.parts * share.lanesK, lanesN = share.vectors * kLanes;
@@ -254,7 +193,7 @@ Values AttentionKernel::multiplyDirectly(Gemm &gemm, const Share &share,
   return b.fold(steps / unroll, sums, iterate);
 }
 
-void AttentionKernel::stageQueries() {
+void SimtAttention::stageQueries() {
   int64_t vectors = queries.buffer.size / kLanes;
   b.forEach(llvm::divideCeilSigned(vectors, threads), [&](const Index &round) {
     b.whenInside(round * threads + thread, vectors, [&](const Index &vector) {
@@ -266,7 +205,7 @@ void AttentionKernel::stageQueries() {
   b.barrier();
 }
 
-void AttentionKernel::computeScores() {
+void SimtAttention::computeScores() {
   const Share &share = scoreShare;
   auto multiply = [&](const Index &stage, const Index &, ValueRange sums) {
     return queryTile->multiply(
@@ -288,10 +227,9 @@ void AttentionKernel::computeScores() {
 
 /// Gives the row's new maximum, and this thread's part of its new sum. Leaves
 /// the factor for the row's earlier sums in `perRow`.
-std::pair<Value, Value> AttentionKernel::computeWeights(Value oldMax,
-                                                        Value oldSum) {
-  Index row = b.locate(attention.rows, b.limit(scoring.lhs.first + ownRow,
-                                               attention.rows.getCapacity()));
+std::pair<Value, Value> SimtAttention::computeWeights(Value oldMax,
+                                                      Value oldSum) {
+  Index row = locateRow(ownRow);
   // Replaces each of this thread's vectors, and folds the new elements.
   auto replaceScores = [&](Value init, function_ref<Value(Index)> getNew,
                            Combiner combiner) {
@@ -314,16 +252,7 @@ std::pair<Value, Value> AttentionKernel::computeWeights(Value oldMax,
     Expr raw = load(0, column);
     for (int64_t part = 1; part < scoreShare.parts; ++part)
       raw = raw + load(part, column);
-    Index key = scoring.rhs.first + column;
-    return evaluator.select(b.isLive(key, attention.liveKeys),
-                            attention.modifyScore(evaluator, raw.value(), batch,
-                                                  row,
-                                                  b.limit(key, attention.keys)),
-                            raw.like(attention.getHiddenScore()).value());
-  };
-  // A NaN on the right is dropped. It reaches the sums through its own weight.
-  auto getHigher = [&](Value x, Value y) {
-    return atLeast({b, x}, {b, y}).value();
+    return modifyScores(raw.value(), row, scoring.rhs.first + column);
   };
   b.store(perThread, thread, replaceScores(oldMax, modify, getHigher));
   b.barrier();
@@ -346,12 +275,12 @@ std::pair<Value, Value> AttentionKernel::computeWeights(Value oldMax,
   return {max, sum};
 }
 
-void AttentionKernel::storeForRow(Value value) {
+void SimtAttention::storeForRow(Value value) {
   b.when(b.both(b.isInside(thread, tileRows * slots), b.isInside(slot, 1)),
          [&] { b.store(perRow, ownRow, value); });
 }
 
-Values AttentionKernel::addValues(Values sums) {
+Values SimtAttention::addValues(Values sums) {
   const Share &share = valueShare;
   for (auto [i, sum] : llvm::enumerate(sums)) {
     Value factor = b.load(perRow, share.row + i / share.vectors);
@@ -378,25 +307,17 @@ Values AttentionKernel::addValues(Values sums) {
   return weighting.emitMainLoop(weights, *valueTile, sums, multiply);
 }
 
-void AttentionKernel::storeResults(Value max, Value sum, ValueRange sums) {
+void SimtAttention::storeResults(Value max, Value sum, ValueRange sums) {
   const Share &share = valueShare;
   b.store(perThread, thread, sum);
   storeForRow(max);
   b.barrier();
-  int64_t unit = getDividingLanes(attention.valueWidth);
   auto store = [&](const Index &row, const Index &column, ValueRange vectors) {
     b.whenLive(scoring.lhs.first + row, attention.rows, [&](const Index &at) {
       Value greatest = b.load(perRow, row);
       Value total = combineSlots(row, add);
       for (auto [j, vector] : llvm::enumerate(vectors))
-        for (int64_t lane = 0; lane < kLanes; lane += unit)
-          b.whenInside(
-              (weighting.rhs.first + column + j * share.step + lane) / unit,
-              attention.valueWidth / unit, [&](const Index &d) {
-                attention.store(
-                    evaluator, part, batch, at, d * unit + b.lane(unit),
-                    b.takeLanes(vector, lane, unit), greatest, total);
-              });
+        storeVector(at, column + j * share.step, vector, greatest, total);
     });
   };
 
@@ -424,17 +345,8 @@ void AttentionKernel::storeResults(Value max, Value sum, ValueRange sums) {
   });
 }
 
-/// `init` may be null.
-Value AttentionKernel::foldLanes(Value init, Value vector, Combiner combiner) {
-  for (int64_t lane : llvm::seq(getLanes(vector))) {
-    Value next = b.takeLanes(vector, lane, 1);
-    init = init ? combiner(init, next) : next;
-  }
-  return init;
-}
-
 /// Combines what the threads of `row` have left in `perThread`.
-Value AttentionKernel::combineSlots(const Index &row, Combiner combiner) {
+Value SimtAttention::combineSlots(const Index &row, Combiner combiner) {
   Value result;
   int64_t lanes = getDividingLanes(slots);
   for (int64_t i = 0; i < slots; i += lanes)
@@ -443,37 +355,9 @@ Value AttentionKernel::combineSlots(const Index &row, Combiner combiner) {
   return result;
 }
 
-/// Gives every thread the combination of all lanes of all threads' `value`, by
-/// a butterfly. `combiner` is a minimum or a maximum.
-Value AttentionKernel::reduceWorkgroup(Value value, Combiner combiner) {
-  if (!exchanged.pointer)
-    exchanged = b.allocateShared(b.getI64Type(), 2 * threads);
-  // An even number of steps alternate between two halves of the buffer, so one
-  // barrier for each is enough. In a spare step a thread is its own partner.
-  auto exchange = [&](const Index &bit, ValueRange before) {
-    Index half = bit % 2 * threads;
-    Expr own(b, before[0]);
-    b.store(exchanged, half + thread, own.bits().resize(64).value());
-    b.barrier();
-    Expr partner = (b.toExpr(thread) ^ 1 << b.toExpr(bit)) & (threads - 1);
-    Expr bits(b, b.load(exchanged, half + b.toIndex(partner, threads)));
-    Expr other =
-        bits.resize(own.width()).to<arith::BitcastOp>(own.elementType());
-    return Values{combiner(own.value(), other.value())};
-  };
-  return b.fold(llvm::alignTo(llvm::Log2_64(threads), 2),
-                foldLanes(nullptr, value, combiner), exchange)[0];
-}
-
-void AttentionKernel::run() {
+void SimtAttention::run() {
   if (!isTiled)
     stageQueries();
-  int64_t lanes = attention.keys >= threads * kLanes ? kLanes : 1;
-  Team team{thread * lanes + b.lane(lanes), threads * lanes,
-            std::bind_front(&AttentionKernel::reduceWorkgroup, this)};
-  Span rows = b.cut(b.countLive(attention.rows), tileRows,
-                    scoring.lhs.first / tileRows);
-
   // The loop carries the maximum and the sum of the row, and then the results.
   auto step = [&](const Index &block, Value, ValueRange before) {
     scoring.rhs.first = block * blockKeys;
@@ -485,25 +369,18 @@ void AttentionKernel::run() {
     return after;
   };
   Expr zero(b, b.zero(b.getF32Type()));
-  auto getLeastMax = [&](ValueRange carried) {
-    Value isLive =
-        b.isLive(scoring.lhs.first + ownRow, attention.rows.getCount());
-    return reduceWorkgroup(
-        evaluator.select(isLive, carried[0], zero.like(kInfinity).value()),
-        [&](Value x, Value y) { return atMost({b, x}, {b, y}).value(); });
-  };
   Values carried = {zero.like(kLowestScore).value(), zero.value()};
   carried.append(getZeros(valueShare));
-  carried = foldVisibleKeys(evaluator, attention,
-                            {batch, rows, part, blockKeys, 1, team}, carried,
-                            step, getLeastMax);
+  carried = foldVisibleKeys(
+      evaluator, attention, getKeyLoop(), carried, step,
+      [&](ValueRange values) { return getLeastMax(ownRow, values[0]); });
   storeResults(carried[0], carried[1], ArrayRef(carried).drop_front(2));
 }
 
 } // namespace
 
 void emitAttention(GpuBuilder &b, Evaluator &evaluator) {
-  AttentionKernel(b, evaluator).run();
+  SimtAttention(b, evaluator).run();
 }
 
 } // namespace weir::codegen::gpu

@@ -1,0 +1,79 @@
+"""Attention in 16 bits on the CUDA test double's tensor cores, and on lavapipe's matrices."""
+
+import re
+from functools import cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.e2e.cases.case import export
+from tests.e2e.cases.matrix_attention import attention, hide, suite, together
+from tests.e2e.kernels.test_cuda import assert_assembles_without_spills, needs_ptxas
+from tests.e2e.support.symbolic import export_case
+
+
+@cache
+def exported(name):
+    return suite.build(name).export()
+
+
+def list_configs(weir, text, *flags):
+    program = weir.compile(text, *flags, "--emit", "configure").path.read_text()
+    return re.findall(r"dispatch attention.*config\((.*?>)\)", program)
+
+
+@pytest.mark.parametrize("stress", [None, "3"])
+@pytest.mark.parametrize("name", suite)
+def test_matrix_units_match_xla(each_gpu, monkeypatch, name, stress):
+    if stress:
+        monkeypatch.setenv("WEIR_STRESS_CONFIGS", stress)
+    each_gpu.check(exported(name))
+
+
+def test_every_case_reaches_tensor_cores(weir):
+    for name in suite:
+        configs = list_configs(weir, exported(name).text, "--target=cuda")
+        assert len(configs) == len(exported(name).expected)
+        assert all("warp_tile" in config for config in configs)
+
+
+def test_weights_that_the_program_does_not_round_stay_in_f32(weir):
+    def function(q, k, v):
+        weights = jax.nn.softmax(jnp.matmul(q, k.T, preferred_element_type=np.float32))
+        return weights @ v, jax.nn.softmax(np.float32(2) * q @ k.T.astype(np.float32)) @ v
+
+    x = jax.ShapeDtypeStruct((64, 64), np.float16)
+    configs = list_configs(weir, export(function, x, x, x), "--target=cuda")
+    assert len(configs) == 2
+    assert not any("warp_tile" in config for config in configs)
+
+
+def test_extreme_scores_and_values_count_as_in_xla(each_gpu, rng):
+    """Huge scores of each sign, a NaN in a key, and an infinity in a hidden value."""
+    modify = partial(hide, start=150, fill=-np.inf)
+    case = attention(rng, (4, 1, 64), 256, (16, 16), lambda s: modify(s * 3e4), layout="hkd")
+    q, k, v = case.inputs
+    q[0], k[0] = np.abs(q[0]) * 100, np.abs(k[0]) * -100
+    q[1], k[1] = q[1] * 100, k[1] * 100
+    k[2, 160, 3], v[3, 255, 5] = np.nan, np.inf
+    each_gpu.check(together([case]))
+
+
+def test_varying_sizes(each_gpu):
+    def build(rng, queries, keys):
+        def modify(scores):
+            return hide(scores, scores.shape[-1] - 30)
+
+        return together([attention(rng, (2, 3, queries), keys, (16, 24), modify)])
+
+    export_case(build, {"queries": (1, 25, 7), "keys": (1, 300, 201)}).check(each_gpu)
+
+
+@needs_ptxas
+@pytest.mark.parametrize(("width", "arch"), [(64, "sm_90"), (128, "sm_80"), (256, "sm_80")])
+def test_prefill_assembles_without_spills(weir, width, arch):
+    q, k = (jax.ShapeDtypeStruct((1, 2048, heads, width), jnp.bfloat16) for heads in (32, 8))
+    text = export(partial(jax.nn.dot_product_attention, is_causal=True), q, k, k)
+    assert_assembles_without_spills(weir.compile(text, "--target=cuda"), arch)
