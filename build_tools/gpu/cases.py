@@ -15,6 +15,7 @@ from tests.e2e.cases import (
     attention_tiles,
     gemv,
     kernels,
+    matrix_attention,
     models,
     narrow_products,
     programs,
@@ -145,6 +146,8 @@ def _list() -> Iterator[tuple[str, Callable[[], ExportedCase]]]:
         yield name, case(attention_tiles.suite.build, name)
     for name in sampling.suite:
         yield name, case(sampling.suite.build, name)
+    for name in matrix_attention.suite:
+        yield name, case(matrix_attention.suite.build, name)
     for name in models.suite:
         yield name, case(models.suite.build, name, size=models.SMALL_SIZES[name])
     for kind, dtype in FLOATS.items():

@@ -112,7 +112,8 @@ bool fits(GpuConfigAttr config, DispatchOp dispatch, const Machine &machine) {
     return kind == Kind::Attention &&
            Attention(dispatch).parts == config.getSplitK() &&
            (!config.getWarpTile() ||
-            fitsMatrixUnit(Attention(dispatch), machine));
+            (getWarpThreads(config) == kWarpThreads &&
+             fitsMatrixUnit(Attention(dispatch), machine)));
   case GpuEmitter::Sort:
     return isa_and_present<stablehlo::SortOp, chlo::TopKOp, SortRunsOp>(op) &&
            config.getTile()[0] % SortSpace(op).run == 0 &&

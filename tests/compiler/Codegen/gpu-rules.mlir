@@ -349,3 +349,8 @@ func.func @member_that_stores_nothing(%x: !t) {
   }
   return
 }
+
+// -----
+
+// expected-error @below {{V7: attention cannot share out these tiles among warps}}
+#config = #codegen.gpu<attention, tile = [64, 64, 72], warp_tile = [16, 64, 72], threads = 128>

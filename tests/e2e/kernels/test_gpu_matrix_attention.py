@@ -1,6 +1,7 @@
 """Attention in 16 bits on the CUDA test double's tensor cores, and on lavapipe's matrices."""
 
 import re
+from dataclasses import replace
 from functools import cache, partial
 
 import jax
@@ -12,6 +13,7 @@ from tests.e2e.cases.case import export
 from tests.e2e.cases.matrix_attention import attention, hide, suite, together
 from tests.e2e.kernels.test_cuda import assert_assembles_without_spills, needs_ptxas
 from tests.e2e.support.symbolic import export_case
+from tests.e2e.support.variants import check_variant
 
 
 @cache
@@ -24,12 +26,36 @@ def list_configs(weir, text, *flags):
     return re.findall(r"dispatch attention.*config\((.*?>)\)", program)
 
 
-@pytest.mark.parametrize("stress", [None, "3"])
+@pytest.fixture
+def cuda(weir, cuda_double):
+    return replace(weir, target="cuda")
+
+
 @pytest.mark.parametrize("name", suite)
-def test_matrix_units_match_xla(each_gpu, monkeypatch, name, stress):
+def test_tensor_cores_match_xla(cuda, name):
+    cuda.check(exported(name))
+
+
+def test_any_tiles_match_xla(cuda, monkeypatch):
+    monkeypatch.setenv("WEIR_STRESS_CONFIGS", "3")
+    cuda.check(exported("matrix_attention_under_masks"))
+
+
+@pytest.mark.parametrize(("dtype", "stress"), [(np.float16, None), (jnp.bfloat16, "3")])
+def test_cooperative_matrices_match_xla(weir, monkeypatch, rng, dtype, stress):
+    """The heads are narrow, as lavapipe takes long to compile each product of fragments."""
     if stress:
         monkeypatch.setenv("WEIR_STRESS_CONFIGS", stress)
-    each_gpu.check(exported(name))
+    case = attention(rng, (1, 2, 25), 70, (12, 16), hide, np.int32(45), dtype=dtype)
+    check_variant(weir, monkeypatch, together([case], dtype), "matrices")
+
+
+def test_the_variant_for_intel_matches_xla(weir, monkeypatch, rng):
+    cases = [
+        attention(rng, (1, 2, 29), 150, (20, 72), hide, np.int32(100)),
+        attention(rng, (1, 7, 1), 150, (8, 16), hide, np.int32(140)),
+    ]
+    check_variant(weir, monkeypatch, together(cases), "intel")
 
 
 def test_every_case_reaches_tensor_cores(weir):
@@ -50,7 +76,7 @@ def test_weights_that_the_program_does_not_round_stay_in_f32(weir):
     assert not any("warp_tile" in config for config in configs)
 
 
-def test_extreme_scores_and_values_count_as_in_xla(each_gpu, rng):
+def test_extreme_scores_and_values_count_as_in_xla(cuda, rng):
     """Huge scores of each sign, a NaN in a key, and an infinity in a hidden value."""
     modify = partial(hide, start=150, fill=-np.inf)
     case = attention(rng, (4, 1, 64), 256, (16, 16), lambda s: modify(s * 3e4), layout="hkd")
@@ -58,17 +84,18 @@ def test_extreme_scores_and_values_count_as_in_xla(each_gpu, rng):
     q[0], k[0] = np.abs(q[0]) * 100, np.abs(k[0]) * -100
     q[1], k[1] = q[1] * 100, k[1] * 100
     k[2, 160, 3], v[3, 255, 5] = np.nan, np.inf
-    each_gpu.check(together([case]))
+    cuda.check(together([case]))
 
 
-def test_varying_sizes(each_gpu):
+def test_varying_sizes(cuda):
     def build(rng, queries, keys):
         def modify(scores):
             return hide(scores, scores.shape[-1] - 30)
 
         return together([attention(rng, (2, 3, queries), keys, (16, 24), modify)])
 
-    export_case(build, {"queries": (1, 25, 7), "keys": (1, 300, 201)}).check(each_gpu)
+    case = export_case(build, {"queries": (1, 25, 7), "keys": (1, 300, 201)})
+    case.check(cuda)
 
 
 @needs_ptxas

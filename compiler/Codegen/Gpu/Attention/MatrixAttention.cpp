@@ -301,9 +301,13 @@ Pieces MatrixAttention::toFragments(const Pieces &weights, ValueRange factors) {
 void MatrixAttention::rescale(Pieces &results, ValueRange factors) {
   int64_t across = warpColumns / kFragment;
   for (int64_t i : llvm::seq(warpRows / kFragment)) {
+    // With a stride of zero, every column of this matrix has the factors.
     Value matrix;
-    // With a stride of zero, every column of this matrix is the same.
-    // OPAQUE
+    if (isOpaque)
+      matrix = MatrixLoadOp::create(
+          b, zeros[0].getType(),
+          b.getAddress(shared, factorStart + firstRow + i * kFragment), 0,
+          /*column_major=*/true, /*is_rhs=*/false);
     for (Values &fragment : MutableArrayRef(results).slice(i * across, across))
       for (auto [number, sum] : llvm::enumerate(fragment))
         sum = arith::MulFOp::create(
@@ -485,7 +489,8 @@ void MatrixAttention::run() {
 bool fitsMatrixUnit(const Attention &attention, const Machine &machine) {
   auto fits = [&](Type type) {
     return type.isF16() ||
-           (type.isBF16() && machine.computeCapability >= kAmpere);
+           (type.isBF16() && (machine.target == Machine::Vulkan ||
+                              machine.computeCapability >= kAmpere));
   };
   AttentionOp op = attention.op;
   Type keys = getUnwidenedType(op.getKey()),

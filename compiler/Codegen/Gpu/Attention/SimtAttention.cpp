@@ -167,11 +167,12 @@ Values SimtAttention::accumulate(const Share &share, const SharedRows &lhs,
 /// Adds `lhs` times the right operand's present range of K to `sums`.
 Values SimtAttention::multiplyDirectly(Gemm &gemm, const Share &share,
                                        const SharedRows &lhs, ValueRange sums) {
-  // A loop's iteration has this many steps, so that their loads overlap.
-  constexpr int64_t kUnroll = 2;
+  // If the sums leave registers for it, a loop's iteration has two steps, so
+  // that their loads overlap.
+  bool hasRoom = tileRows * b.config.getThreadTile()[2] <= 16;
   int64_t stepK = share.parts * share.lanesK, lanesN = share.vectors * kLanes;
   int64_t steps = llvm::divideCeilSigned(gemm.rangeK, stepK);
-  int64_t unroll = std::gcd(steps, kUnroll);
+  int64_t unroll = std::gcd(steps, hasRoom ? 2 : 1);
   int64_t loadK = gemm.rhs.isKMajor ? share.lanesK : 1;
   auto iterate = [&](const Index &iteration, ValueRange before) {
     Values after = before;
@@ -293,15 +294,15 @@ Values SimtAttention::addValues(Values sums) {
   }
   auto multiply = [&](const Index &stage, const Index &tile,
                       ValueRange before) {
-    Values after = before;
-    for (int64_t first = 0; first < tileK; first += kLanes) {
+    auto addFour = [&](const Index &four, ValueRange some) {
+      Index first = four * kLanes;
       auto rhs = llvm::map_to_vector(llvm::seq(kLanes), [&](int64_t k) {
         return valueTile->loadVectors(stage, first + k, share.column / kLanes,
                                       share.vectors);
       });
-      after = accumulate(share, scores, tile * tileK + first, rhs, after);
-    }
-    return after;
+      return accumulate(share, scores, tile * tileK + first, rhs, some);
+    };
+    return b.fold(tileK / kLanes, before, addFour);
   };
   ResidentTile weights;
   return weighting.emitMainLoop(weights, *valueTile, sums, multiply);

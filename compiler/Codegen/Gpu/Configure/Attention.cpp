@@ -39,6 +39,10 @@ int64_t countWorkgroups(const Attention &attention, const Config &config) {
 std::optional<Config> chooseMatrixTiles(const Machine &machine,
                                         const Attention &attention) {
   constexpr int64_t kMaxRegisters = 176, kMaxColumns = 256;
+  // Every GPU with a matrix unit has the first, but may then hold few
+  // workgroups.
+  constexpr int64_t kMaxBytes = 48 << 10;
+  constexpr double kCrowdingCost = 2;
   int64_t depth = llvm::alignTo(attention.keyWidth, kFragment);
   int64_t width = llvm::alignTo(attention.valueWidth, kFragment);
   SmallVector<Config> candidates;
@@ -76,9 +80,11 @@ std::optional<Config> chooseMatrixTiles(const Machine &machine,
     int64_t bytes = std::max<int64_t>(getBytes(keys, depth), passed) +
                     getBytes(keys, all) + (isOpaque ? m * 2 * (keys + 10) : 0);
     bytes = std::max<int64_t>(bytes, getBytes(m, depth));
-    if (bytes + 16 * config.getThreads() > machine.sharedMemoryBytes ||
-        fragments * (depth / 4 + own / 2 + (1 + loadsInputs) * keys / 2) >
-            kMaxRegisters)
+    bytes += 16 * config.getThreads(); // For the reductions.
+    // A Radeon holds each left fragment twice.
+    int64_t registers = fragments * ((1 + isOpaque) * depth / 4 + own / 2 +
+                                     (1 + loadsInputs) * keys / 2);
+    if (bytes > kMaxBytes || registers > kMaxRegisters)
       return HUGE_VAL;
     // A warp's instructions for each key: products, loads of fragments, which
     // count twice, the softmax, and its share of the block's rescaling.
@@ -87,7 +93,8 @@ std::optional<Config> chooseMatrixTiles(const Machine &machine,
     int64_t workgroups = countWorkgroups(attention, config);
     return workgroups * llvm::alignTo(attention.keys, keys) *
            (each * config.getThreads() / kWarpThreads + (depth + all) / 64.0) *
-           (1 + getIdleShare(machine, workgroups));
+           (1 + getIdleShare(machine, workgroups)) *
+           (bytes > machine.sharedMemoryBytes ? kCrowdingCost : 1);
   };
   Config config = chooseCheapest(machine, candidates, getCost);
   return std::isfinite(getCost(config)) ? std::optional(config) : std::nullopt;
@@ -104,8 +111,14 @@ Config chooseSimtTiles(const Machine &machine, const Attention &attention) {
         {GpuEmitter::Attention, {64, 64, k}, {4, ownKeys, k}, 2});
     candidates.push_back({GpuEmitter::Attention, {32, 64, k}, {4, 4, k}, 2});
   }
-  int64_t lanes =
-      (width | attention.valueWidth) % (2 * kLanes) ? kLanes : 2 * kLanes;
+  // A vector has at most 16 bytes.
+  IndexPool pool;
+  Value keys = attention.op.getKey();
+  auto access = traceAccess(keys, pool.getPoint(shapeOf(keys)), pool);
+  bool isWide = access && elementTypeOf(access->input).isF32();
+  int64_t lanes = isWide || (width | attention.valueWidth) % (2 * kLanes)
+                      ? kLanes
+                      : 2 * kLanes;
   // Without stages, the rows are shared evenly among the fewest tiles.
   for (int64_t most = kMaxDirectRows; most > 1; most /= 2) {
     int64_t m = divideCeilSigned(rows, divideCeilSigned(rows, most));
@@ -135,7 +148,18 @@ Config chooseSimtTiles(const Machine &machine, const Attention &attention) {
     return countWorkgroups(attention, config) * m *
            (depth + getValues(config)) * (1 + loads);
   };
-  return chooseCheapest(machine, candidates, getCost);
+  Config config = chooseCheapest(machine, candidates, getCost);
+
+  // An Intel GPU has registers for fewer sums in each thread.
+  int64_t m = config.tile[0];
+  if (config.stages && attention.valueWidth > 64)
+    config.addVariant(kIntel,
+                      {GpuEmitter::Attention, {32, 128, 16}, {4, 4, 16}, 2});
+  else if (!config.stages && m * lanes > 24)
+    config.addVariant(kIntel, {GpuEmitter::Attention,
+                               {m, kDirectKeys, kThreadsPerKey * kLanes},
+                               {m, kLanes, kLanes}});
+  return config;
 }
 
 } // namespace
@@ -149,7 +173,9 @@ Config configureAttention(const Machine &machine, fusion::DispatchOp dispatch) {
   if (fitsMatrixUnit(attention, machine) &&
       (attention.rows.getCapacity() >= leastRows || machine.stressSeed))
     matrices = chooseMatrixTiles(machine, attention);
-  if (matrices && machine.target != Machine::Vulkan)
+  if (matrices && machine.target == Machine::Vulkan)
+    config.addVariant(kMatrices, *matrices);
+  else if (matrices)
     config = *matrices;
   config.splitK =
       chooseParts(machine, attention, countWorkgroups(attention, config),

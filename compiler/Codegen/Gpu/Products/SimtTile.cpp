@@ -69,7 +69,7 @@ void SimtTile::endCopy(const Index &stage, ValueRange registers) {
   }
 }
 
-Values SimtTile::loadVectors(const Index &stage, int64_t k,
+Values SimtTile::loadVectors(const Index &stage, const Index &k,
                              const Index &position, int64_t count) {
   return llvm::map_to_vector<2>(llvm::seq(count), [&](int64_t number) {
     Index mn = getVectorStart(position, number, count) + b.lane(kLanes);

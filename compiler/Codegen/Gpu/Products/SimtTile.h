@@ -24,7 +24,7 @@ public:
                        int64_t count) const {
     return position * kLanes + number * (operand.tileSize / count);
   }
-  Values loadVectors(const Index &stage, int64_t k, const Index &position,
+  Values loadVectors(const Index &stage, const Index &k, const Index &position,
                      int64_t count);
   /// Adds one stage of this tile times `rhs` to the sums of the thread at
   /// `position`, which are vectors by rows.
