@@ -9,7 +9,7 @@ from dataclasses import dataclass
 class Instruction:
     opcode: str
     operands: str
-    label: str | None = None
+    labels: Sequence[str] = ()
     targets: Sequence[str] = ()  # The labels that it may branch to.
     falls_through: bool = True
     is_predicated: bool = False
@@ -30,7 +30,7 @@ def _reach(start: int, edges: dict[int, list[int]], avoided: int | None = None) 
 
 
 def _find_successors(code: Code) -> dict[int, list[int]]:
-    places = {it.label: at for at, it in enumerate(code) if it.label}
+    places = {label: at for at, it in enumerate(code) for label in it.labels}
     return {
         at: [at + 1] * (it.falls_through and at + 1 < len(code))
         + [places[label] for label in it.targets]

@@ -1,6 +1,7 @@
 """What each line of a kernel's PTX does in a launch, by the CUDA test double's counters."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -35,14 +36,16 @@ def find_library(weir: Weir) -> Path:
 
 def sample(weir: Weir, ptx: str, kernel: Kernel) -> str:
     """The counts of a few blocks, as JSON."""
+    # The last binding may be cuBLASLt's workspace, which the kernel does not take.
+    buffers = kernel.bindings[: len(re.findall(r"\.param\s+\.[bu]64", ptx))]
     launch = [
         ptx,
         kernel.grid,
         kernel.threads,
         kernel.dynamic_shared_bytes,
         min(kernel.blocks, SAMPLED_BLOCKS),
-        [binding.size_bytes for binding in kernel.bindings],
-        [binding.first_word for binding in kernel.bindings],
+        [binding.size_bytes for binding in buffers],
+        [binding.first_word for binding in buffers],
     ]
     script = Path(__file__).with_name("sample_launch.py")
     return run(sys.executable, "-IS", script, find_library(weir), input=json.dumps(launch)).stdout

@@ -53,17 +53,17 @@ def find_i915_double(weir: Weir) -> Path:
 
 def parse(listing: str) -> list[Instruction]:
     """Only branches back matter, so every instruction is taken to fall through."""
-    code, label = [], None
+    code, labels = [], []
     for line in listing.splitlines():
         if found := re.match(r"(BB\d+|LABEL\d+):", line):
-            label = found[1]
+            labels.append(found[1])
         elif found := re.match(r"(?:\t|(?:\([+-]f[\w.]+\) )?)([a-z][\w]*)(\S*\s.*)", line):
             opcode, operands = found.groups()
             is_branch = opcode == "while" or opcode.startswith(("s_cbranch", "s_branch"))
             targets = re.findall(r"BB\d+|LABEL\d+", operands) if is_branch else []
             opcode = re.sub(r"_e(32|64)$", "", opcode)
-            code.append(Instruction(opcode, operands, label, targets))
-            label = None
+            code.append(Instruction(opcode, operands, labels, targets))
+            labels = []
     return code
 
 

@@ -67,15 +67,18 @@ def count_loaded_bytes(it: Instruction) -> int:
 
 def parse(listing: str, first_line: int) -> list[Instruction]:
     """Leaves out subroutines and the code for diverged warps, which are slow paths."""
-    code, label, line = [], None, 0
-    for new_label, new_line, guard, opcode, operands in STATEMENT.findall(listing):
-        label, line = new_label or label, int(new_line) - first_line if new_line else line
-        if opcode:
+    code, labels, line = [], [], 0
+    for label, new_line, guard, opcode, operands in STATEMENT.findall(listing):
+        if label:
+            labels.append(label)
+        elif new_line:
+            line = int(new_line) - first_line
+        else:
             is_branch = opcode.startswith(BRANCHES) and ".DIV" not in opcode
             targets = re.findall(r"\.L_x_\d+", operands) if is_branch else []
             goes_on = not is_branch or bool(guard or re.match(r"!?U?P\d", operands))
-            code.append(Instruction(opcode, operands, label, targets, goes_on, bool(guard), line))
-            label = None
+            code.append(Instruction(opcode, operands, labels, targets, goes_on, bool(guard), line))
+            labels = []
     return assembly.drop_unreachable(code)
 
 
@@ -121,7 +124,7 @@ class Sass:
         starts = [
             at
             for at, it in enumerate(code)
-            if at == 0 or it.label or code[at - 1].opcode.startswith(BRANCHES)
+            if at == 0 or it.labels or code[at - 1].opcode.startswith(BRANCHES)
         ]
         for start, end in pairwise([*starts, len(code)]):
             block = [code[at] for at in range(start, end) if known[at]]
