@@ -440,8 +440,9 @@ SmallVector<Range> SortEmitter::findPieces(const Index &line, const Expr &start,
 }
 
 void SortEmitter::emitMerge() {
-  // Each piece starts where a thread's slots do, so no thread has two to merge.
-  int64_t step = slots - ways * each, width = ways * run;
+  // Each pair of pieces starts where a thread's slots do, so that no thread
+  // merges for two pairs.
+  int64_t step = slots - (ways - 2) * each, width = ways * run;
   int64_t tiles = llvm::divideCeilSigned(kept, step);
   Point group = b.getWorkgroup(
       {{lines, llvm::divideCeilSigned(length, width), tiles},
@@ -456,7 +457,9 @@ void SortEmitter::emitMerge() {
   Expr next = own.like(0);
   for (const Range &piece : pieces) {
     runs.push_back({next, piece.count});
-    next = next + ((piece.count + (each - 1)) & -each);
+    next = next + piece.count;
+    if (runs.size() % 2 == 0)
+      next = (next + (each - 1)) & -each;
   }
   fillTile([&](const Index &index) -> Place {
     Expr slot = b.toExpr(index), offset = pieces[0].first;

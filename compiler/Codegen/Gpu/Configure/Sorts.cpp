@@ -106,7 +106,7 @@ Config configureMerge(const Machine &machine, fusion::DispatchOp dispatch) {
   if (isSmall(machine, countElements(op->getResult(0))))
     most = std::min(most, kLanes * kWorkgroupThreads);
   int64_t records =
-      std::clamp<int64_t>(llvm::PowerOf2Ceil(sort.kept + 1),
+      std::clamp<int64_t>(llvm::PowerOf2Ceil(sort.kept + sort.ways - 2),
                           std::min(most, kWorkgroupThreads), most);
   records = prefer(machine, records, std::min(most, 2 * kMinRecords));
   return {GpuEmitter::Merge,
