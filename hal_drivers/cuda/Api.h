@@ -23,6 +23,7 @@
   X(DeviceGetAttribute, , 2000)                                                \
   X(DeviceTotalMem, _v2, 3020)                                                 \
   X(DeviceCanAccessPeer, , 4000)                                               \
+  X(DevicePrimaryCtxGetState, , 7000)                                          \
   X(DevicePrimaryCtxRetain, , 7000)                                            \
   X(DevicePrimaryCtxRelease, _v2, 11000)                                       \
   X(CtxPushCurrent, _v2, 4000)                                                 \

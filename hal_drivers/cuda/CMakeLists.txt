@@ -26,7 +26,8 @@ else()
 endif()
 
 # So is libcublasLt. Its header needs those of the runtime API.
-target_sources(weir_cuda_driver PRIVATE cublas/Cublas.cpp cublas/LibraryCall.cpp cublas/Products.cpp)
+target_sources(weir_cuda_driver PRIVATE
+  cublas/CaptureGate.cpp cublas/Cublas.cpp cublas/LibraryCall.cpp cublas/Products.cpp)
 find_path(WEIR_CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${WEIR_CUDA_INCLUDE_DIR})
 if(WEIR_CUBLAS_INCLUDE_DIR)
   target_sources(weir_cuda_driver PRIVATE cublas/Capture.cpp cublas/CublasApi.cpp cublas/CublasCall.cpp)

@@ -13,6 +13,7 @@ Context::Context(CUdevice gpu, bool allowPeers)
 
 Result<Ref<Context>> Context::open(CUdevice device, bool allowPeers) {
   Ref<Context> self(new Context(device, allowPeers));
+  WEIR_ASSIGN(self->gate, CaptureGate::of(device));
   CUcontext context = nullptr;
   WEIR_TRY(WEIR_CU(DevicePrimaryCtxRetain, &context, device));
   self->context = context;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "hal_drivers/cuda/Api.h"
+#include "hal_drivers/cuda/cublas/CaptureGate.h"
 
 #include <map>
 #include <mutex>
@@ -20,6 +20,7 @@ public:
 
   CUdevice device() const { return gpu; }
   CUcontext handle() const { return context; }
+  CaptureGate &captureGate() const { return *gate; }
   Result<int> attribute(CUdevice_attribute which) const;
 
   /// Calls `body`, which gives a `Status` or a `Result`, with this context
@@ -45,6 +46,7 @@ private:
 
   CUdevice gpu;
   CUcontext context = nullptr;
+  Ref<CaptureGate> gate;
   bool allowPeers;
   /// Identifies the context. Unlike an address or an ordinal, the id is never
   /// reused.

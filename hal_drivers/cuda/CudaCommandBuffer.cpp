@@ -67,18 +67,38 @@ void CudaCommandBuffer::Node::bind(const Bindings &bindings) {
 }
 
 Status CudaCommandBuffer::bind(const Bindings &bindings) const {
+  bool isGuarded = false;
   for (Node &node : nodes) {
     node.bind(bindings);
+    isGuarded |= node.isGuard;
     if (!node.call)
       continue;
     bool hadChild = std::exchange(node.child, nullptr);
     Result<CUgraph> child = node.call->getGraph(node.addresses);
     // A node of an instance cannot change its type.
     if (hadChild && (!child.ok() || !*child))
-      instance = {};
+      segments.clear();
     WEIR_ASSIGN(node.child, std::move(child));
+    if (isGuarded && !node.child && node.usesLibrary()) {
+      node.call->giveUp(makeError(ErrorCode::Unsupported,
+                                  "a while loop needs a capture, which could "
+                                  "disturb the application's use of this GPU"));
+      WEIR_TRY(node.call->status());
+    }
   }
   return {};
+}
+
+void CudaCommandBuffer::cutSegments() const {
+  auto isAlone = [](const Node &node) {
+    return node.usesLibrary() && !node.child;
+  };
+  std::vector<Segment> cut;
+  for (auto first = nodes.begin(); first != nodes.end();) {
+    auto end = std::max(first + 1, std::find_if(first, nodes.end(), isAlone));
+    cut.push_back({{std::exchange(first, end), end}});
+  }
+  segments = std::move(cut);
 }
 
 CUDA_MEMCPY3D CudaCommandBuffer::Node::describeCopy() const {
@@ -93,8 +113,12 @@ CUDA_MEMCPY3D CudaCommandBuffer::Node::describeCopy() const {
 
 Status CudaCommandBuffer::launch(const Node &node, CUstream target) const {
   const CUDA_KERNEL_NODE_PARAMS_v1 &it = node.launch;
-  if (node.child)
-    return node.call->launch(node.addresses, target);
+  if (node.usesLibrary()) {
+    node.call->launch(node.addresses, target);
+    WEIR_TRY(node.call->status());
+    if (node.usesLibrary())
+      return {};
+  }
   if (!it.func)
     return WEIR_CU(MemcpyDtoDAsync, node.addresses[1], node.addresses[0],
                    node.ranges[0].size, target);
@@ -119,17 +143,17 @@ Status CudaCommandBuffer::addNode(Node &node, CUgraph to,
                  &copy, stream.context()->handle());
 }
 
-Status CudaCommandBuffer::buildGraph() const {
+Status CudaCommandBuffer::buildGraph(Segment &segment) const {
   CUgraph made = nullptr;
   WEIR_TRY(WEIR_CU(GraphCreate, &made, 0));
-  graph = {stream.context(), made};
+  segment.graph = {stream.context(), made};
   CUcontext context = stream.context()->handle();
   // Each node depends on the one node that ends the wave before its own. Behind
   // a guard, nodes go to the body of its IF node.
   CUgraph current = made;
   CUgraphNode before = nullptr, ifNode = nullptr;
   std::vector<CUgraphNode> wave;
-  for (Node &node : nodes) {
+  for (Node &node : segment.nodes) {
     if (node.isGuard && ifNode) {
       current = made;
       wave = {ifNode};
@@ -153,14 +177,15 @@ Status CudaCommandBuffer::buildGraph() const {
   }
   CUgraphExec instantiated = nullptr;
   WEIR_TRY(WEIR_CU(GraphInstantiateWithFlags, &instantiated, made, 0));
-  instance = {stream.context(), instantiated};
+  segment.instance = {stream.context(), instantiated};
   return {};
 }
 
 /// Launches that are already queued keep the addresses that they had. Drops an
 /// instance that cannot be patched.
-Status CudaCommandBuffer::patchGraph() const {
-  for (Node &node : nodes) {
+Status CudaCommandBuffer::patchGraph(Segment &segment) const {
+  auto &instance = segment.instance;
+  for (Node &node : segment.nodes) {
     if (!node.isStale)
       continue;
     // CUDA refuses to patch a child graph whose nodes differ, and a copy whose
@@ -186,19 +211,19 @@ Status CudaCommandBuffer::patchGraph() const {
   return {};
 }
 
-Status CudaCommandBuffer::updateGraph() const {
-  if (instance)
-    WEIR_TRY(patchGraph());
-  Status built = instance ? Status() : buildGraph();
-  if (built.ok() || std::ranges::none_of(nodes, &Node::child))
+Status CudaCommandBuffer::updateGraph(Segment &segment) const {
+  if (segment.instance)
+    WEIR_TRY(patchGraph(segment));
+  Status built = segment.instance ? Status() : buildGraph(segment);
+  if (built.ok() || std::ranges::none_of(segment.nodes, &Node::child))
     return built;
   // CUDA may refuse the library's nodes, above all in a conditional node.
-  for (Node &node : nodes)
+  for (Node &node : segment.nodes)
     if (std::exchange(node.child, nullptr)) {
       node.call->giveUp(built);
       WEIR_TRY(node.call->status());
     }
-  return buildGraph();
+  return buildGraph(segment);
 }
 
 Status CudaCommandBuffer::start(const Bindings &bindings,
@@ -206,12 +231,19 @@ Status CudaCommandBuffer::start(const Bindings &bindings,
   if (nodes.empty())
     return {};
   std::scoped_lock lock(mutex);
-  return stream.context()->with([&] {
+  return stream.context()->with([&]() -> Status {
     WEIR_TRY(bind(bindings));
-    if (nodes.size() == 1 && !nodes[0].child)
-      return launch(nodes[0], target);
-    WEIR_TRY(updateGraph());
-    return WEIR_CU(GraphLaunch, instance.get(), target);
+    if (segments.empty())
+      cutSegments();
+    for (Segment &segment : segments) {
+      if (segment.nodes.size() == 1 && !segment.nodes[0].child) {
+        WEIR_TRY(launch(segment.nodes[0], target));
+        continue;
+      }
+      WEIR_TRY(updateGraph(segment));
+      WEIR_TRY(WEIR_CU(GraphLaunch, segment.instance.get(), target));
+    }
+    return {};
   });
 }
 

@@ -1,7 +1,8 @@
 //===- CudaCommandBuffer.h - Commands, replayed as a CUDA graph -----------===//
 // The graph is built at the first run, when there are addresses to put in it.
 // Later runs patch only the nodes whose addresses have changed. A call of
-// cuBLASLt is a child graph.
+// cuBLASLt is a child graph. If it cannot be captured, it comes between two
+// graphs instead.
 
 #pragma once
 
@@ -46,21 +47,29 @@ private:
     bool isStale = false;
     /// A guard has its condition as a second entry in `addresses`.
     bool isGuard = false;
-    /// For a product: its call, and that call's graph for `addresses`. Where
-    /// the graph is null, `launch` runs instead.
+    /// For a product: its call, and that call's graph for `addresses`, if any.
     std::unique_ptr<LibraryCall> call;
     CUgraph child = nullptr;
 
+    bool usesLibrary() const { return call && call->isInUse(); }
     void bind(const Bindings &bindings);
     CUDA_MEMCPY3D describeCopy() const;
   };
 
+  /// Nodes that are queued at once: as a graph, unless there is only one.
+  struct Segment {
+    std::span<Node> nodes;
+    Graph graph;
+    Owned<CUgraphExec, &Api::GraphExecDestroy> instance;
+  };
+
   Status bind(const Bindings &bindings) const;
+  void cutSegments() const;
   Status launch(const Node &node, CUstream target) const;
   Status addNode(Node &node, CUgraph to, CUgraphNode dependency) const;
-  Status buildGraph() const;
-  Status patchGraph() const;
-  Status updateGraph() const;
+  Status buildGraph(Segment &segment) const;
+  Status patchGraph(Segment &segment) const;
+  Status updateGraph(Segment &segment) const;
   Status runTimed(const Bindings &bindings, std::vector<Timing> &timings) const;
 
   /// The stream that `run` uses.
@@ -68,8 +77,7 @@ private:
   /// Guards the fields below, which are a cache of the last bindings.
   mutable std::mutex mutex;
   mutable std::vector<Node> nodes;
-  mutable Graph graph;
-  mutable Owned<CUgraphExec, &Api::GraphExecDestroy> instance;
+  mutable std::vector<Segment> segments;
 };
 
 } // namespace weir::hal::cuda

@@ -13,8 +13,8 @@
 namespace weir::hal::cuda {
 namespace {
 
-constexpr std::array<std::string_view, 3> kOptionKeys = {"peer", "nccl",
-                                                         "cublas"};
+constexpr std::array<std::string_view, 4> kOptionKeys = {"peer", "nccl",
+                                                         "cublas", "capture"};
 /// The values of the option `cublas`.
 enum class CublasUse : uint8_t { Never, WhereItWorks, Required };
 /// The pool keeps at most this share of the device's memory idle, and at most
@@ -201,7 +201,7 @@ Status describe(const Context &context, bool allowPeers, DeviceInfo &info) {
 
 Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
                          std::span<const DeviceOption> options) {
-  bool allowPeers = true, allowNccl = true;
+  bool allowPeers = true, allowNccl = true, allowCaptures = true;
   auto cublasUse = CublasUse::WhereItWorks;
   for (const DeviceOption &option : options) {
     if (option.key == "cublas") {
@@ -209,12 +209,16 @@ Result<Ref<Device>> open(uint32_t ordinal, DeviceInfo info,
       cublasUse = static_cast<CublasUse>(use);
       continue;
     }
-    bool &isAllowed = option.key == "peer" ? allowPeers : allowNccl;
+    bool &isAllowed = option.key == "peer"   ? allowPeers
+                      : option.key == "nccl" ? allowNccl
+                                             : allowCaptures;
     WEIR_ASSIGN(isAllowed, option.asInteger(0, 1));
   }
   CUdevice gpu = 0;
   WEIR_TRY(WEIR_CU(DeviceGet, &gpu, static_cast<int>(ordinal)));
   WEIR_ASSIGN(Ref<const Context> context, Context::open(gpu, allowPeers));
+  if (!allowCaptures)
+    context->captureGate().close();
   WEIR_TRY(describe(*context, allowPeers, info));
   Streams streams;
   WEIR_ASSIGN(streams.compute, QueueStream::create(context));

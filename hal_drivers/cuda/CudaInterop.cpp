@@ -10,7 +10,8 @@ namespace weir::hal::cuda {
 namespace {
 
 /// Waits for all streams of the current context, which CUDA refuses to do while
-/// one is being captured. Any other error means that nothing runs any more.
+/// the application captures one. Any other error means that nothing runs any
+/// more.
 Status synchronise() {
   while (api().CtxSynchronize() == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -111,6 +112,8 @@ CUstream toHandle(Interop::Stream stream) {
   return reinterpret_cast<CUstream>(stream);
 }
 
+/// Whoever shares memory or a stream may synchronise the context, and so does a
+/// `Waiter`. So each way to begin sharing ends Weir's own captures.
 class CudaInterop final : public Interop {
 public:
   CudaInterop(Device &device, Memory &memory)
@@ -119,6 +122,7 @@ public:
         retirements(std::make_shared<Waiter>(memory.context)) {}
 
   Result<MemoryKind> classify(uint64_t address, uint64_t sizeBytes) override {
+    context.captureGate().close();
     return context.with([&]() -> Result<MemoryKind> {
       WEIR_TRY(classifyByte(address + sizeBytes - 1, "last").status());
       return classifyByte(address, "first");
@@ -133,6 +137,7 @@ public:
   }
 
   uint64_t addressOf(const Buffer &buffer) const override {
+    context.captureGate().close();
     return static_cast<const CudaBuffer &>(buffer).address();
   }
 
@@ -201,6 +206,7 @@ private:
   }
 
   Result<QueueStream *> getOwnStream() {
+    context.captureGate().close();
     std::scoped_lock lock(mutex);
     if (!ownStream) {
       WEIR_ASSIGN(ownStream, QueueStream::create(memory.context));

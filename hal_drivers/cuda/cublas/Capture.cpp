@@ -23,24 +23,26 @@ static Status checkNodes(CUgraph graph) {
 
 Result<Graph> captureGraph(const Ref<const Context> &context, CUstream stream,
                            const std::function<Status()> &queue) {
-  // Any thread that synchronises the context spoils a capture in progress.
-  constexpr int kAttempts = 8;
-  for (int attempt = 1;; ++attempt) {
-    // In the other modes, the library or the application's threads would be
-    // forbidden to allocate.
-    WEIR_TRY(
-        WEIR_CU(StreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
-    Status queued = queue();
-    CUgraph made = nullptr;
-    CUresult ended = api().StreamEndCapture(stream, &made);
-    if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempt < kAttempts)
-      continue;
-    WEIR_TRY(check(ended, "cuStreamEndCapture"));
-    Graph graph(context, made);
-    WEIR_TRY(queued);
-    WEIR_TRY(checkNodes(made));
-    return graph;
+  std::unique_lock lock = context->captureGate().enter();
+  if (!lock)
+    return Graph();
+  // In the other modes, the library and Weir's other threads would be forbidden
+  // to allocate or to free.
+  WEIR_TRY(WEIR_CU(StreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  Status queued = queue();
+  CUgraph made = nullptr;
+  CUresult ended = api().StreamEndCapture(stream, &made);
+  lock.unlock();
+  if (ended == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) {
+    // Code that gave no sign of itself has synchronised the context.
+    context->captureGate().close();
+    return Graph();
   }
+  WEIR_TRY(check(ended, "cuStreamEndCapture"));
+  Graph graph(context, made);
+  WEIR_TRY(queued);
+  WEIR_TRY(checkNodes(made));
+  return graph;
 }
 
 } // namespace weir::hal::cuda

@@ -21,9 +21,9 @@ private:
   CUstreamCaptureMode other = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-/// The work that `queue` gives `stream`, which nothing else may be using. Fails
-/// if the body of a conditional node could not hold that work. The context must
-/// be current.
+/// The work that `queue` gives `stream`, which must serve only for captures.
+/// Null if the GPU's `CaptureGate` is closed. Fails if the body of a
+/// conditional node could not hold that work. The context must be current.
 Result<Graph> captureGraph(const Ref<const Context> &context, CUstream stream,
                            const std::function<Status()> &queue);
 

@@ -47,6 +47,9 @@ public:
   ~Library() override {
     if (handle)
       (void)context->with([&] {
+        // The library synchronises the context, so no other logical device may
+        // be capturing.
+        std::unique_lock lock = context->captureGate().enter();
         RelaxedCaptureMode relaxed;
         return WEIR_CUBLAS(Destroy, handle);
       });
@@ -61,7 +64,7 @@ private:
   Status start();
 
   Ref<const Context> context;
-  /// Guards `started`, and the stream from a capture's beginning to its end.
+  /// Guards `started`.
   std::mutex mutex;
   std::optional<Status> started;
   cublasLtHandle_t handle = nullptr;
@@ -121,7 +124,6 @@ public:
   }
 
   Result<Graph> capture(std::span<const CUdeviceptr> addresses) const override {
-    std::scoped_lock lock(library.mutex);
     CUstream stream = library.capturing.get();
     return captureGraph(library.context, stream,
                         [&] { return launch(addresses, stream); });
@@ -138,6 +140,7 @@ private:
 Status Library::start() {
   WEIR_TRY(loadCublas());
   WEIR_ASSIGN(capturing, makeStream(context));
+  context->captureGate().expectToStayActive();
   cublasLtHandle_t made = nullptr;
   WEIR_TRY(WEIR_CUBLAS(Create, &made));
   handle = made;

@@ -20,7 +20,8 @@ public:
   virtual Status launch(std::span<const CUdeviceptr> addresses,
                         CUstream stream) const = 0;
   /// The product as a graph that may be a child of any other, also of the body
-  /// of a conditional node. Queues nothing, so a failure does no harm.
+  /// of a conditional node. Queues nothing, so a failure does no harm. Null if
+  /// Weir may not capture on this GPU.
   virtual Result<Graph>
   capture(std::span<const CUdeviceptr> addresses) const = 0;
 };

@@ -9,16 +9,13 @@ LibraryCall::LibraryCall(std::string kernel, Result<Ref<const Matmul>> matmul,
     : kernel(std::move(kernel)), matmul(std::move(matmul)),
       isRequired(isRequired) {}
 
-Status LibraryCall::explain(const Status &error) const {
-  if (error.ok())
+Status LibraryCall::status() const {
+  if (!isRequired || matmul.ok())
     return {};
+  const Status &error = matmul.status();
   return makeError(error.code(), "cuBLASLt cannot run kernel '", kernel,
                    "': ", error.message(),
                    "; the device option cublas=0 does without it");
-}
-
-Status LibraryCall::status() const {
-  return isRequired ? explain(matmul.status()) : Status();
 }
 
 Result<CUgraph>
@@ -30,10 +27,12 @@ LibraryCall::getGraph(const std::vector<CUdeviceptr> &addresses) {
   if (found != captures.end()) {
     captures.splice(captures.begin(), captures, found);
   } else if (matmul.ok()) {
-    if (Result<Graph> graph = (*matmul)->capture(addresses); graph.ok())
+    if (Result<Graph> graph = (*matmul)->capture(addresses); !graph.ok())
+      giveUp(graph.status());
+    else if (*graph)
       captures.emplace_front(addresses, *std::move(graph));
     else
-      giveUp(graph.status());
+      captures.clear();
     if (captures.size() > kMaxCaptures)
       captures.pop_back();
   }
@@ -41,9 +40,10 @@ LibraryCall::getGraph(const std::vector<CUdeviceptr> &addresses) {
   return captures.empty() ? nullptr : captures.front().second.get();
 }
 
-Status LibraryCall::launch(std::span<const CUdeviceptr> addresses,
-                           CUstream stream) const {
-  return explain((*matmul)->launch(addresses, stream));
+void LibraryCall::launch(std::span<const CUdeviceptr> addresses,
+                         CUstream stream) {
+  if (Status queued = (*matmul)->launch(addresses, stream); !queued.ok())
+    giveUp(queued);
 }
 
 void LibraryCall::giveUp(const Status &why) {

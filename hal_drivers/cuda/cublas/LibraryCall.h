@@ -20,17 +20,16 @@ public:
   bool isInUse() const { return matmul.ok(); }
   /// The error that the dispatch must fail with, if any.
   Status status() const;
-  /// The graph for these addresses, which lasts until the next call. Null if
-  /// Weir's kernel must run instead. The context must be current.
+  /// The graph for these addresses, which lasts until the next call. Once it is
+  /// null, it stays so: then `launch` runs the product if `isInUse`, and
+  /// otherwise Weir's kernel must. The context must be current.
   Result<CUgraph> getGraph(const std::vector<CUdeviceptr> &addresses);
-  /// Queues the product, once `getGraph` has given a graph for the addresses.
-  Status launch(std::span<const CUdeviceptr> addresses, CUstream stream) const;
+  /// Queues the product, which must be in use. Gives up if that fails.
+  void launch(std::span<const CUdeviceptr> addresses, CUstream stream);
   /// From now on Weir's kernel runs instead, because of the error `why`.
   void giveUp(const Status &why);
 
 private:
-  Status explain(const Status &error) const;
-
   std::string kernel;
   Result<Ref<const Matmul>> matmul;
   bool isRequired;

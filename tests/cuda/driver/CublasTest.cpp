@@ -1,10 +1,14 @@
 // When the CUDA driver calls cuBLASLt, and what it does when that fails.
 
+#include "runtime/hal/Interop.h"
 #include "tests/cuda/driver/DoubleTest.h"
 #include "tests/cuda/libcuda/CublasAttributes.h"
 
 #include <cuda.h>
+#include <dlfcn.h>
+#include <filesystem>
 #include <fstream>
+#include <link.h>
 
 namespace weir::hal {
 namespace {
@@ -134,8 +138,10 @@ TEST_F(CublasTest, FallsBackUnlessItIsRequired) {
 
 TEST_F(CublasTest, RecoversFromWhatFailsAtNewAddresses) {
   for (auto [settings, expected] : {
-           std::pair("fail=cuStreamEndCapture,error=901", byLibrary()),
+           std::pair("fail=cublasLtMatmul,error=13", byKernel()),
            {"fail=cuGraphExecChildGraphNodeSetParams,error=1", byLibrary()},
+           // This ends all captures, so the next failure is of a direct call.
+           {"fail=cuStreamEndCapture,error=901", byLibrary()},
            {"fail=cublasLtMatmul,error=13", byKernel()},
        }) {
     Ref<const CommandBuffer> commands =
@@ -158,6 +164,77 @@ TEST_F(CublasTest, RunsBehindAGuard) {
   }
 }
 
+TEST_F(CublasTest, ComesBetweenGraphsOnceMemoryIsShared) {
+  // The product's left operand is whole only after the two copies.
+  Ref<const CommandBuffer> commands =
+      must(tryToRecord({copy(words(4, 1), words(0, 1)),
+                        copy(words(4, 1, 1), words(0, 1, 1)), barrier()}));
+  auto check = [&] {
+    Bindings bindings = bind();
+    bindings.push_back(std::exchange(bindings[0], upload({0, 0})));
+    EXPECT_EQ(multiply(commands, bindings), byLibrary());
+    return bindings;
+  };
+  Bindings first = check();
+  device->interop()->addressOf(*first[2]);
+  Counter captures{"cuStreamBeginCapture"}, graphs{"cuGraphLaunch"},
+      instances{"cuGraphInstantiateWithFlags"};
+  std::array later = {check(), check(), check()};
+  EXPECT_EQ(captures.count(), 0U);
+  EXPECT_EQ(graphs.count(), later.size());
+  EXPECT_EQ(instances.count(), 1U);
+}
+
+TEST_F(CublasTest, CapturesNothingBesideOtherUsersOfCuda) {
+  auto countCaptures = [](const char *name) {
+    ProductBench bench(name);
+    Counter captures{"cuStreamBeginCapture"};
+    EXPECT_EQ(bench.multiply(must(bench.tryToRecord()), bench.bind()),
+              byLibrary());
+    return captures.count();
+  };
+  EXPECT_EQ(countCaptures("cuda:1"), 1U);
+  EXPECT_EQ(countCaptures("cuda:1:capture=0"), 0U);
+
+  // Opening a GPU that is idle forgets that the library ran on it before.
+  benchOn("cuda:1");
+  CUcontext context = nullptr;
+  cuDevicePrimaryCtxRetain(&context, 1);
+  EXPECT_EQ(countCaptures("cuda:1"), 0U);
+  cuDevicePrimaryCtxRelease(1);
+
+  // Any small library will do, under the name of CUDA's runtime.
+  void *library = ::dlopen("libanl.so.1", RTLD_NOW);
+  link_map *loaded = nullptr;
+  ASSERT_TRUE(library && ::dlinfo(library, RTLD_DI_LINKMAP,
+                                  static_cast<void *>(&loaded)) == 0);
+  std::string path = concat(::testing::TempDir(), "libcudart.so.", ::getpid());
+  std::filesystem::create_symlink(loaded->l_name, path);
+  ::dlclose(library);
+  library = ::dlopen(path.c_str(), RTLD_NOW);
+  std::filesystem::remove(path);
+  ASSERT_TRUE(library);
+  EXPECT_EQ(countCaptures("cuda:1"), 0U);
+  ::dlclose(library);
+}
+
+TEST_F(CublasTest, LeavesAGuardedProductToTheKernelWithoutCaptures) {
+  ProductBench lenient("cuda:1:capture=0"), strict("cuda:1:cublas=2");
+  ASSERT_TRUE(lenient.device->hasGuards() && strict.device->hasGuards());
+  Command guard{Command::Kind::Guard, 0, {{4, 0, 1}}};
+  auto bindWithFlag = [](const ProductBench &bench, int flag) {
+    Bindings bindings = bench.bind();
+    bindings.push_back(bench.upload({flag}));
+    return bindings;
+  };
+  Ref<const CommandBuffer> commands = must(lenient.tryToRecord({guard}));
+  EXPECT_EQ(lenient.multiply(commands, bindWithFlag(lenient, 1)), byKernel());
+  EXPECT_EQ(lenient.multiply(commands, bindWithFlag(lenient, 0)), Integers(4));
+  EXPECT_THAT(
+      must(strict.tryToRecord({guard}))->run(bindWithFlag(strict, 1), nullptr),
+      FailsWith(Unsupported, "a while loop needs a capture"));
+}
+
 TEST_F(CublasTest, TakesRangesThatAreBarelyAligned) {
   EXPECT_THAT(multiply(must(tryToRecord({}, 1)), bind(1)),
               ElementsAre(0, 4, 12, 8, 24));
@@ -173,6 +250,7 @@ TEST_F(CublasTest, IsTimedAsOneCommand) {
 
 TEST_F(CublasTest, ServesThreadsAndGpusWhileTheApplicationSynchronises) {
   ProductBench other("cuda:1");
+  must(device->interop()->importStream());
   std::vector<std::jthread> threads;
   for (ProductBench *bench : {static_cast<ProductBench *>(this), &other})
     for (int i = 0; i < 2; ++i)
@@ -189,9 +267,11 @@ TEST_F(CublasTest, ServesThreadsAndGpusWhileTheApplicationSynchronises) {
   CUcontext context = nullptr;
   cuDevicePrimaryCtxRetain(&context, 0);
   cuCtxPushCurrent(context);
-  // Each of these may spoil a capture, and a capture has more attempts.
-  for (int i = 0; i < 7; ++i)
-    cuCtxSynchronize();
+  // GPU 1 still captures, also while its other devices destroy their handles.
+  for (int i = 0; i < 8; ++i) {
+    EXPECT_EQ(cuCtxSynchronize(), CUDA_SUCCESS);
+    must(ProductBench("cuda:1").tryToRecord());
+  }
   cuCtxPopCurrent(&context);
   cuDevicePrimaryCtxRelease(0);
 }

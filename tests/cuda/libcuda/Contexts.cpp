@@ -127,6 +127,14 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags,
+                                    int *isActive) {
+  WEIR_ENTER(Init);
+  *flags = 0;
+  *isActive = contextOf(call, device).retainCount > 0;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device) {
   WEIR_ENTER(Init);
   CUctx_st &context = contextOf(call, device);

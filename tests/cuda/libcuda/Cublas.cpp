@@ -196,6 +196,9 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t *out) {
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
   WEIR_ENTER_CUBLAS(Context);
   requireRelaxedMode(call);
+  for (CUstream stream : state().streams)
+    call.require(stream->context != call.context || !stream->captured,
+                 "this synchronises the context, during a capture");
   call.destroy(handle);
   return CUBLAS_STATUS_SUCCESS;
 }

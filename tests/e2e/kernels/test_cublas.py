@@ -59,6 +59,7 @@ def check(weir, cuda_double, small_gpu):
         # A fault in the library's kernel shows how many of those run.
         cuda_double(cublas=1, fail="cublasKernel", after=calls)
         run(2)
+        run("2:capture=0")
         run(2, "--trace", weir.scratch / "trace.json")
         cuda_double(cublas=1, fail="cublasKernel", after=calls - 1)
         with pytest.raises(ToolError, match="LAUNCH_FAILED"):
