@@ -44,6 +44,7 @@ def list_runs(module: Module, explained: str, rank: int) -> Iterator[dict[str, A
 
     if "or cuBLASLt" in explained:
         yield describe("cuda", "cublas=2") | {"label": CUBLAS, "config": ""}
+        yield describe("cuda", "cublas=2:capture=0") | {"label": f"direct {CUBLAS}", "config": ""}
     yield describe("cuda", "cublas=0")
     listing = module.weir.call("weir-inspect", module.path, "--disassemble")
     for variant in dict.fromkeys(name for name, _ in VARIANT.findall(explained)):

@@ -95,7 +95,7 @@ def list_targets(records: list[Record], peaks: dict[str, float]) -> Iterator[str
                 row[3] = f"{ms / timed['median_ms']:.0%}"
                 row[6] = "met" if ms / timed["median_ms"] >= target else "MISSED"
                 candidates = select(records, tuned=name, system=timed["system"])
-                if own := [r for r in candidates if r["candidate"] != CUBLAS]:
+                if own := [r for r in candidates if CUBLAS not in r["candidate"]]:
                     row[4] = f"{ms / own[0]['median_ms']:.0%}"
             rows.append(row)
     return align(rows, left=(0, 1, 2, 6))
