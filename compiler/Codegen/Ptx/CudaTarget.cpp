@@ -71,6 +71,31 @@ void lowerExp2(math::Exp2Op op) {
   op.erase();
 }
 
+/// Widens loaded bf16 by a shift or a mask of their words. LLVM would first
+/// take each word apart.
+void widenInWords(arith::ShLIOp op) {
+  constexpr int kHalf = 16;
+  auto halves = op.getLhs().getDefiningOp<arith::ExtUIOp>();
+  auto load = halves ? halves.getIn().getDefiningOp<LLVM::LoadOp>() : nullptr;
+  int64_t lanes = getLanes(op.getResult());
+  APInt shift;
+  if (!load || lanes % 2 != 0 ||
+      !getElementTypeOrSelf(load.getType()).isInteger(kHalf) ||
+      !getElementTypeOrSelf(op.getType()).isInteger(32) ||
+      !matchPattern(op.getRhs(), m_ConstantInt(&shift)) || shift != kHalf)
+    return;
+  ImplicitLocOpBuilder b(op.getLoc(), op);
+  Value words = LLVM::BitcastOp::create(
+      b, VectorType::get({lanes / 2}, b.getI32Type()), load);
+  auto widened = llvm::map_to_vector(llvm::seq(lanes), [&](int64_t i) {
+    Expr word(b, vector::ExtractOp::create(b, words, i / 2));
+    return (i % 2 ? word & 0xffff0000 : word << kHalf).value();
+  });
+  op->replaceAllUsesWith(
+      vector::FromElementsOp::create(b, op.getType(), widened));
+  op.erase();
+}
+
 /// Makes `(x & mask) | bits` one `lop3`. ptxas does not, if both are constants.
 void joinLogic(arith::OrIOp op) {
   auto masked = op.getLhs().getDefiningOp<arith::AndIOp>();
@@ -186,6 +211,7 @@ LogicalResult emitKernels(Target &target) {
           kernel.walk(lowerGpuOp);
           kernel.walk(lowerExp2);
           kernel.walk(joinLogic);
+          kernel.walk(widenInWords);
         },
         cuda);
   });

@@ -25,18 +25,44 @@ Shape getThreadTile(int64_t m, Patch word, bool isKMajor, int64_t lines,
   return {m, n, std::max({k, word.k, leastK})};
 }
 
+/// Products of the same activations run together, as those for queries, keys
+/// and values do. Gives their matrices' size as a multiple of this one's.
+double measureSiblings(const Contraction &gemm) {
+  constexpr double kMost = 8;
+  IndexPool pool;
+  std::optional<Access> access =
+      traceAccess(gemm.lhs.value, pool.getPoint(shapeOf(gemm.lhs.value)), pool);
+  if (!access)
+    return 1;
+  Operation *own = access->input.getOwner()->getParentOp();
+  auto getBytes = [](Operation *op) {
+    return *llvm::max_element(
+        llvm::map_to_vector(op->getOperandTypes(), [](Type type) {
+          return fusion::getSizeBytes(type);
+        }));
+  };
+  double bytes = 0;
+  for (Operation *user :
+       own->getOperand(access->input.getArgNumber()).getUsers())
+    if (auto other = dyn_cast<fusion::DispatchOp>(user);
+        other && other.getKind() == fusion::Kind::Contraction &&
+        !llvm::is_contained(own->getUsers(), user) &&
+        !llvm::is_contained(user->getUsers(), own))
+      bytes += getBytes(user);
+  return std::clamp(bytes / getBytes(own), 1.0, kMost);
+}
+
 /// The matrix's bytes at the memory's speed, with the losses from short runs,
 /// from few loads in flight and from the last workgroups; then the instructions
 /// beside those that every tile needs.
 double estimateSeconds(const Machine &machine, const Contraction &gemm,
-                       const Config &config, double elementBytes,
-                       bool isKMajor) {
+                       const Config &config, double workgroups,
+                       double elementBytes, bool isKMajor) {
   constexpr double kBytesInFlight = 48 << 10, kSplitLoss = 0.15,
                    kFetchSeconds = 3e-9;
   // For each activation, each sum, and each thread.
   constexpr double kStaging = 10, kAdding = 6, kStarting = 200;
   ArrayRef<int64_t> tile = config.tile, own = config.subTile;
-  double workgroups = countTiles(gemm, tile[0], tile[1]) * config.splitK;
   double range = getSplitKRange(gemm.getK(), config.splitK);
   double run = tile[isKMajor ? 2 : 1] * elementBytes;
   double inFlight =
@@ -46,7 +72,7 @@ double estimateSeconds(const Machine &machine, const Contraction &gemm,
                 0.25 * machine.cores / workgroups;
   double seconds = workgroups * tile[1] * range * elementBytes * (1 + loss) /
                    machine.memoryBytesPerSecond;
-  double blocks = range > tile[2] ? 2 * std::ceil(range / tile[2] / 2) : 1;
+  double blocks = std::ceil(range / tile[2]);
   double forBlock = 8 + own[0] * own[2] * (own[1] + 1);
   double instructions =
       kStaging * tile[0] * range +
@@ -90,7 +116,11 @@ std::optional<Config> configurePackedGemv(const Machine &machine,
                  machine.sharedMemoryBytes >= 2 * kSharedBytes;
   int64_t activations = kActivations * (isRoomy && m > 1 ? 2 : 1);
 
-  bool isLarge = gemm.batches * bytes >= kLargeBytes;
+  double siblings = measureSiblings(gemm);
+  bool isLarge = siblings * gemm.batches * bytes >= kLargeBytes;
+  auto countAllTiles = [&](int64_t n) {
+    return std::llround(siblings * countTiles(gemm, m, n));
+  };
 
   SmallVector<Config, 0> candidates;
   for (int64_t lines = isRoomy ? 8 : 4; lines >= 1; lines /= 2) {
@@ -103,7 +133,7 @@ std::optional<Config> configurePackedGemv(const Machine &machine,
       Config config{GpuEmitter::PackedGemv, {m, n, size * own[2]}, own};
       config.chunk = activations / m / pair * pair;
       config.integerDot = rounds;
-      int64_t tiles = countTiles(gemm, m, n);
+      int64_t tiles = countAllTiles(n);
       int64_t splits = chooseSplitK(machine, sizeK, kLargeGrid * tiles, size);
       if (isLarge || tiles < kLargeGrid / 16)
         splits = std::max(splits, std::min(divideCeilSigned(kLargeGrid, tiles),
@@ -113,10 +143,10 @@ std::optional<Config> configurePackedGemv(const Machine &machine,
     }
   }
   return chooseCheapest(machine, candidates, [&](const Config &config) {
-    int64_t grid = countTiles(gemm, m, config.tile[1]) * config.splitK;
+    int64_t grid = countAllTiles(config.tile[1]) * config.splitK;
     return (isLarge && grid < kLargeGrid ? 4 : 1) *
-           estimateSeconds(machine, gemm, config, 1.0 * kWordBytes / codes,
-                           isContiguous);
+           estimateSeconds(machine, gemm, config, grid,
+                           1.0 * kWordBytes / codes, isContiguous);
   });
 }
 
