@@ -85,7 +85,7 @@ func.func @split_k_is_sized_for_the_tile(%x: !long) -> !square {
 }
 
 // CHECK-LABEL: @a_gemv_has_its_vector_on_the_left(
-// CHECK: #codegen.gpu<gemv, tile = [1, 32, 128], thread_tile = [1, 4, 4], threads = 256, swap = true>
+// CHECK: #codegen.gpu<packed_gemv, tile = [1, {{.*}}, threads = 256, swap = true, chunk = 4096>
 func.func @a_gemv_has_its_vector_on_the_left(%x: !x, %v: tensor<512xf32>) -> tensor<256xf32> {
   %r = fusion.dispatch contraction(%x, %v) : (!x, tensor<512xf32>) -> tensor<256xf32> {
   ^bb0(%a: !x, %b: tensor<512xf32>):

@@ -7,19 +7,17 @@ namespace weir::codegen::gpu {
 namespace {
 
 constexpr int64_t kWordBytes = 4;
-/// A thread's sums, and the elements and multiply-adds of its block.
-constexpr int64_t kMaxSums = 32, kMaxElements = 128, kMaxProducts = 512;
 
 /// A thread's M, N and K: `lines` vectors of four words, or fewer words if the
 /// sums would overflow the registers, or the code would be long.
 Shape getThreadTile(int64_t m, Patch word, bool isKMajor, int64_t lines,
-                    int64_t leastK) {
+                    int64_t leastK, int64_t maxSums) {
   int64_t k = word.k * (isKMajor ? kLanes : lines);
   int64_t n = word.mn * (isKMajor ? lines : kLanes);
-  n = std::min(n, floorToPowerOfTwo(kMaxSums / m));
-  int64_t elements = std::min(kMaxElements, kMaxProducts / m);
-  if (isKMajor && m == 1)
-    n = std::min(n, elements / k);
+  n = std::min(n, floorToPowerOfTwo(maxSums / m));
+  int64_t elements = 4 * maxSums * kGemvRows / std::max(m, kGemvRows);
+  if (isKMajor)
+    n = std::min(n, floorToPowerOfTwo(std::max<int64_t>(elements / k, 2)));
   n = std::max(n, word.mn);
   k = std::min({k, floorToPowerOfTwo(elements / n), kSplitKUnit});
   return {m, n, std::max({k, word.k, leastK})};
@@ -105,15 +103,18 @@ std::optional<Config> configurePackedGemv(const Machine &machine,
        machine.sharedMemoryBytes < kSharedBytes))
     return std::nullopt;
 
-  // The rows are shared evenly among the fewest tiles.
-  int64_t most = std::min(kMaxRows, kMaxSums / word->mn), m = gemm.lhs.size;
-  m = divideCeilSigned(m, divideCeilSigned(m, most));
-  m += m > kGemvRows ? m % 2 : 0;
-  bool rounds = packing && fitsIntegerDot(*packing, machine.computeCapability);
-  bool isContiguous = isKMajor(gemm.rhs);
   // Only NVIDIA's GPUs are sure to have registers and shared memory for more.
   bool isRoomy = machine.computeCapability != 0 &&
                  machine.sharedMemoryBytes >= 2 * kSharedBytes;
+  bool rounds = packing && fitsIntegerDot(*packing, machine.computeCapability);
+  // A block's products are summed apart until they are scaled.
+  bool hasTwoSums = packing && gemm.lhs.size > 1;
+  int64_t maxSums = isRoomy && !hasTwoSums ? 32 : 16;
+  // The rows are shared evenly among the fewest tiles.
+  int64_t most = std::min(kMaxRows, maxSums / word->mn), m = gemm.lhs.size;
+  m = divideCeilSigned(m, divideCeilSigned(m, most));
+  m += m > kGemvRows ? m % 2 : 0;
+  bool isContiguous = isKMajor(gemm.rhs);
   int64_t activations = kActivations * (isRoomy && m > 1 ? 2 : 1);
 
   double siblings = measureSiblings(gemm);
@@ -125,7 +126,7 @@ std::optional<Config> configurePackedGemv(const Machine &machine,
   SmallVector<Config, 0> candidates;
   for (int64_t lines = isRoomy ? 8 : 4; lines >= 1; lines /= 2) {
     Shape own = getThreadTile(m, *word, isContiguous, lines,
-                              rounds ? kWordBytes * kLanes : kLanes);
+                              rounds ? kWordBytes * kLanes : kLanes, maxSums);
     for (int64_t size = own[0] * own[1] > 16 ? 8 : 4;
          size <= kWorkgroupThreads && 2 * m * size * own[2] <= activations;
          size *= 2) {

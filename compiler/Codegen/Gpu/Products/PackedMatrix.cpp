@@ -123,9 +123,9 @@ PackedMatrix::PackedMatrix(Gemm &gemm, const Index &n)
   if (auto real = dyn_cast_or_null<FloatAttr>(zero))
     knownZero = real.getValueAsDouble();
   // An offset's sum would turn an infinite activation into NaN, and so might a
-  // scale in the padding of K.
+  // scale in the padding of K. Short runs are not worth a second set of sums.
   if (!rounds && !offsets.tensor && gemm.whole.kBox.isWhole() &&
-      block.k >= kLanes)
+      (isFixed || block.k > kLanes * b.config.getThreadTile()[0]))
     scaleRun = block.k;
 }
 
