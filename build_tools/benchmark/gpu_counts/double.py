@@ -10,7 +10,7 @@ from pathlib import Path
 from build_tools.benchmark.gpu_counts.program import Kernel, Program, digest, run, stamp, store
 from tests.e2e.support.tools import Weir
 
-SAMPLED_BLOCKS, SECTOR_BYTES = 3, 32
+SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,13 @@ def find_library(weir: Weir) -> Path:
     return weir.bin.absolute().parent / "tests" / "cuda" / "libcuda.so.1"
 
 
+def count_sampled_blocks(kernel: Kernel) -> int:
+    """Twelve blocks represent the usual parts of a merged launch, such as thirds and quarters.
+    A block of a matrix product is slow on the double, and much like the others."""
+    is_slow = kernel.emitter in ("gemm", "tensor_cores", "attention")
+    return min(kernel.blocks, 3 if is_slow else 12)
+
+
 def sample(weir: Weir, ptx: str, kernel: Kernel) -> str:
     """The counts of a few blocks, as JSON."""
     # The last binding may be cuBLASLt's workspace, which the kernel does not take.
@@ -43,7 +50,7 @@ def sample(weir: Weir, ptx: str, kernel: Kernel) -> str:
         kernel.grid,
         kernel.threads,
         kernel.dynamic_shared_bytes,
-        min(kernel.blocks, SAMPLED_BLOCKS),
+        count_sampled_blocks(kernel),
         [binding.size_bytes for binding in buffers],
         [binding.first_word for binding in buffers],
     ]
@@ -52,7 +59,7 @@ def sample(weir: Weir, ptx: str, kernel: Kernel) -> str:
 
 
 def scale(ptx: str, kernel: Kernel, sampled: str) -> list[Line]:
-    factor = max(1, kernel.blocks / SAMPLED_BLOCKS)
+    factor = kernel.blocks / count_sampled_blocks(kernel)
     rows = zip(ptx.split("\n"), json.loads(sampled)[1:], strict=True)
     return [
         Line(
@@ -72,7 +79,7 @@ def profile(program: Program, kernel: Kernel) -> list[Line]:
     """The lines of the kernel's own text. `ToolError` if the double cannot run the kernel."""
     header, entries = program.ptx
     ptx = header + entries[kernel.name]
-    launch = (kernel.grid, kernel.threads, kernel.dynamic_shared_bytes, kernel.bindings)
+    launch = (kernel.grid, kernel.threads, count_sampled_blocks(kernel), kernel.bindings)
     key = digest(program.identify(kernel), launch, stamp(find_library(program.weir)))
     if not (path := program.cache / "double" / key).exists():
         store(path, sample(program.weir, ptx, kernel))
