@@ -261,16 +261,19 @@ Values TensorCores::loadFragment(Side side, TileLayout layout,
                                  const Index &mn, const Index &k) {
   Index lane = b.getThread() % kWarpThreads;
   auto at = [&](const Index &ownMn, const Index &ownK) {
-    return start + (layout.isKMajor
-                        ? locate(layout, mn + ownMn, (k + ownK) / perWord)
-                        : locate(layout, k + ownK, (mn + ownMn) / perWord));
+    return layout.isKMajor ? locate(layout, mn + ownMn, (k + ownK) / perWord)
+                           : locate(layout, k + ownK, (mn + ownMn) / perWord);
   };
   // Each lane gives the address of one row of one register's matrix.
   auto [matrix, row] = lane.divide(kHalf);
   auto loadMatrices = [&](const Index &offset) {
+    // In a loop only `start` changes, so the lane's own part comes first.
+    Buffer own = shared;
+    own.pointer = b.getAddress(shared, offset - offset.getConstant());
     return call(Twine("ldmatrix.sync.aligned.m8n8.x4") +
                     (layout.isKMajor ? "" : ".trans") + ".b16",
-                4, b.getI32Type(), getSplitAddress(b, shared, offset));
+                4, b.getI32Type(),
+                getSplitAddress(b, own, start + offset.getConstant()));
   };
   Values words;
   if (!isInterleaved(layout)) {
@@ -281,7 +284,8 @@ Values TensorCores::loadFragment(Side side, TileLayout layout,
   } else if (perWord == 1) {
     for (int64_t half : {0, 4})
       words.append(splitLanes(
-          b, b.load(shared, at(lane / 4 * 2, lane % 4 + half) + b.lane(2))));
+          b, b.load(shared,
+                    start + at(lane / 4 * 2, lane % 4 + half) + b.lane(2))));
   } else {
     // A register gets two bytes of K for each of two neighbours.
     Exprs squares = wrap(b, loadMatrices(at(0, matrix / 2 * 16 + row / 2 * 4 +

@@ -186,7 +186,12 @@ Values MatrixTile::loadVector(const Index &k, const Index &mn,
     inside = b.both(inside, b.isLive(index, size));
   if (inside)
     offset = b.toIndex(select({b, inside}, b.toExpr(offset), 0), buffer.size);
-  Value address = getSplitAddress(b, buffer, offset);
+  // The newest term of `k` counts the tiles. The others can leave the loop.
+  Index tile = k.isConstant() ? Index() : Index(k.getTerms().back().first);
+  Index moving =
+      tile * offset.getStride(tile).value_or(0) + offset.getConstant();
+  buffer.pointer = b.getAddress(buffer, offset - moving);
+  Value address = getSplitAddress(b, buffer, moving);
 
   // The bytes that count: K may end before the vector, or inside it.
   Size liveK = gemm.whole.kBox.getCount();
