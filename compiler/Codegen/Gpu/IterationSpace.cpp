@@ -265,9 +265,10 @@ int64_t getSplitKRange(int64_t sizeK, int64_t splits) {
 
 int64_t getValueTile(ArrayRef<int64_t> tile, ArrayRef<int64_t> threadTile,
                      bool hasStages, int64_t width) {
-  // Every thread needs a vector of sums, and has registers for four.
+  // Every thread needs a vector of sums, and has registers for four. Blocks of
+  // over 64 keys are for GPUs with few registers, and leave it at one.
   int64_t across = tile[1] / threadTile[1];
-  int64_t least = across * kLanes, most = 4 * least;
+  int64_t least = across * kLanes, most = tile[1] > 64 ? least : 4 * least;
   // Without stages, threads share out a block's keys too, four to each.
   if (!hasStages) {
     least = tile[2];

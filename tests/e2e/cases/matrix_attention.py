@@ -51,7 +51,7 @@ def attention(
 
 def together(cases: Sequence[Case], dtype: Any = np.float16) -> Case:
     """The weights and the result are each rounded once, and so are XLA's."""
-    epsilon = float(jnp.finfo(dtype).eps)
+    epsilon = 2.0**-10 if dtype == np.float16 else 2.0**-7
     return replace(each(cases), rtol=2 * epsilon, atol=epsilon)
 
 

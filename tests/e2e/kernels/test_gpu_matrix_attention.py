@@ -52,7 +52,7 @@ def test_cooperative_matrices_match_xla(weir, monkeypatch, rng, dtype, stress):
 
 def test_the_variant_for_intel_matches_xla(weir, monkeypatch, rng):
     cases = [
-        attention(rng, (1, 2, 29), 150, (20, 72), hide, np.int32(100)),
+        attention(rng, (1, 2, 29), 150, (20, 136), hide, np.int32(100)),
         attention(rng, (1, 7, 1), 150, (8, 16), hide, np.int32(140)),
     ]
     check_variant(weir, monkeypatch, together(cases), "intel")

@@ -81,9 +81,10 @@ std::optional<Config> chooseMatrixTiles(const Machine &machine,
                     getBytes(keys, all) + (isOpaque ? m * 2 * (keys + 10) : 0);
     bytes = std::max<int64_t>(bytes, getBytes(m, depth));
     bytes += 16 * config.getThreads(); // For the reductions.
-    // A Radeon holds each left fragment twice.
+    // A Radeon holds each left fragment twice, and copies through registers.
     int64_t registers = fragments * ((1 + isOpaque) * depth / 4 + own / 2 +
-                                     (1 + loadsInputs) * keys / 2);
+                                     (1 + loadsInputs) * keys / 2) +
+                        isOpaque * keys / 2;
     if (bytes > kMaxBytes || registers > kMaxRegisters)
       return HUGE_VAL;
     // A warp's instructions for each key: products, loads of fragments, which
