@@ -124,7 +124,8 @@ std::optional<Config> configurePackedGemv(const Machine &machine,
   };
 
   SmallVector<Config, 0> candidates;
-  for (int64_t lines = isRoomy ? 8 : 4; lines >= 1; lines /= 2) {
+  // Integer sums and their scales leave no room for eight vectors.
+  for (int64_t lines = isRoomy && !rounds ? 8 : 4; lines >= 1; lines /= 2) {
     Shape own = getThreadTile(m, *word, isContiguous, lines,
                               rounds ? kWordBytes * kLanes : kLanes, maxSums);
     for (int64_t size = own[0] * own[1] > 16 ? 8 : 4;
