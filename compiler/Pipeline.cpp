@@ -6,6 +6,7 @@
 
 #include "compiler/Pipeline.h"
 
+#include "compiler/Codegen/Gpu/Launches/Inlining.h"
 #include "compiler/Commands/Passes.h"
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"
@@ -182,12 +183,13 @@ std::vector<TargetPass> getTargetPasses() {
   using namespace codegen;
   namespace gpu = codegen::gpu;
   return {
-      // These two change which ops share a dispatch, so they come before any
+      // These three change which ops share a dispatch, so they come before any
       // choice for one.
       {"regroup-long-rows",
        {nullptr, gpu::regroupLongRows, gpu::regroupLongRows}},
       {"fuse-scatter-indices",
        {nullptr, gpu::fuseScatterIndices, gpu::fuseScatterIndices}},
+      {"fuse-expansions", {nullptr, gpu::fuseExpansions, gpu::fuseExpansions}},
       // Chooses each dispatch's emitter and tiles.
       {"configure", {cpu::configure, gpu::configure, gpu::configure}},
       // A weight's panels are as wide as its reader's tile, and the number of

@@ -163,10 +163,17 @@ static Element traceAtZero(Value value, const Point &point) {
 
 /// The element that `element` is computed from in the largest input, as in the
 /// codes of `codes * scale`. Null if none is found within `depth` ops.
-static Element findInput(const Element &element, int depth = 4) {
+static Element findInput(const Element &element, int depth = 8) {
   Operation *op = element.value.getDefiningOp();
   if (!op)
     return element;
+  // Fields of a word are joined in its place, so any one of them will do.
+  if (auto join = dyn_cast<stablehlo::ConcatenateOp>(op); join && depth > 0) {
+    Point point = element.point;
+    if (int64_t size = shapeOf(op->getOperand(0))[join.getDimension()])
+      point[join.getDimension()] = point[join.getDimension()] % size;
+    return findInput(traceAtZero(op->getOperand(0), point), depth - 1);
+  }
   Element largest;
   if (depth > 0 && isElementwise(op))
     for (Value operand : op->getOperands()) {
@@ -195,8 +202,15 @@ bool isKMajor(const Contraction::Operand &operand) {
   };
   // A stride of zero is unknown or a broadcast, and counts as the longest.
   int64_t origin = getOffset(0, 0);
-  int64_t strideK = std::abs(getOffset(1, 0) - origin);
-  int64_t strideMn = std::abs(getOffset(0, 1) - origin);
+  auto getStride = [&](int64_t k, int64_t mn) {
+    // A program may unpack this many neighbours from one word.
+    constexpr int64_t kMaxFields = 16;
+    int64_t stride = getOffset(k, mn) - origin;
+    return stride != 0
+               ? kMaxFields * std::abs(stride)
+               : std::abs(getOffset(kMaxFields * k, kMaxFields * mn) - origin);
+  };
+  int64_t strideK = getStride(1, 0), strideMn = getStride(0, 1);
   return strideK != 0 && (strideMn == 0 || strideK < strideMn);
 }
 

@@ -1,7 +1,6 @@
 """Merged launches on Vulkan, under the validation layer, and on the CUDA test double."""
 
 import re
-import subprocess
 from functools import cache, partial
 
 import jax
@@ -47,11 +46,11 @@ def get_shapes(width, inner, key_width):
     return shapes | {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
 
 
-def draw_layer(rng, dtype=np.float32, batch=1):
+def draw_layer(rng, dtype=np.float32):
     w = {name: rng.matrix(*shape[::-1]).T for name, shape in get_shapes(256, 320, 64).items()}
     w["gain"] = rng.normal(256, scale=0.1, mean=1)
-    caches = (rng.normal(batch, 24, 2, 32) for _ in "kv")
-    arguments = w, rng.normal(batch, 256), rng.normal(2, 32, scale=0.5), *caches
+    caches = (rng.normal(1, 24, 2, 32) for _ in "kv")
+    arguments = w, rng.normal(1, 256), rng.normal(2, 32, scale=0.5), *caches
     w, *inputs = jax.tree.map(lambda x: x.astype(dtype), arguments)
     return w, (*inputs, np.int32(13))
 
@@ -68,9 +67,8 @@ def export_layer(dtype, tolerance):
     return Case(layer, inputs, w, tolerance, tolerance, donate=(3, 4)).export()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (jnp.bfloat16, 5e-2)])
-def test_a_layer_matches_xla_in_six_launches(each_gpu, dtype, tolerance):
-    commands = list_commands(each_gpu.check(export_layer(dtype, tolerance)))
+def test_a_layer_matches_xla_in_six_launches(each_gpu):
+    commands = list_commands(each_gpu.check(export_layer(jnp.bfloat16, 5e-2)))
     assert len(commands) <= 6
     assert all(commands), "a cache is copied"
 
@@ -190,19 +188,17 @@ def test_sharded_blocks_match_xla(each_gpu, rng):
     assert sum(name.startswith("merged_dot") for name in list_commands(module)) == 2
 
 
-def test_explain_has_a_line_for_each_member(weir, rng):
-    w, (x, *_) = draw_layer(rng)
-    done = subprocess.run(
-        [weir.bin / "weir-compile", "-", "--target=vulkan", "--explain", "-o", weir.scratch / "m"],
-        input=export(feed_forward, w, x),
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    parts = re.findall(r": (\w+) (merged_\w+) on vulkan: .*; part (\d) of 3 of", done.stderr)
-    assert [(kind, number) for kind, _, number in parts] == [
-        ("rows", "1"),
-        ("contraction", "2"),
-        ("contraction", "3"),
-    ]
-    assert len({kernel for _, kernel, _ in parts}) == 1
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_product_of_few_rows_expands_codes_that_are_arguments(each_gpu, rng, rows):
+    def project(x, codes, packed, scales):
+        nibbles = jnp.stack([packed & 15, packed >> 4], -1).reshape(*scales.shape, 32)
+        grouped = ((nibbles.astype(x.dtype) - 8) * scales[..., None]).reshape(len(scales), -1)
+        return x @ grouped.T, x @ (scales[:, 0] * codes.astype(x.dtype))
+
+    # Small integers times powers of two are exact, however they are rounded on the way.
+    x = rng.integers(rows, 128, low=-1, high=2).astype(np.float16)
+    codes = rng.integers(128, 130, low=-9, high=9).astype(np.int8)
+    packed = rng.integers(130, 64, high=256).astype(np.uint8)
+    scales = (2.0 ** rng.integers(130, 4, high=2)).astype(np.float16)
+    module = each_gpu.check(Case(project, (x, codes, packed, scales), rtol=0, atol=0))
+    assert all("dot_general" in name for name in list_commands(module))

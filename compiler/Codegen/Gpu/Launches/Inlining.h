@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "compiler/Dialects/Fusion/FusionOps.h"
+#include "compiler/Codegen/Target.h"
 
 namespace weir::codegen::gpu {
 
@@ -14,5 +14,7 @@ bool canInline(fusion::DispatchOp producer, fusion::DispatchOp reader);
 /// reads the copy's results. The caller must see to the reader's kind, and call
 /// `eraseUnused`. `producer` stays as it is.
 void inlineProducer(fusion::DispatchOp producer, fusion::DispatchOp reader);
+
+LogicalResult fuseExpansions(Target &target);
 
 } // namespace weir::codegen::gpu
