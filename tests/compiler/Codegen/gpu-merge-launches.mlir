@@ -1,5 +1,6 @@
 // RUN: weir-compile %s --target=cuda --emit merge-launches | FileCheck %s
 // RUN: weir-compile %s --target=vulkan --emit commands | FileCheck %s --check-prefix=COMMANDS
+// RUN: weir-compile %s --target=vulkan --explain -o %t 2>&1 | FileCheck %s --check-prefix=EXPLAIN
 
 // The exponential is a prologue of all three products. Two of those are siblings, and the third
 // follows the first. The sum does not depend on the update, and joins it.
@@ -21,6 +22,9 @@
 // COMMANDS-NEXT:   barrier
 // COMMANDS-NEXT:   dispatch input4[{{.*}} -> input4[0:4096], output1
 // COMMANDS-NEXT: return input4
+
+// EXPLAIN:      loop [[KERNEL:merged_dot_general_[0-9x_]+]] on {{.*}}; part 1 of 4 of one launch, which
+// EXPLAIN-NEXT: contraction [[KERNEL]] on {{.*}}; part 2 of 4 of one launch{{$}}
 !x = tensor<1x256xf32>
 !w = tensor<256x64xf32>
 !y = tensor<1x64xf32>
