@@ -53,8 +53,8 @@ void describeMatrices(PhysicalDevice &device, ListMatrices *list) {
   const VkPhysicalDeviceVulkan12Features &has = device.features12;
   uint32_t count = 0;
   if (!matrices.cooperativeMatrix || !has.vulkanMemoryModel ||
-      !has.shaderFloat16 || !has.shaderInt8 ||
-      !layout.workgroupMemoryExplicitLayout8BitAccess ||
+      !has.vulkanMemoryModelDeviceScope || !has.shaderFloat16 ||
+      !has.shaderInt8 || !layout.workgroupMemoryExplicitLayout8BitAccess ||
       !layout.workgroupMemoryExplicitLayout16BitAccess ||
       !device.subgroupControl.computeFullSubgroups ||
       !device.subgroupControl.subgroupSizeControl ||

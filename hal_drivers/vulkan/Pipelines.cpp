@@ -183,8 +183,10 @@ Pipelines::compile(std::span<const uint32_t> code, const std::string &name,
   return Owned<VkPipeline>(context.device, pipeline, api.vkDestroyPipeline);
 }
 
-Result<Pipeline> Pipelines::loadOne(const schema::VulkanShader &shader,
-                                    size_t index, const Kernel &kernel) const {
+Result<Pipeline>
+Pipelines::loadOne(std::span<const schema::VulkanShader> shaders, size_t index,
+                   const Kernel &kernel) const {
+  const schema::VulkanShader &shader = shaders.front();
   std::vector<uint32_t> code(shader.code.size() / sizeof(uint32_t));
   std::ranges::copy(shader.code.first(std::span(code).size_bytes()),
                     std::as_writable_bytes(std::span(code)).begin());
@@ -197,18 +199,18 @@ Result<Pipeline> Pipelines::loadOne(const schema::VulkanShader &shader,
       compile(code, kernel.name, chooseSubgroupFlags(context.physical, *found),
               getSubgroupSize(context.physical, shader.variant));
   bool isVariant = !shader.variant.empty();
+  // Which variant runs, and so a result's last bits, must not depend on memory.
   if (!handle.ok())
-    return isVariant ? handle.status().withContext(
-                           concat("the variant '", shader.variant,
-                                  "', which variants=none would pass over"))
-                     : handle.status();
+    return isVariant && handle.status().code() != ErrorCode::OutOfMemory
+               ? loadOne(shaders.subspan(1), index, kernel)
+               : handle.status();
   return Pipeline{*std::move(handle), shader.operationsPerWorkgroup,
                   isVariant ? std::array{shader.workgroups, 1U, 1U}
                             : kernel.grid};
 }
 
 Result<std::vector<Pipeline>>
-Pipelines::load(std::span<const schema::VulkanShader> shaders,
+Pipelines::load(std::span<const std::vector<schema::VulkanShader>> shaders,
                 std::span<const Kernel> kernels) {
   // A driver compiles on the calling thread, for tens of milliseconds a kernel.
   std::vector<Pipeline> pipelines(kernels.size());

@@ -33,9 +33,10 @@ public:
   /// All pipelines have this layout.
   VkPipelineLayout layout() const { return commonLayout.get(); }
 
-  /// Returns a pipeline for each kernel. `Damaged` if its shader lacks it.
+  /// Returns a pipeline for each kernel, from the first of its shaders that the
+  /// device can compile. `Damaged` if a shader lacks its kernel.
   Result<std::vector<Pipeline>>
-  load(std::span<const schema::VulkanShader> shaders,
+  load(std::span<const std::vector<schema::VulkanShader>> shaders,
        std::span<const Kernel> kernels);
 
   /// The kernel of `Copy.comp`. The kernel replaces `vkCmdCopyBuffer`, which
@@ -54,8 +55,8 @@ private:
                                     const std::string &name,
                                     VkPipelineShaderStageCreateFlags flags = 0,
                                     uint32_t subgroupSize = 0) const;
-  Result<Pipeline> loadOne(const schema::VulkanShader &shader, size_t index,
-                           const Kernel &kernel) const;
+  Result<Pipeline> loadOne(std::span<const schema::VulkanShader> shaders,
+                           size_t index, const Kernel &kernel) const;
   Status saveCache();
   Result<const Pipeline *> compileOnce(Pipeline &pipeline,
                                        std::span<const uint32_t> code,

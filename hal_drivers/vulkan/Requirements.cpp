@@ -100,7 +100,9 @@ createWithFeatures(const PhysicalDevice &device,
       .shaderSubgroupExtendedTypes = has.shaderSubgroupExtendedTypes,
       .timelineSemaphore = VK_TRUE,
       .bufferDeviceAddress = VK_TRUE,
-      .vulkanMemoryModel = device.hasMatrices()};
+      .vulkanMemoryModel = device.hasMatrices(),
+      // With that model on, every kernel's atomics need this too.
+      .vulkanMemoryModelDeviceScope = device.hasMatrices()};
   VkPhysicalDeviceVulkan11Features features11{
       .sType = device.features11.sType,
       .pNext = &features12,

@@ -3,6 +3,7 @@
 #include "runtime/hal/Requirements.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace weir::hal::vulkan {
 namespace {
@@ -68,10 +69,10 @@ uint32_t getSubgroupSize(const PhysicalDevice &device,
                   device.subgroupSizes.maxSubgroupSize);
 }
 
-Result<std::vector<schema::VulkanShader>>
+Result<std::vector<std::vector<schema::VulkanShader>>>
 chooseShaders(const DeviceInfo &device, std::span<const std::byte> image,
               std::span<const Kernel> kernels) {
-  std::vector<schema::VulkanShader> chosen;
+  std::vector<std::vector<schema::VulkanShader>> chosen;
   for (const Kernel &kernel : kernels) {
     auto shaders =
         schema::readVulkanShaders(image, kernels.size(), chosen.size());
@@ -85,7 +86,8 @@ chooseShaders(const DeviceInfo &device, std::span<const std::byte> image,
                                  toCapability(shader.variant)) != 0 &&
               listUnmet(shader.requirements, device.capabilities).empty());
     };
-    chosen.push_back(*std::ranges::find_if(shaders, isMet));
+    std::erase_if(shaders, std::not_fn(isMet));
+    chosen.push_back(std::move(shaders));
   }
   return chosen;
 }

@@ -17,9 +17,9 @@ Result<std::vector<std::string>> listClasses(const PhysicalDevice &device,
 uint32_t getSubgroupSize(const PhysicalDevice &device,
                          std::string_view variant);
 
-/// For each kernel, the first module whose needs `device` meets. `Damaged` if
-/// the image lacks a kernel.
-Result<std::vector<schema::VulkanShader>>
+/// For each kernel, the modules whose needs `device` meets, best first.
+/// `Damaged` if the image lacks a kernel.
+Result<std::vector<std::vector<schema::VulkanShader>>>
 chooseShaders(const DeviceInfo &device, std::span<const std::byte> image,
               std::span<const Kernel> kernels);
 

@@ -5,6 +5,7 @@
 // loaded as integers, and are widened to f32 for each product.
 //
 // Each shader is saved, as it came, in the folder WEIR_VULKAN_DOUBLE_SHADERS.
+// The first WEIR_VULKAN_DOUBLE_FAILURES shaders fail to compile.
 
 #include "hal_drivers/vulkan/Matrices.h"
 
@@ -87,9 +88,9 @@ private:
     }
     if (op == kOpTypeMatrix && operands[1] == bfloat16) {
       auto declare = [&](Id element) {
-        return define(op, 0,
-                      {element, operands[2], operands[3], operands[4],
-                       operands[5]});
+        return define(
+            op, 0,
+            {element, operands[2], operands[3], operands[4], operands[5]});
       };
       types[operands[0]] = {declare(u32), declare(f32)};
     }
@@ -113,7 +114,10 @@ VkResult createShaderModule(VkDevice device,
                             const VkShaderModuleCreateInfo *info,
                             const VkAllocationCallbacks *allocator,
                             VkShaderModule *shader) {
-  static std::atomic<int> count;
+  static std::atomic<int> count, failed;
+  if (const char *failures = std::getenv("WEIR_VULKAN_DOUBLE_FAILURES");
+      failures && failed++ < std::stoi(failures))
+    return VK_ERROR_UNKNOWN;
   if (const char *folder = std::getenv("WEIR_VULKAN_DOUBLE_SHADERS"))
     std::ofstream(weir::concat(folder, "/", getpid(), "-", count++, ".spv"))
         .write(reinterpret_cast<const char *>(info->pCode), info->codeSize);
@@ -132,11 +136,16 @@ void getProperties(VkPhysicalDevice physical,
 }
 
 /// Null if the chain from `first` has no such structure.
-Bfloat16Features *findBfloat16(const void *first) {
+template <typename Link>
+Link *findLink(const void *first, uint32_t type) {
   auto *link = static_cast<VkBaseOutStructure *>(const_cast<void *>(first));
-  while (link && static_cast<uint32_t>(link->sType) != Bfloat16Features().sType)
+  while (link && static_cast<uint32_t>(link->sType) != type)
     link = link->pNext;
-  return reinterpret_cast<Bfloat16Features *>(link);
+  return reinterpret_cast<Link *>(link);
+}
+
+Bfloat16Features *findBfloat16(const void *first) {
+  return findLink<Bfloat16Features>(first, Bfloat16Features().sType);
 }
 
 void getFeatures(VkPhysicalDevice physical,
@@ -178,7 +187,11 @@ VkResult createDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
   bool isEnabled =
       std::erase(extensions, std::string_view(kBfloat16Extension)) != 0;
   Bfloat16Features *bfloat16 = findBfloat16(info);
-  if (isEnabled != (bfloat16 != nullptr))
+  // Atomics have the device's scope, which the memory model makes a feature.
+  auto *core = findLink<VkPhysicalDeviceVulkan12Features>(
+      info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  if (isEnabled != (bfloat16 != nullptr) ||
+      core->vulkanMemoryModel != core->vulkanMemoryModelDeviceScope)
     return VK_ERROR_FEATURE_NOT_PRESENT;
   if (bfloat16)
     bfloat16->type = bfloat16->cooperativeMatrix = VK_FALSE;

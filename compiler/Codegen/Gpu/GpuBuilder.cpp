@@ -113,6 +113,9 @@ int64_t GpuBuilder::getAlignment(const Buffer &buffer, const Index &offset) {
 }
 
 Value GpuBuilder::getAddress(const Buffer &buffer, Value offset) {
+  // A vector's lanes may be narrower, and their bytes would overflow on Vulkan.
+  if (offsetType.isInteger(64) && offset.getType().isInteger(32))
+    offset = arith::ExtSIOp::create(*this, offsetType, offset);
   return LLVM::GEPOp::create(*this, buffer.pointer.getType(), buffer.type,
                              buffer.pointer, ValueRange(offset));
 }

@@ -157,7 +157,7 @@ void Translator::readLaunch() {
   thread = readBuiltIn(spv::BuiltIn::LocalInvocationId, 3);
 
   auto stop = [](mlir::gpu::SubgroupSizeOp) { return WalkResult::interrupt(); };
-  if (!function.walk(stop).wasInterrupted())
+  if (!hasFragments() && !function.walk(stop).wasInterrupted())
     return;
   // Vulkan does not say which threads share a subgroup, so they are numbered by
   // their subgroups. Unless all subgroups are full, the size counts as 1.
@@ -244,6 +244,12 @@ Ids Translator::translate(LLVM::GEPOp op) {
       return {base, index};
     Id start = rescale(base, 1, getWidth(op.getElemType()) / 8);
     return {w.compute(Op::OpIAdd, u32, {start, index})};
+  }
+  // An address may come in parts, some negative. Only their sum is unsigned.
+  for (auto part = op; (part = part.getBase().getDefiningOp<LLVM::GEPOp>());) {
+    base = getOne(part.getBase());
+    index = w.compute(Op::OpIAdd, isWide ? u64 : u32,
+                      {index, getOne(part.getDynamicIndices().front())});
   }
   // A 32-bit index that is used is below 2^30. If its bytes fit in 32 bits too,
   // a GPU adds them to the base as part of the access.

@@ -1,5 +1,6 @@
 """Programs on Vulkan, under the validation layer, which also validates their SPIR-V."""
 
+import re
 import subprocess
 from dataclasses import replace
 from functools import partial
@@ -119,6 +120,13 @@ def test_indices_widen_for_a_huge_tensor(weir):
     rows, columns = np.mgrid[(1 << 17) - 20 : 1 << 17, (1 << 16) - 50 : 1 << 16].astype(np.int32)
     expected = [rows.sum(1, np.int32), np.sort(-columns), columns @ rows.T]
     assert_close(weir.compile(export(window, start)).run(start), expected)
+
+
+def test_each_lane_has_a_wide_offset_in_a_tensor_of_over_4_gib(weir):
+    """Its elements' numbers fit in 31 bits, but those of its bytes do not fit in 32."""
+    text = export(lambda x: x[::3] + 1, jax.ShapeDtypeStruct((3 << 29,), np.float32))
+    kernels = weir.compile(text, "--emit=kernel-ir").path.read_text()
+    assert set(re.findall(r"getelementptr .*ptr<1>, (i\d+)\)", kernels)) == {"i64"}
 
 
 def test_reaches_beyond_the_range_of_a_descriptor(weir):

@@ -1,8 +1,10 @@
 """The variants of Vulkan kernels, on lavapipe: a software device, with matrices of 8 x 8 x 8."""
 
 import re
+import subprocess
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,9 +15,9 @@ from tests.e2e.cases.case import Case, export
 from tests.e2e.cases.kernels import each, whole
 from tests.e2e.cases.narrow_products import draw, export_narrow
 from tests.e2e.cases.tensor_cores import draw_bytes, product
-from tests.e2e.support.optional_tools import find_lavapipe
-from tests.e2e.support.tools import assert_close
-from tests.e2e.support.variants import check_variant, extract, play_class
+from tests.e2e.support.optional_tools import find_lavapipe, find_spirv_tool
+from tests.e2e.support.tools import ToolError, assert_close
+from tests.e2e.support.variants import assert_took, check_variant, extract, play_class
 
 # Lavapipe takes seconds to compile each kernel with matrices, so these are few and small.
 
@@ -29,6 +31,30 @@ def test_f16_keeps_subnormals_with_intels_subgroups(weir, monkeypatch):
     tiny = np.arange(1024, dtype=np.uint16).view(np.float16).reshape(32, 32)
     case = Case(jnp.dot, (tiny, np.eye(32, dtype=np.float16)), rtol=0, atol=0)
     check_variant(weir, monkeypatch, case, "intel_matrices")
+
+
+def test_f16_takes_reversed_rows_in_varying_batches(weir, monkeypatch, rng):
+    """Offsets are unsigned, but a reversed operand's have negative parts."""
+
+    def function(x, y):
+        return x[:, ::-1] @ y[:, ::-1]
+
+    batch, n = jax.export.symbolic_shape("batch, n")
+    shapes = [jax.ShapeDtypeStruct(s, np.float16) for s in [(batch, 19, 40), (batch, 40, n)]]
+    folder = play_class(weir, monkeypatch, "matrices")
+    flags = "--target=vulkan", "--dim=batch=1..3", "--dim=n=1..72"
+    module = weir.compile(export(function, *shapes), *flags)
+    x, y = whole(rng, 2, 19, 40).astype(np.float16), whole(rng, 2, 40, 37).astype(np.float16)
+    assert_close(module.run(x, y, devices="vulkan:variants=matrices"), [function(x, y)])
+    assert_took(module, "matrices", folder)
+
+
+def test_warps_are_the_devices_subgroups(weir):
+    """Vulkan does not promise that neighbouring threads share a subgroup."""
+    x = np.zeros((64, 64), np.float16)
+    files = extract(weir.compile(export(jnp.dot, x, x), "--target=vulkan"))
+    (file,) = [file for file in files if file.name.endswith(".matrices.spv")]
+    assert b"BuiltIn SubgroupId" in subprocess.check_output([find_spirv_tool("spirv-dis"), file])
 
 
 def test_bf16_keeps_its_range_in_a_convolution_on_the_double(weir, monkeypatch, rng):
@@ -79,6 +105,19 @@ def test_a_device_that_lacks_what_a_variant_needs_takes_none(weir, monkeypatch, 
     assert_close(module.run(x, x, devices=device), [x @ x])
     (own,) = [file for file in extract(module) if file.suffixes == [".spv"]]
     assert [file.read_bytes() for file in folder.iterdir()] == [own.read_bytes()]
+
+
+def test_a_variant_that_fails_to_compile_is_passed_over(weir, monkeypatch, rng):
+    folder = play_class(weir, monkeypatch, "intel")
+    x, y = whole(rng, 256, 8), whole(rng, 8, 256)
+    module = weir.compile(export(jnp.dot, x, y), "--target=vulkan")
+    monkeypatch.setenv("WEIR_VULKAN_DOUBLE_FAILURES", "1")
+    assert_close(module.run(x, y, devices="vulkan:variants=intel"), [x @ y])
+    (own,) = [file for file in extract(module) if file.suffixes == [".spv"]]
+    assert [file.read_bytes() for file in folder.iterdir()] == [own.read_bytes()]
+    monkeypatch.setenv("WEIR_VULKAN_DOUBLE_FAILURES", "2")
+    with pytest.raises(ToolError, match="cannot compile kernel 'dot"):
+        module.run(x, y, devices="vulkan:variants=intel")
 
 
 @pytest.mark.parametrize(
