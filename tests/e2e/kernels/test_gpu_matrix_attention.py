@@ -87,6 +87,26 @@ def test_extreme_scores_and_values_count_as_in_xla(cuda, rng):
     cuda.check(together([case]))
 
 
+def test_rows_that_are_masked_whole_before_the_scale(cuda, rng):
+    """The loop over whole blocks and the loop over the last keys must agree on the filler."""
+    visible = rng.uniform(40, 200) > 0.3
+    visible[3], visible[5, :192] = False, False
+
+    def build(fill, scale):
+        def modify(scores, visible):
+            return scale(jnp.where(visible, scores, fill))
+
+        return attention(rng, (1, 1, 40), 200, (16, 16), modify, visible)
+
+    cases = [
+        build(np.finfo(np.float32).min, lambda scores: scores / 4),
+        build(-1e9, lambda scores: scores / 128**0.5),
+        build(-2e38, lambda scores: scores * 3),
+        build(-np.inf, lambda scores: scores / 4),
+    ]
+    cuda.check(together(cases))
+
+
 def test_varying_sizes(cuda):
     def build(rng, queries, keys):
         def modify(scores):

@@ -463,14 +463,13 @@ void MatrixAttention::run() {
   if (!isOpaque && tileRows > kFragment && attention.keys > 2 * blockKeys) {
     loop.conditions = unmasked.conditions;
     loop.stepUnmasked = [&](const Index &first, Value count, ValueRange inits) {
-      Values after = visitBlocks(first, count, inits, &unmasked);
-      for (Value &max : MutableArrayRef(after).take_front(rows.size())) {
-        Expr x(b, max);
-        max = select(x == kLowestScore, x,
-                     atLeast(x * unmasked.scale, kLowestScore))
+      State state = unflatten(visitBlocks(first, count, inits, &unmasked));
+      // A row that has had only minus infinity keeps the lowest maximum.
+      for (auto [max, sum] : llvm::zip_equal(state.maxima, state.sums))
+        max = select(Expr(b, combineQuad(sum, add)) == 0, {b, max},
+                     {b, unmasked.applyScale(b, max)})
                   .value();
-      }
-      return after;
+      return state.flatten();
     };
   }
   carried = foldVisibleKeys(

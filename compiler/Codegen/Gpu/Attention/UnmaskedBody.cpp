@@ -2,6 +2,7 @@
 
 #include "compiler/Codegen/Gpu/Attention/UnmaskedBody.h"
 
+#include "compiler/Codegen/Common/Elementwise.h"
 #include "compiler/Codegen/Common/Expr.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -16,16 +17,15 @@ static double getNumber(Value value) {
 }
 
 /// If the result of `op` is its first operand times a moderate positive number:
-/// that number.
+/// that number. It is at most 1, or a mask's filler could become infinite.
 static std::optional<double> getScale(Operation *op) {
   if (!isa_and_present<MulOp, DivOp, AddOp>(op))
     return std::nullopt;
   double number = getNumber(op->getOperand(1));
   if (isa<AddOp>(op))
     return number == 0 ? std::optional(1.0) : std::nullopt;
-  if (number >= 0x1p-16 && number <= 0x1p16)
-    return isa<MulOp>(op) ? number : 1 / number;
-  return std::nullopt;
+  double scale = isa<MulOp>(op) ? number : 1 / number;
+  return scale >= 0x1p-16 && scale <= 1 ? std::optional(scale) : std::nullopt;
 }
 
 UnmaskedBody::UnmaskedBody(const Attention &attention) {
@@ -70,8 +70,16 @@ UnmaskedBody::UnmaskedBody(const Attention &attention) {
     if (attention.op.getLinear())
       break;
     scale *= *factor;
-    result.set(result.get().getDefiningOp()->getOperand(0));
+    scalings.push_back(result.get().getDefiningOp());
+    result.set(scalings.back()->getOperand(0));
   }
+}
+
+Value UnmaskedBody::applyScale(KernelBuilder &b, Value score) const {
+  for (Operation *op : llvm::reverse(scalings))
+    score = emitElementwise(
+        b, op, {score, emitConstant(b, getSplatElement(op->getOperand(1)))});
+  return score;
 }
 
 } // namespace weir::codegen::gpu
