@@ -134,19 +134,55 @@ void printRanges(OpAsmPrinter &printer, Operation *, ArrayRef<int64_t> starts,
 
 // dot_general
 
-static ParseResult parsePrecision(OpAsmParser &parser) {
-  while (succeeded(parser.parseOptionalComma())) {
+ParseResult parseDotAlgorithm(AsmParser &parser, Attribute &algorithm) {
+  NamedAttrList fields;
+  auto parseField = [&]() -> ParseResult {
     StringRef key;
-    if (parser.parseOptionalKeyword(&key, {"precision", "algorithm"}) ||
-        parser.parseOptionalEqual() || skipTerm(parser))
-      return parser.emitError(parser.getCurrentLocation(),
-                              "expected a precision or an algorithm");
-  }
+    Attribute value;
+    if (parser.parseKeyword(&key) || parser.parseEqual() ||
+        parser.parseAttribute(value))
+      return failure();
+    fields.set(key, value);
+    return success();
+  };
+  if (parser.parseCommaSeparatedList(Delimiter::LessGreater, parseField))
+    return failure();
+  algorithm = fields.getDictionary(parser.getContext());
   return success();
 }
 
+ParseResult parseDotAttributes(OpAsmParser &parser, NamedAttrList &attributes) {
+  SmallVector<StringRef> precisions;
+  auto parsePrecision = [&]() -> ParseResult {
+    if (succeeded(parser.parseOptionalKeyword(&precisions.emplace_back(),
+                                              {"DEFAULT", "HIGH", "HIGHEST"})))
+      return success();
+    return parser.emitError(parser.getCurrentLocation(),
+                            "expected DEFAULT, HIGH or HIGHEST");
+  };
+  Attribute algorithm;
+  while (succeeded(parser.parseOptionalComma())) {
+    StringRef key;
+    if (parser.parseOptionalKeyword(&key, {"precision", "algorithm"}) ||
+        parser.parseOptionalEqual())
+      return parser.emitError(parser.getCurrentLocation(),
+                              "expected a precision or an algorithm");
+    if (key == "algorithm"
+            ? parseDotAlgorithm(parser, algorithm)
+            : parser.parseCommaSeparatedList(Delimiter::Square, parsePrecision))
+      return failure();
+  }
+  if (algorithm)
+    attributes.set("algorithm", algorithm);
+  if (!precisions.empty())
+    attributes.set("precision_config",
+                   parser.getBuilder().getStrArrayAttr(precisions));
+  return parser.parseOptionalAttrDict(attributes);
+}
+
 ParseResult parseDotDimensions(OpAsmParser &parser,
-                               DotDimensionNumbersAttr &dims) {
+                               DotDimensionNumbersAttr &dims,
+                               NamedAttrList &attributes) {
   SmallVector<int64_t> lhsBatch, rhsBatch, lhsContracted, rhsContracted;
   auto parsePair = [&](auto &lhs, auto &rhs) -> ParseResult {
     return failure(parser.parseEqual() || appendIntegers(parser, lhs) ||
@@ -160,11 +196,12 @@ ParseResult parseDotDimensions(OpAsmParser &parser,
     return failure();
   dims = DotDimensionNumbersAttr::get(parser.getContext(), lhsBatch, rhsBatch,
                                       lhsContracted, rhsContracted);
-  return parsePrecision(parser);
+  return parseDotAttributes(parser, attributes);
 }
 
 void printDotDimensions(OpAsmPrinter &printer, Operation *,
-                        DotDimensionNumbersAttr dims) {
+                        DotDimensionNumbersAttr dims,
+                        DictionaryAttr attributes) {
   auto printPair = [&](StringRef key, auto lhs, auto rhs) {
     printer << key << " = [" << lhs << "] x [" << rhs << ']';
   };
@@ -175,6 +212,8 @@ void printDotDimensions(OpAsmPrinter &printer, Operation *,
   }
   printPair("contracting_dims", dims.getLhsContractingDimensions(),
             dims.getRhsContractingDimensions());
+  printer.printOptionalAttrDict(attributes.getValue(),
+                                {"dot_dimension_numbers"});
 }
 
 // convolution

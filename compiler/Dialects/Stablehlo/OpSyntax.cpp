@@ -106,7 +106,12 @@ void SelectOp::print(OpAsmPrinter &printer) {
 }
 
 ParseResult DotOp::parse(OpAsmParser &parser, OperationState &state) {
-  return parseUnknownOp(parser, state); // Skips the precision.
+  Operands operands(2);
+  return failure(parser.parseOperand(operands[0]) || parser.parseComma() ||
+                 parser.parseOperand(operands[1]) ||
+                 parseDotAttributes(parser, state.attributes) ||
+                 parser.parseColon() ||
+                 parseSignature(parser, state, operands, repeatLastType));
 }
 
 void DotOp::print(OpAsmPrinter &printer) { printPlainOp(printer, *this); }

@@ -51,6 +51,8 @@ Attribute StablehloDialect::parseAttribute(DialectAsmParser &parser,
   Attribute attr;
   if (generatedAttributeParser(parser, &mnemonic, type, attr).has_value())
     return attr;
+  if (mnemonic == "dot_algorithm")
+    return succeeded(parseDotAlgorithm(parser, attr)) ? attr : nullptr;
   return parseOpaqueAttribute(parser, *this);
 }
 

@@ -358,8 +358,10 @@ def DotGeneralOp : Stablehlo_CheckedOp<"dot_general"> {
   }];
   let arguments = (ins Tensor:$lhs, Tensor:$rhs,
                        DotDimensionNumbersAttr:$dot_dimension_numbers);
-  let assemblyFormat = Typed<
-      "$lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers)">.format;
+  let assemblyFormat = [{
+    $lhs `,` $rhs `,` custom<DotDimensions>($dot_dimension_numbers, attr-dict)
+    `:` functional-type(operands, results)
+  }];
 }
 
 def ConvolutionOp : Stablehlo_CheckedOp<"convolution"> {

@@ -48,12 +48,20 @@ ParseResult parseRanges(OpAsmParser &parser, DenseI64ArrayAttr &starts,
 void printRanges(OpAsmPrinter &printer, Operation *, ArrayRef<int64_t> starts,
                  ArrayRef<int64_t> limits, ArrayRef<int64_t> strides);
 
-/// `batching_dims = [0] x [0], contracting_dims = [2] x [1]`. A precision or an
-/// algorithm after it is dropped: Weir computes at the types' full precision.
+/// `<lhs_precision_type = tf32, ...>`, as a dictionary.
+ParseResult parseDotAlgorithm(AsmParser &parser, Attribute &algorithm);
+/// `, precision = [HIGH, HIGH], algorithm = <...> {attributes}`, each optional.
+/// The first two become the attributes `precision_config` and `algorithm`.
+ParseResult parseDotAttributes(OpAsmParser &parser, NamedAttrList &attributes);
+
+/// `batching_dims = [0] x [0], contracting_dims = [2] x [1]`, and then what
+/// `parseDotAttributes` reads.
 ParseResult parseDotDimensions(OpAsmParser &parser,
-                               DotDimensionNumbersAttr &dims);
+                               DotDimensionNumbersAttr &dims,
+                               NamedAttrList &attributes);
 void printDotDimensions(OpAsmPrinter &printer, Operation *,
-                        DotDimensionNumbersAttr dims);
+                        DotDimensionNumbersAttr dims,
+                        DictionaryAttr attributes);
 
 /// `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`
 ParseResult parseConvDimensions(AsmParser &parser,

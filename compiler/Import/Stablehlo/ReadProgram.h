@@ -16,8 +16,9 @@ OwningOpRef<ModuleOp> readProgram(MLIRContext &context, StringRef path);
 /// nesting that would overflow the stack, also through aliases.
 FailureOr<std::string> limitNesting(StringAttr path, StringRef text);
 
-/// The parser skips a product's precision and algorithm. This rewrites those
-/// that matter as attributes, for `readPrecisions`.
+/// In the generic form, MLIR drops the properties that an op lacks, and has no
+/// hook to move them. So that a product keeps its precision and algorithm, this
+/// turns its `<{properties}> {attributes}` into one dictionary of attributes.
 void keepPrecisions(MutableArrayRef<char> buffer);
 
 class LargeConstants {

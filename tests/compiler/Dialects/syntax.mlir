@@ -46,9 +46,9 @@ func.func @movement(%x: !m, %s: !f, %i: !i) {
   return
 }
 
-// CHECK-LABEL: @products_drop_their_precision(
-func.func @products_drop_their_precision(%x: !m, %u: tensor<1x4x5xf32>, %k: tensor<2x5x3xf32>) {
-  // CHECK: dot_general %arg0, %arg0, batching_dims = [0] x [1], contracting_dims = [1] x [0] : (
+// CHECK-LABEL: @products(
+func.func @products(%x: !m, %u: tensor<1x4x5xf32>, %k: tensor<2x5x3xf32>) {
+  // CHECK: dot_general %arg0, %arg0, batching_dims = [0] x [1], contracting_dims = [1] x [0] {algorithm = {{.*}}lhs_precision_type = tf32, num_primitive_operations = 3 {{.*}}, precision_config = ["HIGHEST", "DEFAULT"]} : (
   %0 = stablehlo.dot_general %x, %x, batching_dims = [0] x [1], contracting_dims = [1] x [0],
       precision = [HIGHEST, DEFAULT], algorithm = <lhs_precision_type = tf32, rhs_precision_type = tf32,
       accumulation_type = f32, lhs_component_count = 1, rhs_component_count = 1,
