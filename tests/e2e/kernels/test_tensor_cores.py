@@ -173,6 +173,33 @@ def test_groups_of_tiles_cover_any_size(weir, rng, target):
         assert_close(module.run(x, y), [x @ y])
 
 
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80"])
+def test_padding_past_a_varying_k_does_not_count(weir, rng, arch):
+    """A quotient's padding may be NaN. K ends inside a vector, and before a range of split-K."""
+    (k,) = jax.export.symbolic_shape("k")
+
+    def products(x, y):
+        results = []
+        for dtype in (np.float16, jnp.float8_e4m3fn, np.int8, np.float32):
+            a, b = lax.optimization_barrier([(v * v / v).astype(dtype) for v in (x, y)])
+            sums = np.int32 if dtype == np.int8 else np.float32
+            results += [
+                jnp.dot(a, b, preferred_element_type=sums),
+                jnp.dot(a[::-1], a.T, preferred_element_type=sums),
+            ]
+        return results
+
+    operands = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(24, k), (k, 16)]]
+    module = weir.compile(
+        export(products, *operands), "--dim=k=1..640", "--tf32", "--cuda-arch", arch
+    )
+    assert "mma.sync" in extract_ptx(module).read_text()
+    for size in (333, 3):
+        x, y = (rng.integers(*s, low=1, high=8).astype("f") for s in [(24, size), (size, 16)])
+        found = [np.asarray(each, np.float32) for each in module.run(x, y)]
+        assert_close(found, [x @ y, x[::-1] @ x.T] * 4)
+
+
 @needs_ptxas
 def test_large_products_of_each_factor_assemble_without_spills(weir):
     def products(*operands):
