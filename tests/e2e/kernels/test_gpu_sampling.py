@@ -51,6 +51,34 @@ def test_top_p_matches_xla(each_gpu, rng):
     each_gpu.check(Case(top_p, (rng.normal(1, 4352, scale=3), rng.normal(1, 4352))))
 
 
+def test_all_readers_of_a_short_sum_see_one_number(each_gpu, rng):
+    def function(x, y, z):
+        total = x.sum(-1, keepdims=True)
+        return jnp.maximum(y, total), jnp.maximum(z, total).max(-1)
+
+    inputs = rng.normal(16, 250), rng.normal(16, 1100, mean=-999), rng.normal(16, 300, mean=-999)
+    first, second = each_gpu.compile(export(function, *inputs)).run(*inputs)
+    assert_close([first[:, 0]], [second])
+    assert_close([second], [inputs[0].sum(-1)], atol=1e-4)
+
+
+def test_all_passes_over_a_long_row_see_one_sum(each_gpu, rng):
+    def function(x):
+        total = x.sum(-1)
+        return total, (x - total[:, None]).max(-1)
+
+    x = rng.normal(8, 24576)
+    total, highest = each_gpu.compile(export(function, x)).run(x)
+    assert_close([highest], [x.max(-1) - total])
+    assert_close([total], [x.sum(-1)], atol=1e-3)
+
+
+def test_a_very_long_running_sum_fits_the_loops_of_lavapipe(weir):
+    text = export(partial(lax.cumsum, axis=0), spec(1 << 30, dtype=np.int8))
+    needs = " ".join(weir.compile(text, "--target=vulkan").requirements()["vulkan"])
+    assert int(re.findall(r"maxLoopIterations>=(\d+)", needs)[0]) <= 65535
+
+
 def test_long_rows_of_a_varying_batch(each_gpu, rng):
     def function(x):
         return x - x.max(-1, keepdims=True), jnp.cumsum(x, 1)

@@ -131,11 +131,12 @@ int64_t chooseRowBlock(const Machine &machine, int64_t rows, int64_t length) {
 
 int64_t chooseScanBlock(const Machine &machine, int64_t rows, int64_t length) {
   // A group goes through its block step by step, and through all the totals.
-  constexpr int64_t kMaxBlocks = 4096;
+  // Blocks stop growing before they pass lavapipe's limit on a thread's loops.
+  int64_t mostBlocks = std::max<int64_t>(4096, length >> 16);
   int64_t steps = rows < machine.cores ? 4 : 32;
   bool isLong = length > steps * kLanes * kWorkgroupThreads;
   return preferBlock(
-      machine, isLong ? chooseBlock(machine, rows, length, kMaxBlocks) : length,
+      machine, isLong ? chooseBlock(machine, rows, length, mostBlocks) : length,
       length);
 }
 

@@ -6,7 +6,8 @@
 //    launch that sums the blocks of long rows.
 // 2. Each pass over a few long rows becomes a launch that reduces blocks.
 // 3. The short reduction that finishes such a pass moves into its readers,
-//    where each group of threads repeats it.
+//    where each group of threads repeats it. Each kernel has its own order, so
+//    a sum of floats is only ever repeated in one.
 //
 // A softmax of one long row then takes three launches. Expects: no
 // configurations yet. A dispatch that has one is left alone.
@@ -46,6 +47,17 @@ OpResult getSource(Value value) {
 bool isPlainLoop(DispatchOp dispatch) {
   return dispatch.getKind() == Kind::Loop && !dispatch.getConfig() &&
          dispatch.getOps<TransposeOp>().empty();
+}
+
+/// The ops of a body that need any of `values`, apart from its yield.
+llvm::SetVector<Operation *> getDependents(ValueRange values) {
+  llvm::SetVector<Operation *> found;
+  for (Value value : values)
+    found.insert_range(value.getUsers());
+  for (size_t i = 0; i < found.size(); ++i)
+    found.insert_range(found[i]->getUsers());
+  found.remove_if(llvm::IsaPred<fusion::YieldOp>);
+  return found;
 }
 
 /// Rows, and the blocks into which they are cut.
@@ -125,15 +137,9 @@ void fuseIntoProducer(DispatchOp totals) {
 
 /// Whether only elementwise ops and reshapes lie between `op` and the results.
 bool hasOnlyEpilogue(Operation *op) {
-  DenseSet<Operation *> reached = {op};
-  for (Operation *next = op; next; next = next->getNextNode())
-    if (reached.contains(next)) {
-      if (next != op && !isElementwise(next) &&
-          !isa<ReshapeOp, fusion::YieldOp>(next))
-        return false;
-      reached.insert_range(next->getUsers());
-    }
-  return true;
+  return llvm::all_of(getDependents(op->getResults()), [](Operation *next) {
+    return isElementwise(next) || isa<ReshapeOp>(next);
+  });
 }
 
 /// Replaces `last`, which has `kEndsScanAttr`, by a scan of what the first
@@ -219,6 +225,14 @@ void restoreScans(Block &block, const Machine &machine) {
 
 // Reductions.
 
+/// Whether the results of `op` may depend on how its elements are grouped.
+bool isInexact(ReduceOp op) {
+  return llvm::any_of(op.getBody().getOps(), [](Operation &step) {
+    return !isa<ConstantOp, MaxOp, MinOp, ReturnOp, SelectOp>(step) &&
+           elementTypeOf(step.getResult(0)).isFloat();
+  });
+}
+
 /// Leaves `dispatch` the reductions of its blocks' results.
 void splitRows(DispatchOp dispatch, const Machine &machine) {
   RowSpace space(dispatch);
@@ -248,6 +262,10 @@ void splitRows(DispatchOp dispatch, const Machine &machine) {
       result.replaceAllUsesWith(converted);
     }
     op.erase();
+    // The launch of a later pass would get a copy.
+    if (isInexact(whole) && llvm::any_of(getDependents(whole.getResults()),
+                                         llvm::IsaPred<ReduceOp>))
+      extractDispatch(dispatch, whole);
   }
   eraseUnused(dispatch);
 }
@@ -304,18 +322,13 @@ bool canRepeat(DispatchOp producer, DispatchOp reader) {
       return false;
   }
 
-  DenseSet<Operation *> reached;
+  SmallVector<Value> read;
   for (auto [argument, input] :
        llvm::zip_equal(body.getArguments(), reader.getInputs()))
     if (input.getDefiningOp() == producer)
-      reached.insert_range(argument.getUsers());
-  for (Operation &op : body.without_terminator())
-    if (reached.contains(&op)) {
-      if (!keepsRows(&op, rows))
-        return false;
-      reached.insert_range(op.getUsers());
-    }
-  return true;
+      read.push_back(argument);
+  return llvm::all_of(getDependents(read),
+                      [&](Operation *op) { return keepsRows(op, rows); });
 }
 
 /// Moves a dispatch that takes far less time than a launch into its readers.
@@ -332,7 +345,9 @@ void moveIntoReaders(DispatchOp dispatch) {
       space.row.getCapacity() > kMaxLength ||
       !llvm::hasNItemsOrLess(dispatch.getBody().front(), kMaxOps) ||
       !llvm::all_of(dispatch.getResults(), hasOneForEachRow) ||
-      !llvm::all_of(dispatch->getUsers(), takesIt))
+      !llvm::all_of(dispatch->getUsers(), takesIt) ||
+      (!llvm::all_equal(dispatch->getUsers()) &&
+       llvm::any_of(dispatch.getOps<ReduceOp>(), isInexact)))
     return;
   while (!dispatch->use_empty()) {
     auto reader = cast<DispatchOp>(*dispatch->user_begin());
