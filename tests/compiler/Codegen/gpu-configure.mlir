@@ -121,3 +121,24 @@ func.func @many_updates_that_may_collide_are_sorted(%x: tensor<8xf32>, %i: !i, %
   }
   return %r : tensor<8xf32>
 }
+
+// CHECK-LABEL: @only_a_plain_product_is_held_to_128_registers(
+// CHECK: #codegen.gpu<gemm, tile = [128, 128, 8]
+// VULKAN: fusion.dispatch {{.*}}config(#codegen.gpu<gemm, tile = [128, 128, 8]
+// CUDA: #codegen.gpu<gemm, tile = [128, 64, 8], thread_tile = [8, 8, 8], threads = 128
+!wide = tensor<2048x2048xf32>
+func.func @only_a_plain_product_is_held_to_128_registers(%x: !wide) -> !wide {
+  %plain = fusion.dispatch contraction(%x) : (!wide) -> !wide {
+  ^bb0(%a: !wide):
+    %d = stablehlo.dot_general %a, %a, contracting_dims = [1] x [0] : (!wide, !wide) -> !wide
+    %s = stablehlo.add %d, %a : !wide
+    fusion.yield %s : !wide
+  }
+  %costly = fusion.dispatch contraction(%plain) : (!wide) -> !wide {
+  ^bb0(%a: !wide):
+    %d = stablehlo.dot_general %a, %a, contracting_dims = [1] x [0] : (!wide, !wide) -> !wide
+    %q = stablehlo.divide %d, %a : !wide
+    fusion.yield %q : !wide
+  }
+  return %costly : !wide
+}

@@ -1,5 +1,6 @@
 //===- SimtGemm.cpp - Tiles for a GEMM without tensor cores ---------------===//
 
+#include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Gpu/Configure/Contractions.h"
 
 namespace weir::codegen::gpu {
@@ -42,10 +43,35 @@ Config chooseTiles(const Machine &machine, const Contraction &gemm,
   return configureTiles(machine, gemm, GpuEmitter::Gemm, tile, k, kStages);
 }
 
+/// Whether the kernel has little to keep in registers but its sums and factors:
+/// it is a static product in f32, whose other ops take an instruction at most.
+bool isPlain(const Contraction &gemm) {
+  using namespace stablehlo;
+  constexpr size_t kMostInputs = 6;
+  Operation *product = Value(gemm.result).getDefiningOp();
+  auto dispatch = product->getParentOfType<fusion::DispatchOp>();
+  auto isCheap = [&](Operation &op) {
+    return op.isAncestor(product) ||
+           isa<AddOp, SubtractOp, MulOp, NegOp, MaxOp, MinOp, CompareOp,
+               SelectOp, ConstantOp, BroadcastInDimOp, ReshapeOp, TransposeOp,
+               SliceOp>(op);
+  };
+  return !hasSizes(dispatch) && dispatch.getNumOperands() <= kMostInputs &&
+         llvm::all_of(
+             std::array<Value, 3>{gemm.lhs.value, gemm.rhs.value, gemm.result},
+             [](Value x) { return elementTypeOf(x).isF32(); }) &&
+         llvm::all_of(dispatch.getBody().front().without_terminator(), isCheap);
+}
+
 } // namespace
 
 Config configureSimtGemm(const Machine &machine, const Contraction &gemm) {
-  Config config = chooseTiles(machine, gemm, kSimtTiles, 256);
+  // On CUDA the 256 threads of the first tile have 128 registers each, which a
+  // plain product just fills. Smaller blocks have as many as they need.
+  bool mayBeLargest = machine.target == Machine::Vulkan || isPlain(gemm);
+  Config config =
+      chooseTiles(machine, gemm,
+                  ArrayRef(kSimtTiles).drop_front(mayBeLargest ? 0 : 1), 256);
   // Correctly rounded quotients and roots take many registers in an epilogue.
   auto ops = llvm::make_pointer_range(*Value(gemm.result).getParentBlock());
   bool isCrowded =
