@@ -3,10 +3,9 @@
 #include "compiler/Codegen/Gpu/Products/NarrowOperand.h"
 
 #include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Gpu/Products/Cells.h"
 
 namespace weir::codegen::gpu {
-
-using llvm::divideCeilSigned;
 
 NarrowBlock::NarrowBlock(Gemm &gemm, const Gemm::Operand &operand,
                          const Index &k, const Index &mn, Patch shape)
@@ -14,28 +13,14 @@ NarrowBlock::NarrowBlock(Gemm &gemm, const Gemm::Operand &operand,
   GpuBuilder &b = gemm.b;
   DequantizeOp op = packing.op;
   auto load = [&](Value tensor, Patch unit, auto getPoint, Type type) {
-    int64_t rows = shape.k / unit.k, columns = shape.mn / unit.mn;
-    Grid grid{unit, columns, Exprs(rows * columns, 0)};
-    // Vectors run the way that the words are contiguous.
-    int64_t lanes = getDividingLanes(operand.isKMajor ? rows : columns);
-    Patch step = operand.isKMajor ? Patch{lanes, 1} : Patch{1, lanes};
-    auto limit = [&](const Index &cell, int64_t size, int64_t length) {
-      return b.limit(cell, divideCeilSigned(size, length)) * length;
+    auto get = [&](Point point, int64_t) {
+      point = getPoint(op, gemm.evaluator.trace(operand.value, point).point);
+      return emitConvert(b, gemm.evaluator.get(tensor, point),
+                         elementTypeOf(tensor), type);
     };
-    for (int64_t i = 0; i < rows; i += step.k)
-      for (int64_t j = 0; j < columns; j += step.mn) {
-        Point point = gemm.locate(
-            operand, limit(k / unit.k + i + b.lane(step.k), gemm.sizeK, unit.k),
-            limit((operand.first + mn) / unit.mn + j + b.lane(step.mn),
-                  operand.size, unit.mn));
-        point = getPoint(op, gemm.evaluator.trace(operand.value, point).point);
-        Value cells = emitConvert(b, gemm.evaluator.get(tensor, point),
-                                  elementTypeOf(tensor), type);
-        for (int64_t lane : llvm::seq(lanes))
-          grid.cells[i * columns + j + lane * (step.k > 1 ? columns : 1)] = {
-              b, getLanes(cells) == 1 ? cells : b.takeLanes(cells, lane, 1)};
-      }
-    return grid;
+    return Grid{
+        unit, shape.mn / unit.mn,
+        readCells(gemm, operand, k, operand.first + mn, shape, unit, get)};
   };
   words = load(op.getWords(), packing.word, getWordPoint,
                elementTypeOf(op.getWords()));

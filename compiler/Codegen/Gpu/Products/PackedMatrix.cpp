@@ -4,11 +4,10 @@
 
 #include "compiler/Codegen/Common/Conversions.h"
 #include "compiler/Codegen/Common/Elementwise.h"
+#include "compiler/Codegen/Gpu/Products/Cells.h"
 
 namespace weir::codegen::gpu {
 namespace {
-
-using llvm::divideCeilSigned;
 
 constexpr int64_t kWordBits = 32, kHalfBits = 16, kByteBias = 128;
 /// Times a number of 16 bits, or of 8, these repeat it across a word.
@@ -144,47 +143,32 @@ Value PackedMatrix::loadWords(const Buffer &buffer, const Index &offset) {
   return word.value();
 }
 
-/// Has `load` give each vector of `part` that lies in memory. Vectors run the
-/// way that the words are contiguous.
+/// Has `load` give each vector of `part` that lies in memory.
 void PackedMatrix::read(Part &part, const Index &k, Load load,
                         bool makesCells) {
   const Gemm::Operand &matrix = gemm.rhs;
   Evaluator &evaluator = gemm.evaluator;
-  Patch unit = part.unit;
-  int64_t rows = shape.k / unit.k, columns = shape.mn / unit.mn;
-  int64_t lanes = getDividingLanes(matrix.isKMajor ? rows : columns);
-  Patch step = matrix.isKMajor ? Patch{lanes, 1} : Patch{1, lanes};
-  auto limit = [&](const Index &cell, int64_t size, int64_t length) {
-    return b.limit(cell, divideCeilSigned(size, length)) * length;
-  };
-  part.columns = columns;
-  part.cells.assign(rows * columns, 0);
-  for (int64_t i = 0; i < rows; i += step.k)
-    for (int64_t j = 0; j < columns; j += step.mn) {
-      Point point = gemm.locate(
-          matrix, limit(k / unit.k + i + b.lane(step.k), gemm.sizeK, unit.k),
-          limit(firstN / unit.mn + j + b.lane(step.mn), matrix.size, unit.mn));
-      if (op)
-        point = (&part == &words ? getWordPoint : getBlockPoint)(
-            op, evaluator.trace(matrix.value, point).point);
-      auto place = evaluator.locate(part.tensor, point);
-      Value cells = place ? load(place->first, place->second, lanes) : Value();
-      if (!makesCells)
-        continue;
-      Type type = elementTypeOf(part.tensor);
-      if (!place) {
-        cells = b.splat(evaluator.get(part.tensor, point), lanes);
-      } else if (op) {
-        Type stored = elementTypeOf(evaluator.trace(part.tensor, point).value);
-        cells = emitDecode(b, cells, stored);
-        cells = stored == type ? cells : emitConvert(b, cells, stored, type);
-      }
-      if (&part != &words)
-        cells = emitConvert(b, cells, type, b.getF32Type());
-      for (int64_t lane : llvm::seq(lanes))
-        part.cells[i * columns + j + lane * (step.k > 1 ? columns : 1)] = {
-            b, b.takeLanes(cells, lane, 1)};
+  auto get = [&](Point point, int64_t lanes) -> Value {
+    if (op)
+      point = (&part == &words ? getWordPoint : getBlockPoint)(
+          op, evaluator.trace(matrix.value, point).point);
+    auto place = evaluator.locate(part.tensor, point);
+    Value cells = place ? load(place->first, place->second, lanes) : Value();
+    if (!makesCells)
+      return nullptr;
+    Type type = elementTypeOf(part.tensor);
+    if (!place) {
+      cells = evaluator.get(part.tensor, point);
+    } else if (op) {
+      Type stored = elementTypeOf(evaluator.trace(part.tensor, point).value);
+      cells = emitDecode(b, cells, stored);
+      cells = stored == type ? cells : emitConvert(b, cells, stored, type);
     }
+    return &part == &words ? cells
+                           : emitConvert(b, cells, type, b.getF32Type());
+  };
+  part.columns = shape.mn / part.unit.mn;
+  part.cells = readCells(gemm, matrix, k, firstN, shape, part.unit, get);
 }
 
 Values PackedMatrix::load(const Index &k) {
