@@ -55,7 +55,9 @@ def test_the_padding_of_varying_sizes_is_never_summed(weir, cuda_double):
 def test_an_infinite_activation_gives_the_programs_infinities(each_gpu, rng, rounds):
     x, w = whole(rng, 3, 128), draw(rng, (64, 128), "ui4", 1, (1, 32), rounds=rounds)
     x[0, 5], x[1, 127], x[2, 64] = np.inf, -np.inf, np.nan
-    case = export_narrow(Case(lambda x, w: x @ w.T, (x, w)))
+    # With bytes, a thread or a scale has only a part of a block of activations.
+    ws = [w, *(draw(rng, (64, 128), "ui8", 1, (1, k), rounds=rounds) for k in (32, 4))]
+    case = export_narrow(Case(lambda x, ws: [x @ w.T for w in ws], (x, ws)))
     assert {"inf", "-inf", "nan"} == set(map(str, case.expected[0][0]))
     each_gpu.check(case)
 

@@ -58,7 +58,9 @@ private:
   PackedMatrix matrix;
   /// The activations as floats, or as words of four bytes; later the sums.
   Buffer shared;
-  /// For each block of rounded activations.
+  /// Rounded activations and the matrix both have one scale for this much K.
+  int64_t integerRun;
+  /// For each such run of activations.
   Buffer scales;
 };
 
@@ -73,13 +75,14 @@ PackedGemv::PackedGemv(Gemm &gemm, function_ref<DotBytes> dotBytes)
       thread(b.getThread()),
       group(gemm.rhs.isKMajor ? thread / groupSize : thread % groups),
       rank(gemm.rhs.isKMajor ? thread % groupSize : thread / groups),
-      matrix(gemm, group * columns) {
+      matrix(gemm, group * columns),
+      integerRun(std::min(matrix.scales.unit.k, kRoundingBlock)) {
   int64_t words =
       std::max(rows * chunk / (rounds ? kWordBytes : 1),
                b.config.getThreads() * std::min(rows * columns, kBatch));
   shared = b.allocateShared(b.getF32Type(), pad(words).getConstant());
   if (rounds)
-    scales = b.allocateShared(b.getF32Type(), rows * chunk / kRoundingBlock);
+    scales = b.allocateShared(b.getF32Type(), rows * chunk / integerRun);
 }
 
 Exprs PackedGemv::loadWords(const Index &first, int64_t count) {
@@ -107,9 +110,13 @@ Exprs PackedGemv::roundToBytes(const Exprs &elements, Expr &scale) {
   Expr largest = elements[0].like(kLeast).bits();
   for (const Expr &x : elements)
     largest = codegen::emit<arith::MaxUIOp>(largest, abs(x).bits());
-  for (size_t mask = 1; mask * elements.size() < kRoundingBlock; mask *= 2)
+  Expr ofRun = largest;
+  for (int64_t mask = 1, size = std::ssize(elements); size < kRoundingBlock;
+       mask *= 2, size *= 2) {
     largest = codegen::emit<arith::MaxUIOp>(
         largest, Expr(b, b.shuffle(largest.value(), largest.like(mask))));
+    ofRun = size < integerRun ? largest : ofRun;
+  }
   scale = largest.asFloat() * (1 / kLargest);
 
   Expr factor = kLargest / largest.asFloat();
@@ -124,6 +131,9 @@ Exprs PackedGemv::roundToBytes(const Exprs &elements, Expr &scale) {
                    llvm::map_to_vector<3>(elements, [&](const Expr &x) {
                      return fma(x, factor, kShifter);
                    }));
+  // The block's other runs sum to zero, of which that scale would make a NaN.
+  if (integerRun < kRoundingBlock)
+    scale = select((scale == kInfinity) & (ofRun != largest), 0, scale);
   int64_t planes = matrix.words.unit.k / kWordBytes;
   Exprs words;
   for (int64_t i : llvm::seq(std::ssize(elements) / kWordBytes)) {
@@ -139,6 +149,8 @@ Exprs PackedGemv::roundToBytes(const Exprs &elements, Expr &scale) {
 
 void PackedGemv::stage(const Index &k) {
   int64_t lanes = elementTypeOf(gemm.lhs.value).isF32() ? kLanes : 2 * kLanes;
+  if (rounds)
+    lanes = std::min(lanes, integerRun);
   int64_t unit = rounds ? std::max(lanes, matrix.words.unit.k) : lanes;
   int64_t threads = b.config.getThreads(), units = rows * chunk / unit;
   int64_t each = std::min(kBatch / unit, divideCeilSigned(units, threads));
@@ -165,10 +177,10 @@ void PackedGemv::stage(const Index &k) {
       Exprs words = rounds ? roundToBytes(elements, scale) : elements;
       b.whenInside(getNumber(i), units, [&](const Index &number) {
         storeWords(number * std::ssize(words), words);
-        auto [block, position] = (number * unit).divide(kRoundingBlock);
+        auto [run, position] = (number * unit).divide(integerRun);
         if (rounds)
           b.when(b.isInside(position, 1),
-                 [&] { b.store(scales, block, scale.value()); });
+                 [&] { b.store(scales, run, scale.value()); });
       });
     }
   });
@@ -200,20 +212,18 @@ void PackedGemv::multiplyFloats(const Index &k, Exprs &sums) {
 void PackedGemv::multiplyIntegers(const Index &k, Exprs &sums) {
   constexpr int64_t kOnes = 0x01010101;
   int64_t planes = matrix.words.unit.k / kWordBytes, bits = 8 / planes;
-  // Both operands have one scale for a run.
-  int64_t run = std::min(matrix.scales.unit.k, kRoundingBlock);
   for (int64_t m : llvm::seq(rows)) {
     Exprs lhs = loadWords((k + m * chunk) / kWordBytes, length / kWordBytes);
-    for (int64_t first = 0; first < length; first += run) {
+    for (int64_t first = 0; first < length; first += integerRun) {
       auto dot = [&](function_ref<Expr(int64_t)> getBytes) {
         Value sum = b.zero(b.getI32Type());
-        for (int64_t i = first / kWordBytes; i < (first + run) / kWordBytes;
-             ++i)
+        for (int64_t i = first / kWordBytes;
+             i < (first + integerRun) / kWordBytes; ++i)
           sum = dotBytes(b, getBytes(i).value(), lhs[i].bits().value(), sum);
         return Expr(b, sum).to<arith::SIToFPOp>(b.getF32Type());
       };
       Expr total = dot([&](int64_t) { return lhs[0].bits().like(kOnes); });
-      Expr scale(b, b.load(scales, (k + m * chunk + first) / kRoundingBlock));
+      Expr scale(b, b.load(scales, (k + m * chunk + first) / integerRun));
       for (int64_t n : llvm::seq(columns)) {
         Expr sum = dot([&](int64_t i) {
           Expr word = matrix.words.at(i * kWordBytes, n);
