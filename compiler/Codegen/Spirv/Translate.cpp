@@ -30,11 +30,23 @@ bool isShared(Value pointer) {
          gpu::kSharedSpace;
 }
 
+/// Whether only branches use the bindings, as in a merged launch. Each then
+/// reads its own addresses, since Intel's GPUs would keep those of all the
+/// others in a thread's registers.
+bool hasOnlyBranches(LLVM::LLVMFuncOp function) {
+  DenseSet<Operation *> users;
+  for (BlockArgument binding : function.getArguments())
+    for (Operation *user : binding.getUsers())
+      users.insert(function.front().findAncestorOpInBlock(*user));
+  return users.size() > 1 && llvm::all_of(users, llvm::IsaPred<scf::IfOp>);
+}
+
 class Translator : Fragments {
 public:
   explicit Translator(ModuleOp kernel)
       : Fragments(kernel), function(gpu::getFunction(kernel)),
-        threads(gpu::getThreads(kernel)) {}
+        threads(gpu::getThreads(kernel)),
+        branchesReadBindings(hasOnlyBranches(function)) {}
 
   FailureOr<Shader> run() &&;
 
@@ -48,6 +60,8 @@ private:
   void define(ValueRange values, ArrayRef<Id> lanes);
 
   void readLaunch();
+  /// Reads the addresses of the bindings that `region` uses.
+  void readBindings(Region &region);
   Id readBuiltIn(spv::BuiltIn builtIn, unsigned lanes = 1);
 
   /// Returns the operands of the block's terminator.
@@ -76,7 +90,8 @@ private:
 
   LLVM::LLVMFuncOp function;
   int64_t threads;
-  Id thread = 0, workgroup = 0, subgroupSize = 0;
+  bool branchesReadBindings;
+  Id bindingTable = 0, thread = 0, workgroup = 0, subgroupSize = 0;
   /// A pointer into shared memory is its variable, and then an index. With
   /// fragments it is only an index, from the start of all shared memory.
   DenseMap<Value, Ids> ids;
@@ -121,6 +136,20 @@ Id Translator::readBuiltIn(spv::BuiltIn builtIn, unsigned lanes) {
                     : w.compute(Op::OpCompositeExtract, u32, {value, 0});
 }
 
+void Translator::readBindings(Region &region) {
+  for (BlockArgument binding : function.getArguments()) {
+    if (llvm::none_of(binding.getUsers(), [&](Operation *user) {
+          return region.isAncestor(user->getParentRegion());
+        }))
+      continue;
+    Id offset = w.getConstant(u64, 64, 8ULL * binding.getArgNumber());
+    Id entry =
+        toPointer(w.compute(Op::OpIAdd, u64, {bindingTable, offset}), u64);
+    ids[binding] = {
+        w.compute(Op::OpLoad, u64, {entry, spv::MemoryAccessMask::Aligned, 8})};
+  }
+}
+
 void Translator::readLaunch() {
   using schema::VulkanPushConstants;
   Id block = w.getType(Op::OpTypeStruct, {u64, u32, u32});
@@ -142,15 +171,9 @@ void Translator::readLaunch() {
   };
 
   hiddenZero = readConstant(2, u32);
-  Id table = readConstant(0, u64);
-  for (BlockArgument binding : function.getArguments()) {
-    if (binding.use_empty())
-      continue;
-    Id offset = w.getConstant(u64, 64, 8ULL * binding.getArgNumber());
-    Id entry = toPointer(w.compute(Op::OpIAdd, u64, {table, offset}), u64);
-    ids[binding] = {
-        w.compute(Op::OpLoad, u64, {entry, spv::MemoryAccessMask::Aligned, 8})};
-  }
+  bindingTable = readConstant(0, u64);
+  if (!branchesReadBindings)
+    readBindings(function.getBody());
   workgroup = w.compute(
       Op::OpIAdd, u32,
       {readBuiltIn(spv::BuiltIn::WorkgroupId, 3), readConstant(1, u32)});
@@ -333,6 +356,8 @@ Ids Translator::translate(scf::IfOp op) {
   std::array<Ids, 2> values;
   for (unsigned side : {0, 1}) {
     w.startBlock(blocks[side]);
+    if (branchesReadBindings && op->getParentOp() == function)
+      readBindings(op->getRegion(side));
     if (!op->getRegion(side).empty())
       values[side] = translate(op->getRegion(side).front());
     blocks[side] = w.getBlock();

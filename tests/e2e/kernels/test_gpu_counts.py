@@ -1,11 +1,13 @@
 """The targets of docs/gpu-counts.md, by the vendors' compilers and the CUDA test double."""
 
 import sys
+from functools import partial
 
+import jax.numpy as jnp
 import pytest
 
 from build_tools.benchmark.gpu_counts import __main__ as report
-from build_tools.benchmark.gpu_counts import nvidia, targets
+from build_tools.benchmark.gpu_counts import nvidia, shapes, targets
 from build_tools.benchmark.gpu_counts.compilers import Compilers
 from build_tools.benchmark.gpu_counts.targets import is_attention, is_product
 from tests.e2e.support.optional_tools import require
@@ -64,6 +66,22 @@ def test_main_loop_is_on_tensor_cores_and_does_not_spill(using, case, wanted, op
 @pytest.mark.parametrize("compiler", ["sm_80", "radeon", "arc"])
 def test_no_kernel_of_a_model_spills(using, compiler):
     assert set(targets.list_spills(using(compiler), "gpt2_prefill", compiler)) == {0}
+
+
+def test_narrow_products_that_share_a_launch_do_not_spill(using, monkeypatch):
+    def multiply(weights, x):
+        spread = partial(jnp.repeat, repeats=32, axis=0)
+        return [
+            x @ ((codes.astype(x.dtype) - spread(zeros).astype(x.dtype)) * spread(scales))
+            for codes, scales, zeros in weights
+        ]
+
+    codes, zeros = shapes.array(jnp.int4, 4096, 4096), shapes.array(jnp.int8, 128, 4096)
+    weights = [(codes, shapes.bf16(128, 4096), zeros)] * 3
+    case = partial(shapes.Shapes, multiply, (shapes.bf16(4, 4096),), weights)
+    monkeypatch.setitem(shapes.CASES, "three_products", case)
+    (shader,) = using("arc").shaders("three_products", "arc", is_product)
+    assert shader.spills == 0
 
 
 def test_estimated_runs_add_up_to_the_products_work(using):

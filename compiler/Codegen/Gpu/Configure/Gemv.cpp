@@ -125,7 +125,12 @@ std::optional<Config> configurePackedGemv(const Machine &machine,
 
   SmallVector<Config, 0> candidates;
   // Integer sums and their scales leave no room for eight vectors.
-  for (int64_t lines = isRoomy && !rounds ? 8 : 4; lines >= 1; lines /= 2) {
+  int64_t mostLines = isRoomy && !rounds ? 8 : 4;
+  // Four columns' scales and several rows' sums nearly fill Intel's registers,
+  // and a merged launch needs a few more.
+  if (!isRoomy && packing && !isContiguous && m > 2)
+    mostLines = std::clamp<int64_t>(2 * kLanes / word->k, 1, mostLines);
+  for (int64_t lines = mostLines; lines >= 1; lines /= 2) {
     Shape own = getThreadTile(m, *word, isContiguous, lines,
                               rounds ? kWordBytes * kLanes : kLanes, maxSums);
     for (int64_t size = own[0] * own[1] > 16 ? 8 : 4;
