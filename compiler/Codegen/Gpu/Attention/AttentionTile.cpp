@@ -133,26 +133,51 @@ Value AttentionTile::foldLanes(Value init, Value vector, Combiner combiner) {
   return init;
 }
 
+Value AttentionTile::combineNeighbours(Value value, int64_t count,
+                                       Combiner combiner) {
+  for (int64_t bit = 1; bit < count; bit *= 2)
+    value = combiner(value, b.shuffle(value, {b, arith::ConstantIntOp::create(
+                                                     b, b.getI32Type(), bit)}));
+  return value;
+}
+
 /// Gives every thread the combination of all lanes of all threads' `value`, by
 /// a butterfly. `combiner` is a minimum or a maximum.
 Value AttentionTile::reduceWorkgroup(Value value, Combiner combiner) {
   if (!exchanged.pointer)
     exchanged = b.allocateShared(b.getI64Type(), 2 * threads);
+  Expr own(b, foldLanes(nullptr, value, combiner));
+  auto store = [&](const Index &place, const Expr &x) {
+    b.store(exchanged, place, x.bits().resize(64).value());
+    b.barrier();
+  };
+  auto load = [&](const Index &place) {
+    Expr bits(b, b.load(exchanged, place));
+    return bits.resize(own.width())
+        .to<arith::BitcastOp>(own.elementType())
+        .value();
+  };
+  // Only on a matrix unit is the size of a warp known.
+  if (b.config.getWarpTile()) {
+    Value total = combineNeighbours(own.value(), kWarpThreads, combiner);
+    b.barrier();
+    store(thread, {b, total});
+    total = load(0);
+    for (int64_t first = kWarpThreads; first < threads; first += kWarpThreads)
+      total = combiner(total, load(first));
+    return total;
+  }
   // An even number of steps alternate between two halves of the buffer, so one
   // barrier for each is enough. In a spare step a thread is its own partner.
   auto exchange = [&](const Index &bit, ValueRange before) {
     Index half = bit % 2 * threads;
-    Expr own(b, before[0]);
-    b.store(exchanged, half + thread, own.bits().resize(64).value());
-    b.barrier();
+    store(half + thread, {b, before[0]});
     Expr partner = (b.toExpr(thread) ^ 1 << b.toExpr(bit)) & (threads - 1);
-    Expr bits(b, b.load(exchanged, half + b.toIndex(partner, threads)));
-    Expr other =
-        bits.resize(own.width()).to<arith::BitcastOp>(own.elementType());
-    return Values{combiner(own.value(), other.value())};
+    return Values{
+        combiner(before[0], load(half + b.toIndex(partner, threads)))};
   };
-  return b.fold(llvm::alignTo(llvm::Log2_64(threads), 2),
-                foldLanes(nullptr, value, combiner), exchange)[0];
+  return b.fold(llvm::alignTo(llvm::Log2_64(threads), 2), own.value(),
+                exchange)[0];
 }
 
 } // namespace weir::codegen::gpu

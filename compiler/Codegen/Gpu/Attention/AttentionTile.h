@@ -31,6 +31,8 @@ protected:
 
   /// `init` may be null.
   Value foldLanes(Value init, Value vector, Combiner combiner);
+  /// Gives each `count` neighbouring threads of a warp their combination.
+  Value combineNeighbours(Value value, int64_t count, Combiner combiner);
 
   GpuBuilder &b;
   Evaluator &evaluator;

@@ -136,7 +136,6 @@ private:
   Pieces toRows(const Pieces &scores);
   Pieces toFragments(const Pieces &weights, ValueRange factors);
   void rescale(Pieces &results, ValueRange factors);
-  Value combineQuad(Value value, Combiner combiner);
   Value weigh(Values &scores, Value &max, Value &sum, double scale);
   Values visitBlocks(const Index &first, Value count, ValueRange inits,
                      UnmaskedBody *unmasked);
@@ -315,13 +314,6 @@ void MatrixAttention::rescale(Pieces &results, ValueRange factors) {
   }
 }
 
-Value MatrixAttention::combineQuad(Value value, Combiner combiner) {
-  for (int64_t bit = 1; bit < kQuadThreads; bit *= 2)
-    value = combiner(value, b.shuffle(value, {b, arith::ConstantIntOp::create(
-                                                     b, b.getI32Type(), bit)}));
-  return value;
-}
-
 /// Turns a row's `scores` into weights, updates its `max` and `sum`, and gives
 /// the factor on its earlier results. The scores and their maximum still lack
 /// the factor `scale`.
@@ -332,7 +324,7 @@ Value MatrixAttention::weigh(Values &scores, Value &max, Value &sum,
     Expr old(b, max);
     for (Value vector : scores)
       max = foldLanes(max, vector, getHigher);
-    max = combineQuad(max, getHigher);
+    max = combineNeighbours(max, kQuadThreads, getHigher);
     // The difference comes first: a mask's filler times log2(e) may overflow.
     auto raise = [&](const Expr &x) {
       return emit<math::Exp2Op>(
@@ -410,8 +402,9 @@ Values MatrixAttention::visitBlocks(const Index &first, Value count,
 /// The results leave through shared memory, a few fragments of each warp at a
 /// time, so that the epilogue is written once and stores whole sectors.
 void MatrixAttention::storeResults(const State &state) {
-  Values sums = llvm::map_to_vector<2>(
-      state.sums, [&](Value sum) { return combineQuad(sum, add); });
+  Values sums = llvm::map_to_vector<2>(state.sums, [&](Value sum) {
+    return combineNeighbours(sum, kQuadThreads, add);
+  });
   int64_t columns = getStagedColumns(warpColumns);
   int64_t stride = columns + kHalfFragment, across = columns / kFragment;
   int64_t passes = std::ssize(state.results) / across;
@@ -466,8 +459,8 @@ void MatrixAttention::run() {
       State state = unflatten(visitBlocks(first, count, inits, &unmasked));
       // A row that has had only minus infinity keeps the lowest maximum.
       for (auto [max, sum] : llvm::zip_equal(state.maxima, state.sums))
-        max = select(Expr(b, combineQuad(sum, add)) == 0, {b, max},
-                     {b, unmasked.applyScale(b, max)})
+        max = select(Expr(b, combineNeighbours(sum, kQuadThreads, add)) == 0,
+                     {b, max}, {b, unmasked.applyScale(b, max)})
                   .value();
       return state.flatten();
     };
