@@ -6,6 +6,7 @@
 // fusing a weight's update must not delay the contraction that gives the
 // gradient.
 
+#include "compiler/Analysis/ReadOrder.h"
 #include "compiler/Dialects/Weir/Devices.h"
 #include "compiler/Fusion/Grouping.h"
 #include "compiler/Fusion/Passes.h"
@@ -109,30 +110,15 @@ Contents collectContents(Group &group, const Grouping &grouping) {
   return contents;
 }
 
-/// Whether the kernel reads each element of `value` only at its own position.
-bool isReadInOrder(Value value, DenseMap<Value, bool> &known) {
-  if (auto found = known.find(value); found != known.end())
-    return found->second;
-  bool inOrder = llvm::all_of(value.getUsers(), [&](Operation *user) {
-    // A row is reduced before any of it is written.
-    if (auto reduce = dyn_cast<stablehlo::ReduceOp>(user))
-      return getRowSize(reduce) > 1 && countElements(value) > 1;
-    if (isElementwise(user) || isa<stablehlo::ReshapeOp>(user))
-      return isReadInOrder(user->getResult(0), known);
-    return isa<YieldOp>(user);
-  });
-  return known[value] = inOrder;
-}
-
 void markReusableOperands(DispatchOp dispatch, const Group &group) {
   if (!takesEpilogue(group.kind))
     return;
   SmallVector<int64_t> pairs;
-  DenseMap<Value, bool> known;
   for (BlockArgument input : dispatch.getBody().getArguments()) {
     // A global is never overwritten, and a target may give it another size.
     if (dispatch.getOperand(input.getArgNumber()).getDefiningOp<LoadOp>() ||
-        countElements(input) != group.elements || !isReadInOrder(input, known))
+        countElements(input) != group.elements ||
+        !isReadInOrder(input, /*mayReduceRows=*/true))
       continue;
     for (OpResult result : dispatch.getResults())
       if (countElements(result) == group.elements &&

@@ -1,8 +1,10 @@
 #include "compiler/Codegen/Ptx/Cutter.h"
 
 #include "compiler/Analysis/Contraction.h"
+#include "compiler/Analysis/ReadOrder.h"
 #include "compiler/Codegen/Common/Dispatches.h"
 #include "compiler/Codegen/Gpu/Configure/Configure.h"
+#include "compiler/Codegen/Gpu/Launches/Inlining.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace weir::codegen::ptx {
@@ -36,22 +38,6 @@ void markReusable(DispatchOp dispatch, ArrayRef<Value> tensors) {
               fusion::getSizeBytes(result.getType()))
         pairs.append({result.getResultNumber(), int64_t(number)});
   dispatch.setReusable(pairs);
-}
-
-/// Whether only elementwise ops, reshapes and reductions lie between
-/// `argument` and the results.
-bool isReadInOrder(BlockArgument argument) {
-  DenseSet<Value> derived = {argument};
-  for (Operation &op : argument.getOwner()->without_terminator()) {
-    if (isa<ReduceOp>(op) || llvm::none_of(op.getOperands(), [&](Value value) {
-          return derived.contains(value);
-        }))
-      continue;
-    if (!isElementwise(&op) && !isa<ReshapeOp>(op))
-      return false;
-    derived.insert(op.getResult(0));
-  }
-  return true;
 }
 
 } // namespace
@@ -133,7 +119,7 @@ void sinkIntoReader(DispatchOp loop) {
   Block &from = loop.getBody().front(), &to = reader.getBody().front();
   BlockArgument stored = to.getArgument(use.getOperandNumber());
   if (from.getOperations().size() + to.getOperations().size() > kMaxOps ||
-      !isReadInOrder(stored))
+      !isReadInOrder(stored, /*mayReduceRows=*/true))
     return;
 
   // A tensor that both dispatches read may be out of order in either.
@@ -142,26 +128,17 @@ void sinkIntoReader(DispatchOp loop) {
   llvm::erase_if(reusable, [&](Value tensor) {
     return llvm::is_contained(loop.getInputs(), tensor);
   });
-  IRMapping copies;
-  for (auto [argument, input] :
-       llvm::zip_equal(from.getArguments(), loop.getInputs())) {
-    size_t number =
-        llvm::find(reader.getInputs(), input) - reader.getInputs().begin();
-    if (number == reader.getNumOperands()) {
-      bind(reader, input);
-      if (passesOn && llvm::is_contained(listReusable(loop), input))
+  if (passesOn)
+    for (Value input : listReusable(loop))
+      if (!llvm::is_contained(reader.getInputs(), input))
         reusable.push_back(input);
-    }
-    copies.map(argument, to.getArgument(number));
-  }
-  auto b = ImplicitLocOpBuilder::atBlockBegin(loop.getLoc(), &to);
-  for (Operation &op : from.without_terminator())
-    b.clone(op, copies);
   // The value is still rounded, as its store did.
-  Value value = copies.lookup(from.back().getOperand(0));
-  if (isNarrowFloat(value))
-    value = ConvertOp::create(b, value, elementTypeOf(value));
-  stored.replaceAllUsesWith(value);
+  if (isNarrowFloat(stored)) {
+    auto b = ImplicitLocOpBuilder::atBlockBegin(loop.getLoc(), &to);
+    auto rounded = ConvertOp::create(b, stored, elementTypeOf(stored));
+    stored.replaceAllUsesExcept(rounded, rounded);
+  }
+  gpu::inlineProducer(loop, reader);
   reader.setReusable({});
   eraseUnused(reader);
   markReusable(reader, reusable);

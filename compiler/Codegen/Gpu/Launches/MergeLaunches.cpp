@@ -13,6 +13,7 @@
 // collective, nor a reader of a buffer that it would overwrite.
 
 #include "compiler/Analysis/Fingerprint.h"
+#include "compiler/Analysis/ReadOrder.h"
 #include "compiler/Analysis/Values.h"
 #include "compiler/Codegen/Common/Llvm.h"
 #include "compiler/Codegen/Gpu/Configure/Configure.h"
@@ -70,20 +71,6 @@ bool canMerge(DispatchOp dispatch, const Machine &machine) {
          getLength(dispatch, machine) <= 1;
 }
 
-/// Whether the body reads each element of `input` only for the results'
-/// elements at the same position.
-bool isReadInOrder(Value input) {
-  llvm::SetVector<Value> values(llvm::from_range, ValueRange(input));
-  for (size_t i = 0; i < values.size(); ++i)
-    for (Operation *user : values[i].getUsers()) {
-      if (!isElementwise(user) &&
-          !isa<stablehlo::ReshapeOp, fusion::YieldOp>(user))
-        return false;
-      values.insert_range(user->getResults());
-    }
-  return true;
-}
-
 /// Whether each thread of the owner of `use` reads only what the same thread of
 /// its producer stores, as `Emitter` promises for kernels that are this alike.
 bool canFollow(OpOperand &use) {
@@ -97,7 +84,8 @@ bool canFollow(OpOperand &use) {
       getConfig(first).getEmitter() == Loop ||
       getFingerprint(left) != getFingerprint(right) ||
       countElements(use.get()) != countElements(left->getResult(0)) ||
-      !isReadInOrder(second.getBody().getArgument(use.getOperandNumber())))
+      !isReadInOrder(second.getBody().getArgument(use.getOperandNumber()),
+                     /*mayReduceRows=*/false))
     return false;
   auto describe = [](Operation *op) {
     SmallVector<int64_t> facts;
