@@ -6,7 +6,6 @@
 
 #include "compiler/Pipeline.h"
 
-#include "compiler/Codegen/Gpu/Launches/Inlining.h"
 #include "compiler/Commands/Passes.h"
 #include "compiler/Dialects/Chlo/ChloOps.h"
 #include "compiler/Dialects/Codegen/CodegenOps.h"

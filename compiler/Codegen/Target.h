@@ -58,6 +58,7 @@ LogicalResult lowerKernels(Target &target);
 } // namespace cpu
 
 namespace gpu {
+LogicalResult fuseExpansions(Target &target);
 LogicalResult regroupLongRows(Target &target);
 LogicalResult fuseScatterIndices(Target &target);
 LogicalResult configure(Target &target);

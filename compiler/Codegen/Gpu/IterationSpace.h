@@ -84,7 +84,7 @@ int64_t getWarpThreads(GpuConfigAttr config);
 inline int64_t getFactorBytes(Type factor) {
   return factor.isTF32() ? 4 : getElementBytes(factor);
 }
-/// Whether a narrow GEMV may round its activations, and use `dp4a`.
+/// Whether a packed GEMV may round its activations, and use `dp4a`.
 bool fitsIntegerDot(Packing packing, int computeCapability);
 /// The length of each of `splits` ranges that cover `sizeK`.
 int64_t getSplitKRange(int64_t sizeK, int64_t splits);

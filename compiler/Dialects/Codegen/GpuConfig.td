@@ -33,9 +33,9 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
 
     A workgroup takes one `tile` at a time, and each of its `threads` a
     `thread_tile`; on tensor cores each warp takes a `warp_tile`. Tiles are
-    [M, N, K] for a contraction, [rows, keys, K] for attention's scores,
-    [results, reduced elements] for a reduction or a scan, and [elements]
-    otherwise.
+    [M, N, K] for a contraction, [rows, keys, K] for attention's scores, or with
+    a `warp_tile` [rows, keys, columns of the values], [results, reduced
+    elements] for a reduction or a scan, and [elements] otherwise.
 
     - `stages`: how many tiles of each operand a GEMM has in shared memory.
     - `split_k`: how many ranges of K, or of attention's keys, are summed apart.
@@ -69,7 +69,9 @@ def Codegen_GpuConfigAttr : AttrDef<Codegen_Dialect, "GpuConfig"> {
     - V7: attention has at least 64 threads, and one for each row. With stages
       it is a GEMM whose threads take 4 rows; its K is at least an eighth of its
       rows, and at most its keys. Without, a thread takes all rows, 4 of at
-      least 16 keys, and vectors of 4 or 8.
+      least 16 keys, and vectors of 4 or 8. With a `warp_tile` it has at least
+      128 threads, and at most 8 for each row and each key. A warp takes all
+      keys, and multiples of 16: powers of two, unless it takes all columns.
     - V8: each variant is for a class of `runtime/schema/VulkanKernel.h`, has
       the same `split_k`, and has no variants itself.
   }];

@@ -77,14 +77,14 @@ def Fusion_DispatchOp : Fusion_Op<"dispatch", [Pure, IsolatedFromAbove]> {
     | `sort`, `top_k`, `scatter` | One op of that name                         |
     | `update`      | One `dynamic_update_slice`                               |
     | `repack`      | None, or one `reduce` that packs codes; gives a layout   |
-    | `phase`       | One op of the `codegen` dialect, from `split-launches`   |
+    | `phase`       | One op of the `codegen` dialect, from a target's passes  |
 
     `config` says how the kernel computes it. A target's `configure` pass sets
     that, to an attribute of the `codegen` dialect.
 
-    `tied` is empty, or gives an operand's index for each result. Such a result
-    is an update in place: its buffer must hold that operand's contents at the
-    start, and no other operand may overlap it.
+    `tied` gives an operand's index for each of the first results, if any. Such
+    a result is an update in place: its buffer must hold that operand's contents
+    at the start, and no other operand may overlap it.
 
     `reusable` is a flat list of pairs (result, operand). The result may be
     given exactly the operand's bytes, because the kernel reads each element

@@ -9,8 +9,8 @@ def Stablehlo_Dialect : Dialect {
   let cppNamespace = "::weir::stablehlo";
   let summary = "StableHLO, as its specification defines it, for static shapes";
   let extraClassDeclaration = [{
-    /// Attributes that cannot change a result, such as precisions and layouts,
-    /// are kept as opaque text.
+    /// Attributes that only the importer reads, or that cannot change a result,
+    /// such as precisions and layouts, are kept as opaque text.
     mlir::Attribute parseAttribute(mlir::DialectAsmParser &parser,
                                    mlir::Type type) const override;
     void printAttribute(mlir::Attribute attr,

@@ -15,6 +15,4 @@ bool canInline(fusion::DispatchOp producer, fusion::DispatchOp reader);
 /// `eraseUnused`. `producer` stays as it is.
 void inlineProducer(fusion::DispatchOp producer, fusion::DispatchOp reader);
 
-LogicalResult fuseExpansions(Target &target);
-
 } // namespace weir::codegen::gpu
