@@ -84,14 +84,14 @@ void explain(const codegen::Target &target, raw_ostream &stream) {
              << ", as " << printable(why.getName().getValue());
     if (launch)
       describePart(launch, dispatch, stream);
-    stream << "\n";
     for (const codegen::Kernel &other : kernel.variants)
-      stream << "  variant " << other.variant << ": "
+      stream << "; variant " << other.variant << ": "
              << describeConfig(
                     cast<codegen::GpuConfigAttr>(dispatch.getConfigAttr())
                         .getVariants()
                         .get(other.variant))
-             << "; grid " << other.grid[0] << "\n";
+             << ", grid " << other.grid[0];
+    stream << "\n";
   });
 }
 

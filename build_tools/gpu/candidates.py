@@ -10,9 +10,9 @@ from typing import Any
 from build_tools.gpu.summary import CUBLAS
 from tests.e2e.support.tools import Module, repeat_flag
 
-# In what --explain prints: a main kernel's target, its configuration, and its lines' rest.
-MAIN_KERNEL = re.compile(r": (?:contraction|attention) \w+ on (\w+): (.*?); grid(.*(?:\n  .*)*)")
-VARIANT = re.compile(r"\n  variant (\w+): (.*?); grid")
+# In what --explain prints: a main kernel's target, its configuration, and the rest of its line.
+MAIN_KERNEL = re.compile(r": (?:contraction|attention) \w+ on (\w+): (.*?); grid(.*)")
+VARIANT = re.compile(r"; variant (\w+): (.*?), grid")
 
 
 def compile_candidate(module: Module, flags: Sequence[str], rank: int) -> tuple[Module, str]:

@@ -3,11 +3,13 @@
 
 #pragma once
 
-#include "runtime/base/System.h"
 #include "runtime/schema/VulkanKernel.h"
 
 #include <cstring>
+#include <ranges>
 #include <span>
+#include <string>
+#include <vector>
 
 namespace weir::schema {
 
@@ -51,10 +53,12 @@ readVulkanShaders(std::span<const std::byte> image, size_t count,
       return {};
     if (entry.kernel != index)
       continue;
-    std::vector<std::string_view> words =
-        split({reinterpret_cast<const char *>(&image[entry.textOffset]),
-               entry.textBytes},
-              ' ');
+    std::string_view text(
+        reinterpret_cast<const char *>(&image[entry.textOffset]),
+        entry.textBytes);
+    std::vector<std::string_view> words;
+    for (auto word : std::views::split(text, ' '))
+      words.emplace_back(word.begin(), word.end());
     if (!findVulkanClass(words[0]) || entry.workgroups == 0)
       return {};
     shaders.push_back({image.subspan(offset, sizeBytes),

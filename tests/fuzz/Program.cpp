@@ -13,7 +13,8 @@ void weir::fuzz::tryInput(std::string_view input) {
   (void)dimensions.parse(
       &context, {"d0=1..9", "d1=1..40", "d2=3", "arg0:0=0..4", "arg0:1=2,8"});
   auto runPasses = [&](ModuleOp module, StringRef) {
-    for (const ProgramPass &pass : getStablehloPasses(dimensions))
+    CompileOptions options;
+    for (const ProgramPass &pass : getStablehloPasses(options, dimensions))
       if (failed(pass.run(module)))
         return failure();
     return success();

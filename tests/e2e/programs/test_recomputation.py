@@ -81,7 +81,12 @@ def powers_case(rng, steps, read):
 def test_links_of_a_chain_share_those_before_them(weir, rng, target):
     case = powers_case(rng, 100, jnp.matmul)
     module = weir.check(case, "--target", target, devices=target)
-    assert module.path.stat().st_size < 150_000
+    folder = weir.new_folder()
+    weir.call("weir-inspect", module.path, "--extract", folder)
+    code = sum(file.stat().st_size for file in folder.iterdir())
+    # The commands grow in step with the chain, and its links share their kernels.
+    assert module.path.stat().st_size - code < 40_000
+    assert weir.call("weir-inspect", module.path, "--disassemble").count("\n  kernel ") <= 6
 
 
 def test_links_that_no_call_reads_are_freed_at_load(weir, rng):

@@ -34,7 +34,7 @@ using enum GpuEmitter;
 /// How many launches a dispatch may move up. This keeps the time linear.
 constexpr size_t kMaxDistance = 8;
 /// These bound a kernel's code, and the results that become live at once.
-constexpr size_t kMaxMembers = 8, kMaxOps = 512, kMaxBindings = 64;
+constexpr size_t kMaxOps = 512, kMaxBindings = 64;
 constexpr int64_t kMaxResultBytes = 2 << 20;
 /// A product with more rows than this is not bound by reading its matrix.
 constexpr int64_t kMaxProductRows = 32;
@@ -61,6 +61,11 @@ double getLength(DispatchOp dispatch, const Machine &machine) {
 bool canMerge(DispatchOp dispatch, const Machine &machine) {
   auto config = dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr());
   if (!config || config.getVariants() || config.getEmitter() == Merged)
+    return false;
+  // A plain GEMV has barriers for each row. With those of several, lavapipe
+  // takes minutes to compile a kernel.
+  if (machine.target == Machine::Vulkan && config.getEmitter() == Gemv &&
+      config.getTile()[0] > 1)
     return false;
   if (isProduct(dispatch)) {
     Contraction gemm(unwrapPhase(dispatch.getDominantOp()));
@@ -312,7 +317,10 @@ bool Merger::configure(Launch &launch) {
     threads =
         std::max(threads, {isProduct(member), getConfig(member).getThreads()});
   }
-  if (launch.members.size() > kMaxMembers || ops > kMaxOps ||
+  // The time that Vulkan's drivers take to compile a kernel can grow much
+  // faster than its size.
+  size_t maxMembers = machine.target == Machine::Vulkan ? 4 : 8;
+  if (launch.members.size() > maxMembers || ops > kMaxOps ||
       bindings > kMaxBindings || resultBytes > kMaxResultBytes)
     return false;
 

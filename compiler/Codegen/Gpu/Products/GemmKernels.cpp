@@ -60,7 +60,23 @@ void emitGemm(GpuBuilder &b, Evaluator &evaluator) {
     return lhs.multiply(rhs, stage, position, sums);
   };
   Values sums(own[0] * vectorsN, getZeros(gemm, kLanes));
+  // The largest tile's loop needs all of a thread's registers, so the tile's
+  // corner waits for the epilogue in shared memory.
+  SmallVector<std::pair<Gemm::Operand *, Buffer>, 2> parked;
+  if (b.config.getThreads() * own[0] * own[1] >= 128 * 128)
+    for (Gemm::Operand *operand : {&gemm.lhs, &gemm.rhs}) {
+      Buffer slot = b.allocateShared(b.getOffsetType(), 1);
+      b.whenInside(thread, 1, [&](const Index &) {
+        b.store(slot, 0, b.materialize(operand->first / operand->tileSize));
+      });
+      parked.emplace_back(operand, slot);
+    }
   sums = gemm.emitMainLoop(lhs, rhs, sums, multiply);
+  for (auto &[operand, slot] : parked)
+    operand->first =
+        b.toIndex({b, b.load(slot, 0)},
+                  llvm::divideCeilSigned(operand->size, operand->tileSize)) *
+        operand->tileSize;
 
   b.forEach(own[0], [&](const Index &i) {
     Index m =
