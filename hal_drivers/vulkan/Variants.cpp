@@ -1,5 +1,6 @@
 #include "hal_drivers/vulkan/Variants.h"
 
+#include "runtime/base/System.h"
 #include "runtime/hal/Requirements.h"
 
 #include <algorithm>

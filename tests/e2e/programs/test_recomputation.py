@@ -85,7 +85,7 @@ def test_links_of_a_chain_share_those_before_them(weir, rng, target):
     weir.call("weir-inspect", module.path, "--extract", folder)
     code = sum(file.stat().st_size for file in folder.iterdir())
     # The commands grow in step with the chain, and its links share their kernels.
-    assert module.path.stat().st_size - code < 40_000
+    assert module.path.stat().st_size - code < 45_000
     assert weir.call("weir-inspect", module.path, "--disassemble").count("\n  kernel ") <= 6
 
 

@@ -16,7 +16,7 @@ LINE = re.compile(
     r"(?P<operations>\d+) operations; (?P<bytes>\d+) bytes(?P<at_load>; at load)?(; or cuBLASLt)?"
     r"(; not fused with .*:(?P<producer>\d+):\d+, as (?P<reason>[^;]*))?"
     r"(; part \d+ of \d+ of one launch.*)?"
-    r"(?P<variants>(; variant \w+: [^;]*, grid \d+)*)"
+    r"(; variant \w+: [^;]*, grid \d+)*"
 )
 
 
@@ -158,8 +158,7 @@ def test_explaining_changes_nothing_and_needs_kernels(weir, rng):
 def test_kernel_ir_has_a_function_for_each_kernel(weir, rng, target):
     text = export(two_layers, rng.matrix(96, 64), rng.matrix(64, 80))
     done = run_explain(weir, text, "--target", target, "--emit", "kernel-ir")
-    lines = [LINE.fullmatch(line) for line in done.stderr.splitlines()]
-    kernels = [line["kernel"] for line in lines for _ in range(1 + line["variants"].count(";"))]
+    kernels = [LINE.fullmatch(line)["kernel"] for line in done.stderr.splitlines()]
     assert re.findall(r"llvm\.func @(\w+)\(", done.stdout) == kernels
-    assert len(lines) == 2
+    assert len(kernels) == 2
     assert "math.fma" in done.stdout

@@ -34,8 +34,11 @@ using enum GpuEmitter;
 /// How many launches a dispatch may move up. This keeps the time linear.
 constexpr size_t kMaxDistance = 8;
 /// These bound a kernel's code, and the results that become live at once.
-constexpr size_t kMaxOps = 512, kMaxBindings = 64;
+constexpr size_t kMaxMembers = 8, kMaxOps = 512, kMaxBindings = 64;
 constexpr int64_t kMaxResultBytes = 2 << 20;
+/// The rows are those of plain GEMVs, which have barriers for each. With many
+/// more, lavapipe takes minutes to compile a kernel.
+constexpr size_t kMaxVulkanMembers = 4, kMaxVulkanRows = 3;
 /// A product with more rows than this is not bound by reading its matrix.
 constexpr int64_t kMaxProductRows = 32;
 
@@ -61,11 +64,6 @@ double getLength(DispatchOp dispatch, const Machine &machine) {
 bool canMerge(DispatchOp dispatch, const Machine &machine) {
   auto config = dyn_cast_or_null<GpuConfigAttr>(dispatch.getConfigAttr());
   if (!config || config.getVariants() || config.getEmitter() == Merged)
-    return false;
-  // A plain GEMV has barriers for each row. With those of several, lavapipe
-  // takes minutes to compile a kernel.
-  if (machine.target == Machine::Vulkan && config.getEmitter() == Gemv &&
-      config.getTile()[0] > 1)
     return false;
   if (isProduct(dispatch)) {
     Contraction gemm(unwrapPhase(dispatch.getDominantOp()));
@@ -305,23 +303,25 @@ bool Merger::configure(Launch &launch) {
     return llvm::is_contained(launch.prologues, llvm::find(launch.members, op) -
                                                     launch.members.begin());
   };
-  size_t ops = 0, bindings = 0;
+  size_t ops = 0, bindings = 0, gemvRows = 0;
   int64_t resultBytes = 0;
   // Products set the number of threads, if there are any.
   std::pair<bool, int64_t> threads;
   for (DispatchOp member : launch.members) {
     ops += member.getBody().front().getOperations().size();
     bindings += member.getNumOperands() + member.getNumResults();
+    if (getConfig(member).getEmitter() == Gemv)
+      gemvRows += getConfig(member).getTile()[0];
     for (Value result : member.getResults().drop_front(member.getTied().size()))
       resultBytes += fusion::getSizeBytes(result.getType());
     threads =
         std::max(threads, {isProduct(member), getConfig(member).getThreads()});
   }
-  // The time that Vulkan's drivers take to compile a kernel can grow much
-  // faster than its size.
-  size_t maxMembers = machine.target == Machine::Vulkan ? 4 : 8;
-  if (launch.members.size() > maxMembers || ops > kMaxOps ||
+  if (launch.members.size() > kMaxMembers || ops > kMaxOps ||
       bindings > kMaxBindings || resultBytes > kMaxResultBytes)
+    return false;
+  if (machine.target == Machine::Vulkan &&
+      (launch.members.size() > kMaxVulkanMembers || gemvRows > kMaxVulkanRows))
     return false;
 
   launch.configs.clear();
