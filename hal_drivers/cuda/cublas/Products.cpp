@@ -24,9 +24,10 @@ std::optional<CudaProduct> parse(std::string_view line, int64_t inputCount) {
   it.forEachField([&](std::string_view name, int64_t &field) {
     std::string_view word = takeUntil(line, ' ');
     isValid &= takeUntil(word, '=') == name;
-    const char *end = word.data() + word.size();
-    auto parsed = std::from_chars(word.data(), end, field);
-    isValid &= parsed.ec == std::errc() && parsed.ptr == end;
+    auto parsed =
+        std::from_chars(word.data(), word.data() + word.size(), field);
+    isValid &=
+        parsed.ec == std::errc() && parsed.ptr == std::to_address(word.end());
   });
   auto isCount = [](int64_t count) { return count > 0 && count <= INT32_MAX; };
   auto isInput = [&](const CudaProduct::Input &input, int64_t least) {

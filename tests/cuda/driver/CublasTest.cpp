@@ -137,7 +137,7 @@ TEST_F(CublasTest, FallsBackUnlessItIsRequired) {
 }
 
 TEST_F(CublasTest, RecoversFromWhatFailsAtNewAddresses) {
-  for (auto [settings, expected] : {
+  for (const auto &[settings, expected] : {
            std::pair("fail=cublasLtMatmul,error=13", byKernel()),
            {"fail=cuGraphExecChildGraphNodeSetParams,error=1", byLibrary()},
            // This ends all captures, so the next failure is of a direct call.

@@ -36,7 +36,7 @@ struct Descriptor {
   /// Of a layout.
   Matrices matrices{};
   /// Of an operation.
-  cublasComputeType_t compute{};
+  cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
   cudaDataType scale{};
 
   uint64_t operator[](int which) const { return attributes.at(which).value; }
