@@ -304,7 +304,7 @@ def main() -> None:
     parser.add_argument("--cuda-arch", default="sm_80")
     parser.add_argument("--small", action="store_true", help="only the sizes for software devices")
     parser.add_argument(
-        "--max-mib", type=float, default=56, help="fail if the folder is larger (default: 56)"
+        "--max-mib", type=float, default=54, help="fail if the folder is larger (default: 54)"
     )
     options = parser.parse_args()
     if unknown := set(options.names) - {*CASES, *TIMINGS}:
@@ -320,7 +320,7 @@ def main() -> None:
     flags = ["--target=cuda,vulkan", f"--cuda-arch={options.cuda_arch}"]
     with (
         tempfile.TemporaryDirectory() as scratch,
-        zipfile.ZipFile(out / archive.ZIP_FILE, "w", zipfile.ZIP_DEFLATED) as members,
+        zipfile.ZipFile(out / archive.ZIP_FILE, "w", zipfile.ZIP_LZMA) as members,
     ):
         packer = Packer(Weir(build / "bin", Path(scratch)), flags, members)
         manifest = pack_jobs(packer, options.names or [*CASES, *TIMINGS], options.small)
