@@ -111,6 +111,20 @@ Expr approximateFraction(const Expr &x, const Expr &y) {
                 quotient * (1 / kMagnifier));
 }
 
+/// Widens an f16 on integers, as a device may flush a subnormal one.
+Expr widenExactly(const Expr &half) {
+  constexpr int kShift = 13, kInfinityBits = 0x7c00, kRebias = 112 << 23;
+  double minNormal = half.format().minNormal;
+  Expr bits = half.bits().resize(32), magnitude = bits & 0x7fff;
+  Expr rebias =
+      select(magnitude < kInfinityBits, bits.like(kRebias), 2 * kRebias);
+  Expr normal = ((magnitude << kShift) + rebias).asFloat();
+  // Read as normal, a subnormal gains an implicit one and loses a factor of 2.
+  return copySign(
+      select(normal < minNormal, fma(normal, 2, -minNormal), normal),
+      (bits << 16).asFloat());
+}
+
 Expr dropFraction(const Expr &x) {
   int mantissaBits = x.format().mantissaBits;
   Expr bits = x.bits(), magnitude = abs(x);
@@ -161,6 +175,8 @@ Exprs rewrite(ImplicitLocOpBuilder &b, Operation *op) {
   if (auto narrowing = dyn_cast<arith::TruncFOp>(op))
     if (Type to = getElementTypeOrSelf(narrowing); !to.isF32())
       return {encodeOnIntegers(operand(0), to).to<arith::BitcastOp>(to)};
+  if (isa<arith::ExtFOp>(op) && op->hasAttr(kExactAttr))
+    return {widenExactly(operand(0))};
   if (isa<arith::ExtFOp>(op) && operand(0).elementType().isBF16())
     return {fromBits(operand(0).bits(), b.getBF16Type())};
   return widen(b, op);

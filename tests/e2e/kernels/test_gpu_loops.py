@@ -1,6 +1,7 @@
 """Loops over narrow types, on Vulkan and on the CUDA test double."""
 
 import re
+import subprocess
 from dataclasses import replace
 
 import jax
@@ -11,6 +12,7 @@ from jax import lax
 
 from tests.e2e.cases.case import Case, export
 from tests.e2e.kernels.test_cuda import extract_ptx
+from tests.e2e.support.variants import extract
 
 HALVES = [jnp.bfloat16, jnp.float16]
 
@@ -89,3 +91,18 @@ def test_booleans_need_no_narrow_storage(weir, rng, monkeypatch, seed):
     arguments = rng.normal(11, 301) > -2.5, rng.normal(3, 2) > 0, np.int32([7, 0, 4])
     module = replace(weir, target="vulkan").check(Case(function, arguments))
     assert not [name for name in module.requirements()["vulkan"] if "BitAccess" in name]
+
+
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float8_e5m2])
+def test_vulkan_decodes_every_f8_weight_without_subnormal_halves(weir, dtype):
+    def function(x, codes):
+        weights = lax.optimization_barrier(lax.bitcast_convert_type(codes, dtype))
+        return x @ weights.astype(np.float32).T
+
+    x, codes = np.ones((1, 256), np.float32), np.zeros((256, 256), np.uint8)
+    np.fill_diagonal(codes, np.arange(256))
+    module = replace(weir, target="vulkan").compile(export(function, x, codes))
+    (found,) = module.run(x, codes)
+    np.testing.assert_array_equal(found[0], codes.diagonal().copy().view(dtype).astype(np.float32))
+    for file in extract(module):
+        assert b"UnpackHalf2x16" not in subprocess.check_output(["spirv-dis", file])

@@ -46,6 +46,9 @@ Expr decodeFloat(const Expr &word, int64_t shift, Type type) {
   Expr half =
       fromBits((shift < kHalfBits ? pair : pair >> kHalfBits).resize(kHalfBits),
                word.builder().getF16Type());
+  // The smallest codes are subnormal in f16, and must not be flushed.
+  half.value().getDefiningOp()->setAttr(kExactAttr,
+                                        word.builder().getUnitAttr());
   return half * std::ldexp(1.0, kHalfBias - format.bias);
 }
 
